@@ -1,0 +1,1 @@
+SELECT store, count(*) FROM entitled.licenses GROUP BY store

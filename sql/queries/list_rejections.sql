@@ -1,0 +1,1 @@
+SELECT store, reason, count, last_at FROM entitled.rejections ORDER BY last_at DESC

@@ -1,0 +1,1 @@
+SELECT store, secret, last_signed_at FROM entitled.secret_uses

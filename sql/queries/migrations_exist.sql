@@ -1,0 +1,1 @@
+SELECT EXISTS (SELECT FROM pg_catalog.pg_tables WHERE schemaname = 'entitled' AND tablename = 'migrations')

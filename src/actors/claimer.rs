@@ -1,0 +1,213 @@
+//! Leases due rows to each store's validator, as far as it has room, and keeps those leases alive.
+
+use super::scheduler::RetryScheduler;
+use super::validator::{AskRoom, Drain, HeldLeases, Probe, Reconfigure, StoreValidator, Work};
+use super::{Ping, report};
+use crate::config::{Live, StoreId};
+use crate::db::Db;
+use actix::prelude::*;
+use futures_util::future::join_all;
+use std::collections::HashMap;
+use tokio::sync::oneshot;
+
+/// The store may have rows that are due. Wake-ups merge; the poll is the guarantee.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Wake(pub StoreId);
+
+/// The configuration has changed.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Reload;
+
+/// Stop claiming, and say when every lease has been finished or handed back.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Shutdown(pub oneshot::Sender<()>);
+
+pub struct LeaseClaimer {
+    db: Db,
+    config: Live,
+    scheduler: Addr<RetryScheduler>,
+    stores: HashMap<StoreId, Served>,
+    shutting_down: bool,
+    drained: Option<oneshot::Sender<()>>,
+}
+
+struct Served {
+    validator: Addr<StoreValidator>,
+    claiming: bool,
+    woken: bool,
+    /// Spares an idle store the question at every renewal.
+    may_hold_leases: bool,
+    retiring: bool,
+}
+
+impl LeaseClaimer {
+    pub fn new(db: Db, config: Live, scheduler: Addr<RetryScheduler>) -> Self {
+        Self { db, config, scheduler, stores: HashMap::new(), shutting_down: false, drained: None }
+    }
+
+    /// Starts, updates and retires validators until they match the configuration.
+    fn reconcile(&mut self, ctx: &mut Context<Self>) {
+        let config = self.config.borrow().clone();
+        for (id, store) in config.stores.iter().filter(|_| !self.shutting_down) {
+            match self.stores.get(id) {
+                Some(served) => served.validator.do_send(Reconfigure(store.clone(), config.checks)),
+                None => {
+                    let validator = StoreValidator::new(
+                        self.db.clone(),
+                        store.clone(),
+                        config.checks,
+                        ctx.address(),
+                        self.scheduler.clone(),
+                    );
+                    let served = Served {
+                        validator: validator.start(),
+                        claiming: false,
+                        woken: false,
+                        may_hold_leases: false,
+                        retiring: false,
+                    };
+                    self.stores.insert(id.clone(), served);
+                }
+            }
+        }
+        let unwanted = self.stores.iter_mut().filter(|(id, _)| self.shutting_down || !config.stores.contains_key(*id));
+        let mut idle = Vec::new();
+        for (id, served) in unwanted {
+            // A claim under way has to land first, or its leases would be left to expire.
+            if !std::mem::replace(&mut served.retiring, true) && !served.claiming {
+                idle.push(id.clone());
+            }
+        }
+        idle.into_iter().for_each(|id| self.retire(id, ctx));
+        self.drained.take_if(|_| self.stores.is_empty()).map(|drained| drained.send(()));
+    }
+
+    fn retire(&mut self, id: StoreId, ctx: &mut Context<Self>) {
+        let Some(served) = self.stores.get(&id) else { return };
+        let (sender, drained) = oneshot::channel();
+        served.validator.do_send(Drain(sender));
+        ctx.spawn(drained.into_actor(self).map(move |_, claimer, ctx| {
+            claimer.stores.remove(&id);
+            // The last to go ends a shutdown; or the store may have come back meanwhile.
+            if claimer.stores.is_empty() || !claimer.shutting_down && claimer.config.borrow().stores.contains_key(&id) {
+                claimer.reconcile(ctx);
+            }
+        }));
+    }
+
+    fn claim(&mut self, id: StoreId, ctx: &mut Context<Self>) {
+        let Some(served) = self.stores.get_mut(&id).filter(|served| !served.retiring) else { return };
+        served.woken = served.claiming;
+        if std::mem::replace(&mut served.claiming, true) {
+            return;
+        }
+        let (db, validator, checks, store) =
+            (self.db.clone(), served.validator.clone(), self.config.borrow().checks, id.clone());
+        let claim = async move {
+            let room = validator.send(AskRoom).await.ok().filter(|room| room.urgent + room.background > 0)?;
+            let rows =
+                db.claim(&store, room, &checks).await.inspect_err(|error| report("claiming", Some(&store), error));
+            let rows = rows.ok().filter(|rows| !rows.is_empty())?;
+            validator.send(Work(rows, room)).await.ok()
+        };
+        ctx.spawn(claim.into_actor(self).map(move |leased, claimer, ctx| {
+            let Some(served) = claimer.stores.get_mut(&id) else { return };
+            served.claiming = false;
+            served.may_hold_leases |= leased.is_some();
+            if served.retiring {
+                claimer.retire(id, ctx);
+            } else if served.woken {
+                claimer.claim(id, ctx);
+            }
+        }));
+    }
+
+    fn poll(&mut self, ctx: &mut Context<Self>) {
+        let db = self.db.clone();
+        let poll = async move { db.stores_with_work().await.inspect_err(|error| report("polling", None, error)) };
+        ctx.spawn(poll.into_actor(self).map(|found, claimer, ctx| {
+            for work in found.unwrap_or_default() {
+                match claimer.stores.get_key_value(work.store.as_str()) {
+                    Some((_, served)) if work.probe => served.validator.do_send(Probe),
+                    Some((id, _)) => claimer.claim(id.clone(), ctx),
+                    None => {}
+                }
+            }
+            ctx.run_later(claimer.config.borrow().checks.poll_interval(), Self::poll);
+        }));
+    }
+
+    /// One statement for all stores, three times in a lease's length.
+    fn renew(&mut self, ctx: &mut Context<Self>) {
+        let length = self.config.borrow().checks.lease;
+        ctx.run_later(length / 3, Self::renew);
+        let busy = self.stores.iter_mut().filter_map(|(id, served)| {
+            std::mem::take(&mut served.may_hold_leases).then(|| (id.clone(), served.validator.send(HeldLeases)))
+        });
+        let (ids, questions): (Vec<_>, Vec<_>) = busy.unzip();
+        ctx.spawn(join_all(questions).into_actor(self).map(move |answers, claimer, _| {
+            let mut leases = Vec::new();
+            for (id, held) in ids.iter().zip(answers) {
+                if let (Some(served), Ok(held)) = (claimer.stores.get_mut(id), held) {
+                    served.may_hold_leases |= !held.is_empty();
+                    leases.extend(held);
+                }
+            }
+            if !leases.is_empty() {
+                let db = claimer.db.clone();
+                actix::spawn(async move {
+                    db.renew_leases(&leases, length).await.map_err(|error| report("renewing leases", None, &error))
+                });
+            }
+        }));
+    }
+}
+
+impl Actor for LeaseClaimer {
+    type Context = Context<Self>;
+
+    fn started(&mut self, ctx: &mut Context<Self>) {
+        self.reconcile(ctx);
+        self.poll(ctx);
+        self.renew(ctx);
+    }
+}
+
+impl Handler<Wake> for LeaseClaimer {
+    type Result = ();
+
+    fn handle(&mut self, Wake(store): Wake, ctx: &mut Context<Self>) {
+        self.claim(store, ctx);
+    }
+}
+
+impl Handler<Reload> for LeaseClaimer {
+    type Result = ();
+
+    fn handle(&mut self, _: Reload, ctx: &mut Context<Self>) {
+        self.reconcile(ctx);
+    }
+}
+
+impl Handler<Shutdown> for LeaseClaimer {
+    type Result = ();
+
+    fn handle(&mut self, Shutdown(drained): Shutdown, ctx: &mut Context<Self>) {
+        self.shutting_down = true;
+        self.drained = Some(drained);
+        self.reconcile(ctx);
+    }
+}
+
+impl Handler<Ping> for LeaseClaimer {
+    type Result = Result<(), MailboxError>;
+
+    /// Validators share this thread, so one that is stuck would have kept this from running.
+    fn handle(&mut self, _: Ping, _: &mut Context<Self>) -> Self::Result {
+        let all_alive = self.stores.values().all(|served| served.retiring || served.validator.connected());
+        if all_alive { Ok(()) } else { Err(MailboxError::Closed) }
+    }
+}

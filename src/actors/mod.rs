@@ -1,0 +1,66 @@
+//! The four actors. The inbox is the only durable source of work: every message here is a hint,
+//! and losing one costs at most a lease and a poll.
+
+pub mod claimer;
+pub mod ingest;
+pub mod scheduler;
+mod validator;
+
+use crate::config::Live;
+use crate::db::{DbError, Postgres};
+use crate::telemetry::journal::{About, Topic};
+use actix::prelude::*;
+use claimer::LeaseClaimer;
+use ingest::Ingest;
+use scheduler::{Pulse, RetryScheduler};
+use std::time::Duration;
+use tokio::sync::watch;
+
+/// Short enough for a second try on a fresh connection within the sender's patience.
+const INGEST_TIMEOUT: Duration = Duration::from_secs(3);
+const WORK_TIMEOUT: Duration = Duration::from_secs(8);
+const CHORE_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Answered by an actor whose thread is turning, whatever the state of the database.
+#[derive(Message)]
+#[rtype(result = "Result<(), MailboxError>")]
+struct Ping;
+
+#[derive(Clone)]
+pub struct Actors {
+    pub ingest: Addr<Ingest>,
+    pub claimer: Addr<LeaseClaimer>,
+    pub scheduler: Addr<RetryScheduler>,
+    pub pulse: watch::Receiver<Pulse>,
+}
+
+impl Actors {
+    pub fn start(postgres: &Postgres, config: &Live) -> Self {
+        let (pulse_sender, pulse) = watch::channel(Pulse::default());
+        let claimer_context = Context::new();
+        let claimer = claimer_context.address();
+        let scheduler =
+            RetryScheduler::new(postgres.pool(3, CHORE_TIMEOUT), config.clone(), claimer.clone(), pulse_sender).start();
+        claimer_context.run(LeaseClaimer::new(postgres.pool(6, WORK_TIMEOUT), config.clone(), scheduler.clone()));
+
+        // Its own thread and connection, so that no amount of checking delays an acknowledgement.
+        let ingest = Ingest::new(postgres.pool(1, INGEST_TIMEOUT), config.clone(), claimer.clone());
+        let ingest = Ingest::start_in_arbiter(&Arbiter::new().handle(), |_| ingest);
+        Self { ingest, claimer, scheduler, pulse }
+    }
+
+    /// Fails if any actor has died, and hangs if any is stuck.
+    pub async fn ping(&self) -> Result<(), MailboxError> {
+        self.ingest.send(Ping).await??;
+        self.scheduler.send(Ping).await??;
+        self.claimer.send(Ping).await?
+    }
+}
+
+/// An outage is the scheduler's to report, once.
+fn report(doing: &str, store: Option<&str>, error: &DbError) {
+    match error {
+        DbError::Unavailable(_) | DbError::Login(_) | DbError::Raced(_) => tracing::debug!(store, "{doing}: {error}"),
+        _ => Topic::WorkFailed.say(About { store, ..About::default() }, format_args!("{doing}: {error}")),
+    }
+}

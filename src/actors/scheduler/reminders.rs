@@ -1,0 +1,75 @@
+//! Alerts about conditions that last. One instance raises each for the whole fleet, and again after a while.
+
+use crate::config::{Config, duration};
+use crate::db::{self, Db, stores::StoreStatus};
+use crate::telemetry::journal::{About, Topic};
+use std::time::Duration;
+
+struct Reminder {
+    topic: Topic,
+    name: &'static str,
+    quiet_for: Duration,
+    applies: fn(&StoreStatus) -> bool,
+    message: fn(&StoreStatus) -> String,
+}
+
+const REMINDERS: [Reminder; 2] = [
+    Reminder {
+        topic: Topic::GraceEnding,
+        name: "grace_ending",
+        quiet_for: Duration::from_secs(6 * 3600),
+        applies: |status| status.grace_ending > 0,
+        message: |status| {
+            format!(
+                "grace ends within a day for {} licenses of store {}, unless it answers",
+                status.grace_ending, status.store
+            )
+        },
+    },
+    Reminder {
+        topic: Topic::BacklogTooOld,
+        name: "backlog_too_old",
+        quiet_for: Duration::from_secs(3600),
+        applies: StoreStatus::backlog_too_old,
+        message: |status| {
+            let waited = duration::display(Duration::from_secs(status.overdue_seconds.unsigned_abs()));
+            format!(
+                "store {} has a backlog of {}, and its oldest event has been due for {waited}",
+                status.store, status.backlog
+            )
+        },
+    },
+];
+
+/// Raises what is due, and returns one line about the configured stores.
+pub async fn survey(db: &Db, config: &Config) -> db::Result<String> {
+    let statuses = db.store_statuses(config).await?;
+    for reminder in REMINDERS {
+        let affected: Vec<_> = statuses.iter().filter(|status| (reminder.applies)(status)).collect();
+        if affected.is_empty() {
+            continue;
+        }
+        let due = db
+            .take_reminders(
+                affected.iter().map(|status| status.store.as_str()).collect(),
+                reminder.name,
+                reminder.quiet_for,
+            )
+            .await?;
+        for status in affected.into_iter().filter(|status| due.contains(&status.store)) {
+            let about = About { cause: status.last_error.as_deref(), ..About::store(&status.store) };
+            reminder.topic.say(about, (reminder.message)(status));
+        }
+    }
+    let total =
+        |count: fn(&StoreStatus) -> i64| statuses.iter().filter(|status| status.configured).map(count).sum::<i64>();
+    Ok(format!(
+        "stores {}, down {}, paused {}; backlog {}, failed {}, stale licenses {}",
+        config.stores.len(),
+        total(|status| status.down_since.is_some().into()),
+        total(|status| status.paused_at.is_some().into()),
+        total(|status| status.backlog),
+        total(|status| status.failed_unresolved),
+        total(|status| status.stale),
+    ))
+}

@@ -1,0 +1,147 @@
+//! The demo's steps. Each acts as the store or the backend would, and fails unless it sees what it says.
+
+use super::Shop;
+use crate::simulator::{sign, webhook};
+use anyhow::{Context, Result, ensure};
+use reqwest::StatusCode;
+use serde_json::{Value, json};
+use std::net::SocketAddr;
+use std::sync::{Arc, atomic::Ordering};
+use std::time::Duration;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const ACCOUNTS: [&str; 3] = ["acme", "globex", "initech"];
+const SPARE_KEY: &str = "DEMO-SPARE-KEY";
+
+pub struct Script {
+    shop: Arc<Shop>,
+    secret: String,
+    token: String,
+    webhook_url: String,
+    api: String,
+    http: reqwest::Client,
+}
+
+fn key(license: usize) -> String {
+    format!("DEMO-KEY-{license:04}")
+}
+
+fn active_until(year: i16) -> Value {
+    json!({"status": "active", "expires_at": format!("{year}-01-31T00:00:00Z"), "entitlements": {"seats": 5}})
+}
+
+impl Script {
+    pub fn new(shop: Arc<Shop>, secret: String, token: String, webhooks: SocketAddr, api: SocketAddr) -> Result<Self> {
+        let http = reqwest::Client::builder()
+            .tls_certs_only([])
+            .no_proxy()
+            .pool_max_idle_per_host(0)
+            .timeout(PATIENCE)
+            .build()?;
+        Ok(Self {
+            shop,
+            secret,
+            token,
+            webhook_url: format!("http://{webhooks}/webhooks/shop"),
+            api: format!("http://{api}"),
+            http,
+        })
+    }
+
+    pub async fn play(&self) -> Result<()> {
+        let year = jiff::ZonedDateTime::now().year() + 1;
+        self.shop.ledger.set(SPARE_KEY, active_until(year));
+        for (license, account) in (1..).zip(ACCOUNTS) {
+            self.shop.ledger.set(&key(license), active_until(year));
+            let body = json!({"store": "shop", "license_key": key(license), "license_id": license, "subscription_id": 100 + license, "account": account});
+            self.http
+                .post(format!("{}/v1/licenses", self.api))
+                .bearer_auth(&self.token)
+                .json(&body)
+                .send()
+                .await?
+                .error_for_status()?;
+            self.until(account, "reason", "valid").await?;
+        }
+        say!("  registration  acme, globex and initech paste their keys; the store calls all three valid")?;
+
+        self.shop.ledger.set(&key(1), active_until(year + 1));
+        let renewal = webhook("license.renewed", json!({"license_id": 1, "subscription_id": 101, "order_id": 5001}));
+        self.deliver(&renewal, &self.secret, StatusCode::OK).await?;
+        self.until("acme", "expires_at", &format!("{}-01-31T00:00:00Z", year + 1)).await?;
+        say!("  renewal       acme renews: 200, the store is asked, and the expiry moves from {year} to {}", year + 1)?;
+
+        ensure!(
+            self.deliver(&renewal, &self.secret, StatusCode::OK).await? == "duplicate\n",
+            "the repeat was stored again"
+        );
+        say!("  duplicate     the same webhook comes again: 200, and nothing new is stored")?;
+
+        self.deliver(&webhook("license.revoked", json!({"license_id": 1})), "a guess", StatusCode::UNAUTHORIZED)
+            .await?;
+        self.until("acme", "reason", "valid").await?;
+        say!("  forgery       a revocation with a forged signature: 401, and acme keeps access")?;
+
+        self.shop.ledger.set(&key(2), json!({"status": "cancelled"}));
+        let cancellation =
+            webhook("subscription.status_changed", json!({"subscription_id": 102, "new_status": "cancelled"}));
+        self.deliver(&cancellation, &self.secret, StatusCode::OK).await?;
+        self.until("globex", "reason", "denied").await?;
+        say!("  cancellation  globex cancels: the store confirms it, and access ends")?;
+
+        self.shop.down.store(true, Ordering::Relaxed);
+        let renewal = webhook("license.renewed", json!({"license_id": 3, "subscription_id": 103, "order_id": 5002}));
+        self.deliver(&renewal, &self.secret, StatusCode::OK).await?;
+        ensure!(self.until("initech", "reason", "grace").await?["entitled"] == true, "the outage locked initech out");
+        say!("  outage        the store answers 502: no verdict, so initech keeps access under grace")?;
+
+        self.shop.down.store(false, Ordering::Relaxed);
+        self.until("initech", "reason", "valid").await?;
+        Ok(say!("  recovery      the store is back, and initech is checked again unaided")?)
+    }
+
+    pub fn suggest(&self, entitled: &str) -> Result<()> {
+        let (api, authorization) = (&self.api, format!("-H 'Authorization: Bearer {}'", self.token));
+        say!("\nIt is still running. In another terminal, try:\n")?;
+        for command in ["status", "license list", "license show 3", "event list", "store probe shop"] {
+            say!("  {entitled} {command}")?;
+        }
+        say!("  curl {authorization} '{api}/v1/changes'")?;
+        say!(
+            "  curl {authorization} '{api}/v1/licenses?wait=5s' -d '{}'",
+            json!({"store": "shop", "license_key": SPARE_KEY})
+        )?;
+        Ok(say!("\nCtrl-C stops it and deletes its data.")?)
+    }
+
+    async fn deliver(&self, event: &Value, secret: &str, expected: StatusCode) -> Result<String> {
+        let body = event.to_string();
+        let response = self
+            .http
+            .post(&self.webhook_url)
+            .header("X-Woonoow-Signature", sign(secret, body.as_bytes()))
+            .body(body)
+            .send()
+            .await?;
+        ensure!(response.status() == expected, "a webhook got {}, not {expected}", response.status());
+        Ok(response.text().await?)
+    }
+
+    /// Reads the account's license, as a backend would, until the field has this value.
+    async fn until(&self, account: &str, field: &str, value: &str) -> Result<Value> {
+        let look = async {
+            loop {
+                let request =
+                    self.http.get(format!("{}/v1/licenses?account={account}", self.api)).bearer_auth(&self.token);
+                let page: Value = request.send().await?.json().await?;
+                if page["data"][0][field] == value {
+                    return Ok(page["data"][0].clone());
+                }
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+        };
+        tokio::time::timeout(PATIENCE, look)
+            .await
+            .with_context(|| format!("{account}'s {field} never became {value}"))?
+    }
+}

@@ -1,0 +1,216 @@
+//! Checks an installation from its configuration to each store's answer. Changes nothing.
+
+use super::Session;
+use super::output::{self, Format};
+use crate::config::{Config, Store, duration};
+use crate::db::migrate::KNOWN_VERSION;
+use crate::db::stores::{ServerSettings, StoreStatus};
+use crate::operations::Operations;
+use crate::operations::stores::{Health, Probe, made_up_question};
+use crate::policy::schedule::SPREAD;
+use Health::{Critical, Ok as Fine, Warning};
+use anyhow::Result;
+use futures_util::{StreamExt, stream};
+use serde::Serialize;
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+use std::{fs, path::Path};
+
+const STORES_AT_ONCE: usize = 16;
+const SHORTEST_SECRET: usize = 16;
+
+#[derive(Serialize)]
+struct Finding {
+    health: Health,
+    check: String,
+    detail: String,
+}
+
+fn finding(health: Health, check: impl Into<String>, detail: impl ToString) -> Finding {
+    Finding { health, check: check.into(), detail: detail.to_string() }
+}
+
+#[derive(Serialize)]
+struct Report {
+    health: Health,
+    findings: Vec<Finding>,
+}
+
+/// What the database knows about the stores. Empty when it cannot say.
+#[derive(Default)]
+struct Data {
+    statuses: Vec<StoreStatus>,
+    licenses: HashMap<String, i64>,
+}
+
+pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
+    let session = Session::unchecked(Config::load(path)?)?;
+    let operations = &session.operations;
+    let mut findings = configuration(&operations.config);
+    let data = database(operations, &mut findings).await.unwrap_or_else(|error| {
+        findings.push(finding(Critical, "database", error));
+        Data::default()
+    });
+    let stores = operations.config.stores.values().map(|store| examine(operations, store, &data));
+    findings.extend(stream::iter(stores).buffered(STORES_AT_ONCE).concat().await);
+    for StoreStatus { store, .. } in data.statuses.iter().filter(|status| !status.configured && !status.is_served()) {
+        let detail =
+            format!("has data, but no instance serves it; configure it, or run `entitled store remove {store}`");
+        findings.push(finding(Warning, format!("store {store}"), detail));
+    }
+
+    let report = Report { health: findings.iter().map(|finding| finding.health).max().unwrap_or(Fine), findings };
+    format.print(&report, |report| {
+        output::table(
+            None,
+            report
+                .findings
+                .iter()
+                .map(|found| [found.health.word().to_owned(), found.check.clone(), found.detail.clone()]),
+        )
+    })?;
+    Ok(if report.health == Critical { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn configuration(config: &Config) -> Vec<Finding> {
+    let mut findings = vec![finding(Fine, "configuration", format!("{} is valid", config.path.display()))];
+    if config.stores.is_empty() {
+        findings.push(finding(Warning, "configuration", "no store is configured; add a [stores.NAME] table"));
+    }
+    if config.api.listen.ip().is_unspecified() {
+        findings.push(finding(
+            Warning,
+            "configuration",
+            "api.listen takes plain HTTP on every address; bind it to a private one",
+        ));
+    }
+    let before = findings.len();
+    for file in &config.secret_files {
+        let path = file.path.display();
+        if fs::metadata(&file.path).is_ok_and(|metadata| metadata.mode() & 0o004 != 0) {
+            findings.push(finding(
+                Warning,
+                "secrets",
+                format!("anyone on this machine can read {path}; run `chmod 600 {path}`"),
+            ));
+        }
+        if file.shortest_line < SHORTEST_SECRET {
+            findings.push(finding(
+                Warning,
+                "secrets",
+                format!("{path} is short enough to guess; replace it with `openssl rand -hex 32`"),
+            ));
+        }
+    }
+    if findings.len() == before {
+        findings.push(finding(Fine, "secrets", "every secret and token is private and long enough"));
+    }
+    findings
+}
+
+async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Result<Data> {
+    let db = &operations.db;
+    let version = db.schema_version().await?;
+    findings.extend(server(&db.server_settings().await?));
+    if version < KNOWN_VERSION {
+        findings.push(finding(
+            Warning,
+            "schema",
+            format!("version {version}; `entitled serve` or `entitled migrate` brings it to {KNOWN_VERSION}"),
+        ));
+        return Ok(Data::default());
+    }
+    findings.push(finding(Fine, "schema", format!("version {version}")));
+    let licenses =
+        db.count_licenses_by_store().await?.into_iter().map(|licenses| (licenses.store, licenses.count)).collect();
+    Ok(Data { statuses: db.store_statuses(&operations.config).await?, licenses })
+}
+
+fn server(settings: &ServerSettings) -> Vec<Finding> {
+    let durable = settings.fsync && settings.full_page_writes;
+    let rules = [
+        (!settings.read_only, Fine, "database", format!("Postgres {}", settings.version)),
+        (settings.read_only, Critical, "database", "it is read-only; point the URL at the primary".into()),
+        (
+            settings.encoding != "UTF8",
+            Warning,
+            "database",
+            format!("its encoding is {}; use a UTF8 database", settings.encoding),
+        ),
+        (
+            !settings.autovacuum,
+            Warning,
+            "database",
+            "autovacuum is off, so the inbox will slow down; turn it on".into(),
+        ),
+        (durable, Fine, "durability", "fsync and full_page_writes are on".into()),
+        (
+            !settings.fsync,
+            Critical,
+            "durability",
+            "fsync is off, so a power cut can lose acknowledged webhooks; turn it on".into(),
+        ),
+        (
+            !settings.full_page_writes,
+            Warning,
+            "durability",
+            "full_page_writes is off, which only some file systems make safe".into(),
+        ),
+        (
+            settings.synchronous_commit == "off",
+            Fine,
+            "durability",
+            "synchronous_commit is off; entitled turns it on for its own commits".into(),
+        ),
+    ];
+    rules
+        .into_iter()
+        .filter(|(applies, ..)| *applies)
+        .map(|(_, health, check, detail)| finding(health, check, detail))
+        .collect()
+}
+
+async fn examine(operations: &Operations, store: &Store, data: &Data) -> Vec<Finding> {
+    let check = format!("store {}", store.id);
+    if data.statuses.iter().any(|status| *status.store == *store.id && status.paused_at.is_some()) {
+        return vec![finding(
+            Warning,
+            check,
+            "paused, so it was not called; `entitled store probe` calls it all the same",
+        )];
+    }
+    let started = Instant::now();
+    let probe = match operations.probe(&store.id, None).await {
+        Ok(probe) => probe,
+        Err(_) => Probe::new(None, store.client.validate(&made_up_question()).await),
+    };
+    let call_took = started.elapsed();
+    let route = match (&probe.cause, probe.license) {
+        (Some(cause), _) => finding(Critical, &check, cause),
+        (None, None) if probe.reading == "valid" => {
+            finding(Critical, &check, "it calls a made-up key valid; check validate_url, and any cache in front of it")
+        }
+        (None, _) => finding(Fine, &check, format!("TLS and route are good: {} gave a verdict", store.client.url())),
+    };
+
+    let licenses = data.licenses.get(&*store.id).copied().unwrap_or(0);
+    let by_concurrency =
+        if probe.cause.is_none() { store.concurrency as f64 / call_took.as_secs_f64() } else { f64::MAX };
+    let sweep = Duration::try_from_secs_f64(licenses as f64 / store.calls_per_second.min(by_concurrency))
+        .unwrap_or(Duration::MAX);
+    // Sweeps come early by half of the spread, on average.
+    let allowed = operations.config.checks.sweep_interval.mul_f64(1.0 - SPREAD / 2.0);
+    let takes = format!("a sweep of {licenses} licenses takes {}", duration::display(sweep));
+    let pace = if sweep <= allowed {
+        finding(Fine, check, takes)
+    } else {
+        finding(
+            Critical,
+            check,
+            format!("{takes}, too long for sweep_interval; raise that, calls_per_second or concurrency"),
+        )
+    };
+    vec![route, pace]
+}

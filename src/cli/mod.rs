@@ -1,0 +1,124 @@
+//! The command line.
+
+#[macro_use]
+mod output;
+
+mod demo;
+mod doctor;
+mod event;
+mod exit;
+mod init;
+mod license;
+mod reference;
+mod serve;
+mod status;
+mod store;
+mod transfer;
+
+use crate::config::{self, Config};
+use crate::db::{DbError, Postgres, migrate::KNOWN_VERSION};
+use crate::operations::Operations;
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// A command may be asked to go through every license.
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
+
+/// Keeps a SaaS backend's view of WooNooW licenses true
+#[derive(Parser)]
+#[command(name = "entitled", version)]
+struct Cli {
+    /// The configuration [default: entitled.toml here, else in /etc/entitled]
+    #[arg(long, global = true, env = "ENTITLED_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Write a configuration with a fresh secret and tokens
+    Init(init::Options),
+    /// Take webhooks, check licenses and serve the API
+    Serve,
+    /// Show the daemon at work against a simulated store
+    Demo(demo::Options),
+    /// Bring the database's schema up to date, as serve does
+    Migrate,
+    /// Check the configuration, the database and each store
+    Doctor(output::Format),
+    /// Show what is wrong with each store, and what to do
+    Status(status::Options),
+    /// Register, inspect and override licenses
+    #[command(subcommand)]
+    License(license::Command),
+    /// Inspect and retry the inbox's events
+    #[command(subcommand)]
+    Event(event::Command),
+    /// Pause, probe and remove stores
+    #[command(subcommand)]
+    Store(store::Command),
+    /// Print a shell's completions
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    Man,
+}
+
+pub fn run() -> ExitCode {
+    let cli = Cli::parse();
+    crate::tls::install_provider();
+    actix::System::new().block_on(dispatch(cli)).unwrap_or_else(|error| exit::report(&error))
+}
+
+async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
+    let path = config.clone().unwrap_or_else(config::default_path);
+    match command {
+        Command::Init(options) => init::run(config.as_deref().unwrap_or(config::LOCAL_FILE.as_ref()), &options)?,
+        Command::Serve => serve::run(&path).await?,
+        Command::Demo(options) => demo::run(&options).await?,
+        Command::Migrate => serve::migrate(&path).await?,
+        Command::Doctor(format) => return doctor::run(&path, format).await,
+        Command::Status(options) => return status::run(&path, &options).await,
+        Command::License(command) => license::run(&Session::open(&path).await?.operations, command).await?,
+        Command::Event(command) => event::run(&Session::open(&path).await?.operations, command).await?,
+        Command::Store(command) => store::run(&Session::open(&path).await?.operations, command).await?,
+        Command::Completions { shell } => reference::completions(shell)?,
+        Command::Man => reference::man_page()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Commands go to the database, not to the daemon, so they work while it is stopped.
+struct Session {
+    operations: Operations,
+    /// Keeps an embedded cluster running.
+    _postgres: Postgres,
+}
+
+impl Session {
+    fn unchecked(config: Config) -> Result<Self> {
+        let postgres = Postgres::open(&config.database)?;
+        Ok(Self {
+            operations: Operations { db: postgres.pool(2, COMMAND_TIMEOUT), config: config.into() },
+            _postgres: postgres,
+        })
+    }
+
+    /// Sets up an empty database, but leaves an upgrade to `serve` or `migrate`.
+    async fn open(path: &Path) -> Result<Self> {
+        let session = Self::unchecked(Config::load(path)?)?;
+        match session.operations.db.schema_version().await? {
+            0 => drop(session.operations.db.migrate().await?),
+            version if version < KNOWN_VERSION => {
+                Err(DbError::Schema(format!(
+                    "the database's schema is version {version}, not {KNOWN_VERSION}; run `entitled migrate`"
+                )))?;
+            }
+            _ => {}
+        }
+        Ok(session)
+    }
+}

@@ -1,0 +1,95 @@
+//! Tables for people, JSON for scripts. Text from stores and customers cannot steer a terminal.
+
+use crate::config::duration;
+use crate::db::events::AuditEntry;
+use crate::operations::Page;
+use crate::policy::between;
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use jiff::Timestamp;
+use serde::Serialize;
+use std::io::{self, Write};
+
+/// As `println!`, but a closed pipe is an error and not a panic.
+macro_rules! say {
+    ($($text:tt)*) => {
+        std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($text)*)))
+    };
+}
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Format {
+    pub fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&T) -> io::Result<()>) -> Result<()> {
+        if self.json {
+            say!("{}", serde_json::to_string_pretty(value)?)?;
+        } else {
+            for_people(value)?;
+        }
+        Ok(())
+    }
+
+    pub fn print_page<T: Serialize>(
+        self,
+        page: &Page<T>,
+        none: &str,
+        as_table: impl FnOnce(&[T]) -> io::Result<()>,
+    ) -> Result<()> {
+        self.print(page, |page| {
+            if page.data.is_empty() { say!("{none}") } else { as_table(&page.data) }?;
+            page.next.as_ref().map_or(Ok(()), |next| writeln!(io::stderr(), "There are more: add --after {next}"))
+        })
+    }
+}
+
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<Item = [String; N]>) -> io::Result<()> {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .add_rows(header)
+        .add_rows(rows.into_iter().map(|row| row.map(|cell| one_line(&cell))));
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    say!("{}", table.trim_fmt())
+}
+
+/// Leaves out what has no value.
+pub fn fields<const N: usize>(fields: [(&str, Option<String>); N]) -> io::Result<()> {
+    table(None, fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))
+}
+
+pub fn timeline(entries: &[AuditEntry]) -> io::Result<()> {
+    if entries.is_empty() {
+        return Ok(());
+    }
+    say!("")?;
+    let rows = entries.iter().map(|entry| {
+        let event = entry.event.map(|id| format!("{id} {}", entry.event_type.as_deref().unwrap_or_default()));
+        [time(entry.at), entry.action.clone(), cell(entry.license), cell(event), cell(entry.detail.as_ref())]
+    });
+    table(Some(["TIME", "WHAT", "LICENSE", "EVENT", "DETAIL"]), rows)
+}
+
+pub fn text(value: Option<impl ToString>) -> Option<String> {
+    value.map(|value| value.to_string())
+}
+
+pub fn cell(value: Option<impl ToString>) -> String {
+    text(value).unwrap_or_else(|| "-".to_owned())
+}
+
+pub fn time(at: Timestamp) -> String {
+    at.strftime("%F %TZ").to_string()
+}
+
+pub fn ago(at: Option<Timestamp>) -> String {
+    at.map_or_else(|| "never".to_owned(), |at| format!("{} ago", duration::display(between(at, Timestamp::now()))))
+}

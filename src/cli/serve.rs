@@ -1,0 +1,32 @@
+use super::{Session, exit};
+use crate::config::Config;
+use crate::daemon::{Daemon, Listeners};
+use crate::db::migrate::KNOWN_VERSION;
+use crate::telemetry;
+use anyhow::Result;
+use std::{future, panic, path::Path, process};
+
+pub async fn run(path: &Path) -> Result<()> {
+    let config = Config::load(path)?;
+    telemetry::output::init(config.log);
+    end_process_on_panic();
+    let listeners = Listeners::open(&config)?;
+    Daemon::start(config, listeners).await?.run(future::pending()).await
+}
+
+/// A panic would otherwise end one task or thread, and leave the process running without it.
+fn end_process_on_panic() {
+    panic::set_hook(Box::new(|panic| {
+        tracing::error!("entitled has hit a bug and is ending: {panic}");
+        process::exit(exit::SOFTWARE.into());
+    }));
+}
+
+pub async fn migrate(path: &Path) -> Result<()> {
+    let session = Session::unchecked(Config::load(path)?)?;
+    match session.operations.db.migrate().await? {
+        found if found < KNOWN_VERSION => say!("Migrated the schema from version {found} to {KNOWN_VERSION}.")?,
+        found => say!("The schema is at version {found}; there is nothing to do.")?,
+    }
+    Ok(())
+}

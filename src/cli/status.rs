@@ -1,0 +1,114 @@
+use super::output::{self, Format, ago, one_line};
+use super::{Session, exit};
+use crate::config::duration;
+use crate::db::stores::StoreStatus;
+use crate::operations::stores::{Health, Status};
+use crate::telemetry::activity::UNKNOWN_STORE;
+use anyhow::Result;
+use std::process::ExitCode;
+use std::{io, path::Path, time::Duration};
+
+const NAGIOS_UNKNOWN: u8 = 3;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Print one line, and exit 0 for OK, 1 for WARNING, 2 for CRITICAL or 3 for UNKNOWN
+    #[arg(long, conflicts_with = "json")]
+    nagios: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(path: &Path, options: &Options) -> Result<ExitCode> {
+    let status = async { anyhow::Ok(Session::open(path).await?.operations.status().await?) }.await;
+    if options.nagios {
+        return Ok(nagios(status)?.into());
+    }
+    options.format.print(&status?, report)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn problems(status: &Status) -> impl Iterator<Item = String> {
+    let mut stores = Vec::from_iter(&status.stores);
+    stores.sort_by_key(|store| std::cmp::Reverse(store.health));
+    stores
+        .into_iter()
+        .flat_map(|store| store.problems.iter().map(|problem| format!("{}: {}", store.status.store, one_line(problem))))
+}
+
+fn nagios(status: Result<Status>) -> io::Result<u8> {
+    let status = match status {
+        Ok(status) => status,
+        Err(error) => {
+            // Without its database the daemon refuses every delivery.
+            let (word, code) = if exit::code(&error) == exit::UNAVAILABLE {
+                ("CRITICAL", Health::Critical as u8)
+            } else {
+                ("UNKNOWN", NAGIOS_UNKNOWN)
+            };
+            return say!("ENTITLED {word} - {}", one_line(&format!("{error:#}")).replace('|', "/")).map(|()| code);
+        }
+    };
+    let total = |count: fn(&StoreStatus) -> i64| status.stores.iter().map(|store| count(&store.status)).sum::<i64>();
+    // To Nagios a bar starts the performance data.
+    let mut lines = problems(&status).map(|problem| problem.replace('|', "/"));
+    say!(
+        "ENTITLED {} - {} | backlog={} failed={} stale={}",
+        status.health.word().to_uppercase(),
+        lines.next().unwrap_or_else(|| "every store is healthy".to_owned()),
+        total(|store| store.backlog),
+        total(|store| store.failed_unresolved),
+        total(|store| store.stale),
+    )?;
+    lines.try_for_each(|line| say!("{line}"))?;
+    Ok(status.health as u8)
+}
+
+fn report(status: &Status) -> io::Result<()> {
+    let rows = status.stores.iter().map(|report| {
+        let store = &report.status;
+        [
+            store.store.clone(),
+            report.health.word().to_owned(),
+            store.checks().to_owned(),
+            store.backlog.to_string(),
+            duration::display(Duration::from_secs(store.backlog_age_seconds.unsigned_abs())),
+            format!("{} ({} unresolved)", store.failed, store.failed_unresolved),
+            store.stale.to_string(),
+            ago(store.last_webhook_at),
+            ago(store.last_verdict_at),
+        ]
+    });
+    output::table(
+        Some(["STORE", "HEALTH", "CHECKS", "BACKLOG", "AGE", "FAILED", "STALE", "LAST_WEBHOOK", "LAST_VERDICT"]),
+        rows,
+    )?;
+
+    say!("")?;
+    let secrets = status.stores.iter().flat_map(|report| {
+        report
+            .secrets
+            .iter()
+            .map(|secret| [report.status.store.clone(), secret.file.clone(), ago(secret.last_signed_at)])
+    });
+    output::table(Some(["STORE", "SECRET", "LAST_SIGNED"]), secrets)?;
+
+    let by_store = status.stores.iter().map(|report| (report.status.store.as_str(), &report.rejections));
+    let rejections =
+        by_store.chain([(UNKNOWN_STORE, &status.unknown_store_rejections)]).flat_map(|(store, rejections)| {
+            rejections.iter().map(move |rejection| {
+                [store.to_owned(), rejection.count.to_string(), ago(Some(rejection.last_at)), rejection.reason.clone()]
+            })
+        });
+    let rejections: Vec<_> = rejections.collect();
+    if !rejections.is_empty() {
+        say!("")?;
+        output::table(Some(["STORE", "REJECTED", "LATEST", "REASON"]), rejections)?;
+    }
+    say!("")?;
+    if status.health == Health::Ok {
+        say!("Nothing needs attention.")
+    } else {
+        problems(status).try_for_each(|problem| say!("{problem}"))
+    }
+}

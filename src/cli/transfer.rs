@@ -1,0 +1,85 @@
+//! `license import` and `license export`.
+
+use super::output::{Format, one_line};
+use crate::operations::Operations;
+use crate::operations::import::{ImportOptions, Imported};
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+#[derive(clap::Args)]
+pub struct Import {
+    /// A table with a license_key column; - is standard input
+    file: PathBuf,
+    /// The store of rows that name none [default: the only store]
+    #[arg(long)]
+    store: Option<String>,
+    /// Allow every license in the file for this long, such as 7d, while the checks catch up
+    #[arg(long, value_name = "DURATION")]
+    override_for: Option<String>,
+    /// Move licenses to the file's accounts, where it has no transfer column
+    #[arg(long)]
+    transfer: bool,
+    /// Check the file and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(clap::Args)]
+pub struct Export {
+    /// Only this store's
+    #[arg(long)]
+    store: Option<String>,
+    /// Include the keys, so that the file can be imported
+    #[arg(long)]
+    with_keys: bool,
+}
+
+/// The file or standard input, and its size if it has one.
+pub fn open(path: &Path) -> Result<(Box<dyn Read>, Option<u64>)> {
+    if path == "-" {
+        return Ok((Box::new(io::stdin()), None));
+    }
+    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    let size = file.metadata()?.len();
+    Ok((Box::new(file), Some(size)))
+}
+
+pub async fn import(operations: &Operations, options: &Import) -> Result<()> {
+    let (file, size) = open(&options.file)?;
+    let style = ProgressStyle::with_template("{spinner} importing {wide_bar} {bytes} read, {elapsed}")?;
+    let progress = size
+        .map_or_else(ProgressBar::no_length, ProgressBar::new)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
+    progress.enable_steady_tick(Duration::from_millis(100));
+    let Import { store, override_for, transfer, dry_run, .. } = options;
+    let settings = ImportOptions {
+        store: store.as_deref(),
+        override_for: override_for.as_deref(),
+        transfer: *transfer,
+        dry_run: *dry_run,
+    };
+    let imported = operations.import(progress.wrap_read(file), &settings).await;
+    drop(progress);
+    options.format.print(&imported?, |Imported { created, updated, unchanged, ignored_columns, dry_run }| {
+        say!(
+            "{}: {created} new, {updated} updated, {unchanged} unchanged.",
+            if *dry_run { "Would import" } else { "Imported" }
+        )?;
+        if ignored_columns.is_empty() {
+            Ok(())
+        } else {
+            say!("Columns not used: {}", one_line(&ignored_columns.join(", ")))
+        }
+    })
+}
+
+pub async fn export(operations: &Operations, options: &Export) -> Result<()> {
+    operations.export(options.store.as_deref(), options.with_keys, io::stdout()).await
+}

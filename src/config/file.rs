@@ -1,0 +1,207 @@
+//! The TOML file, with its defaults. Unknown keys are errors.
+
+use super::{Wrong, duration, wrong};
+use crate::policy::backoff::Backoff;
+use crate::woonoow::answer::Shape;
+use serde::Deserialize;
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::{fmt, time::Duration};
+
+const HOUR: u64 = 3600;
+/// The sender retries for 2 h 36 min, and much later on a quiet site; a pruned event would be new again.
+const MIN_RETENTION: Duration = Duration::from_secs(24 * HOUR);
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct File {
+    pub database: Database,
+    pub webhooks: Webhooks,
+    pub api: Api,
+    pub checks: Checks,
+    pub log: Log,
+    pub stores: BTreeMap<String, Store>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Database {
+    pub url: Option<String>,
+    pub url_file: Option<PathBuf>,
+    pub embedded_dir: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Webhooks {
+    pub listen: SocketAddr,
+    pub public_url: Option<String>,
+    pub tls_cert_file: Option<PathBuf>,
+    pub tls_key_file: Option<PathBuf>,
+    pub max_backlog: usize,
+}
+
+impl Default for Webhooks {
+    fn default() -> Self {
+        let listen = (Ipv4Addr::LOCALHOST, 8080).into();
+        Self { listen, public_url: None, tls_cert_file: None, tls_key_file: None, max_backlog: 2048 }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Api {
+    pub listen: SocketAddr,
+    pub admin_token_file: Option<PathBuf>,
+    pub read_token_file: Option<PathBuf>,
+}
+
+impl Default for Api {
+    fn default() -> Self {
+        Self { listen: (Ipv4Addr::LOCALHOST, 8081).into(), admin_token_file: None, read_token_file: None }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Checks {
+    pub max_attempts: i32,
+    #[serde(with = "duration")]
+    pub backoff_base: Duration,
+    #[serde(with = "duration")]
+    pub timeout: Duration,
+    #[serde(with = "duration")]
+    pub lease: Duration,
+    #[serde(with = "duration")]
+    pub settle: Duration,
+    #[serde(with = "duration")]
+    pub sweep_interval: Duration,
+    /// `None` is forever.
+    #[serde(deserialize_with = "duration::or_forever")]
+    pub grace: Option<Duration>,
+    #[serde(with = "duration")]
+    pub retention: Duration,
+    #[serde(with = "duration")]
+    pub drain: Duration,
+}
+
+impl Default for Checks {
+    fn default() -> Self {
+        Self {
+            max_attempts: 5,
+            backoff_base: Duration::from_secs(30),
+            timeout: Duration::from_secs(10),
+            lease: Duration::from_secs(30),
+            settle: Duration::from_secs(30),
+            sweep_interval: Duration::from_secs(24 * HOUR),
+            grace: Some(Duration::from_secs(72 * HOUR)),
+            retention: Duration::from_secs(90 * 24 * HOUR),
+            drain: Duration::from_secs(3),
+        }
+    }
+}
+
+impl Checks {
+    pub(super) fn check(&self) -> Result<(), Wrong> {
+        within("checks.max_attempts", self.max_attempts, 1..=100)?;
+        if self.retention < MIN_RETENTION {
+            let problem = "is too short to recognise the store's retries, which take 2 h 36 min and longer on a quiet site; use \"24h\" or more";
+            return Err(wrong("checks.retention", problem));
+        }
+        Ok(())
+    }
+
+    pub fn backoff(&self) -> Backoff {
+        Backoff { max_attempts: self.max_attempts, base: self.backoff_base, sweep_interval: self.sweep_interval }
+    }
+
+    /// How often the database is polled: every second, or often enough to honour shorter settings.
+    pub fn poll_interval(&self) -> Duration {
+        let shortest = self.backoff_base.min(self.lease).min(self.settle).min(self.sweep_interval);
+        (shortest.min(self.grace.unwrap_or(shortest)) / 3).min(Duration::from_secs(1))
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    level: LogLevel,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+    Trace,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    /// The journal under systemd, text elsewhere.
+    #[default]
+    Auto,
+    Text,
+    Json,
+}
+
+impl Log {
+    pub fn level(&self) -> tracing::Level {
+        match self.level {
+            LogLevel::Error => tracing::Level::ERROR,
+            LogLevel::Warn => tracing::Level::WARN,
+            LogLevel::Info => tracing::Level::INFO,
+            LogLevel::Debug => tracing::Level::DEBUG,
+            LogLevel::Trace => tracing::Level::TRACE,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Store {
+    pub validate_url: String,
+    pub secret_files: Vec<PathBuf>,
+    pub client_domain: String,
+    pub installation_id: String,
+    pub calls_per_second: Option<f64>,
+    pub burst: Option<u32>,
+    pub concurrency: Option<usize>,
+    pub ca_file: Option<PathBuf>,
+    pub timezone: Option<String>,
+    pub proxy: Option<String>,
+    #[serde(default)]
+    pub header_files: BTreeMap<String, PathBuf>,
+    #[serde(default)]
+    pub answer: Shape,
+}
+
+/// Errors give a line's number, never its text, which may hold a password.
+pub fn parse(text: &str) -> Result<File, Wrong> {
+    let line = |error: &toml::de::Error| {
+        let start = error.span().map_or(0, |span| span.start);
+        1 + text.bytes().take(start).filter(|&byte| byte == b'\n').count()
+    };
+    let document = toml::Deserializer::parse(text)
+        .map_err(|error| wrong(format!("line {}", line(&error)), format!("is not TOML: {}", error.message())))?;
+    serde_path_to_error::deserialize(document).map_err(|error| {
+        let message = error.inner().message();
+        let fix = if message.contains("socket address") { "; write it like \"127.0.0.1:8080\"" } else { "" };
+        wrong(format!("{} (line {})", error.path(), line(error.inner())), format!("{message}{fix}"))
+    })
+}
+
+pub fn within<T: PartialOrd + fmt::Display>(key: &str, value: T, range: RangeInclusive<T>) -> Result<T, Wrong> {
+    if range.contains(&value) {
+        Ok(value)
+    } else {
+        Err(wrong(key, format!("{value} is out of range; use {} to {}", range.start(), range.end())))
+    }
+}

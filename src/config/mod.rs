@@ -1,0 +1,153 @@
+//! The configuration, checked and with its secrets read. `file` is the TOML as written.
+
+mod database;
+pub mod duration;
+mod file;
+mod secrets;
+mod store;
+
+pub use database::{Database, Server};
+pub use file::{Checks, Log, LogFormat};
+pub use secrets::Tokens;
+pub use store::Store;
+
+use rustls::sign::CertifiedKey;
+use secrets::{Files, SecretFile};
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::{fmt, fs};
+
+pub const LOCAL_FILE: &str = "entitled.toml";
+const SYSTEM_FILE: &str = "/etc/entitled/entitled.toml";
+
+pub type StoreId = Arc<str>;
+
+/// Always the latest configuration that was loaded without error.
+pub type Live = tokio::sync::watch::Receiver<Arc<Config>>;
+
+pub struct Config {
+    pub path: PathBuf,
+    pub database: Database,
+    pub webhooks: Webhooks,
+    pub api: Api,
+    pub checks: Checks,
+    pub log: Log,
+    pub stores: BTreeMap<StoreId, Arc<Store>>,
+    pub secret_files: Vec<SecretFile>,
+}
+
+pub struct Webhooks {
+    pub listen: SocketAddr,
+    pub tls: Option<Arc<CertifiedKey>>,
+    pub public_url: Option<url::Url>,
+    pub max_backlog: usize,
+}
+
+pub struct Api {
+    pub listen: SocketAddr,
+    pub admin_tokens: Tokens,
+    pub read_tokens: Tokens,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", file.display())]
+pub struct ConfigError {
+    pub file: PathBuf,
+    pub problem: String,
+}
+
+/// A wrong setting: its key, then the cause and the fix.
+struct Wrong(String);
+
+fn wrong(key: impl fmt::Display, problem: impl fmt::Display) -> Wrong {
+    Wrong(format!("{key}: {problem:#}"))
+}
+
+pub fn default_path() -> PathBuf {
+    let packaged_only = !Path::new(LOCAL_FILE).exists() && Path::new(SYSTEM_FILE).exists();
+    PathBuf::from(if packaged_only { SYSTEM_FILE } else { LOCAL_FILE })
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, ConfigError> {
+        Self::read(path).map_err(|Wrong(problem)| ConfigError { file: path.to_owned(), problem })
+    }
+
+    fn read(path: &Path) -> Result<Self, Wrong> {
+        let text = fs::read_to_string(path).map_err(|error| {
+            wrong(
+                "cannot read it",
+                format!("{error}; name a UTF-8 file with --config, or write one with `entitled init`"),
+            )
+        })?;
+        let file = file::parse(&text)?;
+        file.checks.check()?;
+        let files = Files::beside(path);
+        let stores = file.stores.into_iter().map(|(id, settings)| {
+            let store = Store::new(&id, settings, &file.checks, &files)?;
+            Ok((store.id.clone(), Arc::new(store)))
+        });
+        let config = Self {
+            path: path.to_owned(),
+            database: Database::new(file.database, &files)?,
+            webhooks: Webhooks::new(file.webhooks, &files)?,
+            api: Api {
+                listen: file.api.listen,
+                admin_tokens: files.tokens("api.admin_token_file", file.api.admin_token_file)?,
+                read_tokens: files.tokens("api.read_token_file", file.api.read_token_file)?,
+            },
+            stores: stores.collect::<Result<_, Wrong>>()?,
+            checks: file.checks,
+            log: file.log,
+            secret_files: files.read.take(),
+        };
+        if config.api.listen == config.webhooks.listen && config.api.listen.port() != 0 {
+            return Err(wrong("api.listen", "is the same as webhooks.listen; the private listener needs its own port"));
+        }
+        if config.api.admin_tokens.overlaps(&config.api.read_tokens) {
+            return Err(wrong("api.read_token_file", "holds an admin token; give each role its own tokens"));
+        }
+        Ok(config)
+    }
+
+    pub fn store_ids(&self) -> Vec<&str> {
+        self.stores.keys().map(AsRef::as_ref).collect()
+    }
+
+    pub fn only_store(&self) -> Option<&str> {
+        self.stores.keys().next().filter(|_| self.stores.len() == 1).map(AsRef::as_ref)
+    }
+
+    /// What to set as the webhook URL in this store's WordPress.
+    pub fn webhook_url(&self, store: &str) -> String {
+        let Webhooks { listen, tls, public_url, .. } = &self.webhooks;
+        let own = format!("{}://{listen}", if tls.is_some() { "https" } else { "http" });
+        let base = public_url.as_ref().map_or(own.as_str(), url::Url::as_str);
+        format!("{}/webhooks/{store}", base.trim_end_matches('/'))
+    }
+}
+
+impl Webhooks {
+    fn new(file: file::Webhooks, files: &Files) -> Result<Self, Wrong> {
+        let tls = match (file.tls_cert_file, file.tls_key_file) {
+            (None, None) => None,
+            (Some(certificate), Some(key)) => Some(Arc::new(
+                crate::tls::server_identity(&files.resolve(&certificate), &files.resolve(&key))
+                    .map_err(|error| wrong("webhooks.tls_cert_file and tls_key_file", error))?,
+            )),
+            _ => return Err(wrong("webhooks.tls_cert_file and tls_key_file", "only one is set; set both or neither")),
+        };
+        let public_url = file.public_url.map(|text| {
+            let url = url::Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "https" | "http"));
+            url.ok_or_else(|| wrong("webhooks.public_url", "is not a URL; write it like \"https://hooks.example.com\""))
+        });
+        Ok(Self {
+            listen: file.listen,
+            tls,
+            public_url: public_url.transpose()?,
+            max_backlog: file::within("webhooks.max_backlog", file.max_backlog, 1..=100_000)?,
+        })
+    }
+}

@@ -1,0 +1,104 @@
+//! Files that the configuration names.
+
+use super::{Wrong, wrong};
+use sha2::{Digest, Sha256};
+use std::cell::RefCell;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+use subtle::{Choice, ConstantTimeEq};
+
+const MAX_FILE_BYTES: u64 = 64 * 1024;
+
+pub(super) struct Files {
+    pub directory: PathBuf,
+    credentials: Option<PathBuf>,
+    pub read: RefCell<Vec<SecretFile>>,
+}
+
+/// What `doctor` needs to know about a file of secrets.
+pub struct SecretFile {
+    pub path: PathBuf,
+    pub shortest_line: usize,
+}
+
+impl Files {
+    pub fn beside(config: &Path) -> Self {
+        Self {
+            directory: config.parent().map(Path::to_owned).unwrap_or_default(),
+            credentials: env::var_os("CREDENTIALS_DIRECTORY").map(PathBuf::from),
+            read: RefCell::default(),
+        }
+    }
+
+    pub fn resolve(&self, path: &Path) -> PathBuf {
+        let credential = self.credentials.as_ref().map(|directory| directory.join(path));
+        credential.filter(|path| path.exists()).unwrap_or_else(|| self.directory.join(path))
+    }
+
+    /// The lines that are not blank, without what an editor adds around them.
+    fn lines(&self, key: &str, path: &Path) -> Result<Vec<String>, Wrong> {
+        let path = self.resolve(path);
+        let mut text = String::new();
+        fs::File::open(&path)
+            .and_then(|file| {
+                encoding_rs_io::DecodeReaderBytes::new(file).take(MAX_FILE_BYTES + 1).read_to_string(&mut text)
+            })
+            .map_err(|error| {
+                wrong(key, format!("cannot read {}: {error}; check the path and its permissions", path.display()))
+            })?;
+        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
+        match lines.map(str::to_owned).collect::<Vec<_>>() {
+            _ if text.len() as u64 > MAX_FILE_BYTES => {
+                Err(wrong(key, format!("{} is past 64 KiB; name the right file", path.display())))
+            }
+            lines if lines.is_empty() => Err(wrong(key, format!("{} is empty; put the value in it", path.display()))),
+            lines => {
+                let shortest_line =
+                    lines.iter().filter(|line| lines.len() == 1 || !line.starts_with('#')).map(String::len).min();
+                self.read.borrow_mut().push(SecretFile { path, shortest_line: shortest_line.unwrap_or(0) });
+                Ok(lines)
+            }
+        }
+    }
+
+    pub fn secret(&self, key: &str, path: &Path) -> Result<String, Wrong> {
+        let [secret] = self
+            .lines(key, path)?
+            .try_into()
+            .map_err(|_| wrong(key, format!("{} has several lines; keep one value in each file", path.display())))?;
+        Ok(secret)
+    }
+
+    pub fn tokens(&self, key: &str, path: Option<PathBuf>) -> Result<Tokens, Wrong> {
+        let lines = path.map(|path| self.lines(key, &path)).transpose()?.unwrap_or_default();
+        // A note that counted as a token would be a guessable one.
+        let tokens: Vec<_> = lines.iter().filter(|line| !line.starts_with('#')).collect();
+        if tokens.iter().any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(wrong(
+                key,
+                "a token has spaces or is not ASCII; put one token on each line, and start notes with #",
+            ));
+        }
+        Ok(Tokens(tokens.into_iter().map(|token| Sha256::digest(token).into()).collect()))
+    }
+}
+
+/// Kept as digests, so that comparing takes the same time whatever the length.
+pub struct Tokens(Vec<[u8; 32]>);
+
+impl Tokens {
+    pub fn admit(&self, token: &[u8]) -> bool {
+        let digest = Sha256::digest(token);
+        self.0.iter().fold(Choice::from(0), |found, known| found | known.ct_eq(digest.as_slice())).into()
+    }
+
+    /// Keys that exist for as long as their tokens do, on every instance that has them.
+    pub fn digests(&self) -> &[[u8; 32]] {
+        &self.0
+    }
+
+    pub(super) fn overlaps(&self, other: &Self) -> bool {
+        self.0.iter().any(|digest| other.0.contains(digest))
+    }
+}

@@ -1,0 +1,184 @@
+//! One running instance: its start, its reloads, its supervision and its end.
+
+mod systemd;
+
+pub use systemd::Listeners;
+
+use crate::actors::{Actors, claimer, scheduler::Nudge};
+use crate::config::{Config, ConfigError};
+use crate::db::{DbError, Postgres};
+use crate::http;
+use crate::telemetry::journal::{self, About, Topic};
+use actix::MailboxError;
+use actix_web::dev::ServerHandle;
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::watch;
+use tokio::time::{MissedTickBehavior, sleep, timeout};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+const API_CONNECTIONS: usize = 6;
+const API_TIMEOUT: Duration = Duration::from_secs(20);
+/// Lets connections that were already accepted send their request before the workers stop.
+const AFTER_LAST_ACCEPT: Duration = Duration::from_millis(200);
+/// After the drain's deadline, for handing leases back.
+const HAND_BACK_WITHIN: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+#[error("an actor has died, so the process ends rather than run without it")]
+pub struct ActorDied(#[from] MailboxError);
+
+pub struct Daemon {
+    pub webhooks: SocketAddr,
+    pub api: SocketAddr,
+    config: watch::Sender<Arc<Config>>,
+    stopping: watch::Sender<bool>,
+    actors: Actors,
+    servers: [ServerHandle; 2],
+    signals: Signals,
+    postgres: Postgres,
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    reload: Signal,
+}
+
+impl Daemon {
+    /// A database that is down does not stop this: the scheduler migrates it when it comes.
+    pub async fn start(config: Config, listeners: Listeners) -> Result<Self> {
+        let signals = Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            reload: signal(SignalKind::hangup())?,
+        };
+        let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+
+        let postgres = Postgres::open(&config.database)?;
+        let first = postgres.pool(1, API_TIMEOUT);
+        match first.migrate().await {
+            Ok(_) => drop(first.serve_stores(config.store_ids()).await),
+            Err(DbError::Unavailable(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
+        let (webhooks, api) = (listeners.webhooks.local_addr()?, listeners.api.local_addr()?);
+        let stores = config.stores.len();
+        let (config, live) = watch::channel(Arc::new(config));
+        let (stopping, stopped) = watch::channel(false);
+        let actors = Actors::start(&postgres, &live);
+        let db = postgres.pool(API_CONNECTIONS, API_TIMEOUT);
+        let state = http::State { db, config: live.clone(), actors: actors.clone(), stopping: stopped };
+        let servers = [
+            http::serve_webhooks(listeners.webhooks, live, actors.ingest.clone())?,
+            http::serve_api(listeners.api, state)?,
+        ];
+        let servers = servers.map(|server| {
+            let handle = server.handle();
+            actix::spawn(server);
+            handle
+        });
+        tracing::info!(%webhooks, %api, stores, "entitled {} is listening", env!("CARGO_PKG_VERSION"));
+        systemd::ready();
+        Ok(Self { webhooks, api, config, stopping, actors, servers, signals, postgres })
+    }
+
+    /// Runs until a signal comes, something fatal happens, or `until` ends.
+    pub async fn run(mut self, until: impl Future<Output = Result<()>>) -> Result<()> {
+        let mut until = pin!(until);
+        let mut heartbeat =
+            tokio::time::interval(systemd::watchdog_interval().map_or(HEARTBEAT, |interval| interval.min(HEARTBEAT)));
+        heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let result = loop {
+            tokio::select! {
+                _ = heartbeat.tick() => if let Err(error) = self.supervise().await { break Err(error) },
+                _ = self.signals.reload.recv() => self.reload(),
+                _ = self.signals.terminate.recv() => break Ok(()),
+                _ = self.signals.interrupt.recv() => break Ok(()),
+                result = &mut until => break result,
+            }
+        };
+        self.shut_down().await;
+        result
+    }
+
+    async fn supervise(&self) -> Result<()> {
+        journal::summarise_floods(false);
+        let Ok(answered) = timeout(HEARTBEAT, self.actors.ping()).await else { return Ok(()) };
+        answered.map_err(ActorDied)?;
+        let pulse = self.actors.pulse.borrow().clone();
+        match pulse.database_error {
+            Some(error @ DbError::Schema(_)) => return Err(error.into()),
+            Some(error) => {
+                systemd::alive(&format!("Refusing deliveries: {error}"));
+                self.postgres.restart_if_embedded().context("the embedded Postgres has stopped")?;
+            }
+            None => systemd::alive(&format!("Running: {}", pulse.summary)),
+        }
+        Ok(())
+    }
+
+    fn reload(&self) {
+        systemd::reloading();
+        let running = self.config.borrow().clone();
+        match Config::load(&running.path).and_then(|loaded| reloadable(&running, loaded)) {
+            Ok(loaded) => {
+                tracing::info!(stores = loaded.stores.len(), "reloaded {}", loaded.path.display());
+                self.config.send_replace(Arc::new(loaded));
+                self.actors.claimer.do_send(claimer::Reload);
+                self.actors.scheduler.do_send(Nudge);
+            }
+            Err(error) => {
+                let cause = error.to_string();
+                Topic::ReloadFailed.say(
+                    About::default().because(&cause),
+                    format_args!("the reload failed, and the old settings keep running: {cause}"),
+                );
+            }
+        }
+        systemd::ready();
+    }
+
+    /// Answers what is in flight, and at the same time drains the checks.
+    async fn shut_down(self) {
+        systemd::stopping();
+        self.stopping.send_replace(true);
+        let (drained, checks_ended) = tokio::sync::oneshot::channel();
+        self.actors.claimer.do_send(claimer::Shutdown(drained));
+        let drain = timeout(self.config.borrow().checks.drain + HAND_BACK_WITHIN, checks_ended);
+        let stop = |server: ServerHandle| async move {
+            server.pause().await;
+            sleep(AFTER_LAST_ACCEPT).await;
+            server.stop(true).await;
+        };
+        self.actors.scheduler.do_send(Nudge);
+        let [webhooks, api] = self.servers.map(stop);
+        if tokio::join!(drain, webhooks, api).0.is_err() {
+            tracing::warn!("some leases could not be handed back; they will run out and be claimed again");
+        }
+        journal::summarise_floods(true);
+        tracing::info!("entitled has stopped");
+    }
+}
+
+fn reloadable(running: &Config, loaded: Config) -> Result<Config, ConfigError> {
+    let fixed = [
+        ("database", running.database != loaded.database),
+        ("webhooks.listen", running.webhooks.listen != loaded.webhooks.listen),
+        ("webhooks.tls_cert_file", running.webhooks.tls.is_some() != loaded.webhooks.tls.is_some()),
+        ("api.listen", running.api.listen != loaded.api.listen),
+        ("log", running.log != loaded.log),
+    ];
+    match fixed.into_iter().find(|(_, changed)| *changed) {
+        Some((key, _)) => {
+            Err(ConfigError { file: loaded.path, problem: format!("{key}: changes only at a start; restart entitled") })
+        }
+        None => Ok(loaded),
+    }
+}

@@ -1,0 +1,63 @@
+//! Tallies of traffic, for `status` and the dashboard.
+
+use super::statement::column;
+use super::{Db, Result};
+use crate::telemetry::activity::Activity;
+use jiff::Timestamp;
+
+pub struct Hour {
+    pub hour: Timestamp,
+    pub deliveries: i64,
+    pub verdicts: i64,
+}
+
+pub struct SecretUse {
+    pub store: String,
+    pub secret: String,
+    pub last_signed_at: Timestamp,
+}
+
+pub struct Rejections {
+    pub store: String,
+    pub reason: String,
+    pub count: i64,
+    pub last_at: Timestamp,
+}
+
+from_row!(Hour { hour, deliveries, verdicts });
+from_row!(SecretUse { store, secret, last_signed_at });
+from_row!(Rejections { store, reason, count, last_at });
+
+impl Db {
+    pub async fn add_activity(&self, activity: &Activity) -> Result<()> {
+        let traffic: Vec<_> = activity.traffic.iter().collect();
+        let rejections: Vec<_> = activity.rejections.iter().collect();
+        self.run(
+            sql!(Repeatable, "add_activity"),
+            &[
+                &column(&traffic, |(store, _)| &***store),
+                &column(&traffic, |(_, traffic)| traffic.deliveries),
+                &column(&traffic, |(_, traffic)| traffic.verdicts),
+                &column(&activity.signers, |(store, _)| &**store),
+                &column(&activity.signers, |(_, secret)| &**secret),
+                &column(&rejections, |((store, _), _)| &**store),
+                &column(&rejections, |((_, reason), _)| *reason),
+                &column(&rejections, |(_, count)| **count),
+            ],
+        )
+        .await
+    }
+
+    /// The last 24 hours over all stores, oldest first.
+    pub async fn hourly_activity(&self) -> Result<Vec<Hour>> {
+        self.all(sql!(Lookup, "list_hourly_activity"), &[]).await
+    }
+
+    pub async fn secret_uses(&self) -> Result<Vec<SecretUse>> {
+        self.all(sql!(Lookup, "list_secret_uses"), &[]).await
+    }
+
+    pub async fn rejections(&self) -> Result<Vec<Rejections>> {
+        self.all(sql!(Lookup, "list_rejections"), &[]).await
+    }
+}

@@ -1,0 +1,90 @@
+//! The work that time makes. Each call does one bounded batch.
+
+use super::statement::{Interval, Only};
+use super::{Db, Result};
+use std::time::Duration;
+
+/// Which chores have something to do.
+pub struct Due {
+    pub leases: bool,
+    pub settles: bool,
+    pub sweeps: bool,
+    pub reviews: bool,
+    pub unmapped: bool,
+    pub unpublished: bool,
+    pub head: i64,
+    pub read_only: bool,
+    pub last_breaking: i32,
+}
+
+pub struct StoreCount {
+    pub store: String,
+    pub count: i64,
+}
+
+pub struct Reviewed {
+    pub store: String,
+    pub count: i64,
+    pub locked_out: i64,
+}
+
+/// A store that had unmapped events, and of which kinds.
+pub struct Unmapped {
+    pub store: String,
+    pub licenses: bool,
+    pub subscriptions: bool,
+}
+
+from_row!(Due { leases, settles, sweeps, reviews, unmapped, unpublished, head, read_only, last_breaking });
+from_row!(StoreCount { store, count });
+from_row!(Reviewed { store, count, locked_out });
+from_row!(Unmapped { store, licenses, subscriptions });
+
+impl Db {
+    pub async fn chores_due(&self, unmapped_rest: Duration) -> Result<Due> {
+        self.one(sql!(Repeatable, "chores_due"), &[&Interval(unmapped_rest)]).await
+    }
+
+    pub async fn enqueue_due_settles(&self, limit: i64) -> Result<Vec<StoreCount>> {
+        self.all(sql!(Repeatable, "enqueue_due_settles"), &[&limit]).await
+    }
+
+    pub async fn enqueue_due_sweeps(&self, limit: i64) -> Result<Vec<StoreCount>> {
+        self.all(sql!(Repeatable, "enqueue_due_sweeps"), &[&limit]).await
+    }
+
+    pub async fn review_lapses(&self, limit: i64) -> Result<Vec<Reviewed>> {
+        self.all(sql!(Durable, "review_lapses"), &[&limit]).await
+    }
+
+    pub async fn take_unmapped(&self, rest: Duration) -> Result<Option<Unmapped>> {
+        self.first(sql!(Repeatable, "take_unmapped_if_rested"), &[&Interval(rest)]).await
+    }
+
+    /// Returns the id to go on after, or none at the store's end.
+    pub async fn bring_forward(
+        &self,
+        unmapped: &Unmapped,
+        after: i64,
+        limit: i64,
+        settle: Duration,
+    ) -> Result<Option<i64>> {
+        let Unmapped { store, licenses, subscriptions } = unmapped;
+        let statement = sql!(Repeatable, "bring_forward_unmapped");
+        let Only(last) =
+            self.one(statement, &[store, licenses, subscriptions, &after, &limit, &Interval(settle)]).await?;
+        Ok(last)
+    }
+
+    pub async fn prune(&self, retention: Duration, for_background: Duration, limit: i64) -> Result<i64> {
+        let Only(pruned) =
+            self.one(sql!(Repeatable, "prune"), &[&Interval(retention), &Interval(for_background), &limit]).await?;
+        Ok(pruned)
+    }
+
+    /// Of these stores, the ones that no instance has raised this alert about for `quiet`.
+    pub async fn take_reminders(&self, stores: Vec<&str>, alert: &str, quiet: Duration) -> Result<Vec<String>> {
+        let due = self.all(sql!(Repeatable, "take_reminders_if_due"), &[&stores, &alert, &Interval(quiet)]).await?;
+        Ok(due.into_iter().map(|Only(store)| store).collect())
+    }
+}

@@ -1,0 +1,38 @@
+use super::Reply;
+use super::input::{self, Query};
+use crate::http::State;
+use crate::operations::changes::Changes;
+use actix_web::web;
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Following {
+    /// The `next` of an earlier reply, or `latest`. Without it, from the oldest change that is kept.
+    after: Option<String>,
+    /// How long to wait for a change when there is none, up to `60s`.
+    wait: Option<String>,
+    /// How many at most, up to 1000. The default is 100.
+    limit: Option<i64>,
+}
+
+/// Follow changes, in order and without gaps
+#[utoipa::path(get, path = "/v1/changes", operation_id = "follow_changes", params(Following), responses(
+    (status = 200, description = "The changes after the cursor", body = Changes),
+))]
+pub async fn follow(state: web::Data<State>, Query(given): Query<Following>) -> Reply<Changes> {
+    let (wait, operations) = (input::wait(given.wait.as_deref())?, state.operations());
+    let found = operations.changes(given.after.as_deref(), given.limit).await?;
+    if !found.data.is_empty() || wait.is_zero() {
+        return Ok(web::Json(found));
+    }
+    // The scheduler watches the feed's head for everyone, so waiting holds no connection.
+    let mut pulse = state.actors.pulse.clone();
+    let moved = tokio::select! {
+        moved = tokio::time::timeout(wait, pulse.wait_for(|pulse| pulse.head > found.next)) => moved.is_ok(),
+        () = state.stopped() => false,
+    };
+    Ok(web::Json(if moved { operations.changes(Some(&found.next.to_string()), given.limit).await? } else { found }))
+}

@@ -1,0 +1,39 @@
+use super::input::{Body, Query};
+use super::{Count, Reply};
+use crate::db::events::{Event, EventFilter};
+use crate::http::State;
+use crate::operations::Page;
+use crate::operations::events::{EventStory, RetrySelection};
+use actix_web::web;
+
+/// List events, newest first
+#[utoipa::path(get, path = "/v1/events", operation_id = "list_events", params(EventFilter), responses(
+    (status = 200, description = "One page", body = Page<Event>),
+))]
+pub async fn list(state: web::Data<State>, Query(filter): Query<EventFilter>) -> Reply<Page<Event>> {
+    Ok(web::Json(state.operations().list_events(&filter).await?))
+}
+
+/// Read an event's story, by its `id` or its `event_id`
+#[utoipa::path(get, path = "/v1/events/{id}", operation_id = "read_event", params(("id" = String, Path)), responses(
+    (status = 200, description = "The event, its licenses and its timeline", body = EventStory),
+))]
+pub async fn read(state: web::Data<State>, id: web::Path<String>) -> Reply<EventStory> {
+    Ok(web::Json(state.operations().event_story(&id, None).await?))
+}
+
+/// Retry an event
+#[utoipa::path(post, path = "/v1/events/{id}/retry", operation_id = "retry_event", params(("id" = String, Path)), responses(
+    (status = 200, description = "1, or 0 when it is being checked right now", body = Count),
+))]
+pub async fn retry_one(state: web::Data<State>, id: web::Path<String>) -> Reply<Count> {
+    Ok(web::Json(Count { count: state.operations().retry_events(Some(&id), &RetrySelection::default()).await? }))
+}
+
+/// Retry many events
+#[utoipa::path(post, path = "/v1/events/retry", operation_id = "retry_events", request_body = RetrySelection, responses(
+    (status = 200, description = "How many", body = Count),
+))]
+pub async fn retry_many(state: web::Data<State>, Body(selection): Body<RetrySelection>) -> Reply<Count> {
+    Ok(web::Json(Count { count: state.operations().retry_events(None, &selection).await? }))
+}

@@ -1,0 +1,92 @@
+//! Bodies, queries and ids. An error names the field and never quotes its value, which may be a key.
+
+use super::Problem;
+use crate::config::duration;
+use crate::operations::{Refusal, invalid};
+use actix_web::{FromRequest, HttpRequest, dev::Payload, http::StatusCode, web};
+use futures_util::future::LocalBoxFuture;
+use serde::de::DeserializeOwned;
+use std::future::{Ready, ready};
+use std::{fmt::Display, time::Duration};
+
+const MAX_BODY: usize = 16 * 1024;
+const BODY_WITHIN: Duration = Duration::from_secs(5);
+const LONGEST_WAIT: Duration = Duration::from_secs(60);
+
+pub struct Body<T>(pub T);
+pub struct Query<T>(pub T);
+/// Our id of a license.
+pub struct Id(pub i64);
+
+impl<T: DeserializeOwned> FromRequest for Body<T> {
+    type Error = actix_web::Error;
+    type Future = LocalBoxFuture<'static, actix_web::Result<Self>>;
+
+    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+        let payload = web::Payload::from_request(request, payload);
+        Box::pin(async move {
+            let bytes = match tokio::time::timeout(BODY_WITHIN, payload.await?.to_bytes_limited(MAX_BODY)).await {
+                Ok(Ok(Ok(bytes))) => bytes,
+                Ok(Err(_)) => Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body must be at most 16 KiB"))?,
+                _ => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the whole body must arrive within 5 s"))?,
+            };
+            let object = serde_json::from_slice::<serde_json::Map<_, _>>(&bytes).map_err(|error| {
+                Problem::from(invalid(
+                    "body",
+                    format!("must be a JSON object; see line {}, column {}", error.line(), error.column()),
+                ))
+            })?;
+            Ok(Self(serde_path_to_error::deserialize(object).map_err(wrong_field)?))
+        })
+    }
+}
+
+impl<T: DeserializeOwned> FromRequest for Query<T> {
+    type Error = Problem;
+    type Future = Ready<Result<Self, Problem>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let pairs = url::form_urlencoded::parse(request.query_string().as_bytes());
+        ready(
+            serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs)).map(Self).map_err(wrong_field),
+        )
+    }
+}
+
+impl FromRequest for Id {
+    type Error = Problem;
+    type Future = Ready<Result<Self, Problem>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let not_found = |_| Refusal::NotFound("no such license; a license's id is the number in the `id` field").into();
+        ready(request.match_info().query("id").parse().map(Self).map_err(not_found))
+    }
+}
+
+fn wrong_field<E: Display>(error: serde_path_to_error::Error<E>) -> Problem {
+    let (message, path) = (error.inner().to_string(), error.path().to_string());
+    let expected = message.rsplit_once(", expected ").map(|(_, expected)| expected.replace("i64", "a whole number"));
+    let named = message.split('`').nth(1).unwrap_or_default();
+    let refusal = if message.starts_with("missing field") {
+        invalid(named, "is missing; add it")
+    } else if message.starts_with("duplicate field") {
+        invalid(named, "is given twice; give it once")
+    } else if message.starts_with("unknown field") {
+        let is_a_name = named.len() <= 24 && named.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+        invalid(
+            if is_a_name { named } else { "a field" },
+            format!("is unknown; use {}", expected.as_deref().unwrap_or("none")),
+        )
+    } else {
+        invalid(
+            &path,
+            expected.map_or_else(|| format!("cannot be read: {message}"), |expected| format!("must be {expected}")),
+        )
+    };
+    refusal.into()
+}
+
+pub fn wait(text: Option<&str>) -> Result<Duration, Refusal> {
+    let wait = text.map_or(Ok(Duration::ZERO), duration::parse).ok().filter(|&wait| wait <= LONGEST_WAIT);
+    wait.ok_or_else(|| invalid("wait", "must be a duration of at most 60s, such as 5s"))
+}

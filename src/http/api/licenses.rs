@@ -1,0 +1,109 @@
+use super::input::{self, Body, Id, Query};
+use super::{Problem, Reply};
+use crate::db::licenses::{License, LicenseFilter};
+use crate::http::State;
+use crate::operations::registration::{Awaited, Registration};
+use crate::operations::{Page, licenses::NO_SUCH_LICENSE};
+use actix_web::http::StatusCode;
+use actix_web::{HttpResponse, web};
+use serde::Deserialize;
+use std::time::Duration;
+use utoipa::{IntoParams, ToSchema};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RegisterOptions {
+    /// How long to wait for the store's verdict, up to `60s`.
+    wait: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct CheckOptions {
+    /// How long to wait for the store's verdict, up to `60s`.
+    wait: Option<String>,
+    /// Believe a bare denial without a control check.
+    #[serde(default)]
+    force: bool,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Lookup {
+    store: String,
+    license_key: String,
+}
+
+/// Register or update a license
+#[utoipa::path(post, path = "/v1/licenses", operation_id = "register_license", params(RegisterOptions), request_body = Registration, responses(
+    (status = 200, description = "With the store's verdict", body = License),
+    (status = 202, description = "As it is now; its check is still to come", body = License),
+))]
+pub async fn register(
+    state: web::Data<State>,
+    Query(options): Query<RegisterOptions>,
+    Body(given): Body<Registration>,
+) -> Result<HttpResponse, Problem> {
+    let wait = input::wait(options.wait.as_deref())?;
+    let awaited = state.operations().register(&given, !wait.is_zero()).await?;
+    state.wake(Some(given.store.trim()));
+    verdict(&state, awaited, wait).await
+}
+
+/// Ask the store about a license now
+#[utoipa::path(post, path = "/v1/licenses/{id}/check", operation_id = "check_license", params(("id" = i64, Path), CheckOptions), responses(
+    (status = 200, description = "With the store's verdict", body = License),
+    (status = 202, description = "As it is now; its check is still to come", body = License),
+))]
+pub async fn check(
+    state: web::Data<State>,
+    Id(id): Id,
+    Query(options): Query<CheckOptions>,
+) -> Result<HttpResponse, Problem> {
+    let (wait, operations) = (input::wait(options.wait.as_deref())?, state.operations());
+    let awaited = operations.check(id, options.force).await?;
+    state.wake(Some(&operations.license(id).await?.store));
+    verdict(&state, awaited, wait).await
+}
+
+async fn verdict(state: &State, awaited: Awaited, wait: Duration) -> Result<HttpResponse, Problem> {
+    let (license, answered) = state.operations().await_verdict(awaited, wait, state.stopped()).await?;
+    Ok(HttpResponse::build(if answered { StatusCode::OK } else { StatusCode::ACCEPTED }).json(license))
+}
+
+/// Read a license
+#[utoipa::path(get, path = "/v1/licenses/{id}", operation_id = "read_license", params(("id" = i64, Path)), responses(
+    (status = 200, description = "The license", body = License),
+))]
+pub async fn read(state: web::Data<State>, Id(id): Id) -> Reply<License> {
+    Ok(web::Json(state.operations().license(id).await?))
+}
+
+/// List licenses, oldest first
+#[utoipa::path(get, path = "/v1/licenses", operation_id = "list_licenses", params(LicenseFilter), responses(
+    (status = 200, description = "One page", body = Page<License>),
+))]
+pub async fn list(state: web::Data<State>, Query(filter): Query<LicenseFilter>) -> Reply<Page<License>> {
+    Ok(web::Json(state.operations().list_licenses(&filter).await?))
+}
+
+/// Read a license by its key
+#[utoipa::path(post, path = "/v1/licenses/lookup", operation_id = "look_up_license", request_body = Lookup, responses(
+    (status = 200, description = "The license", body = License),
+))]
+pub async fn lookup(state: web::Data<State>, Body(given): Body<Lookup>) -> Reply<License> {
+    let mut found = state.operations().licenses_with_key(Some(&given.store), &given.license_key).await?;
+    Ok(web::Json(found.pop().ok_or(NO_SUCH_LICENSE)?))
+}
+
+/// Remove a license and its key
+#[utoipa::path(delete, path = "/v1/licenses/{id}", operation_id = "remove_license", params(("id" = i64, Path)), responses(
+    (status = 204, description = "Removed"),
+))]
+pub async fn remove(state: web::Data<State>, Id(id): Id) -> Result<HttpResponse, Problem> {
+    state.operations().remove_license(id).await?;
+    state.wake(None);
+    Ok(HttpResponse::NoContent().finish())
+}

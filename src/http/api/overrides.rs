@@ -1,0 +1,77 @@
+use super::input::{Body, Id, Query};
+use super::{Count, Reply};
+use crate::db::licenses::{License, Selection};
+use crate::http::State;
+use actix_web::web;
+use serde::Deserialize;
+use utoipa::{IntoParams, ToSchema};
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Override {
+    /// How long it lasts, such as `7d`; at most `366d`.
+    r#for: String,
+    /// Why, for the audit trail.
+    note: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct OverrideSelection {
+    store: String,
+    /// The licenses that have this `reason` now.
+    reason: String,
+    r#for: String,
+    note: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct OfStore {
+    store: String,
+}
+
+/// Allow a license for a while, whatever the store says
+#[utoipa::path(put, path = "/v1/licenses/{id}/override", operation_id = "set_override", params(("id" = i64, Path)), request_body = Override, responses(
+    (status = 200, description = "The license", body = License),
+))]
+pub async fn set_one(state: web::Data<State>, Id(id): Id, Body(given): Body<Override>) -> Reply<License> {
+    let operations = state.operations();
+    operations.set_override(&Selection { id: Some(id), ..Selection::default() }, &given.r#for, &given.note).await?;
+    state.wake(None);
+    Ok(web::Json(operations.license(id).await?))
+}
+
+/// End a license's override
+#[utoipa::path(delete, path = "/v1/licenses/{id}/override", operation_id = "clear_override", params(("id" = i64, Path)), responses(
+    (status = 200, description = "The license", body = License),
+))]
+pub async fn clear_one(state: web::Data<State>, Id(id): Id) -> Reply<License> {
+    let operations = state.operations();
+    operations.clear_override(&Selection { id: Some(id), ..Selection::default() }).await?;
+    state.wake(None);
+    Ok(web::Json(operations.license(id).await?))
+}
+
+/// Allow a store's licenses that have a given reason
+#[utoipa::path(post, path = "/v1/overrides", operation_id = "set_overrides", request_body = OverrideSelection, responses(
+    (status = 200, description = "How many", body = Count),
+))]
+pub async fn set_many(state: web::Data<State>, Body(given): Body<OverrideSelection>) -> Reply<Count> {
+    let selection = Selection { id: None, store: Some(&given.store), reason: Some(&given.reason) };
+    let count = state.operations().set_override(&selection, &given.r#for, &given.note).await?;
+    state.wake(None);
+    Ok(web::Json(Count { count }))
+}
+
+/// End all of a store's overrides
+#[utoipa::path(delete, path = "/v1/overrides", operation_id = "clear_overrides", params(OfStore), responses(
+    (status = 200, description = "How many", body = Count),
+))]
+pub async fn clear_many(state: web::Data<State>, Query(given): Query<OfStore>) -> Reply<Count> {
+    let count =
+        state.operations().clear_override(&Selection { store: Some(&given.store), ..Selection::default() }).await?;
+    state.wake(None);
+    Ok(web::Json(Count { count }))
+}

@@ -1,0 +1,63 @@
+//! Errors as RFC 9457 problem documents.
+
+use crate::db::DbError;
+use crate::operations::Refusal;
+use crate::telemetry::journal::{About, Topic};
+use actix_web::http::{StatusCode, header};
+use actix_web::{HttpResponse, ResponseError};
+use serde::Serialize;
+
+#[derive(Debug, Serialize, thiserror::Error, utoipa::ToSchema)]
+#[error("{detail}")]
+pub struct Problem {
+    /// Always `about:blank`: the status says what kind of problem it is.
+    r#type: &'static str,
+    title: &'static str,
+    status: u16,
+    /// The cause and the fix.
+    detail: String,
+    /// The field or parameter at fault.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    field: Option<String>,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
+        let title = status.canonical_reason().unwrap_or_default();
+        Self { r#type: "about:blank", title, status: status.as_u16(), detail: detail.into(), field: None }
+    }
+}
+
+impl From<Refusal> for Problem {
+    fn from(refusal: Refusal) -> Self {
+        let detail = refusal.to_string();
+        let (status, field) = match refusal {
+            Refusal::Invalid { field, .. } => (StatusCode::BAD_REQUEST, Some(field)),
+            Refusal::Conflict { field, .. } => (StatusCode::CONFLICT, Some(field)),
+            Refusal::NotFound(_) => (StatusCode::NOT_FOUND, None),
+            Refusal::Gone(_) => (StatusCode::GONE, Some("after".to_owned())),
+            Refusal::Database(error) => {
+                Topic::RequestFailed.say(About::default(), format_args!("an API request failed: {error}"));
+                let lasting = matches!(error, DbError::Refused(_));
+                (if lasting { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::SERVICE_UNAVAILABLE }, None)
+            }
+        };
+        Self { field, ..Self::new(status, detail) }
+    }
+}
+
+impl ResponseError for Problem {
+    fn status_code(&self) -> StatusCode {
+        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        let mut response = HttpResponse::build(self.status_code());
+        match self.status_code() {
+            StatusCode::UNAUTHORIZED => response.insert_header((header::WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::SERVICE_UNAVAILABLE => response.insert_header((header::RETRY_AFTER, "1")),
+            _ => &mut response,
+        };
+        response.content_type("application/problem+json").json(self)
+    }
+}

@@ -1,0 +1,77 @@
+use super::input::Query;
+use super::{Problem, Reply};
+use crate::db::stores::StoreData;
+use crate::http::State;
+use crate::operations::Page;
+use crate::operations::stores::{Probe, StoreReport};
+use actix_web::{HttpResponse, web};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RemoveOptions {
+    /// Count the data and delete nothing.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct ProbeOptions {
+    /// Our id of the license to ask about.
+    license: Option<i64>,
+}
+
+/// List stores with their health
+#[utoipa::path(get, path = "/v1/stores", operation_id = "list_stores", responses(
+    (status = 200, description = "Every store, in one page", body = Page<StoreReport>),
+))]
+pub async fn list(state: web::Data<State>) -> Reply<Page<StoreReport>> {
+    Ok(web::Json(Page { data: state.operations().status().await?.stores, next: None }))
+}
+
+/// Hold a store's checks on every instance; deliveries go on
+#[utoipa::path(post, path = "/v1/stores/{store}/pause", operation_id = "pause_store", params(("store" = String, Path)), responses(
+    (status = 204, description = "Paused"),
+))]
+pub async fn pause(state: web::Data<State>, store: web::Path<String>) -> Result<HttpResponse, Problem> {
+    state.operations().set_paused(&store, true).await?;
+    Ok(HttpResponse::NoContent().finish())
+}
+
+/// Let a store's checks go on
+#[utoipa::path(post, path = "/v1/stores/{store}/resume", operation_id = "resume_store", params(("store" = String, Path)), responses(
+    (status = 204, description = "Resumed"),
+))]
+pub async fn resume(state: web::Data<State>, store: web::Path<String>) -> Result<HttpResponse, Problem> {
+    state.operations().set_paused(&store, false).await?;
+    state.wake(Some(&store));
+    Ok(HttpResponse::NoContent().finish())
+}
+
+/// Call a store once, and show its answer and how it was read
+#[utoipa::path(post, path = "/v1/stores/{store}/probe", operation_id = "probe_store", params(("store" = String, Path), ProbeOptions), responses(
+    (status = 200, description = "The answer and its reading; nothing is stored", body = Probe),
+))]
+pub async fn probe(
+    state: web::Data<State>,
+    store: web::Path<String>,
+    Query(options): Query<ProbeOptions>,
+) -> Reply<Probe> {
+    Ok(web::Json(state.operations().probe(&store, options.license).await?))
+}
+
+/// Delete the data of a store that is no longer configured
+#[utoipa::path(delete, path = "/v1/stores/{store}", operation_id = "remove_store", params(("store" = String, Path), RemoveOptions), responses(
+    (status = 200, description = "What there was", body = StoreData),
+))]
+pub async fn remove(
+    state: web::Data<State>,
+    store: web::Path<String>,
+    Query(options): Query<RemoveOptions>,
+) -> Reply<StoreData> {
+    Ok(web::Json(state.operations().remove_store(&store, options.dry_run).await?))
+}

@@ -1,0 +1,79 @@
+//! The two listeners. The public one takes webhooks and nothing else.
+
+mod api;
+mod monitoring;
+mod state;
+mod webhooks;
+
+pub use state::State;
+
+use crate::actors::ingest::Ingest;
+use crate::config::Live;
+use actix::Addr;
+use actix_web::{App, HttpServer, dev::Server, web};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io, thread};
+
+const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_CONNECTIONS: usize = 8192;
+const MAX_WEBHOOK_THREADS: usize = 4;
+/// Every delivery is answered within this.
+const SHUTDOWN_SECONDS: u64 = 8;
+
+pub fn serve_webhooks(listener: TcpListener, config: Live, ingest: Addr<Ingest>) -> io::Result<Server> {
+    let with_tls = config.borrow().webhooks.tls.is_some();
+    let certificate = Arc::new(LiveCertificate(config.clone()));
+    let threads = thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, MAX_WEBHOOK_THREADS));
+    let app = move || {
+        App::new()
+            .app_data(web::Data::new(webhooks::Receiver::new(config.clone(), ingest.clone())))
+            .configure(webhooks::routes)
+    };
+    let server = HttpServer::new(app)
+        .workers(threads)
+        .max_connections(MAX_CONNECTIONS / threads)
+        .client_request_timeout(HEAD_TIMEOUT)
+        .tcp_nodelay(true)
+        .shutdown_timeout(SHUTDOWN_SECONDS)
+        .disable_signals();
+    let server = if with_tls {
+        server.listen_rustls_0_23(listener, crate::tls::server_config(certificate))?
+    } else {
+        server.listen(listener)?
+    };
+    Ok(server.run())
+}
+
+/// One thread, which also owns the API's connections to the database.
+pub fn serve_api(listener: TcpListener, state: State) -> io::Result<Server> {
+    let state = web::Data::new(state);
+    let app = move || App::new().app_data(state.clone()).configure(monitoring::routes).configure(api::routes);
+    let server = HttpServer::new(app)
+        .workers(1)
+        .max_connections(MAX_CONNECTIONS)
+        .client_request_timeout(HEAD_TIMEOUT)
+        .keep_alive(Duration::from_secs(75))
+        .tcp_nodelay(true)
+        .shutdown_timeout(SHUTDOWN_SECONDS)
+        .disable_signals();
+    Ok(server.listen(listener)?.run())
+}
+
+/// A reload renews the certificate.
+struct LiveCertificate(Live);
+
+impl ResolvesServerCert for LiveCertificate {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        self.0.borrow().webhooks.tls.clone()
+    }
+}
+
+impl fmt::Debug for LiveCertificate {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("LiveCertificate")
+    }
+}

@@ -1,0 +1,84 @@
+//! The routes that need no token: health, readiness and metrics.
+
+use super::State;
+use crate::db::stores::StoreStatus;
+use crate::telemetry::metrics::{ByStore, METRICS};
+use actix_web::{HttpResponse, web};
+use prometheus_client::metrics::{family::Family, gauge::Gauge};
+use prometheus_client::registry::Registry;
+use std::time::Duration;
+use tokio::time::timeout;
+
+const READY_WITHIN: Duration = Duration::from_secs(3);
+/// Under Prometheus's default timeout, so that a scrape still shows a database that is down.
+const GAUGES_WITHIN: Duration = Duration::from_secs(8);
+
+type Reading = fn(&StoreStatus) -> i64;
+
+/// These come from the database, so every instance of a fleet reports the same values.
+const GAUGES: [(&str, &str, Reading); 9] = [
+    ("backlog", "Open inbox rows", |status| status.backlog),
+    ("backlog_age_seconds", "Age of the oldest open row that is not a background one", |status| {
+        status.backlog_age_seconds
+    }),
+    ("failed_unresolved", "Failed rows whose licenses have had no verdict since", |status| status.failed_unresolved),
+    ("breaker_open", "1 while the store is left alone but for probes", |status| status.down_since.is_some().into()),
+    ("paused", "1 while an operator holds the store's checks", |status| status.paused_at.is_some().into()),
+    ("denials_unconfirmed", "1 while the store denies its control licenses too", |status| {
+        status.denials_unconfirmed.into()
+    }),
+    ("stale_licenses", "Licenses that are overdue or whose last attempt gave no verdict", |status| status.stale),
+    ("grace_ending_licenses", "Licenses that lose access within a day unless the store answers", |status| {
+        status.grace_ending
+    }),
+    ("grace_expired_licenses", "Licenses locked out because grace ran out", |status| status.grace_expired),
+];
+
+pub fn routes(app: &mut web::ServiceConfig) {
+    app.route("/healthz", web::get().to(health))
+        .route("/readyz", web::get().to(readiness))
+        .route("/metrics", web::get().to(metrics));
+}
+
+async fn health(state: web::Data<State>) -> HttpResponse {
+    match timeout(READY_WITHIN, state.actors.ping()).await {
+        Ok(Ok(())) => HttpResponse::Ok().body("ok\n"),
+        _ => HttpResponse::ServiceUnavailable().body("an actor does not answer\n"),
+    }
+}
+
+async fn readiness(state: web::Data<State>) -> HttpResponse {
+    let obstacle = match timeout(READY_WITHIN, state.db.server_settings()).await {
+        _ if *state.stopping.borrow() => "stopping",
+        Ok(Ok(_)) if !state.db.schema_known() => "the database is not migrated yet",
+        Ok(Ok(settings)) if !settings.read_only => return HttpResponse::Ok().body("ready\n"),
+        Ok(Ok(_)) => {
+            state.db.reconnect();
+            "the database is read-only"
+        }
+        _ => "the database is unavailable",
+    };
+    HttpResponse::ServiceUnavailable().body(format!("{obstacle}\n"))
+}
+
+async fn metrics(state: web::Data<State>) -> actix_web::Result<HttpResponse> {
+    let config = state.config.borrow().clone();
+    let statuses = timeout(GAUGES_WITHIN, state.db.store_statuses(&config)).await.ok().and_then(Result::ok);
+    let mut registry = Registry::with_prefix("entitled");
+    METRICS.register(&mut registry);
+
+    let database_up = Gauge::<i64>::default();
+    database_up.set((statuses.is_some() && state.actors.pulse.borrow().database_error.is_none()).into());
+    registry.register("database_up", "1 while this instance can write to the database", database_up);
+    for (name, help, reading) in GAUGES {
+        let gauges = Family::<ByStore, Gauge>::default();
+        for status in statuses.iter().flatten().filter(|status| status.configured) {
+            gauges.get_or_create(&ByStore { store: status.store.as_str().into() }).set(reading(status));
+        }
+        registry.register(name, help, gauges);
+    }
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &registry)
+        .map_err(actix_web::error::ErrorInternalServerError)?;
+    Ok(HttpResponse::Ok().content_type("application/openmetrics-text; version=1.0.0; charset=utf-8").body(text))
+}

@@ -1,0 +1,45 @@
+//! What the private listener's handlers share.
+
+use crate::actors::{Actors, claimer::Wake, scheduler::Nudge};
+use crate::config::Live;
+use crate::db::Db;
+use crate::operations::Operations;
+use tokio::sync::watch;
+
+pub struct State {
+    pub db: Db,
+    pub config: Live,
+    pub actors: Actors,
+    pub stopping: watch::Receiver<bool>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    Read,
+    Admin,
+}
+
+impl State {
+    pub fn operations(&self) -> Operations {
+        Operations { db: self.db.clone(), config: self.config.borrow().clone() }
+    }
+
+    pub fn role(&self, token: &[u8]) -> Option<Role> {
+        let api = &self.config.borrow().api;
+        let (admin, read) = (api.admin_tokens.admit(token), api.read_tokens.admit(token));
+        admin.then_some(Role::Admin).or(read.then_some(Role::Read))
+    }
+
+    /// Spares a request's work the wait for the next poll.
+    pub fn wake(&self, store: Option<&str>) {
+        self.actors.scheduler.do_send(Nudge);
+        if let Some(store) = store {
+            self.actors.claimer.do_send(Wake(store.into()));
+        }
+    }
+
+    /// Ends a request's waiting when the daemon stops.
+    pub async fn stopped(&self) {
+        self.stopping.clone().wait_for(|&stopping| stopping).await.ok();
+    }
+}

@@ -1,0 +1,140 @@
+//! `POST /webhooks/{store}`: authenticate, parse, and answer 200 only after the commit.
+
+use crate::actors::ingest::{Deliver, Ingest, Receipt};
+use crate::config::{Live, Store, StoreId};
+use crate::db::inbox::Stored;
+use crate::operations::stores::BAD_SIGNATURE;
+use crate::telemetry::activity::{self, UNKNOWN_STORE};
+use crate::telemetry::journal::{About, Topic};
+use crate::telemetry::metrics::{ByOutcome, METRICS};
+use crate::woonoow::event::{self, Event, Malformed};
+use crate::woonoow::signature::{self, SigningSecret};
+use actix::Addr;
+use actix_web::http::{StatusCode, header};
+use actix_web::{HttpRequest, HttpResponse, web};
+use std::time::Duration;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+const BODY_WITHIN: Duration = Duration::from_secs(5);
+/// The sender waits 10 s.
+const ANSWER_WITHIN: Duration = Duration::from_secs(7);
+
+pub struct Receiver {
+    config: Live,
+    ingest: Addr<Ingest>,
+    /// Checked for an unknown store, so that it takes as long to refuse as a known one.
+    decoy: [SigningSecret; 1],
+}
+
+#[derive(Clone, Copy)]
+enum Refusal {
+    UnknownStore,
+    NoSignature,
+    BadSignature,
+    Malformed(Malformed),
+    TooLarge,
+    Incomplete,
+    BacklogFull,
+    NotCommitted,
+}
+
+pub fn routes(app: &mut web::ServiceConfig) {
+    let not_allowed = || async { refuse(StatusCode::METHOD_NOT_ALLOWED, "deliver webhooks with POST") };
+    let not_found = || async { refuse(StatusCode::NOT_FOUND, "deliver webhooks to /webhooks/{store}") };
+    // Both spellings, because WordPress follows a redirect with a GET and loses the event.
+    let deliveries = web::resource(["/webhooks/{store}", "/webhooks/{store}/"]);
+    app.service(deliveries.post(receive).default_service(web::to(not_allowed))).default_service(web::to(not_found));
+}
+
+async fn receive(request: HttpRequest, body: web::Payload, receiver: web::Data<Receiver>) -> HttpResponse {
+    let store = receiver.config.borrow().stores.get(request.match_info().query("store")).cloned();
+    let result = receiver.accept(store.as_deref(), &request, body).await;
+    let store: StoreId = store.map_or_else(|| UNKNOWN_STORE.into(), |store| store.id.clone());
+    let (outcome, response) = match result {
+        Ok(Stored::New | Stored::IdReused) => {
+            ("stored", HttpResponse::Ok().content_type("text/plain").body("stored\n"))
+        }
+        Ok(Stored::Duplicate) => ("duplicate", HttpResponse::Ok().content_type("text/plain").body("duplicate\n")),
+        Err(refusal) => refusal.answer(&store),
+    };
+    METRICS.deliveries.get_or_create(&ByOutcome { store, outcome }).inc();
+    response
+}
+
+impl Receiver {
+    pub fn new(config: Live, ingest: Addr<Ingest>) -> Self {
+        Self { config, ingest, decoy: [SigningSecret::new("decoy", b"decoy")] }
+    }
+
+    async fn accept(
+        &self,
+        store: Option<&Store>,
+        request: &HttpRequest,
+        body: web::Payload,
+    ) -> Result<Stored, Refusal> {
+        let arrived = Instant::now();
+        let header = |name| request.headers().get(name).map(header::HeaderValue::as_bytes);
+        let declared = header("content-length").and_then(|length| str::from_utf8(length).ok()?.parse::<u64>().ok());
+        if declared > Some(event::MAX_BODY as u64) {
+            return Err(Refusal::TooLarge);
+        }
+        let body = match timeout_at(arrived + BODY_WITHIN, body.to_bytes_limited(event::MAX_BODY)).await {
+            Ok(Ok(Ok(body))) => body,
+            Ok(Err(_)) => return Err(Refusal::TooLarge),
+            Ok(Ok(Err(_))) | Err(_) => return Err(Refusal::Incomplete),
+        };
+
+        let secrets = store.map_or(&self.decoy[..], |store| &store.secrets);
+        let signer = header(signature::HEADER).map(|claimed| signature::signer(secrets, claimed, &body));
+        let store = store.ok_or(Refusal::UnknownStore)?;
+        let signer = signer.ok_or(Refusal::NoSignature)?.ok_or(Refusal::BadSignature)?;
+        let event = Event::parse(&body, header(event::ID_HEADER)).map_err(Refusal::Malformed)?;
+        drop(body);
+
+        let (receipt, committed) = oneshot::channel();
+        self.ingest.do_send(Deliver { store: store.id.clone(), event, signer: signer.label.clone(), receipt });
+        match timeout_at(arrived + ANSWER_WITHIN, committed).await {
+            Ok(Ok(Receipt::Committed(stored))) => Ok(stored),
+            Ok(Ok(Receipt::BacklogFull)) => Err(Refusal::BacklogFull),
+            _ => Err(Refusal::NotCommitted),
+        }
+    }
+}
+
+impl Refusal {
+    /// Tells the operator the whole reason, and returns the metric's label with the sender's answer.
+    fn answer(self, store: &StoreId) -> (&'static str, HttpResponse) {
+        let (status, outcome, reason) = match self {
+            Self::UnknownStore => (StatusCode::UNAUTHORIZED, "unauthorized", "unknown store"),
+            Self::NoSignature => (StatusCode::UNAUTHORIZED, "unauthorized", "no signature"),
+            Self::BadSignature => (StatusCode::UNAUTHORIZED, "unauthorized", BAD_SIGNATURE),
+            Self::Malformed(malformed) => (StatusCode::BAD_REQUEST, "malformed", malformed.reason()),
+            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large", "the body must be at most 64 KiB"),
+            Self::Incomplete => (StatusCode::REQUEST_TIMEOUT, "incomplete", "the whole body must arrive within 5 s"),
+            Self::BacklogFull => {
+                (StatusCode::SERVICE_UNAVAILABLE, "backlog_full", "too many deliveries are waiting; try again")
+            }
+            Self::NotCommitted => {
+                (StatusCode::INTERNAL_SERVER_ERROR, "not_committed", "the event could not be stored; try again")
+            }
+        };
+        activity::count_rejection(store.clone(), reason);
+        let unauthorized = status == StatusCode::UNAUTHORIZED;
+        let topic = if unauthorized { Topic::SignaturesRejected } else { Topic::DeliveryRefused };
+        topic.say(About::store(store).because(reason), format_args!("refused a delivery for store {store}: {reason}"));
+        // From outside, an unknown store and a bad signature look the same.
+        (outcome, refuse(status, if unauthorized { "unknown store or bad signature" } else { reason }))
+    }
+}
+
+/// Closes the connection: only a sender that can sign gets to keep one open.
+fn refuse(status: StatusCode, reason: &str) -> HttpResponse {
+    let mut response = HttpResponse::build(status);
+    match status {
+        StatusCode::SERVICE_UNAVAILABLE => response.insert_header((header::RETRY_AFTER, "5")),
+        StatusCode::METHOD_NOT_ALLOWED => response.insert_header((header::ALLOW, "POST")),
+        _ => &mut response,
+    };
+    response.force_close().content_type("text/plain").body(format!("{reason}\n"))
+}

@@ -1,0 +1,53 @@
+//! Following the feed of changes.
+
+use super::{Operations, Refusal, Result, invalid, page_size};
+use crate::db::changes::Change;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+const RESYNC: Refusal = Refusal::Gone(
+    "this cursor is older than retention, or from another database. To resync: take `next` from \
+     GET /v1/changes?after=latest, read every license from GET /v1/licenses, then follow from that cursor",
+);
+
+#[derive(Serialize, ToSchema)]
+pub struct Changes {
+    pub data: Vec<Change>,
+    /// Pass it as `after` next time. Always set, also when there was no change.
+    #[serde(serialize_with = "as_text")]
+    #[schema(value_type = String)]
+    pub next: i64,
+}
+
+fn as_text<S: serde::Serializer>(cursor: &i64, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    serializer.collect_str(cursor)
+}
+
+impl Operations {
+    /// `after` is a cursor, `latest`, or absent for the oldest change that is kept.
+    pub async fn changes(&self, after: Option<&str>, limit: Option<i64>) -> Result<Changes> {
+        let size = page_size(limit)?;
+        let cursor = match after {
+            None | Some("") => None,
+            Some("latest") => return Ok(Changes { data: Vec::new(), next: self.db.changes(0, 0).await?.head }),
+            Some(text) => {
+                Some(text.parse::<u64>().ok().and_then(|cursor| i64::try_from(cursor).ok()).ok_or_else(|| {
+                    invalid("after", "is not a cursor; pass the `next` of an earlier reply, or `latest`")
+                })?)
+            }
+        };
+        let mut feed = self.db.changes(cursor.unwrap_or(0), size).await?;
+        // Otherwise a caller would have to wait for the scheduler to see what it has just done.
+        if (feed.changes.len() as i64) < size
+            && self.db.publish_changes().await.is_ok_and(|published| published.is_some())
+        {
+            feed = self.db.changes(cursor.unwrap_or(0), size).await?;
+        }
+        let cursor = cursor.unwrap_or(feed.pruned_through);
+        if !(feed.pruned_through..=feed.head).contains(&cursor) {
+            return Err(RESYNC);
+        }
+        // Cursors have no gaps.
+        Ok(Changes { next: cursor + feed.changes.len() as i64, data: feed.changes })
+    }
+}

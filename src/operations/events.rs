@@ -1,0 +1,100 @@
+//! Finding and retrying inbox rows.
+
+use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, one_of, page_size};
+use crate::config::duration;
+use crate::db::events::{AuditEntry, Event, EventFilter, SOURCES, STATUSES, Scope};
+use crate::db::licenses::License;
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+const NO_SUCH_EVENT: Refusal = Refusal::NotFound("no such event is in the inbox; it never came, or has been pruned");
+
+#[derive(Serialize, ToSchema)]
+pub struct EventStory {
+    #[serde(flatten)]
+    pub event: Event,
+    /// The licenses that it is about, as they are now.
+    pub licenses: Vec<License>,
+    /// Oldest first.
+    pub timeline: Vec<AuditEntry>,
+}
+
+#[derive(Default, Deserialize, ToSchema, clap::Args)]
+#[serde(default, deny_unknown_fields)]
+pub struct RetrySelection {
+    /// Only this store's
+    #[arg(long)]
+    pub store: Option<String>,
+    /// failed, pending or done [default: failed]
+    #[arg(long)]
+    pub status: Option<String>,
+    /// From this time on: an age like 2h, a date, or an RFC 3339 time
+    #[arg(long)]
+    pub since: Option<String>,
+    /// Before this time
+    #[arg(long)]
+    pub until: Option<String>,
+    /// Count them and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
+impl Operations {
+    pub async fn list_events(&self, filter: &EventFilter) -> Result<Page<Event>> {
+        self.known_store(filter.store.as_deref()).await?;
+        one_of("status", filter.status.as_deref(), &STATUSES)?;
+        one_of("source", filter.source.as_deref(), &SOURCES)?;
+        let size = page_size(filter.limit)?;
+        let events = self.db.list_events(filter, &period(&filter.since, &filter.until)?, size + 1).await?;
+        Ok(Page::new(events, size, |event| event.id))
+    }
+
+    /// By our id, or by the store's `event_id`.
+    pub async fn event(&self, name: &str, store: Option<&str>) -> Result<Event> {
+        self.known_store(store).await?;
+        let scope = Scope { id: name.parse().ok(), event_id: name.parse().ok(), ..Scope::default() };
+        if scope.id.is_none() && scope.event_id.is_none() {
+            return Err(invalid("id", "must be an event's number or its UUID"));
+        }
+        let filter = EventFilter { store: store.map(str::to_owned), ..EventFilter::default() };
+        let mut found = self.db.list_events(&filter, &scope, 2).await?;
+        if found.len() > 1 {
+            return Err(invalid("id", "is an event of several stores; name the store, or use the event's number"));
+        }
+        found.pop().ok_or(NO_SUCH_EVENT)
+    }
+
+    pub async fn event_story(&self, name: &str, store: Option<&str>) -> Result<EventStory> {
+        let event = self.event(name, store).await?;
+        let licenses = self.db.event_licenses(event.id, STORY_LENGTH).await?;
+        Ok(EventStory { timeline: self.db.event_timeline(event.id, STORY_LENGTH).await?, licenses, event })
+    }
+
+    /// Gives the rows all their attempts back and makes them due now. Returns how many there were.
+    pub async fn retry_events(&self, one: Option<&str>, selection: &RetrySelection) -> Result<i64> {
+        let (store, status) = (selection.store.as_deref(), selection.status.as_deref());
+        self.known_store(store).await?;
+        one_of("status", status, &["failed", "pending", "done"])?;
+        let mut scope = period(&selection.since, &selection.until)?;
+        if let Some(name) = one {
+            scope.id = Some(self.event(name, store).await?.id);
+        }
+        let status = status.or(one.is_none().then_some("failed"));
+        Ok(self.db.retry_events(store, status, &scope, selection.dry_run).await?)
+    }
+}
+
+fn period(since: &Option<String>, until: &Option<String>) -> Result<Scope> {
+    let read = |field, text: &Option<String>| {
+        let problem = "is not a time; write an age like 2h, a UTC date like 2026-01-31, or 2026-01-31T09:00:00Z";
+        text.as_deref().map(|text| moment(text).ok_or_else(|| invalid(field, problem))).transpose()
+    };
+    Ok(Scope { since: read("since", since)?, until: read("until", until)?, ..Scope::default() })
+}
+
+fn moment(text: &str) -> Option<Timestamp> {
+    let ago = || Timestamp::now().checked_sub(duration::parse(text).ok()?).ok();
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    text.parse().ok().or_else(in_utc).or_else(ago).filter(|&at| at >= Timestamp::UNIX_EPOCH)
+}

@@ -1,0 +1,76 @@
+//! Licenses as CSV that is safe in a spreadsheet and that `import` reads back.
+
+use super::Operations;
+use std::borrow::Cow;
+use std::io::Write;
+
+const PAGE: i64 = 2000;
+const COLUMNS: [&str; 13] = [
+    "entitled_id",
+    "store",
+    "license_id",
+    "subscription_id",
+    "account",
+    "client_domain",
+    "installation_id",
+    "entitled",
+    "reason",
+    "store_status",
+    "expires_at",
+    "verified_at",
+    "entitlements",
+];
+
+impl Operations {
+    pub async fn export(&self, store: Option<&str>, with_keys: bool, out: impl Write) -> anyhow::Result<()> {
+        self.known_store(store).await?;
+        let mut csv = csv::Writer::from_writer(out);
+        csv.write_record(COLUMNS.into_iter().chain(with_keys.then_some("license_key")))?;
+        let mut after = 0;
+        loop {
+            let page = self.db.export_licenses(store, after, PAGE, with_keys).await?;
+            if page.is_empty() {
+                return Ok(csv.flush()?);
+            }
+            for (license, particulars, key) in page {
+                after = license.id;
+                let cells: [Option<String>; COLUMNS.len()] = [
+                    Some(license.id.to_string()),
+                    Some(license.store),
+                    license.license_id.map(|id| id.to_string()),
+                    license.subscription_id.map(|id| id.to_string()),
+                    license.account,
+                    particulars.client_domain,
+                    particulars.installation_id,
+                    Some(license.entitled.to_string()),
+                    Some(license.reason),
+                    license.store_status,
+                    license.expires_at.map(|at| at.to_string()),
+                    license.verified_at.map(|at| at.to_string()),
+                    Some(license.entitlements.to_string()),
+                ];
+                for cell in cells.into_iter().map(Option::unwrap_or_default).chain(key) {
+                    csv.write_field(quote(&cell).as_bytes())?;
+                }
+                csv.write_record(None::<&[u8]>)?;
+            }
+        }
+    }
+}
+
+/// What a spreadsheet would run as a formula, or an import would take for an empty cell or a quoted one.
+fn needs_quote(cell: &str) -> bool {
+    cell.starts_with(['=', '+', '-', '@', '\t', '\r', '\'']) || is_null(cell)
+}
+
+pub(super) fn is_null(cell: &str) -> bool {
+    cell.eq_ignore_ascii_case("null") || cell == "\\N"
+}
+
+fn quote(cell: &str) -> Cow<'_, str> {
+    if needs_quote(cell) { format!("'{cell}").into() } else { cell.into() }
+}
+
+pub(super) fn unquote(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|rest| needs_quote(rest)).unwrap_or(cell)
+}

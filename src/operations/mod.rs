@@ -1,0 +1,108 @@
+//! One implementation of each thing that the command line, the API and the dashboard do.
+
+pub mod changes;
+pub mod events;
+pub mod export;
+pub mod import;
+pub mod licenses;
+pub mod registration;
+pub mod stores;
+
+use crate::config::{Config, Store};
+use crate::db::{Db, DbError};
+use serde::Serialize;
+use std::sync::Arc;
+use utoipa::ToSchema;
+
+const DEFAULT_PAGE: i64 = 100;
+const MAX_PAGE: i64 = 1000;
+/// The most entries of a timeline, or licenses of an event, that are shown.
+const STORY_LENGTH: i64 = 200;
+
+pub struct Operations {
+    pub db: Db,
+    pub config: Arc<Config>,
+}
+
+pub type Result<T> = std::result::Result<T, Refusal>;
+
+/// Never quotes what was given, which may be a key in the wrong place.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("{field} {problem}")]
+    Invalid { field: String, problem: String },
+    #[error("{field} {problem}")]
+    Conflict { field: String, problem: String },
+    #[error("{0}")]
+    NotFound(&'static str),
+    #[error("{0}")]
+    Gone(&'static str),
+    #[error(transparent)]
+    Database(#[from] DbError),
+}
+
+pub fn invalid(field: &str, problem: impl Into<String>) -> Refusal {
+    Refusal::Invalid { field: field.to_owned(), problem: problem.into() }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Page<T> {
+    pub data: Vec<T>,
+    /// Pass it as `after` for the next page. Null on the last page.
+    pub next: Option<String>,
+}
+
+impl<T> Page<T> {
+    /// `rows` were fetched with one to spare, which shows whether another page follows.
+    fn new(mut rows: Vec<T>, size: i64, id: impl Fn(&T) -> i64) -> Self {
+        let more = rows.len() as i64 > size;
+        rows.truncate(size as usize);
+        Self { next: rows.last().filter(|_| more).map(|last| id(last).to_string()), data: rows }
+    }
+}
+
+fn page_size(limit: Option<i64>) -> Result<i64> {
+    Some(limit.unwrap_or(DEFAULT_PAGE))
+        .filter(|size| (1..=MAX_PAGE).contains(size))
+        .ok_or_else(|| invalid("limit", format!("must be from 1 to {MAX_PAGE}; page with `after` for more")))
+}
+
+fn one_of(field: &str, given: Option<&str>, words: &[&str]) -> Result<()> {
+    match given {
+        Some(word) if !words.contains(&word) => Err(invalid(field, format!("must be one of {}", words.join(", ")))),
+        _ => Ok(()),
+    }
+}
+
+/// One line of bounded length, without the white space that pasting adds. Blank counts as absent.
+fn line_of_text(field: &str, given: Option<&str>, max_bytes: usize) -> Result<Option<String>> {
+    let invisible = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}');
+    match given.map(|text| text.trim_matches(invisible)).filter(|text| !text.is_empty()) {
+        Some(text) if text.len() > max_bytes => {
+            Err(invalid(field, format!("is too long; keep it within {max_bytes} bytes")))
+        }
+        Some(text) if text.contains(char::is_control) => {
+            Err(invalid(field, "has a line break or control character; give one line of text"))
+        }
+        text => Ok(text.map(str::to_owned)),
+    }
+}
+
+impl Operations {
+    fn configured_store(&self, id: &str) -> Result<&Arc<Store>> {
+        self.config.stores.get(id).ok_or_else(|| {
+            let known = self.config.store_ids().into_iter().take(10).collect::<Vec<_>>().join(", ");
+            invalid("store", format!("is not in the configuration, which has: {known}"))
+        })
+    }
+
+    /// A store that another instance serves, or that was retired, has data without being configured here.
+    async fn known_store(&self, id: Option<&str>) -> Result<()> {
+        let Some(id) = id.filter(|id| !self.config.stores.contains_key(*id)) else { return Ok(()) };
+        if Store::check_id(id).is_ok() && self.db.store_exists(id).await? {
+            Ok(())
+        } else {
+            self.configured_store(id).map(drop)
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Registering a license, and waiting for its verdict.
+
+use super::{Operations, Refusal, Result, invalid, line_of_text};
+use crate::db::{licenses::License, registration::Wanted};
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::Value;
+use std::pin::pin;
+use std::time::Duration;
+use tokio::time::{Instant, sleep_until};
+use utoipa::ToSchema;
+
+const MAX_TEXT_BYTES: usize = 255;
+const FIRST_LOOK: Duration = Duration::from_millis(10);
+const SLOWEST_LOOK: Duration = Duration::from_millis(250);
+
+/// A field that is left out keeps its value.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Registration {
+    pub store: String,
+    pub license_key: String,
+    /// The store's id of the license, as a number or a string of digits.
+    #[serde(default)]
+    #[schema(value_type = Option<i64>)]
+    pub license_id: Value,
+    #[serde(default)]
+    #[schema(value_type = Option<i64>)]
+    pub subscription_id: Value,
+    /// Your own name for the customer.
+    pub account: Option<String>,
+    /// Sent in place of the store's `client_domain`. Changing it voids the verdict.
+    pub client_domain: Option<String>,
+    /// Sent in place of the store's `installation_id`. Changing it voids the verdict.
+    pub installation_id: Option<String>,
+    /// Take the license from the account that has it.
+    #[serde(default)]
+    pub transfer: bool,
+}
+
+/// A license, and since when a verdict about it is awaited, if one is.
+#[derive(Clone, Copy)]
+pub struct Awaited {
+    pub id: i64,
+    pub since: Option<Timestamp>,
+}
+
+impl Operations {
+    pub(super) fn wanted(&self, given: &Registration) -> Result<Wanted> {
+        Ok(Wanted {
+            store: self.configured_store(given.store.trim())?.id.to_string(),
+            license_key: license_key(&given.license_key)?.into(),
+            license_id: store_id("license_id", &given.license_id)?,
+            subscription_id: store_id("subscription_id", &given.subscription_id)?,
+            account: line_of_text("account", given.account.as_deref(), MAX_TEXT_BYTES)?,
+            client_domain: line_of_text("client_domain", given.client_domain.as_deref(), MAX_TEXT_BYTES)?,
+            installation_id: line_of_text("installation_id", given.installation_id.as_deref(), MAX_TEXT_BYTES)?,
+            transfer: given.transfer,
+        })
+    }
+
+    /// Queues a check, unless the license is valid, unchanged, and the caller will not wait for one.
+    pub async fn register(&self, given: &Registration, will_wait: bool) -> Result<Awaited> {
+        let registered = self.db.register(&self.wanted(given)?, will_wait).await?;
+        match (registered.conflict_fields.first(), registered.id) {
+            (None, Some(id)) => Ok(Awaited { id, since: registered.check_requested_at }),
+            (field, _) => Err(conflict(field.map_or("account", String::as_str))),
+        }
+    }
+
+    /// The license, and whether it has the verdict that was awaited. The verdict may be another
+    /// instance's, so this looks in the database, holding no connection between looks.
+    pub async fn await_verdict(
+        &self,
+        awaited: Awaited,
+        wait: Duration,
+        give_up: impl Future,
+    ) -> Result<(License, bool)> {
+        let (deadline, mut pause, mut give_up) = (Instant::now() + wait, FIRST_LOOK, pin!(give_up));
+        loop {
+            let license = self.license(awaited.id).await?;
+            let answered = awaited.since.is_none_or(|since| license.verified_at > Some(since));
+            if answered || Instant::now() >= deadline {
+                return Ok((license, answered));
+            }
+            tokio::select! {
+                () = sleep_until(deadline.min(Instant::now() + pause)) => pause = (pause * 3 / 2).min(SLOWEST_LOOK),
+                _ = &mut give_up => return Ok((license, false)),
+            }
+        }
+    }
+}
+
+pub(super) fn conflict(field: &str) -> Refusal {
+    let problem = match field {
+        "license_id" => "belongs to another key; correct it, or remove the license that has it",
+        _ => "differs from the account that has this key; set transfer to true to move the license",
+    };
+    Refusal::Conflict { field: field.to_owned(), problem: problem.to_owned() }
+}
+
+pub(super) fn license_key(given: &str) -> Result<String> {
+    match line_of_text("license_key", Some(given), MAX_TEXT_BYTES)? {
+        None => Err(invalid("license_key", "is empty; give the key that the store issued")),
+        Some(key) if key.contains(char::is_whitespace) => {
+            Err(invalid("license_key", "has a space inside; give the key alone"))
+        }
+        Some(key) => Ok(key),
+    }
+}
+
+/// Zero is the store's way to say "none".
+fn store_id(field: &str, given: &Value) -> Result<Option<i64>> {
+    if given.is_null() || *given == 0 || *given == "0" || *given == "" {
+        return Ok(None);
+    }
+    crate::woonoow::store_id(given)
+        .map(Some)
+        .ok_or_else(|| invalid(field, "must be the store's id, in plain digits such as 1234"))
+}

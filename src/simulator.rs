@@ -1,0 +1,125 @@
+//! A WooNooW store on loopback, with real TLS. The demo, the tests and the benchmarks each compile
+//! this file, so it uses nothing else of the crate's and signs with code of its own.
+
+use actix_web::dev::ServerHandle;
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer, rt, web};
+use anyhow::Context;
+use hmac::{Hmac, KeyInit, Mac};
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
+use serde_json::{Value, json};
+use std::collections::HashMap;
+use std::net::TcpListener;
+use std::sync::{Mutex, PoisonError, mpsc};
+use std::thread;
+
+const VALIDATE_PATH: &str = "/wp-json/woonoow/v1/licenses/validate";
+
+/// A certificate for 127.0.0.1 and the authority that signed it, in PEM.
+pub struct Certificates {
+    pub authority: String,
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Certificates {
+    pub fn generate() -> anyhow::Result<Self> {
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(DnType::CommonName, "entitled simulator");
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let key = KeyPair::generate()?;
+        let certificate = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &authority)?;
+        Ok(Self { authority: authority.pem(), certificate: certificate.pem(), key: key.serialize_pem() })
+    }
+}
+
+/// Runs on threads of its own until it is dropped.
+pub struct SimulatedStore {
+    pub validate_url: String,
+    /// For the store's `ca_file`.
+    pub authority: String,
+    server: ServerHandle,
+}
+
+impl SimulatedStore {
+    /// `answer` gets each call to validate, with its JSON body.
+    pub fn start<F, R>(answer: F) -> anyhow::Result<Self>
+    where
+        F: Fn(HttpRequest, Value) -> R + Clone + Send + 'static,
+        R: Future<Output = HttpResponse> + 'static,
+    {
+        let Certificates { authority, certificate, key } = Certificates::generate()?;
+        let chain = vec![CertificateDer::from_pem_slice(certificate.as_bytes())?];
+        let provider = CryptoProvider::get_default().context("install a rustls provider first")?;
+        let tls =
+            rustls::ServerConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+        let tls = tls.with_no_client_auth().with_single_cert(chain, PrivateKeyDer::from_pem_slice(key.as_bytes())?)?;
+        let listener = TcpListener::bind("127.0.0.1:0")?;
+        let validate_url = format!("https://{}{VALIDATE_PATH}", listener.local_addr()?);
+        let app = move || {
+            let answer = answer.clone();
+            App::new().route(VALIDATE_PATH, web::post().to(move |request, web::Json(body)| answer(request, body)))
+        };
+        let (started, server) = mpsc::channel();
+        thread::spawn(move || {
+            rt::System::new().block_on(async {
+                let server = HttpServer::new(app)
+                    .workers(1)
+                    .tcp_nodelay(true)
+                    .disable_signals()
+                    .listen_rustls_0_23(listener, tls)?
+                    .run();
+                started.send(server.handle()).ok();
+                server.await
+            })
+        });
+        Ok(Self { validate_url, authority, server: server.recv()? })
+    }
+}
+
+impl Drop for SimulatedStore {
+    fn drop(&mut self) {
+        // The command is sent at once; the future would only wait for it.
+        drop(self.server.stop(false));
+    }
+}
+
+/// The store's own table of licenses.
+#[derive(Default)]
+pub struct Ledger(Mutex<HashMap<String, Value>>);
+
+impl Ledger {
+    /// `record` holds `status`, and any other field that validate is to answer with.
+    pub fn set(&self, key: &str, mut record: Value) {
+        record["valid"] = json!(record["status"] == "active");
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(key.to_owned(), record);
+    }
+
+    pub fn answer(&self, call: &Value) -> HttpResponse {
+        let key = call["license_key"].as_str().unwrap_or_default();
+        match self.0.lock().unwrap_or_else(PoisonError::into_inner).get(key) {
+            Some(record) if record["status"].is_string() => HttpResponse::Ok().json(record),
+            _ => HttpResponse::NotFound()
+                .json(json!({"code": "invalid_license", "message": "Unknown key.", "data": {"status": 404}})),
+        }
+    }
+}
+
+/// The body of a webhook, under a fresh id.
+pub fn webhook(event: &str, data: Value) -> Value {
+    json!({
+        "event_id": uuid::Uuid::new_v4(),
+        "event": event,
+        "timestamp": jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
+        "data": data,
+        "authoritative_validation_url": format!("https://shop.example{VALIDATE_PATH}"),
+    })
+}
+
+/// The value of `X-Woonoow-Signature`.
+pub fn sign(secret: &str, body: &[u8]) -> String {
+    let mac = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length");
+    format!("sha256={}", hex::encode(mac.chain_update(body).finalize().into_bytes()))
+}

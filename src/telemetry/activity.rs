@@ -1,0 +1,48 @@
+//! Traffic counted in memory until the scheduler's next round writes it, which keeps it off the
+//! ingest path and keeps unsigned requests from causing writes of their own.
+
+use crate::config::StoreId;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+/// Stands for every store id that is not configured. No real id can be spelled this way.
+pub const UNKNOWN_STORE: &str = "(unknown)";
+
+#[derive(Default)]
+pub struct Traffic {
+    pub deliveries: i64,
+    pub verdicts: i64,
+}
+
+#[derive(Default)]
+pub struct Activity {
+    pub traffic: BTreeMap<StoreId, Traffic>,
+    /// Each store with the label of a secret that signed for it.
+    pub signers: BTreeSet<(StoreId, Arc<str>)>,
+    pub rejections: BTreeMap<(StoreId, &'static str), i64>,
+}
+
+static UNWRITTEN: Mutex<Activity> =
+    Mutex::new(Activity { traffic: BTreeMap::new(), signers: BTreeSet::new(), rejections: BTreeMap::new() });
+
+fn unwritten() -> MutexGuard<'static, Activity> {
+    UNWRITTEN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn count_deliveries(store: &StoreId, signer: &Arc<str>, count: usize) {
+    let mut activity = unwritten();
+    activity.traffic.entry(store.clone()).or_default().deliveries += count as i64;
+    activity.signers.insert((store.clone(), signer.clone()));
+}
+
+pub fn count_verdicts(store: &StoreId, count: usize) {
+    unwritten().traffic.entry(store.clone()).or_default().verdicts += count as i64;
+}
+
+pub fn count_rejection(store: StoreId, reason: &'static str) {
+    *unwritten().rejections.entry((store, reason)).or_default() += 1;
+}
+
+pub fn take() -> Option<Activity> {
+    Some(std::mem::take(&mut *unwritten())).filter(|taken| !taken.traffic.is_empty() || !taken.rejections.is_empty())
+}

@@ -1,0 +1,55 @@
+//! This instance's counters. Every label is a configured store or a word from this code.
+
+use crate::config::StoreId;
+use prometheus_client::encoding::EncodeLabelSet;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use prometheus_client::registry::Registry;
+use std::sync::LazyLock;
+
+#[derive(Clone, Debug, EncodeLabelSet, Eq, Hash, PartialEq)]
+pub struct ByStore {
+    pub store: StoreId,
+}
+
+#[derive(Clone, Debug, EncodeLabelSet, Eq, Hash, PartialEq)]
+pub struct ByOutcome {
+    pub store: StoreId,
+    pub outcome: &'static str,
+}
+
+#[derive(Clone, Debug, EncodeLabelSet, Eq, Hash, PartialEq)]
+pub struct ByResult {
+    pub store: StoreId,
+    pub result: &'static str,
+}
+
+pub struct Metrics {
+    pub deliveries: Family<ByOutcome, Counter>,
+    pub commit_seconds: Histogram,
+    pub calls: Family<ByResult, Counter>,
+    pub webhook_to_verdict_seconds: Histogram,
+    pub sweep_changes: Family<ByStore, Counter>,
+    pub events_failed: Family<ByStore, Counter>,
+}
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+    deliveries: Family::default(),
+    commit_seconds: Histogram::new(exponential_buckets(0.0005, 2.0, 14)),
+    calls: Family::default(),
+    webhook_to_verdict_seconds: Histogram::new(exponential_buckets(0.005, 3.0, 14)),
+    sweep_changes: Family::default(),
+    events_failed: Family::default(),
+});
+
+impl Metrics {
+    pub fn register(&self, registry: &mut Registry) {
+        registry.register("deliveries", "Webhook requests by outcome", self.deliveries.clone());
+        registry.register("commit_seconds", "Time to commit one batch of deliveries", self.commit_seconds.clone());
+        registry.register("calls", "Calls to a store by result", self.calls.clone());
+        let latency = self.webhook_to_verdict_seconds.clone();
+        registry.register("webhook_to_verdict_seconds", "Time from a stored webhook to the store's verdict", latency);
+        registry.register("sweep_changes", "Changes that only a sweep found", self.sweep_changes.clone());
+        registry.register("events_failed", "Inbox rows that spent their last attempt", self.events_failed.clone());
+    }
+}

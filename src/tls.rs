@@ -1,0 +1,128 @@
+//! Whom TLS clients trust, and what TLS servers present.
+
+use anyhow::{Context, ensure};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::crypto::{self, CryptoProvider};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject};
+use rustls::server::{ParsedCertificate, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use rustls::{
+    ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme, WantsVerifier,
+};
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but spares every install a large C build")]
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| crypto::ring::default_provider().into());
+
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    Arc::new(roots)
+});
+
+#[derive(Clone, Debug)]
+pub enum Trust {
+    System,
+    Only(Arc<RootCertStore>),
+}
+
+impl Trust {
+    pub fn from_pem_file(path: &Path) -> anyhow::Result<Self> {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(certificates(path)?);
+        ensure!(!roots.is_empty(), "{} holds no usable certificate; give a PEM file", path.display());
+        Ok(Self::Only(Arc::new(roots)))
+    }
+
+    fn roots(&self) -> Arc<RootCertStore> {
+        match self {
+            Self::System => SYSTEM_ROOTS.clone(),
+            Self::Only(roots) => roots.clone(),
+        }
+    }
+
+    /// Verifies the chain and the host name.
+    pub fn client_config(&self) -> ClientConfig {
+        client_builder().with_root_certificates(self.roots()).with_no_client_auth()
+    }
+}
+
+/// For Postgres's weaker modes: never checks the host name, and the chain only against `trust`.
+pub fn lax_client_config(trust: Option<&Trust>) -> ClientConfig {
+    let verifier = Arc::new(AnyName(trust.map(Trust::roots)));
+    client_builder().dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()
+}
+
+fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
+    let builder = ClientConfig::builder_with_provider(PROVIDER.clone());
+    builder.with_safe_default_protocol_versions().expect("ring has the default versions")
+}
+
+pub fn server_config(certificate: Arc<dyn ResolvesServerCert>) -> ServerConfig {
+    let builder = ServerConfig::builder_with_provider(PROVIDER.clone());
+    let builder = builder.with_safe_default_protocol_versions().expect("ring has the default versions");
+    builder.with_no_client_auth().with_cert_resolver(certificate)
+}
+
+/// For libraries that look for a process-wide provider.
+pub fn install_provider() {
+    CryptoProvider::clone(&PROVIDER).install_default().ok();
+}
+
+pub fn server_identity(certificate: &Path, key: &Path) -> anyhow::Result<CertifiedKey> {
+    let private_key =
+        PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read a PEM key from {}", key.display()))?;
+    CertifiedKey::from_der(certificates(certificate)?, private_key, &PROVIDER)
+        .context("the key does not fit the certificate")
+}
+
+fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_file_iter(path)
+        .and_then(Iterator::collect)
+        .with_context(|| format!("cannot read PEM certificates from {}", path.display()))
+}
+
+#[derive(Debug)]
+struct AnyName(Option<Arc<RootCertStore>>);
+
+impl ServerCertVerifier for AnyName {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        intermediates: &[CertificateDer],
+        _name: &ServerName,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Some(roots) = &self.0 {
+            let certificate = ParsedCertificate::try_from(certificate)?;
+            let algorithms = PROVIDER.signature_verification_algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(&certificate, roots, intermediates, now, algorithms)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls12_signature(message, certificate, signed, &PROVIDER.signature_verification_algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        crypto::verify_tls13_signature(message, certificate, signed, &PROVIDER.signature_verification_algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}

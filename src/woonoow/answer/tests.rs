@@ -1,0 +1,149 @@
+use super::*;
+use crate::woonoow::json::arbitrary;
+use proptest::prelude::*;
+use serde_json::json;
+use std::collections::HashMap;
+
+const KEY: &str = "KEY-1234-5678";
+
+fn read_answer(shape: &Shape, answer: &Answer) -> Result<Verdict, Fault> {
+    Reader { shape, zone: &TimeZone::UTC, scrubber: &Scrubber::new([KEY]) }.read(answer)
+}
+
+fn read(shape: &Shape, status: u16, body: Value) -> Result<Verdict, Fault> {
+    read_answer(shape, &Answer { status, headers: HeaderMap::new(), body: body.to_string() })
+}
+
+fn word(reading: &Result<Verdict, Fault>) -> &'static str {
+    match reading {
+        Ok(verdict) if verdict.valid => "valid",
+        Ok(_) => "denied",
+        Err(_) => "no verdict",
+    }
+}
+
+#[derive(Deserialize)]
+struct Case {
+    name: String,
+    status: u16,
+    headers: HashMap<String, String>,
+    body: String,
+    expect: String,
+}
+
+/// The cases are model-labelled.
+fn recorded_cases() -> HashMap<String, (String, Result<Verdict, Fault>)> {
+    let cases = include_str!("../../../tests/fixtures/store-answers.jsonl").lines().map(|line| {
+        let case: Case = serde_json::from_str(line).unwrap();
+        let answer = Answer { status: case.status, headers: (&case.headers).try_into().unwrap(), body: case.body };
+        (case.name, (case.expect, read_answer(&Shape::default(), &answer)))
+    });
+    cases.collect()
+}
+
+#[test]
+fn every_recorded_answer_is_read_rightly() {
+    let cases = recorded_cases();
+    assert_eq!(cases.len(), 42);
+    for (name, (expected, reading)) in cases {
+        assert_eq!(word(&reading), expected, "{name}: {reading:?}");
+    }
+}
+
+#[test]
+fn no_verdict_names_a_cause_to_act_on() {
+    let cases = recorded_cases();
+    for (name, cause) in [
+        ("plugin deactivated", "plugin inactive"),
+        ("REST closed, another plugin", "REST locked down"),
+        ("basic auth on staging", "REST locked down"),
+        ("CDN challenge", "firewall challenge"),
+        ("redirect to www", "redirect (HTTP 301 to https://www.shop.example/"),
+        ("PHP warning before the JSON", "PHP output before the JSON"),
+        ("maintenance mode", "maintenance"),
+        ("plugin saw no key", "request arrived incomplete"),
+        ("host firewall, 200 JSON", "unknown shape"),
+    ] {
+        let fault = cases[name].1.clone().unwrap_err().to_string();
+        assert!(fault.starts_with(cause), "{name}: {fault}");
+    }
+}
+
+#[test]
+fn php_types_become_clean_fields() {
+    let verdict = recorded_cases()["database types as PHP passes them"].1.clone().unwrap();
+    assert_eq!(verdict.license_id, Some(7));
+    assert_eq!(verdict.entitlements, "{}");
+    assert_eq!(verdict.expires_at.unwrap().to_string(), "2099-01-02T03:04:05Z");
+}
+
+#[test]
+fn only_a_lifecycle_status_shows_that_the_license_was_found() {
+    let cases = recorded_cases();
+    for (name, bare, store_status) in [
+        ("revoked, said with 200", false, "revoked"),
+        ("active license, subscription ended", true, "active"),
+        ("plugin error 403", true, "license_revoked"),
+        ("404 with only a message", true, "invalid"),
+    ] {
+        let verdict = cases[name].1.clone().unwrap();
+        assert_eq!((verdict.bare, verdict.store_status.as_deref()), (bare, Some(store_status)), "{name}");
+    }
+}
+
+#[test]
+fn rest_counts_only_as_a_word() {
+    let reading = |code| word(&read(&Shape::default(), 403, json!({"code": code})));
+    assert_eq!(reading("domain_restricted"), "denied");
+    assert_eq!(reading("No-REST-here"), "no verdict");
+    assert_eq!(reading("Blocked by bot protection"), "no verdict");
+}
+
+#[test]
+fn a_shape_moves_fields_and_adds_words() {
+    let shape: Shape = toml::from_str(
+        r#"valid = "/data/ok"
+           status = "/data/state"
+           expires_at = "/data/ends"
+           entitlements = "/data/features"
+           denial_codes = ["missing_license"]
+           fault_codes = ["db_error"]
+           valid_statuses = ["trial"]
+           lifecycle_statuses = ["refunded"]"#,
+    )
+    .unwrap();
+    let verdict = read(&shape, 200, json!({"data": {"ok": 1, "ends": "2030-01-01", "features": ["sso"]}})).unwrap();
+    assert!(verdict.valid && verdict.expires_at.is_some());
+    assert_eq!(verdict.entitlements, r#"["sso"]"#);
+    assert_eq!(word(&read(&shape, 200, json!({"data": {"state": "Trial"}}))), "valid");
+    assert!(!read(&shape, 200, json!({"data": {"state": "refunded"}})).unwrap().bare);
+    assert_eq!(word(&read(&shape, 200, json!({"error": "missing_license"}))), "denied");
+    assert_eq!(word(&read(&shape, 404, json!({"code": "DB_ERROR"}))), "no verdict");
+}
+
+proptest! {
+    #![proptest_config(arbitrary::seeded())]
+
+    #[test]
+    fn only_a_2xx_can_be_valid_and_a_5xx_decides_nothing(status in 100..600u16, body in arbitrary::value()) {
+        for status in [status, 200, 404] {
+            if let Ok(verdict) = read(&Shape::default(), status, body.clone()) {
+                prop_assert!(status < 500 && (!verdict.valid || (200..300).contains(&status)));
+                prop_assert!(!arbitrary::has_nul(&serde_json::from_str(&verdict.entitlements).unwrap()));
+            }
+        }
+    }
+
+    #[test]
+    fn output_before_the_json_is_never_a_verdict(junk in "[^\\s\u{feff}{](?s:.*)", body in arbitrary::value()) {
+        let answer = Answer { status: 200, headers: HeaderMap::new(), body: format!("{junk}{body}") };
+        prop_assert!(read_answer(&Shape::default(), &answer).is_err());
+    }
+
+    #[test]
+    fn an_echoed_key_never_survives(before in ".{0,200}", name in "status|code|error|entitlements", status in 200..405u16) {
+        let reading = read(&Shape::default(), status, json!({"valid": false, name: format!("{before}{KEY}")}));
+        let shown = format!("{reading:?}");
+        prop_assert!(!shown.contains(KEY));
+    }
+}

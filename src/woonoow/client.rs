@@ -1,0 +1,127 @@
+//! Calls a store's pinned validate endpoint, and nothing else.
+
+use super::answer::{self, Answer, Reader, Shape, Verdict};
+use super::fault::{Cause, Fault};
+use super::scrub::Scrubber;
+use crate::tls::Trust;
+use jiff::tz::TimeZone;
+use reqwest::header::{ACCEPT, HeaderMap};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Serialize;
+use std::{error::Error, sync::OnceLock, time::Duration};
+use url::Url;
+
+const USER_AGENT: &str = concat!("entitled/", env!("CARGO_PKG_VERSION"));
+const KEPT_ANSWER_BYTES: usize = 1024;
+
+pub struct Endpoint {
+    pub url: Url,
+    pub client_domain: String,
+    pub installation_id: String,
+    pub trust: Trust,
+    pub headers: HeaderMap,
+    pub proxy: Option<reqwest::Proxy>,
+    pub timeout: Duration,
+    pub shape: Shape,
+    pub zone: TimeZone,
+}
+
+/// A key, and the identity that it has of its own, if any.
+#[derive(Clone, Default)]
+pub struct Question {
+    pub license_key: SecretString,
+    pub client_domain: Option<String>,
+    pub installation_id: Option<String>,
+}
+
+pub struct Reply {
+    pub reading: Result<Verdict, Fault>,
+    /// The status and the start of the body, scrubbed.
+    pub answer: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    license_key: &'a str,
+    domain: &'a str,
+    installation_id: &'a str,
+}
+
+pub struct Client {
+    endpoint: Endpoint,
+    /// Built at the first call, so that an idle store costs no memory.
+    http: OnceLock<reqwest::Result<reqwest::Client>>,
+}
+
+impl Client {
+    pub fn new(endpoint: Endpoint) -> Self {
+        Self { endpoint, http: OnceLock::new() }
+    }
+
+    pub fn url(&self) -> &Url {
+        &self.endpoint.url
+    }
+
+    pub async fn validate(&self, question: &Question) -> Reply {
+        let Endpoint { shape, zone, headers, .. } = &self.endpoint;
+        let header_values = headers.values().filter_map(|value| value.to_str().ok());
+        let scrubber = Scrubber::new(header_values.chain([question.license_key.expose_secret()]));
+        match self.fetch(question).await {
+            Ok(answer) => Reply {
+                reading: Reader { shape, zone, scrubber: &scrubber }.read(&answer),
+                answer: Some(format!("HTTP {} {}", answer.status, scrubber.excerpt(&answer.body, KEPT_ANSWER_BYTES))),
+            },
+            Err(fault) => Reply { reading: Err(fault), answer: None },
+        }
+    }
+
+    async fn fetch(&self, question: &Question) -> Result<Answer, Fault> {
+        let request = Request {
+            license_key: question.license_key.expose_secret(),
+            domain: question.client_domain.as_ref().unwrap_or(&self.endpoint.client_domain),
+            installation_id: question.installation_id.as_ref().unwrap_or(&self.endpoint.installation_id),
+        };
+        let failed = |error: reqwest::Error| self.transport_fault(&error);
+        let http = self.http.get_or_init(|| self.build()).as_ref().map_err(|error| self.transport_fault(error))?;
+        let post = http.post(self.endpoint.url.clone());
+        let mut response = post.header(ACCEPT, "application/json").json(&request).send().await.map_err(failed)?;
+
+        let status = response.status().as_u16();
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(failed)? {
+            if body.len() + chunk.len() > answer::MAX_BODY {
+                return Err(Cause::TooLarge.because(format!("HTTP {status}")));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        let headers = std::mem::take(response.headers_mut());
+        Ok(Answer { status, headers, body: String::from_utf8_lossy(&body).into_owned() })
+    }
+
+    fn build(&self) -> reqwest::Result<reqwest::Client> {
+        let builder = reqwest::Client::builder()
+            .tls_backend_preconfigured(self.endpoint.trust.client_config())
+            .https_only(true)
+            // Either would send a key somewhere that the configuration does not name.
+            .redirect(reqwest::redirect::Policy::none())
+            .no_proxy()
+            // Every call must have had a permit.
+            .retry(reqwest::retry::never())
+            // Under Apache's default of 5 s, so that a call rarely meets a closing connection.
+            .pool_idle_timeout(Duration::from_secs(4))
+            .timeout(self.endpoint.timeout)
+            .user_agent(USER_AGENT)
+            .default_headers(self.endpoint.headers.clone());
+        self.endpoint.proxy.iter().cloned().fold(builder, reqwest::ClientBuilder::proxy).build()
+    }
+
+    fn transport_fault(&self, error: &reqwest::Error) -> Fault {
+        if error.is_timeout() {
+            return Cause::Timeout.because(format!("no full answer within {:?}", self.endpoint.timeout));
+        }
+        // The outermost error quotes the URL, which may hold a password.
+        let causes = std::iter::successors(error.source(), |&cause| cause.source());
+        let root = causes.last().map_or_else(|| "request failed".to_owned(), ToString::to_string);
+        if root.contains("certificate") { Cause::Certificate } else { Cause::Unreachable }.because(root)
+    }
+}

@@ -1,0 +1,72 @@
+//! Why a call gave no verdict, in words that an operator can act on.
+
+use std::{fmt, time::Duration};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    pub cause: Cause,
+    pub detail: String,
+    pub retry_after: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    Unreachable,
+    Timeout,
+    Certificate,
+    Redirect,
+    Maintenance,
+    Throttled,
+    ServerError,
+    Firewall,
+    PluginInactive,
+    RestLockedDown,
+    RequestIncomplete,
+    PhpOutput,
+    NotJson,
+    TooLarge,
+    ConfiguredFault,
+    UnknownShape,
+    DenialUnconfirmed,
+}
+
+impl Cause {
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Unreachable => ("store unreachable", "check DNS, the network and any proxy"),
+            Self::Timeout => ("timeout", "check the store's load, or raise checks.timeout"),
+            Self::Certificate => ("certificate refused", "renew the store's certificate, or set ca_file"),
+            Self::Redirect => ("redirect", "set validate_url to the final address"),
+            Self::Maintenance => ("maintenance", "wait for the store to come back"),
+            Self::Throttled => ("throttled", "lower calls_per_second"),
+            Self::ServerError => ("server error", "read the store's PHP and web server logs"),
+            Self::Firewall => ("firewall challenge", "allow this host in the store's firewall, or set header_files"),
+            Self::PluginInactive => ("plugin inactive", "activate WooNooW and its licensing module"),
+            Self::RestLockedDown => ("REST locked down", "allow the validate route in the security plugin"),
+            Self::RequestIncomplete => {
+                ("request arrived incomplete", "check the store's identity settings and any proxy")
+            }
+            Self::PhpOutput => ("PHP output before the JSON", "turn off display_errors on the store"),
+            Self::NotJson => ("not the plugin's answer", "check validate_url; plain permalinks need ?rest_route="),
+            Self::TooLarge => ("answer past 256 KiB", "check validate_url"),
+            Self::ConfiguredFault => ("listed in fault_codes", "see what the store means by this code"),
+            Self::UnknownShape => {
+                ("unknown shape", "run `entitled store probe` and adjust the store's [answer] settings")
+            }
+            Self::DenialUnconfirmed => {
+                ("denial unconfirmed", "if the denial is real, run `entitled license check --force`")
+            }
+        }
+    }
+
+    pub fn because(self, detail: impl Into<String>) -> Fault {
+        Fault { cause: self, detail: detail.into(), retry_after: None }
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let (name, remedy) = self.cause.words();
+        write!(f, "{name} ({}): {remedy}", self.detail)
+    }
+}

@@ -1,0 +1,81 @@
+//! JSON as PHP writes it.
+
+use serde_json::Value;
+
+/// An id of the store's: `7` or `"7"`. Zero and null mean "none" and must match nothing.
+pub fn store_id(value: &Value) -> Option<i64> {
+    let id = value.as_i64().or_else(|| value.as_str()?.parse().ok())?;
+    (id > 0).then_some(id)
+}
+
+/// Replaces each string, member names included, for which `rewrite` gives another.
+pub fn rewrite_strings(value: &mut Value, rewrite: &impl Fn(&str) -> Option<String>) {
+    match value {
+        Value::String(text) => {
+            if let Some(rewritten) = rewrite(text) {
+                *text = rewritten;
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| rewrite_strings(item, rewrite)),
+        Value::Object(members) => {
+            members.values_mut().for_each(|member| rewrite_strings(member, rewrite));
+            if members.keys().any(|name| rewrite(name).is_some()) {
+                *members = std::mem::take(members)
+                    .into_iter()
+                    .map(|(name, member)| (rewrite(&name).unwrap_or(name), member))
+                    .collect();
+            }
+        }
+        _ => {}
+    }
+}
+
+/// WordPress can send `\u0000`, which Postgres stores neither as text nor as `jsonb`.
+pub fn replace_nul(value: &mut Value) {
+    rewrite_strings(value, &|text| text.contains('\0').then(|| text.replace('\0', "\u{fffd}")));
+}
+
+/// Far above any real document, and low enough that wrapping one stays within every parser's limit.
+pub const MAX_DEPTH: usize = 64;
+
+pub fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
+
+#[cfg(test)]
+pub mod arbitrary {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+    use serde_json::Value;
+
+    pub fn seeded() -> ProptestConfig {
+        ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::with_cases(500) }
+    }
+
+    /// Documents made of the words that the parsers look for, among others.
+    pub fn value() -> impl Strategy<Value = Value> {
+        let name = "valid|status|code|error|success|message|data|expires_at|entitlements|license_id|(?s:.{0,4})";
+        let leaf = prop_oneof![
+            Just(Value::Null),
+            any::<bool>().prop_map(Value::from),
+            any::<i64>().prop_map(Value::from),
+            "active|revoked|rest_no_route|0|1|2030-01-01|\\x00|(?s:.{0,12})".prop_map(Value::from),
+        ];
+        leaf.prop_recursive(3, 24, 6, move |inner| {
+            prop_oneof![
+                1 => prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                4 => prop::collection::vec((name, inner), 0..6).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    pub fn has_nul(value: &Value) -> bool {
+        let mut cleaned = value.clone();
+        super::replace_nul(&mut cleaned);
+        cleaned != *value
+    }
+}

@@ -1,0 +1,118 @@
+//! Takes the secrets of a request out of whatever the store says back.
+
+use super::json;
+use serde_json::Value;
+use std::ops::Range;
+
+const MASK: &str = "[scrubbed]";
+/// A PHP stack trace quotes only the start of an argument, so text loses runs this long too.
+const FRAGMENT: usize = 8;
+
+/// Holds each secret in lower case, as sent and as JSON, a URL or HTML would spell it.
+pub struct Scrubber(Vec<String>);
+
+impl Scrubber {
+    pub fn new<'a>(secrets: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut spellings: Vec<String> =
+            secrets.into_iter().filter(|secret| !secret.is_empty()).flat_map(spellings).collect();
+        spellings.iter_mut().for_each(|spelling| spelling.make_ascii_lowercase());
+        spellings.dedup();
+        Self(spellings)
+    }
+
+    /// For people to read: one line of at most `limit` bytes, without any part of a secret.
+    pub fn excerpt(&self, text: &str, limit: usize) -> String {
+        let longest = self.0.iter().map(String::len).max().unwrap_or(0);
+        let text = &text[..text.floor_char_boundary(limit + longest)];
+        let lower = text.to_ascii_lowercase();
+        let fragments = self.0.iter().flat_map(|secret| {
+            let starts = 0..=secret.len().saturating_sub(FRAGMENT);
+            starts.map(|start| &secret[secret.floor_char_boundary(start)..secret.ceil_char_boundary(start + FRAGMENT)])
+        });
+        let mut line = mask(text, occurrences(&lower, fragments)).replace(char::is_control, " ");
+        line.truncate(line.floor_char_boundary(limit));
+        line
+    }
+
+    /// For data that programs read, where only a whole secret goes: a plan named in a key must survive.
+    pub fn whole(&self, text: &str) -> Option<String> {
+        let lower = text.to_ascii_lowercase();
+        let secrets = self.0.iter().filter(|secret| secret.len() >= FRAGMENT || **secret == lower);
+        let found = occurrences(&lower, secrets.map(String::as_str));
+        (!found.is_empty()).then(|| mask(text, found))
+    }
+
+    pub fn data(&self, value: &mut Value) {
+        json::rewrite_strings(value, &|text| self.whole(text));
+    }
+}
+
+fn spellings(secret: &str) -> Vec<String> {
+    let mut spellings = vec![secret.to_owned()];
+    if !secret.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte)) {
+        let php_json = secret.encode_utf16().map(|unit| match u8::try_from(unit) {
+            Ok(byte @ (b'/' | b'"' | b'\\')) => format!("\\{}", char::from(byte)),
+            Ok(byte @ ..0x80) => char::from(byte).to_string(),
+            _ => format!("\\u{unit:04x}"),
+        });
+        let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&quot;"), ("'", "&#039;")];
+        spellings.push(php_json.collect());
+        spellings.push(url::form_urlencoded::byte_serialize(secret.as_bytes()).collect());
+        spellings.push(entities.iter().fold(secret.to_owned(), |html, (raw, entity)| html.replace(raw, entity)));
+    }
+    spellings
+}
+
+fn occurrences<'a>(text: &str, needles: impl Iterator<Item = &'a str>) -> Vec<Range<usize>> {
+    needles
+        .filter(|needle| text.contains(needle))
+        .flat_map(|needle| text.match_indices(needle).map(|(start, found)| start..start + found.len()))
+        .collect()
+}
+
+fn mask(text: &str, mut ranges: Vec<Range<usize>>) -> String {
+    ranges.sort_by_key(|range| range.start);
+    let mut masked = String::with_capacity(text.len());
+    let mut copied = 0;
+    for range in ranges {
+        if range.start >= copied {
+            masked.push_str(&text[copied..range.start]);
+            masked.push_str(MASK);
+        }
+        copied = copied.max(range.end);
+    }
+    masked + &text[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn text_loses_every_spelling_and_fragment() {
+        let scrubber = Scrubber::new(["AB/CD+é<1234-5678-9012"]);
+        for echo in [
+            "AB/CD+é<1234-5678-9012",
+            "ab/cd+é<1234-5678-9012",
+            r"AB\/CD+\u00e9<1234-5678-9012",
+            "AB%2FCD%2B%C3%A9%3C1234-5678-9012",
+            "AB/CD+é&lt;1234-5678-9012",
+            "AB/CD+é<1234-5",
+        ] {
+            assert_eq!(scrubber.excerpt(&format!("no key\n'{echo}'"), 100), "no key '[scrubbed]'", "{echo}");
+        }
+    }
+
+    #[test]
+    fn a_key_across_the_limit_leaves_no_stump() {
+        assert_eq!(Scrubber::new(["KEY-1234-5678"]).excerpt("bad: KEY-1234-5678", 10), "bad: [scru");
+    }
+
+    #[test]
+    fn data_loses_only_whole_secrets() {
+        let mut entitlements = json!({"plan": "enterprise", "ENTERPRISE-1234": ["for enterprise-1234"]});
+        Scrubber::new(["ENTERPRISE-1234", "e"]).data(&mut entitlements);
+        assert_eq!(entitlements, json!({"plan": "enterprise", "[scrubbed]": ["for [scrubbed]"]}));
+    }
+}
