@@ -1,0 +1,136 @@
+//! A cluster for one test, which may crash it.
+
+use super::{eventually, signal};
+use nix::sys::signal::Signal;
+use nix::unistd::{Uid, User};
+use postgres::{Client, NoTls, SimpleQueryMessage};
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use tempfile::TempDir;
+
+pub struct Postgres {
+    directory: TempDir,
+    pub port: u16,
+    server: Mutex<Option<Child>>,
+    client: Mutex<Option<Client>>,
+}
+
+/// A program of the newest Postgres, which Debian keeps off PATH.
+pub fn program(name: &str) -> PathBuf {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    versions
+        .map(|version| version.path().join("bin").join(name))
+        .filter(|path| path.exists())
+        .max()
+        .unwrap_or(name.into())
+}
+
+/// Postgres and PgBouncer refuse to run as root.
+fn server_user() -> Option<User> {
+    Uid::effective().is_root().then(|| User::from_name("postgres").unwrap().expect("a user named postgres"))
+}
+
+pub fn unprivileged(program: impl AsRef<Path>) -> Command {
+    let mut command = Command::new(program.as_ref());
+    command.current_dir("/").stdin(Stdio::null());
+    if let Some(user) = server_user() {
+        command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+    }
+    command
+}
+
+pub fn give_to_server(path: &Path) {
+    std::os::unix::fs::chown(path, server_user().map(|user| user.uid.as_raw()), None).unwrap();
+}
+
+impl Postgres {
+    pub fn start() -> Self {
+        Self::start_on(5432, "listen_addresses = ''")
+    }
+
+    /// `settings` are lines for `postgresql.conf`.
+    pub fn start_on(port: u16, settings: &str) -> Self {
+        let directory = tempfile::Builder::new().prefix("entitled-pg-").tempdir().unwrap();
+        give_to_server(directory.path());
+        let data = directory.path().join("data");
+        let mut initdb = unprivileged(program("initdb"));
+        // Skips only initdb's own final flush; the server runs with fsync on.
+        let output = initdb
+            .arg(&data)
+            .args(["-U", "entitled", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"])
+            .output();
+        let output = output.expect("Postgres is installed; scripts/test installs it");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let mut file = File::options().append(true).open(data.join("postgresql.conf")).unwrap();
+        writeln!(file, "port = {port}\nunix_socket_directories = '{}'\n{settings}", directory.path().display())
+            .unwrap();
+
+        let postgres = Self { directory, port, server: Mutex::default(), client: Mutex::default() };
+        postgres.restart();
+        postgres
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.directory().join(format!(".s.PGSQL.{}", self.port))
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres:///postgres?user=entitled&host={}&port={}", self.directory().display(), self.port)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.server.lock().unwrap().as_ref().expect("it is running").id()
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.directory().join("log")).unwrap()
+    }
+
+    pub fn restart(&self) {
+        let log = File::options().create(true).append(true).open(self.directory().join("log")).unwrap();
+        let server = unprivileged(program("postgres")).arg("-D").arg(self.directory().join("data")).stderr(log).spawn();
+        *self.server.lock().unwrap() = Some(server.unwrap());
+        eventually("Postgres starts", || Client::connect(&self.url(), NoTls).is_ok());
+    }
+
+    /// As `pg_ctl stop -m immediate`: no checkpoint, and what was not flushed is lost.
+    pub fn crash(&self) {
+        if let Some(mut server) = self.server.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take() {
+            signal(&server, Signal::SIGQUIT);
+            server.wait().unwrap();
+        }
+        self.client.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take();
+    }
+
+    pub fn connect(&self) -> Client {
+        Client::connect(&self.url(), NoTls).unwrap()
+    }
+
+    /// The result as `psql -At` prints it: cells joined by `|`, rows by line breaks.
+    #[track_caller]
+    pub fn query(&self, sql: &str) -> String {
+        let result = self.client.lock().unwrap().get_or_insert_with(|| self.connect()).simple_query(sql);
+        let rows =
+            result.unwrap_or_else(|error| panic!("{sql}: {error:?}")).into_iter().filter_map(|message| match message {
+                SimpleQueryMessage::Row(row) => {
+                    Some(Vec::from_iter((0..row.len()).map(|cell| row.get(cell).unwrap_or(""))).join("|"))
+                }
+                _ => None,
+            });
+        Vec::from_iter(rows).join("\n")
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        self.crash();
+    }
+}

@@ -1,0 +1,5 @@
+//! The suites that need WordPress, systemd or a browser. `scripts/test --system` installs those and runs them.
+
+#[allow(dead_code, reason = "the integration tests use the rest")]
+#[path = "../support/mod.rs"]
+mod support;
