@@ -45,8 +45,8 @@ impl Db {
         self.one(sql!(Repeatable, "chores_due"), &[&Interval(unmapped_rest)]).await
     }
 
-    pub async fn enqueue_due_settles(&self, limit: i64) -> Result<Vec<StoreCount>> {
-        self.all(sql!(Repeatable, "enqueue_due_settles"), &[&limit]).await
+    pub async fn enqueue_due_settles(&self, limit: i64, settle: Duration) -> Result<Vec<StoreCount>> {
+        self.all(sql!(Repeatable, "enqueue_due_settles"), &[&limit, &Interval(settle)]).await
     }
 
     pub async fn enqueue_due_sweeps(&self, limit: i64) -> Result<Vec<StoreCount>> {

@@ -15,13 +15,15 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::os::unix::{net::UnixStream, process::CommandExt};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 const ROLE: &str = "entitled";
 const DATABASE: &str = "postgres";
 const PATIENCE: Duration = Duration::from_secs(120);
+const MAX_STARTS: u32 = 6;
+const BETWEEN_STARTS: Duration = Duration::from_millis(300);
 const POLL: Duration = Duration::from_millis(10);
 /// Terse errors, because a detail line can quote a row with its key.
 const SETTINGS: [&str; 3] = ["listen_addresses=", "port=5432", "log_error_verbosity=terse"];
@@ -62,34 +64,42 @@ impl Cluster {
     }
 
     fn start_if_stopped(&self) -> Result<()> {
-        let directory = self.home.join("cluster");
-        let log_path = directory.join("postgres.log");
-        let mut child = None;
-        if !self.listening() {
-            let version = fs::read_to_string(directory.join("PG_VERSION")).context("the cluster has no PG_VERSION")?;
-            let (mut postgres, inherited) = program("postgres", Some(version.trim()), &directory)?;
-            let log = File::options()
-                .append(true)
-                .create(true)
-                .mode(0o600)
-                .custom_flags(nix::libc::O_NOFOLLOW)
-                .open(&log_path)?;
-            let owner = self.data.metadata()?;
-            std::os::unix::fs::fchown(&log, Some(owner.uid()), None)?;
-            postgres.arg("-k").arg(by_descriptor(&inherited)).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
-            // Its own process group, so that Ctrl-C reaches only the daemon, which still needs it to drain.
-            child = Some(postgres.stdout(Stdio::null()).stderr(log).process_group(0).spawn()?);
-        }
-        let deadline = Instant::now() + PATIENCE;
+        let (deadline, mut starts, mut child) = (Instant::now() + PATIENCE, 0, None::<Child>);
         while !(self.listening() && self.pid_file_line(7).as_deref() == Some("ready")) {
-            if Instant::now() > deadline || child.as_mut().is_some_and(|child| !matches!(child.try_wait(), Ok(None))) {
-                bail!("the embedded Postgres did not start; {} says why", log_path.display());
+            let stopped = !self.listening() && child.as_mut().is_none_or(|child| !matches!(child.try_wait(), Ok(None)));
+            if Instant::now() > deadline || stopped && starts == MAX_STARTS {
+                bail!("the embedded Postgres did not start; {} says why", self.log_path().display());
+            }
+            if stopped {
+                // A server that is still on its way out makes the next one refuse.
+                thread::sleep(BETWEEN_STARTS * starts);
+                (child, starts) = (Some(self.spawn()?), starts + 1);
             }
             thread::sleep(POLL);
         }
         // An unreaped server would look alive to its successor.
         child.map(|mut child| thread::spawn(move || child.wait()));
         Ok(())
+    }
+
+    fn spawn(&self) -> Result<Child> {
+        let directory = self.home.join("cluster");
+        let version = fs::read_to_string(directory.join("PG_VERSION")).context("the cluster has no PG_VERSION")?;
+        let (mut postgres, inherited) = program("postgres", Some(version.trim()), &directory)?;
+        let log = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .custom_flags(nix::libc::O_NOFOLLOW)
+            .open(self.log_path())?;
+        std::os::unix::fs::fchown(&log, Some(fs::metadata(&self.home)?.uid()), None)?;
+        postgres.arg("-k").arg(by_descriptor(&inherited)).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+        // Its own process group, so that Ctrl-C reaches only the daemon, which still needs it to drain.
+        Ok(postgres.stdout(Stdio::null()).stderr(log).process_group(0).spawn()?)
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.home.join("postgres.log")
     }
 
     fn listening(&self) -> bool {

@@ -36,13 +36,9 @@ impl Operations {
                 })?)
             }
         };
-        let mut feed = self.db.changes(cursor.unwrap_or(0), size).await?;
-        // Otherwise a caller would have to wait for the scheduler to see what it has just done.
-        if (feed.changes.len() as i64) < size
-            && self.db.publish_changes().await.is_ok_and(|published| published.is_some())
-        {
-            feed = self.db.changes(cursor.unwrap_or(0), size).await?;
-        }
+        // So that a caller sees what it has just done. Should this fail, the scheduler publishes it later.
+        self.db.publish_changes().await.ok();
+        let feed = self.db.changes(cursor.unwrap_or(0), size).await?;
         let cursor = cursor.unwrap_or(feed.pruned_through);
         if !(feed.pruned_through..=feed.head).contains(&cursor) {
             return Err(RESYNC);

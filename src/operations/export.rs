@@ -60,7 +60,7 @@ impl Operations {
 
 /// What a spreadsheet would run as a formula, or an import would take for an empty cell or a quoted one.
 fn needs_quote(cell: &str) -> bool {
-    cell.starts_with(['=', '+', '-', '@', '\t', '\r', '\'']) || is_null(cell)
+    cell.starts_with(['=', '+', '-', '@', '\t', '\r', '\'', '"']) || is_null(cell)
 }
 
 pub(super) fn is_null(cell: &str) -> bool {

@@ -51,7 +51,7 @@ impl Rounds {
             more |= attempts::reclaim_expired(&db, &checks.backoff(), BATCH).await? as i64 == BATCH;
         }
         if due.settles {
-            more |= self.wake(config, &db.enqueue_due_settles(BATCH).await?);
+            more |= self.wake(config, &db.enqueue_due_settles(BATCH, checks.settle).await?);
         }
         if due.sweeps {
             more |= self.wake(config, &db.enqueue_due_sweeps(BATCH).await?);
