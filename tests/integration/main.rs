@@ -3,4 +3,20 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod api;
+mod changes;
+mod chaos;
+mod checking;
+mod commands;
+mod configuration;
+mod control;
+mod database;
+mod fleet;
+mod import;
+mod manual;
+mod outages;
 mod receiving;
+mod retention;
+mod schema;
+mod secrets;
+mod sweeping;

@@ -1,0 +1,75 @@
+//! The control check: a store whose database is broken says "no such key" about every key.
+
+use crate::support::eventually;
+use crate::support::world::{World, key};
+use serde_json::json;
+
+const LOCKED_OUT: &str = "SELECT count(*) FROM entitled.entitlements WHERE NOT entitled";
+
+#[test]
+fn a_store_that_forgets_every_key_locks_nobody_out_until_forced() {
+    let world = World::new();
+    let instance = world.serve_licenses(8);
+    (1..=8).for_each(|license| world.store.delete(&key(license)));
+    world.sweep_now();
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'sweep' AND attempts >= 2", "8");
+    assert_eq!(world.sql("SELECT DISTINCT entitled, reason FROM entitled.entitlements"), "t|grace");
+    assert_eq!(instance.logged("license check --force").iter().filter(|entry| entry["level"] == "ERROR").count(), 1);
+    assert!(instance.logged("is down").is_empty());
+
+    world.cli("license check --force --store shop");
+    world.await_sql(LOCKED_OUT, "8");
+}
+
+#[test]
+fn a_bare_denial_is_asked_again_after_a_control_from_another_subscription() {
+    let world = World::new();
+    world.import([(1, 9), (2, 9), (3, 8)]);
+    let instance = world.serve_verified();
+    world.store.delete(&key(1));
+    instance.notify("license.renewed", json!({"license_id": 1}));
+    world.await_state(1, "f|denied");
+    assert_eq!(Vec::from_iter(world.store.calls().into_iter().map(|call| call.key)), [key(1), key(3), key(1)]);
+}
+
+#[test]
+fn a_store_that_recovers_between_the_denial_and_the_control_locks_nobody_out() {
+    let world = World::new();
+    let instance = world.serve_licenses(2);
+    world.store.delete(&key(1));
+    let held = world.store.hold_next(&key(1));
+    let event = instance.notify("license.renewed", json!({"license_id": 1}));
+    eventually("the denial is decided", || world.store.calls().len() == 1);
+    world.store.set(&key(1), "active");
+    drop(held);
+    world.await_event(&event, "done|0");
+    assert_eq!(world.sql("SELECT count(*) FROM entitled.audit WHERE action = 'denied'"), "0");
+}
+
+#[test]
+fn controls_rotate_past_other_deleted_licenses() {
+    let world = World::new();
+    let instance = world.serve_licenses(6);
+    (1..=5).for_each(|license| world.store.delete(&key(license)));
+    instance.notify("license.renewed", json!({"license_id": 1}));
+    world.await_state(1, "f|denied");
+    assert_eq!(world.sql(LOCKED_OUT), "1", "a control never causes a control");
+}
+
+#[test]
+fn no_control_is_needed_for_a_lifecycle_status_a_revocation_or_a_whole_store() {
+    let world = World::new();
+    world.import((1..=4).map(|license| (license, 9)));
+    let instance = world.serve_verified();
+    (2..=4).for_each(|license| world.store.delete(&key(license)));
+    world.store.set(&key(1), "expired");
+    for (event, data, locked_out) in [
+        ("license.renewed", json!({"license_id": 1}), "1"),
+        ("license.revoked", json!({"license_id": 2}), "2"),
+        ("subscription.status_changed", json!({"subscription_id": 9}), "4"),
+    ] {
+        world.await_event(&instance.notify(event, data), "done|0");
+        assert_eq!(world.sql(LOCKED_OUT), locked_out);
+    }
+    assert_eq!(world.store.calls().len(), 1 + 1 + 4);
+}

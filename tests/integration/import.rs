@@ -1,0 +1,104 @@
+//! Files as people have them, in and out.
+
+use crate::support::world::{World, key};
+use serde_json::json;
+
+const LICENSES: &str = "SELECT license_key, license_id, subscription_id, account FROM entitled.licenses ORDER BY id";
+
+#[test]
+fn every_usual_form_of_a_file_gives_the_same_licenses() {
+    let world = World::new();
+    world.cli("migrate");
+    let clean = "license_key,license_id,subscription_id,account\nKEY-A,1,10,Café\nKEY-B,2,,\n";
+    let utf16 =
+        Vec::from_iter(format!("\u{feff}{}", clean.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes));
+    let forms: [(&str, Vec<u8>); 10] = [
+        ("clean", clean.into()),
+        ("Excel", format!("\u{feff}sep=;\r\n{};;;\r\n", clean.replace(',', ";").replace('\n', "\r\n")).into()),
+        ("Unicode text", utf16),
+        ("old Mac", clean.replace('\n', "\r").into()),
+        ("titled", "Licenses, as of today\n\n License Key , ID ,Subscription-ID,ACCOUNT\n\nKEY-A , 1.0, 10, \"Café\"\nKEY-B,2".into()),
+        ("phpMyAdmin", "\"id\",\"note\",\"license_key\",\"subscription_id\",\"account\"\n\"1\",\"a,\nb\",\"KEY-A\",\"10\",\"Café\"\n\"2\",NULL,\"KEY-B\",NULL,NULL\n".into()),
+        ("wp db query, piped", "id\tlicense_key\tsubscription_id\taccount\n1\tKEY-A\t10\tCafé\n2\tKEY-B\t0\t\\N\n".into()),
+        ("wp db query, drawn", "+--+--+\n| id | license_key | subscription_id | account |\n+--+--+\n|  1 | KEY-A | 10 | Café |\n|  2 | KEY-B | NULL | NULL |\n+--+--+\n".into()),
+        ("both ids", "id,license_id,key,subscription_id,account\n7,1,KEY-A,10,Café\n8,2,KEY-B,,\n".into()),
+        ("joined and repeated", clean.repeat(2).into()),
+    ];
+    for (name, file) in forms {
+        world.sql("TRUNCATE entitled.licenses");
+        let outcome = world.try_cli("license import --store shop -", file);
+        assert_eq!(world.sql(LICENSES), "KEY-A|1|10|Café\nKEY-B|2||", "{name}: {}", outcome.err);
+    }
+}
+
+#[test]
+fn a_bad_file_changes_nothing_and_names_each_line_without_its_key() {
+    let world = World::new();
+    world.try_cli("license add --license-id 1 --account acme", "SECRET-OWNED").succeeded();
+    let refusal = |file: &[u8]| {
+        let outcome = world.try_cli("license import -", file);
+        assert!(outcome.code == 65 && !outcome.err.contains("SECRET"), "{}", outcome.err);
+        Vec::from_iter(outcome.err.lines().skip(1).map(|line| line.trim().split(';').next().unwrap().to_owned()))
+    };
+    let file = b"Title\r\nlicense_key,license_id,account\r\nSECRET-GOOD,5\r\n\r\nSECRET-A,SECRET-B\r\n,6\r\nSECRET-C,1\r\nSECRET-OWNED,,other\r\nSECRET-D,7,a,b\r\nSECRET-E,8,Caf\xe9\r\n1.2E+15,9\r\n";
+    let expected = [
+        "line 5: license_id must be the store's id, in plain digits such as 1234",
+        "line 6: license_key is empty",
+        "line 7: license_id belongs to another key",
+        "line 8: account differs from the account that has this key",
+        "line 9: the row has more cells than the header",
+        "line 10: account is not UTF-8",
+        "line 11: license_key has been rounded by a spreadsheet",
+    ];
+    assert_eq!(refusal(file), expected);
+    assert_eq!(
+        refusal(b"key,id\nSECRET-A,2\nSECRET-B,2\nsecret-a,3\n"),
+        ["line 3: has line 2's license_id, but another key", "line 4: has line 2's key, but other values"]
+    );
+    assert_eq!(
+        refusal(b"key,note\nSECRET-A,\"open\nSECRET-B,x\n"),
+        ["line 2: the row has a quote that seems to run over the next rows"]
+    );
+    assert_eq!(refusal(b"SECRET-A,1\n"), ["line 1: no header names a license_key column"]);
+    assert_eq!(refusal(b"key,ID,id\n"), ["line 1: two columns stand for license_id"]);
+    assert_eq!(refusal(format!("key\n\"{}", "SECRET\n".repeat(200_000)).as_bytes()), ["line 2: the row is past 1 MiB"]);
+    assert_eq!(world.sql(LICENSES), "SECRET-OWNED|1||acme");
+}
+
+#[test]
+fn a_dry_run_and_a_second_import_change_nothing() {
+    let world = World::new();
+    let import = |flags: &str| {
+        world.try_cli(&format!("license import {flags}-"), "key,id,colour\nKEY-A,1,red\nKEY-B,2,\n").succeeded()
+    };
+    assert_eq!(import("--dry-run "), "Would import: 2 new, 0 updated, 0 unchanged.\nColumns not used: colour\n");
+    assert_eq!(world.sql(LICENSES), "");
+
+    import("--override-for 7d ");
+    assert_eq!([world.state(1), world.state(2)], ["t|override"; 2]);
+    let everything = "SELECT l.xmin::text FROM entitled.licenses l UNION ALL SELECT a::text FROM entitled.audit a UNION ALL SELECT c::text FROM entitled.change_log c";
+    let before = world.sql(everything);
+    assert!(import("--override-for 7d ").starts_with("Imported: 0 new, 0 updated, 2 unchanged."));
+    assert_eq!(world.sql(everything), before);
+}
+
+#[test]
+fn an_export_is_safe_in_a_spreadsheet_and_imports_back_unchanged() {
+    let world = World::new();
+    let instance = world.serve();
+    for (license, account) in (1..).zip(["=1+1", "@x", "'quoted", "NULL", "a,\"b\";c", "\"wrapped\"", "-", "plain"]) {
+        let body = json!({"store": "shop", "license_key": format!("+{}", key(license)), "license_id": license, "account": account, "client_domain": account});
+        assert_eq!(instance.call("POST /v1/licenses", body).0, 202);
+    }
+    assert!(!world.cli("license export").contains("ABCDEF"));
+    let exported = world.cli("license export --with-keys");
+    let cells = csv::Reader::from_reader(exported.as_bytes())
+        .into_records()
+        .flat_map(|row| Vec::from_iter(row.unwrap().iter().map(str::to_owned)));
+    assert_eq!(Vec::from_iter(cells.filter(|cell| cell.starts_with(['=', '+', '-', '@']))), [""; 0]);
+
+    let elsewhere = World::new();
+    elsewhere.try_cli("license import -", &exported).succeeded();
+    let registered = "SELECT store, license_key, license_id, account, client_domain FROM entitled.licenses ORDER BY id";
+    assert_eq!(elsewhere.sql(registered), world.sql(registered));
+}

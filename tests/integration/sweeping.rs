@@ -1,0 +1,103 @@
+//! Promise 4: every change is found, also when no webhook came.
+
+use crate::support::eventually;
+use crate::support::world::{World, key};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+#[test]
+fn a_license_deleted_or_revoked_with_no_webhook_is_found() {
+    let world = World::new();
+    world.configure("checks.sweep_interval = '1s'");
+    let instance = world.serve_licenses(4);
+    world.store.delete(&key(1));
+    world.store.set(&key(2), "revoked");
+    world.await_sql(
+        "SELECT string_agg(store_status, ' ' ORDER BY id) FROM entitled.entitlements",
+        "invalid_license revoked active active",
+    );
+    eventually("the metric counts both", || {
+        instance.metrics().contains("entitled_sweep_changes_total{store=\"shop\"} 2\n")
+    });
+
+    let audit_rows = world.sql("SELECT count(*) FROM entitled.audit");
+    let calls = world.store.calls_about(&key(2));
+    eventually("two more sweeps pass", || world.store.calls_about(&key(2)) >= calls + 2);
+    assert_eq!(world.sql("SELECT count(*) FROM entitled.audit"), audit_rows, "an unchanged sweep leaves no audit row");
+}
+
+#[test]
+fn a_license_is_checked_at_its_expiry() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    world.store.set_record(
+        &key(1),
+        json!({"status": "active", "expires_at": Timestamp::now() + SignedDuration::from_secs(4)}),
+    );
+    assert_eq!(instance.call("POST /v1/licenses/1/check?wait=60s", json!(null)).1["entitled"], true);
+    world.store.set(&key(1), "expired");
+    world.await_state(1, "f|denied");
+    assert_eq!(world.sql("SELECT source FROM entitled.webhook_inbox ORDER BY id DESC LIMIT 1"), "expiry");
+}
+
+#[test]
+fn sweeps_are_spread_and_doubtful_licenses_come_round_in_minutes() {
+    let world = World::new();
+    world.import((1..=50).map(|license| (license, 0)));
+    world.store.set(&key(1), "revoked");
+    world.store.set_record(&key(2), json!({"status": "active", "expires_at": "2001-01-01"}));
+    let _instance = world.serve_verified();
+    assert_eq!(world.state(2), "t|valid", "only the store decides, whatever the date says");
+    assert_eq!(world.sql("SELECT DISTINCT sweep_at - verified_at FROM entitled.licenses WHERE id <= 2"), "00:02:00");
+    let spread = "SELECT min(gap) >= '18h', max(gap) <= '24h', max(gap) - min(gap) > '2h'
+                  FROM (SELECT sweep_at - verified_at AS gap FROM entitled.licenses WHERE id > 2) gaps";
+    assert_eq!(world.sql(spread), "t|t|t");
+}
+
+#[test]
+fn a_sweep_backs_off_and_never_fails() {
+    let world = World::new();
+    world.configure("checks = { max_attempts = 1, sweep_interval = '300ms' }");
+    let _instance = world.serve_licenses(2);
+    world.store.misbehave(|call| (call.key == key(1)).then(|| actix_web::HttpResponse::BadGateway().finish()));
+    let unfinished = "SELECT count(*), bool_and(attempts >= 4 AND status <> 'failed') FROM entitled.webhook_inbox WHERE target_id = 1 AND status <> 'done'";
+    world.await_sql(unfinished, "1|t");
+}
+
+#[test]
+fn a_sweep_that_falls_due_is_not_swallowed_by_an_old_satisfied_row() {
+    let world = World::new();
+    let _instance = world.serve_licenses(1);
+    world.sql(
+        "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, created_at, next_attempt_at)
+         VALUES ('shop', 'sweep', 'sweep', true, 'own', 1, now() - interval '1h', now() + interval '12h')",
+    );
+    world.store.set(&key(1), "revoked");
+    world.sweep_now();
+    world.await_state(1, "f|denied");
+}
+
+#[test]
+fn an_unmapped_event_brings_forward_the_licenses_without_ids() {
+    let world = World::new();
+    world.configure("checks.settle = '200ms'");
+    world.import([(1, 9)]);
+    world.store.set("KEY-ONLY", "active");
+    world.try_cli("license add", "KEY-ONLY").succeeded();
+    let instance = world.serve_verified();
+    world.store.set("KEY-ONLY", "revoked");
+    (0..20).for_each(|_| drop(instance.notify("license.revoked", json!({"license_id": 2}))));
+    world.await_sql("SELECT reason FROM entitled.entitlements WHERE license_id IS NULL", "denied");
+    assert_eq!(world.store.calls_about(&key(1)), 0);
+}
+
+#[test]
+fn a_license_that_gains_an_id_is_checked_again() {
+    let world = World::new();
+    world.store.set(&key(1), "active");
+    world.try_cli("license import -", format!("license_key\n{}", key(1))).succeeded();
+    let _instance = world.serve_verified();
+    world.store.set(&key(1), "revoked");
+    world.try_cli("license import -", format!("license_key,license_id\n{},1", key(1))).succeeded();
+    world.await_state(1, "f|denied");
+}
