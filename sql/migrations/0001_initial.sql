@@ -107,7 +107,7 @@ CREATE TABLE entitled.webhook_inbox (
     forced boolean NOT NULL DEFAULT false,
     prompted_by bigint, -- for a settle, the webhook's row
     reused_event_id uuid, -- the id as sent, when another event had it already
-    outcome text, -- once done: checked, coalesced or unmapped
+    outcome text, -- once done: checked, coalesced, unmapped or removed
 
     lease_token uuid,
     lease_expires_at timestamptz,

@@ -4,9 +4,9 @@ WITH finished AS (
         lease_token = NULL, lease_expires_at = NULL, fan_out_after = 0, fan_out_fault = NULL
     FROM unnest($2, $3, $4) AS f (id, token, outcome)
     WHERE i.id = f.id AND i.lease_token = f.token AND i.lease_expires_at > clock_timestamp()
-    RETURNING i.id, i.source, i.outcome, i.target_kind
+    RETURNING i.id, i.outcome, i.target_kind
 ), unmapped AS (
-    SELECT id, target_kind FROM finished WHERE outcome = 'unmapped' AND source = 'webhook'
+    SELECT id, target_kind FROM finished WHERE outcome = 'unmapped'
 ), audited AS (
     INSERT INTO entitled.audit (store, inbox_id, action, detail)
     SELECT $1, id, 'unmapped', 'Unmapped store event skipped' FROM unmapped

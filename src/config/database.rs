@@ -30,6 +30,9 @@ impl PartialEq for Server {
 impl Database {
     pub(super) fn new(file: file::Database, files: &Files) -> Result<Self, Wrong> {
         let (key, url) = match (file.url, file.url_file, file.embedded_dir) {
+            (None, None, Some(directory)) if directory.as_os_str().is_empty() => {
+                return Err(wrong("database.embedded_dir", "is empty; name a directory, such as \"data\""));
+            }
             (None, None, Some(directory)) => return Ok(Self::Embedded(files.directory.join(directory))),
             (Some(url), None, None) => ("database.url", url),
             (None, Some(path), None) => ("database.url_file", files.secret("database.url_file", &path)?),

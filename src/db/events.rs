@@ -25,7 +25,7 @@ pub struct Event {
     pub source: String,
     /// `pending`, `processing`, `done` or `failed`.
     pub status: String,
-    /// Once done: `checked`, `coalesced` or `unmapped`.
+    /// Once done: `checked`, `coalesced`, `unmapped`, or `removed` when its license was.
     pub outcome: Option<String>,
     pub attempts: i32,
     /// Our id of the license, for a check that the daemon asked for itself.

@@ -46,6 +46,7 @@ fn a_wrong_setting_names_its_file_key_and_fix_and_exits_78() {
         ("api.read_token_file = 'admin.token'", "api.read_token_file", "give each role its own"),
         ("webhooks.tls_key_file = 'x'", "webhooks.tls_cert_file", "set both or neither"),
         ("database.url = false", "database", "set url, url_file, embedded_dir or DATABASE_URL"),
+        ("database = { url = false, embedded_dir = '' }", "database.embedded_dir", "name a directory"),
         ("database.embedded_dir = 'data'", "database", "keep only one"),
         ("database.url = 'postgres://me:hunter2@db/x?sslmode=strict'", "database.url", "verify-full"),
         ("stores.shop.validate_url = 'http://shop.example'", "stores.shop.validate_url", "must be an HTTPS URL"),

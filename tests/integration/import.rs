@@ -22,7 +22,7 @@ fn every_usual_form_of_a_file_gives_the_same_licenses() {
         ("wp db query, piped", "id\tlicense_key\tsubscription_id\taccount\n1\tKEY-A\t10\tCafé\n2\tKEY-B\t0\t\\N\n".into()),
         ("wp db query, drawn", "+--+--+\n| id | license_key | subscription_id | account |\n+--+--+\n|  1 | KEY-A | 10 | Café |\n|  2 | KEY-B | NULL | NULL |\n+--+--+\n".into()),
         ("both ids", "id,license_id,key,subscription_id,account\n7,1,KEY-A,10,Café\n8,2,KEY-B,,\n".into()),
-        ("joined and repeated", clean.repeat(2).into()),
+        ("joined, repeated and fenced", format!("```csv\n{clean}{clean}```\n").into()),
     ];
     for (name, file) in forms {
         world.sql("TRUNCATE entitled.licenses");

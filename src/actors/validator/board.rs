@@ -234,7 +234,7 @@ impl Board {
 
     /// A fault costs an attempt only after the row's last turn, so it holds up no other license.
     fn end(&mut self, job: Job) {
-        let Claimed { lease, mapped, next_turn_after, fault, .. } = job.row;
+        let Claimed { lease, source, mapped, next_turn_after, fault, .. } = job.row;
         if job.interrupted {
             self.results.handed_back.push(HandedBack { lease, next_turn_after: None, fault: None });
         } else if next_turn_after.is_some() {
@@ -243,7 +243,8 @@ impl Board {
             self.results.failures.push(Failure { lease, cause });
         } else {
             let outcome = match (mapped, job.asked_the_store) {
-                (false, _) => "unmapped",
+                (false, _) if source == "webhook" => "unmapped",
+                (false, _) => "removed",
                 (true, false) => "coalesced",
                 (true, true) => "checked",
             };

@@ -99,7 +99,7 @@ impl<R: Read> Sheet<R> {
             if !read.map_err(|error| BadFile::at(line, error))? {
                 return Ok(None);
             }
-            let decoration = self.record.as_slice().iter().all(|byte| b"+-=: ".contains(byte));
+            let decoration = self.record.as_slice().iter().all(|byte| b"+-=:` ".contains(byte));
             if !decoration && self.record != self.header.record {
                 return Ok(Some(Row { line, record: &self.record, header: &self.header }));
             }
