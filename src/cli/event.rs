@@ -1,7 +1,8 @@
-use super::output::{self, Format, cell, text, time};
+use super::output::{self, Format, cell, text};
 use crate::db::events::{Event, EventFilter};
 use crate::operations::Operations;
 use crate::operations::events::{EventStory, RetrySelection};
+use crate::operations::times::time;
 use anyhow::Result;
 use std::io;
 

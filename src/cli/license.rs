@@ -1,9 +1,10 @@
-use super::output::{self, Format, ago, cell, one_line, text, time};
+use super::output::{self, Format, cell, one_line, text};
 use super::transfer;
 use crate::config::duration;
 use crate::db::licenses::{License, LicenseFilter, Selection};
 use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE};
 use crate::operations::registration::{Awaited, Registration};
+use crate::operations::times::{ago, time};
 use crate::operations::{Operations, invalid};
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args, Subcommand};

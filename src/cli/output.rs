@@ -1,12 +1,10 @@
 //! Tables for people, JSON for scripts. Text from stores and customers cannot steer a terminal.
 
-use crate::config::duration;
 use crate::db::events::AuditEntry;
 use crate::operations::Page;
-use crate::policy::between;
+use crate::operations::times::time;
 use anyhow::Result;
 use comfy_table::{Table, presets};
-use jiff::Timestamp;
 use serde::Serialize;
 use std::io::{self, Write};
 
@@ -84,12 +82,4 @@ pub fn text(value: Option<impl ToString>) -> Option<String> {
 
 pub fn cell(value: Option<impl ToString>) -> String {
     text(value).unwrap_or_else(|| "-".to_owned())
-}
-
-pub fn time(at: Timestamp) -> String {
-    at.strftime("%F %TZ").to_string()
-}
-
-pub fn ago(at: Option<Timestamp>) -> String {
-    at.map_or_else(|| "never".to_owned(), |at| format!("{} ago", duration::display(between(at, Timestamp::now()))))
 }

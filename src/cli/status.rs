@@ -1,8 +1,9 @@
-use super::output::{self, Format, ago, one_line};
+use super::output::{self, Format, one_line};
 use super::{Session, exit};
 use crate::config::duration;
 use crate::db::stores::StoreStatus;
 use crate::operations::stores::{Health, Status};
+use crate::operations::times::ago;
 use crate::telemetry::activity::UNKNOWN_STORE;
 use anyhow::Result;
 use std::process::ExitCode;

@@ -1,6 +1,7 @@
-use super::output::{self, Format, cell, text, time};
+use super::output::{self, Format, cell, text};
 use crate::db::stores::StoreData;
 use crate::operations::stores::{Probe, StoreReport};
+use crate::operations::times::time;
 use crate::operations::{Operations, Page};
 use anyhow::Result;
 use std::io;

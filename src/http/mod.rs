@@ -1,7 +1,9 @@
 //! The two listeners. The public one takes webhooks and nothing else.
 
 mod api;
+mod dashboard;
 mod monitoring;
+mod refusal;
 mod state;
 mod webhooks;
 
@@ -51,7 +53,13 @@ pub fn serve_webhooks(listener: TcpListener, config: Live, ingest: Addr<Ingest>)
 /// One thread, which also owns the API's connections to the database.
 pub fn serve_api(listener: TcpListener, state: State) -> io::Result<Server> {
     let state = web::Data::new(state);
-    let app = move || App::new().app_data(state.clone()).configure(monitoring::routes).configure(api::routes);
+    let app = move || {
+        App::new()
+            .app_data(state.clone())
+            .configure(monitoring::routes)
+            .configure(api::routes)
+            .configure(dashboard::routes)
+    };
     let server = HttpServer::new(app)
         .workers(1)
         .max_connections(MAX_CONNECTIONS)

@@ -125,6 +125,11 @@ impl Operations {
         })
     }
 
+    /// Deliveries and verdicts in each of the last 24 hours, over all stores, oldest first.
+    pub async fn hourly_activity(&self) -> Result<Vec<activity::Hour>> {
+        Ok(self.db.hourly_activity().await?)
+    }
+
     pub async fn set_paused(&self, store: &str, paused: bool) -> Result<()> {
         self.known_store(Some(store)).await?;
         Ok(self.db.set_paused(store, paused).await?)

@@ -9,6 +9,7 @@ use crate::simulator::{Ledger, SimulatedStore};
 use actix_web::HttpResponse;
 use anyhow::Result;
 use script::Script;
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, fs, future};
@@ -37,7 +38,14 @@ pub async fn run(options: &Options) -> Result<()> {
 
     let directory = tempfile::Builder::new().prefix("entitled-demo-").tempdir()?;
     let (secret, token, path) = (random_text()?, random_text()?, directory.path().join("entitled.toml"));
-    let settings = format!(include_str!("demo.toml"), validate_url = store.validate_url);
+    let any_port = || TcpListener::bind("127.0.0.1:0");
+    let listeners = Listeners { webhooks: any_port()?, api: any_port()? };
+    let settings = format!(
+        include_str!("demo.toml"),
+        webhooks = listeners.webhooks.local_addr()?,
+        api = listeners.api.local_addr()?,
+        validate_url = store.validate_url
+    );
     for (name, text) in [
         ("shop.secret", &secret),
         ("admin.token", &token),
@@ -48,9 +56,7 @@ pub async fn run(options: &Options) -> Result<()> {
     }
 
     say!("Starting entitled with a private Postgres and a simulated HTTPS store.\n")?;
-    let config = Config::load(&path)?;
-    let listeners = Listeners::open(&config)?;
-    let daemon = Daemon::start(config, listeners).await?;
+    let daemon = Daemon::start(Config::load(&path)?, listeners).await?;
     let script = Script::new(shop, secret, token, daemon.webhooks, daemon.api)?;
     let show = async {
         script.play().await?;

@@ -3,14 +3,14 @@
 use super::Shop;
 use crate::simulator::{sign, webhook};
 use anyhow::{Context, Result, ensure};
-use reqwest::StatusCode;
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 use std::net::SocketAddr;
 use std::sync::{Arc, atomic::Ordering};
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const ACCOUNTS: [&str; 3] = ["acme", "globex", "initech"];
+const ACCOUNTS: [&str; 4] = ["acme", "globex", "initech", "hooli"];
 const SPARE_KEY: &str = "DEMO-SPARE-KEY";
 
 pub struct Script {
@@ -54,16 +54,10 @@ impl Script {
         for (license, account) in (1..).zip(ACCOUNTS) {
             self.shop.ledger.set(&key(license), active_until(year));
             let body = json!({"store": "shop", "license_key": key(license), "license_id": license, "subscription_id": 100 + license, "account": account});
-            self.http
-                .post(format!("{}/v1/licenses", self.api))
-                .bearer_auth(&self.token)
-                .json(&body)
-                .send()
-                .await?
-                .error_for_status()?;
+            self.call(Method::POST, "licenses").json(&body).send().await?.error_for_status()?;
             self.until(account, "reason", "valid").await?;
         }
-        say!("  registration  acme, globex and initech paste their keys; the store calls all three valid")?;
+        say!("  registration  acme, globex, initech and hooli paste their keys; the store calls all four valid")?;
 
         self.shop.ledger.set(&key(1), active_until(year + 1));
         let renewal = webhook("license.renewed", json!({"license_id": 1, "subscription_id": 101, "order_id": 5001}));
@@ -89,11 +83,20 @@ impl Script {
         self.until("globex", "reason", "denied").await?;
         say!("  cancellation  globex cancels: the store confirms it, and access ends")?;
 
+        self.shop.ledger.set(&key(4), json!({"status": "revoked"}));
+        self.deliver(&webhook("license.revoked", json!({"license_id": 4})), &self.secret, StatusCode::OK).await?;
+        let id = &self.until("hooli", "reason", "denied").await?["id"];
+        let grant = json!({"for": "7d", "note": "Revoked by mistake; billing is on it"});
+        self.call(Method::PUT, &format!("licenses/{id}/override")).json(&grant).send().await?.error_for_status()?;
+        self.until("hooli", "reason", "override").await?;
+        say!("  override      the store revokes hooli by mistake, and support lets them in for 7 days")?;
+
         self.shop.down.store(true, Ordering::Relaxed);
         let renewal = webhook("license.renewed", json!({"license_id": 3, "subscription_id": 103, "order_id": 5002}));
         self.deliver(&renewal, &self.secret, StatusCode::OK).await?;
         ensure!(self.until("initech", "reason", "grace").await?["entitled"] == true, "the outage locked initech out");
-        say!("  outage        the store answers 502: no verdict, so initech keeps access under grace")?;
+        self.first_of("events?status=failed", "event_type", "license.renewed").await?;
+        say!("  outage        the store answers 502 until a renewal fails; initech keeps access under grace")?;
 
         self.shop.down.store(false, Ordering::Relaxed);
         self.until("initech", "reason", "valid").await?;
@@ -102,7 +105,9 @@ impl Script {
 
     pub fn suggest(&self, entitled: &str) -> Result<()> {
         let (api, authorization) = (&self.api, format!("-H 'Authorization: Bearer {}'", self.token));
-        say!("\nIt is still running. In another terminal, try:\n")?;
+        say!("\nIt is still running. Open the dashboard, and sign in with the token:\n")?;
+        say!("  {api}/\n  {}", self.token)?;
+        say!("\nOr, in another terminal, try:\n")?;
         for command in ["status", "license list", "license show 3", "event list", "store probe shop"] {
             say!("  {entitled} {command}")?;
         }
@@ -127,13 +132,20 @@ impl Script {
         Ok(response.text().await?)
     }
 
+    fn call(&self, method: Method, route: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}/v1/{route}", self.api)).bearer_auth(&self.token)
+    }
+
     /// Reads the account's license, as a backend would, until the field has this value.
     async fn until(&self, account: &str, field: &str, value: &str) -> Result<Value> {
+        self.first_of(&format!("licenses?account={account}"), field, value).await
+    }
+
+    /// Reads a listing until its first entry has this value in the field.
+    async fn first_of(&self, listing: &str, field: &str, value: &str) -> Result<Value> {
         let look = async {
             loop {
-                let request =
-                    self.http.get(format!("{}/v1/licenses?account={account}", self.api)).bearer_auth(&self.token);
-                let page: Value = request.send().await?.json().await?;
+                let page: Value = self.call(Method::GET, listing).send().await?.json().await?;
                 if page["data"][0][field] == value {
                     return Ok(page["data"][0].clone());
                 }
@@ -142,6 +154,6 @@ impl Script {
         };
         tokio::time::timeout(PATIENCE, look)
             .await
-            .with_context(|| format!("{account}'s {field} never became {value}"))?
+            .with_context(|| format!("{field} never became {value} in {listing}"))?
     }
 }

@@ -1,8 +1,7 @@
 //! Errors as RFC 9457 problem documents.
 
-use crate::db::DbError;
+use crate::http::refusal;
 use crate::operations::Refusal;
-use crate::telemetry::journal::{About, Topic};
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, ResponseError};
 use serde::Serialize;
@@ -30,17 +29,11 @@ impl Problem {
 
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
-        let detail = refusal.to_string();
-        let (status, field) = match refusal {
-            Refusal::Invalid { field, .. } => (StatusCode::BAD_REQUEST, Some(field)),
-            Refusal::Conflict { field, .. } => (StatusCode::CONFLICT, Some(field)),
-            Refusal::NotFound(_) => (StatusCode::NOT_FOUND, None),
-            Refusal::Gone(_) => (StatusCode::GONE, Some("after".to_owned())),
-            Refusal::Database(error) => {
-                Topic::RequestFailed.say(About::default(), format_args!("an API request failed: {error}"));
-                let lasting = matches!(error, DbError::Refused(_));
-                (if lasting { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::SERVICE_UNAVAILABLE }, None)
-            }
+        let (status, detail) = (refusal::report(&refusal), refusal.to_string());
+        let field = match refusal {
+            Refusal::Invalid { field, .. } | Refusal::Conflict { field, .. } => Some(field),
+            Refusal::Gone(_) => Some("after".to_owned()),
+            Refusal::NotFound(_) | Refusal::Database(_) => None,
         };
         Self { field, ..Self::new(status, detail) }
     }

@@ -1,0 +1,83 @@
+//! Finding, reading and retrying events.
+
+use super::input::{Action, Filter};
+use super::session::Session;
+use super::widgets::{HasBadge, Menu, Moment, Pager, counted};
+use super::{PAGE_SIZE, Reply};
+use crate::db::events::{AuditEntry, Event, EventFilter, SOURCES, STATUSES};
+use crate::db::licenses::License;
+use crate::http::State;
+use crate::operations::Page;
+use crate::operations::events::{EventStory, RetrySelection};
+use actix_web::web;
+use askama::Template;
+
+#[derive(Template)]
+#[template(path = "events.html")]
+struct EventList<'a> {
+    session: &'a Session,
+    filter: Filter<EventFilter>,
+    menus: [Menu; 3],
+    any_failed: bool,
+    pager: Pager,
+    page: Page<Event>,
+}
+
+#[derive(Template)]
+#[template(path = "event.html")]
+struct EventPage<'a> {
+    session: &'a Session,
+    event: Event,
+    licenses: Vec<License>,
+    timeline: Vec<AuditEntry>,
+}
+
+pub async fn list(state: web::Data<State>, session: Session, filter: Filter<EventFilter>) -> Reply {
+    let (operations, given) = (state.operations(), &filter.given);
+    let page = operations.list_events(&EventFilter { limit: given.limit.or(Some(PAGE_SIZE)), ..given.clone() }).await?;
+    let pager = filter.pager(given.after, page.next.as_deref());
+    let menus = [
+        Menu::new("store", &operations.config.store_ids(), given.store.as_deref()),
+        Menu::new("status", &STATUSES, given.status.as_deref()),
+        Menu::new("source", &SOURCES, given.source.as_deref()),
+    ];
+    let any_failed = page.data.iter().any(|event| event.status == "failed");
+    session.show(&EventList { session: &session, filter, menus, any_failed, pager, page })
+}
+
+pub async fn show(state: web::Data<State>, session: Session, id: web::Path<String>) -> Reply {
+    let EventStory { event, licenses, timeline } = state.operations().event_story(&id, None).await?;
+    session.show(&EventPage { session: &session, event, licenses, timeline })
+}
+
+pub async fn retry_one(state: web::Data<State>, Action(form): Action, id: web::Path<String>) -> Reply {
+    let operations = state.operations();
+    let event = operations.event(&id, None).await?;
+    let retried = operations.retry_events(Some(&id), &RetrySelection::default()).await? > 0;
+    state.wake(Some(&event.store));
+    let notice =
+        if retried { "Queued the event again." } else { "Nothing was queued: it is running, or is a finished sweep." };
+    form.session.confirm(&format!("/events/{}", event.id), notice)
+}
+
+pub async fn retry_failed(state: web::Data<State>, Action(form): Action) -> Reply {
+    let operations = state.operations();
+    let store = Some(form.fields.get("store").to_owned()).filter(|store| !store.is_empty());
+    let count = operations.retry_events(None, &RetrySelection { store, ..RetrySelection::default() }).await?;
+    operations.config.store_ids().into_iter().for_each(|store| state.wake(Some(store)));
+    form.session.confirm("/events", &format!("Queued {} again.", counted(count, "failed event", "failed events")))
+}
+
+impl EventPage<'_> {
+    fn explanation(&self) -> &'static str {
+        match (self.event.status.as_str(), self.event.outcome.as_deref()) {
+            ("failed", _) => "Every attempt ended without a verdict. Mend the cause, then retry it.",
+            ("processing", _) => "The store is being asked now.",
+            ("pending", _) if self.event.attempts > 0 => "Its last attempt gave no verdict. It will be tried again.",
+            ("pending", _) => "Waiting for its turn to ask the store.",
+            (_, Some("unmapped")) => "It names no registered license, so there was nothing to check.",
+            (_, Some("coalesced")) => "A check that began after it arrived gave the verdict, so it needed no call.",
+            _ => "The store was asked, and gave a verdict.",
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The day's traffic as paired bars. Positions are percentages, so the plot fits any width while its text keeps its size.
+
+use super::widgets::counted;
+use crate::db::activity::Hour;
+use askama::{Template, filters::HtmlSafe};
+
+const HOURS_A_LABEL: usize = 6;
+
+#[derive(Template)]
+#[template(path = "plot.html")]
+pub struct Plot {
+    columns: Vec<Column>,
+    top: i64,
+    deliveries: String,
+    verdicts: String,
+}
+
+struct Column {
+    hour: String,
+    labelled: bool,
+    centre: f64,
+    bars: [Bar; 2],
+}
+
+struct Bar {
+    series: &'static str,
+    count: i64,
+    left: f64,
+    width: f64,
+    height: f64,
+}
+
+impl HtmlSafe for Plot {}
+
+impl Plot {
+    pub fn new(hours: &[Hour]) -> Self {
+        let top = axis_top(hours.iter().map(|hour| hour.deliveries.max(hour.verdicts)).max().unwrap_or(0));
+        let slot = 100.0 / hours.len() as f64;
+        let column = |(index, hour): (usize, &Hour)| {
+            let (centre, width) = ((index as f64 + 0.5) * slot, slot * 0.32);
+            // One event in a busy day still shows.
+            let height = |count| if count == 0 { 0.0 } else { (count as f64 * 100.0 / top as f64).max(1.0) };
+            let bar = |series, count, left| Bar { series, count, left, width, height: height(count) };
+            Column {
+                hour: hour.hour.strftime("%H:%M").to_string(),
+                labelled: (hours.len() - 1 - index).is_multiple_of(HOURS_A_LABEL),
+                centre,
+                bars: [
+                    bar("deliveries", hour.deliveries, centre - width * 1.05),
+                    bar("verdicts", hour.verdicts, centre + width * 0.05),
+                ],
+            }
+        };
+        Self {
+            columns: hours.iter().enumerate().map(column).collect(),
+            top,
+            deliveries: counted(hours.iter().map(|hour| hour.deliveries).sum(), "delivery", "deliveries"),
+            verdicts: counted(hours.iter().map(|hour| hour.verdicts).sum(), "verdict", "verdicts"),
+        }
+    }
+
+    fn ticks(&self) -> [(u8, String); 3] {
+        let short = |count: i64| match count {
+            1_000_000.. => format!("{}M", count as f64 / 1e6),
+            1000.. => format!("{}k", count as f64 / 1e3),
+            _ => count.to_string(),
+        };
+        [(0, short(self.top)), (50, short(self.top / 2)), (100, short(0))]
+    }
+}
+
+/// A round number that holds the tallest bar, and whose half is whole.
+fn axis_top(tallest: i64) -> i64 {
+    let step = 2 * 10_u64.pow((tallest / 2).max(1).ilog10());
+    tallest.max(1).unsigned_abs().next_multiple_of(step).try_into().unwrap_or(i64::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_axis_is_round_and_holds_the_tallest_bar() {
+        assert_eq!([0, 1, 2, 7, 19, 21, 199, 4321].map(axis_top), [2, 2, 2, 8, 20, 40, 200, 6000]);
+    }
+}
