@@ -1,0 +1,42 @@
+//! `license import` of a large file into empty tables.
+
+use crate::report::{Row, number};
+use crate::rig::{Rig, usage::peak_memory};
+use crate::{plan::Plan, support::world::key};
+use std::process::Stdio;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+/// The peak is gone once the process ends, so it is read until then.
+const POLL: Duration = Duration::from_millis(10);
+
+pub fn measure(plan: Plan) -> Vec<Row> {
+    let licenses = plan.size(1_000_000);
+    let rig = Rig::new();
+    let lines = (1..=licenses).map(|id| format!("{},{id},{id},account-{id}\n", key(id)));
+    rig.world.write(
+        "licenses.csv",
+        "license_key,license_id,subscription_id,account\n".to_owned() + &String::from_iter(lines),
+    );
+
+    let [seconds, memory] = plan.medians(["seconds", "MiB"], || {
+        rig.empty();
+        rig.tidy();
+        let (began, mut peak) = (Instant::now(), None);
+        let mut command = rig.world.command();
+        let mut import = command.args(["license", "import", "licenses.csv"]).stdout(Stdio::null()).spawn().unwrap();
+        while import.try_wait().unwrap().is_none() {
+            peak = peak_memory(&import).or(peak);
+            sleep(POLL);
+        }
+        let seconds = began.elapsed().as_secs_f64();
+        assert!(import.wait().unwrap().success());
+        assert_eq!(rig.count("entitled.licenses WHERE license_id = subscription_id AND account IS NOT NULL"), licenses);
+        [seconds, peak.expect("its memory was read")]
+    });
+    let what = format!("Importing {} licenses", number(licenses as f64));
+    vec![
+        Row::new(&what, seconds, "s").under(60.0),
+        Row::new(format!("{what}: peak memory"), memory, "MiB").under(100.0),
+    ]
+}

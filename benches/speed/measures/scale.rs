@@ -1,0 +1,64 @@
+//! The same work on large tables and on a tenth of them.
+
+use crate::plan::{Plan, median};
+use crate::report::{Row, number};
+use crate::rig::{Rig, deliveries::Deliveries, fill::PENDING, load::read_licenses, nginx::SEATS, tell_shop};
+use std::time::Instant;
+
+const FINISHED_A_LICENSE: u64 = 10;
+const REPORTS_A_ROUND: usize = 5;
+
+pub fn measure(plan: Plan) -> Vec<Row> {
+    let licenses = plan.size(1_000_000);
+    let (small, large) = (figures(plan, licenses / 10), figures(plan, licenses));
+    let size = format!(
+        "{} licenses, {} finished rows",
+        number(licenses as f64),
+        number((licenses * FINISHED_A_LICENSE) as f64)
+    );
+    let kinds = [
+        ("Acknowledgements", "/s"),
+        ("Claims and checks", "/s"),
+        ("Reads", "/s"),
+        ("`status`", "ms"),
+        ("`/metrics`", "ms"),
+    ];
+    Vec::from_iter(kinds.into_iter().zip(large).zip(small).map(|(((what, unit), large), small)| {
+        let row = Row::new(format!("{what} with {size}"), large, unit).beside("a tenth of that", small);
+        if unit == "ms" { row.under(2.0) } else { row.at_least(0.5) }
+    }))
+}
+
+fn figures(plan: Plan, licenses: u64) -> [f64; 5] {
+    let (rig, began, seconds) = (Rig::new(), Instant::now(), plan.seconds().min(3));
+    rig.without_indexes(|| {
+        rig.fill_licenses(&["shop"], licenses, SEATS);
+        rig.fill_finished(licenses * FINISHED_A_LICENSE, licenses);
+    });
+    rig.tidy();
+    println!("  {} licenses, filled in {:.0?}", number(licenses as f64), began.elapsed());
+    let daemon = rig.world.serve();
+
+    let [reads, status, metrics] = plan.medians(["reads/s", "status ms", "metrics ms"], || {
+        [
+            read_licenses(&daemon, licenses, seconds),
+            milliseconds(|| assert!(rig.world.cli("status").contains("shop"))),
+            milliseconds(|| assert!(daemon.metrics().contains(r#"entitled_backlog{store="shop"} 0"#))),
+        ]
+    });
+    let [claims] = plan.medians(["claims/s"], || [rig.drain(&daemon, plan.size(20_000), licenses)]);
+    // Last, because it leaves a backlog.
+    tell_shop(&daemon, "pause");
+    let mut deliveries = Deliveries::new("keep-alive", licenses);
+    let [acknowledgements] =
+        plan.medians(["acknowledgements/s"], || [deliveries.send(&rig, &daemon.webhooks, PENDING, seconds).rate()]);
+    [acknowledgements, claims, reads, status, metrics]
+}
+
+fn milliseconds(work: impl Fn()) -> f64 {
+    median((0..REPORTS_A_ROUND).map(|_| {
+        let began = Instant::now();
+        work();
+        began.elapsed().as_secs_f64() * 1e3
+    }))
+}
