@@ -2,7 +2,9 @@
 
 pub mod instance;
 pub mod link;
+pub mod manual;
 pub mod postgres;
+pub mod process;
 #[path = "../../src/simulator.rs"]
 pub mod simulator;
 pub mod store;

@@ -86,10 +86,6 @@ impl Postgres {
         format!("postgres:///postgres?user=entitled&host={}&port={}", self.directory().display(), self.port)
     }
 
-    pub fn pid(&self) -> u32 {
-        self.server.lock().unwrap().as_ref().expect("it is running").id()
-    }
-
     pub fn log(&self) -> String {
         fs::read_to_string(self.directory().join("log")).unwrap()
     }

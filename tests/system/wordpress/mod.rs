@@ -1,0 +1,111 @@
+//! A real WordPress, whose own functions sign and send the webhooks and serve validate.
+
+mod site;
+
+use crate::support::instance::Instance;
+use crate::support::manual::examples;
+use crate::support::world::{SECRET, World, key};
+use site::{PLUGIN, Site};
+
+const ROUTE: &str = "/woonoow/v1/licenses/validate";
+
+struct Shop {
+    instance: Instance,
+    world: World,
+    site: Site,
+}
+
+impl Shop {
+    /// Licenses 1 and 2 are in subscription 100, and 3 and 4 in one each. All are verified.
+    fn open(validate_path: &str) -> Self {
+        let (site, world) = (Site::start(), World::new());
+        let licenses = [(1, 100), (2, 100), (3, 103), (4, 104)];
+        let rows = licenses.map(|(id, subscription)| format!("({id}, {subscription}, '{}')", key(id)));
+        site.sql(&format!("INSERT INTO stand_in_licenses (id, subscription_id, license_key) VALUES {}", rows.join(",")));
+        world.write("shop.pem", &site.authority);
+        world.configure(&format!("stores.shop = {{ validate_url = '{}{validate_path}', timezone = '+07:00' }}", site.url));
+        world.import(licenses);
+        let instance = world.serve_verified();
+        site.php(&format!(
+            "update_option('woonoow_license_webhook_url', 'http://{}/webhooks/shop');
+             update_option('woonoow_license_webhook_secret', '{SECRET}');",
+            instance.webhooks
+        ));
+        Self { instance, world, site }
+    }
+
+    /// Returns the status in the store's delivery log.
+    fn fire(&self, action: &str, data: &str) -> String {
+        let log = "get_option('woonoow_license_webhook_delivery_log')";
+        self.site.php(&format!("do_action('woonoow/{action}', {data}); echo {log}[0]['status'];"))
+    }
+
+    fn view(&self) -> String {
+        self.world.sql("SELECT string_agg(reason || ':' || store_status, ' ' ORDER BY id) FROM entitled.entitlements")
+    }
+
+    fn await_last_error(&self, cause: &str) {
+        let failing = format!("SELECT last_error LIKE '{cause}%' FROM entitled.license_states WHERE id = 1");
+        self.world.await_sql(&failing, "t");
+    }
+}
+
+#[test]
+fn each_of_the_three_events_changes_the_view() {
+    let shop = Shop::open(&format!("/wp-json{ROUTE}"));
+    let Shop { world, site, .. } = &shop;
+    assert_eq!(shop.view(), "valid:active valid:active valid:active valid:active");
+    let expiry = "SELECT expires_at AT TIME ZONE 'UTC', entitlements FROM entitled.entitlements WHERE id = 3";
+    assert_eq!(world.sql(expiry), "|{}", "a zero date is never, and PHP's empty list an empty map");
+
+    site.sql("UPDATE stand_in_licenses SET expires_at = '2099-01-31 07:00:00' WHERE id = 3");
+    assert_eq!(shop.fire("license/renewed", "['license_id' => 3, 'subscription_id' => 103, 'order_id' => 7]"), "200");
+    world.await_sql(expiry, "2099-01-31 00:00:00|{}");
+
+    site.sql("UPDATE stand_in_licenses SET status = 'revoked' WHERE id = 4");
+    // The database gives WordPress its ids as strings.
+    assert_eq!(shop.fire("license/revoked", "['license_id' => '4']"), "200");
+    world.await_state(4, "f|denied");
+
+    site.sql("UPDATE stand_in_licenses SET status = 'cancelled' WHERE subscription_id = 100");
+    let data = r#"['subscription_id' => 100, 'new_status' => 'cancelled', 'reason' => "zu teuer / 高い \0"]"#;
+    assert_eq!(shop.fire("subscription/status_changed", data), "200");
+    world.await_quiet();
+    assert_eq!(shop.view(), "denied:cancelled denied:cancelled valid:active denied:revoked");
+}
+
+#[test]
+fn a_deactivated_plugin_or_a_missing_table_locks_nobody_out() {
+    let shop = Shop::open(&format!("/?rest_route={ROUTE}"));
+    let Shop { world, site, instance } = &shop;
+
+    site.php(&format!("deactivate_plugins('{PLUGIN}');"));
+    world.cli("license check 1");
+    shop.await_last_error("plugin inactive");
+    assert_eq!(world.state(1), "t|grace");
+    site.php(&format!("activate_plugin('{PLUGIN}');"));
+    world.await_state(1, "t|valid");
+
+    site.sql("RENAME TABLE stand_in_licenses TO mislaid");
+    assert_eq!(shop.fire("license/renewed", "['license_id' => 1]"), "200");
+    shop.await_last_error("denial unconfirmed");
+    assert_eq!(world.sql("SELECT bool_and(entitled) FROM entitled.entitlements"), "t");
+    assert!(!(world.cli("license show 1") + &instance.log()).contains(&key(1)), "the store's echo of the key is shown");
+
+    site.sql("RENAME TABLE mislaid TO stand_in_licenses");
+    site.sql("DELETE FROM stand_in_licenses WHERE id = 1");
+    assert_eq!(shop.fire("license/renewed", "['license_id' => 1]"), "200");
+    world.await_state(1, "f|denied");
+}
+
+#[test]
+fn the_manuals_filter_stands_in_for_the_options() {
+    let shop = Shop::open(&format!("/wp-json{ROUTE}"));
+    shop.site.php("update_option('woonoow_license_webhook_secret', 'another secret');");
+    assert_eq!(shop.fire("license/renewed", "['license_id' => 1]"), "401");
+
+    let filter = examples(include_str!("../../../docs/wordpress.md"), "Point the store", "php")[0];
+    let filter = filter.replace("https://hooks.example.com", &format!("http://{}", shop.instance.webhooks));
+    shop.site.write("wordpress/wp-content/mu-plugins/entitled.php", &filter);
+    assert_eq!(shop.fire("license/renewed", "['license_id' => 1]"), "200");
+}

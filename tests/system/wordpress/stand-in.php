@@ -1,0 +1,73 @@
+<?php
+/**
+ * Plugin Name: WooNooW stand-in
+ * Description: Sends WooNooW's three documented webhooks, and serves validate from a table. For tests only.
+ */
+
+function stand_in_send(string $event, array $data): void
+{
+    $settings = apply_filters('woonoow_license_webhook_settings', [
+        'url' => esc_url_raw(get_option('woonoow_license_webhook_url')),
+        'secret' => get_option('woonoow_license_webhook_secret'),
+    ]);
+    $id = wp_generate_uuid4();
+    $body = wp_json_encode([
+        'event_id' => $id,
+        'event' => $event,
+        'timestamp' => gmdate(DATE_RFC3339),
+        'data' => $data,
+        'authoritative_validation_url' => rest_url('woonoow/v1/licenses/validate'),
+    ]);
+    $response = wp_remote_post($settings['url'], [
+        'timeout' => 10,
+        'body' => $body,
+        'headers' => [
+            'Content-Type' => 'application/json',
+            'X-Woonoow-Event-Id' => $id,
+            'X-Woonoow-Signature' => 'sha256=' . hash_hmac('sha256', $body, $settings['secret']),
+        ],
+    ]);
+    $attempt = ['event_id' => $id, 'status' => wp_remote_retrieve_response_code($response)];
+    update_option('woonoow_license_webhook_delivery_log', [$attempt, ...get_option('woonoow_license_webhook_delivery_log', [])]);
+}
+
+function stand_in_validate(WP_REST_Request $request): WP_Error|array
+{
+    global $wpdb;
+    $license = $wpdb->get_row($wpdb->prepare(
+        'SELECT * FROM stand_in_licenses WHERE license_key = %s AND domain = %s',
+        $request['license_key'],
+        $request['domain'],
+    ));
+    if (!$license) {
+        return new WP_Error('invalid_license', "No license {$request['license_key']}.", ['status' => 404]);
+    }
+    return [
+        'valid' => $license->status === 'active',
+        'status' => $license->status,
+        'expires_at' => $license->expires_at,
+        'entitlements' => [],
+    ];
+}
+
+register_activation_hook(__FILE__, function (): void {
+    global $wpdb;
+    $wpdb->query("CREATE TABLE IF NOT EXISTS stand_in_licenses (
+        id bigint PRIMARY KEY,
+        subscription_id bigint NOT NULL,
+        license_key varchar(64) NOT NULL,
+        domain varchar(255) NOT NULL DEFAULT 'app.example.com',
+        status varchar(20) NOT NULL DEFAULT 'active',
+        expires_at datetime NOT NULL DEFAULT '0000-00-00 00:00:00'
+    )");
+});
+
+add_action('rest_api_init', fn () => register_rest_route('woonoow/v1', '/licenses/validate', [
+    'methods' => 'POST',
+    'callback' => 'stand_in_validate',
+    'permission_callback' => '__return_true',
+    'args' => array_fill_keys(['license_key', 'domain', 'installation_id'], ['required' => true]),
+]));
+add_action('woonoow/license/renewed', fn (array $data) => stand_in_send('license.renewed', $data));
+add_action('woonoow/license/revoked', fn (array $data) => stand_in_send('license.revoked', $data));
+add_action('woonoow/subscription/status_changed', fn (array $data) => stand_in_send('subscription.status_changed', $data));
