@@ -43,7 +43,7 @@ enum Command {
     /// Write a configuration with a fresh secret and tokens
     Init(init::Options),
     /// Take webhooks, check licenses and serve the API
-    Serve,
+    Serve(serve::Options),
     /// Show the daemon at work against a simulated store
     Demo(demo::Options),
     /// Bring the database's schema up to date, as serve does
@@ -77,7 +77,7 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
     let path = config.clone().unwrap_or_else(config::default_path);
     match command {
         Command::Init(options) => init::run(config.as_deref().unwrap_or(config::LOCAL_FILE.as_ref()), &options)?,
-        Command::Serve => serve::run(&path).await?,
+        Command::Serve(options) => serve::run(&path, &options).await?,
         Command::Demo(options) => demo::run(&options).await?,
         Command::Migrate => serve::migrate(&path).await?,
         Command::Doctor(format) => return doctor::run(&path, format).await,

@@ -6,8 +6,18 @@ use crate::telemetry;
 use anyhow::Result;
 use std::{future, panic, path::Path, process};
 
-pub async fn run(path: &Path) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only read the configuration and its secrets, and exit 78 if they are wrong
+    #[arg(long)]
+    check: bool,
+}
+
+pub async fn run(path: &Path, options: &Options) -> Result<()> {
     let config = Config::load(path)?;
+    if options.check {
+        return Ok(());
+    }
     telemetry::output::init(config.log);
     end_process_on_panic();
     let listeners = Listeners::open(&config)?;

@@ -31,9 +31,11 @@ impl Files {
         }
     }
 
+    /// Of a directory that it loads whole, systemd names `secrets/a.token` as `secrets_a.token`.
     pub fn resolve(&self, path: &Path) -> PathBuf {
-        let credential = self.credentials.as_ref().map(|directory| directory.join(path));
-        credential.filter(|path| path.exists()).unwrap_or_else(|| self.directory.join(path))
+        let names = [path.to_owned(), path.to_string_lossy().replace('/', "_").into()];
+        let mut credentials = self.credentials.iter().flat_map(|directory| names.iter().map(|name| directory.join(name)));
+        credentials.find(|path| path.exists()).unwrap_or_else(|| self.directory.join(path))
     }
 
     /// The lines that are not blank, without what an editor adds around them.
@@ -45,7 +47,11 @@ impl Files {
                 encoding_rs_io::DecodeReaderBytes::new(file).take(MAX_FILE_BYTES + 1).read_to_string(&mut text)
             })
             .map_err(|error| {
-                wrong(key, format!("cannot read {}: {error}; check the path and its permissions", path.display()))
+                let fix = match self.credentials {
+                    Some(_) => "check the path, and restart: systemd hands over credentials only at a start",
+                    None => "check the path and its permissions",
+                };
+                wrong(key, format!("cannot read {}: {error}; {fix}", path.display()))
             })?;
         let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
         match lines.map(str::to_owned).collect::<Vec<_>>() {

@@ -182,3 +182,35 @@ fn reloadable(running: &Config, loaded: Config) -> Result<Config, ConfigError> {
         None => Ok(loaded),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::{fs, future};
+
+    /// No request can kill an actor, so this puts a dead one's address in a live one's place.
+    #[test]
+    fn a_dead_actor_ends_the_daemon_with_an_error() {
+        crate::tls::install_provider();
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("entitled.toml");
+        let no_database = format!("database.url = 'postgres:///?host={}'", directory.path().display());
+        fs::write(&path, no_database + "\nwebhooks.listen = '127.0.0.1:0'\napi.listen = '127.0.0.1:0'").unwrap();
+        let kills: [fn(&mut Actors); 3] = [
+            |actors| actors.ingest = actix::Context::new().address(),
+            |actors| actors.claimer = actix::Context::new().address(),
+            |actors| actors.scheduler = actix::Context::new().address(),
+        ];
+        for kill in kills {
+            let ended = actix::System::new().block_on(async {
+                let config = Config::load(&path)?;
+                let listeners = Listeners::open(&config)?;
+                let mut daemon = Daemon::start(config, listeners).await?;
+                daemon.supervise().await.expect("an outage of the database is no death");
+                kill(&mut daemon.actors);
+                timeout(Duration::from_secs(60), daemon.run(future::pending())).await?
+            });
+            assert!(ended.is_err_and(|error| error.is::<ActorDied>()));
+        }
+    }
+}

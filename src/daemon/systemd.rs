@@ -19,6 +19,10 @@ impl Listeners {
         let mut passed = ListenFd::from_env();
         let mut open = |place: Option<usize>, key: &str, address: SocketAddr| -> anyhow::Result<TcpListener> {
             if let Some(listener) = place.map(|place| passed.take_tcp_listener(place)).transpose()?.flatten() {
+                let passed = listener.local_addr()?;
+                if passed != address {
+                    tracing::warn!("{key} is {address}, but the socket unit decides, and it says {passed}");
+                }
                 return Ok(listener);
             }
             bind(address).map_err(|error| {

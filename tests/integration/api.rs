@@ -2,6 +2,7 @@
 
 use crate::support::eventually;
 use crate::support::instance::Instance;
+use crate::support::manual::assert_up_to_date;
 use crate::support::world::{ADMIN_TOKEN, READ_TOKEN, World, key};
 use serde_json::{Value, json};
 use std::{env, fs, thread};
@@ -142,11 +143,7 @@ fn every_route_is_documented_and_needs_a_token_of_its_role() {
     world.write("admin.token", format!("# rotated\r\nthe-next-admin-token\r\n{ADMIN_TOKEN}\r\n"));
     let instance = world.serve();
     let document: Value = instance.request("GET /openapi.json").send().unwrap().json().unwrap();
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/openapi.json");
-    if env::var_os("ENTITLED_REGENERATE").is_some() {
-        fs::write(path, format!("{document:#}\n")).unwrap();
-    }
-    assert_eq!(fs::read_to_string(path).unwrap(), format!("{document:#}\n"), "run with ENTITLED_REGENERATE=1");
+    assert_up_to_date("openapi.json", &format!("{document:#}\n"));
 
     let routes = include_str!("../../src/http/api/mod.rs").lines().filter(|line| line.contains(".service(at("));
     let handlers: usize = routes.map(|line| line.matches("::").count()).sum();

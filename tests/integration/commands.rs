@@ -1,5 +1,7 @@
 //! What an operator learns from the commands, the log and the metrics.
 
+use crate::support::manual::assert_up_to_date;
+use crate::support::postgres::{give_to_server, unprivileged};
 use crate::support::simulator::webhook;
 use crate::support::store::Store;
 use crate::support::world::{World, entitled, key, run};
@@ -16,6 +18,16 @@ fn the_demo_runs_anywhere_and_leaves_nothing_behind() {
         assert!(printed.contains(step), "{printed}");
     }
     assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn the_demo_needs_neither_root_nor_the_checkout() {
+    let home = tempfile::tempdir().unwrap();
+    give_to_server(home.path());
+    // A copy made by this process could still be open for writing in another test's child.
+    run(std::process::Command::new("cp").arg(env!("CARGO_BIN_EXE_entitled")).arg(home.path()), "").succeeded();
+    let mut demo = unprivileged(home.path().join("entitled"));
+    assert!(run(demo.args(["demo", "--once"]).env("TMPDIR", home.path()), "").succeeded().contains("outage"));
 }
 
 #[test]
@@ -158,6 +170,8 @@ fn an_idle_daemon_is_silent() {
 
 #[test]
 fn the_man_page_and_completions_cover_the_commands() {
-    assert!(run(entitled().arg("man"), "").succeeded().contains(".SH \"ENTITLED LICENSE IMPORT\""));
+    let page = run(entitled().arg("man"), "").succeeded();
+    assert!(page.contains(".SH \"ENTITLED LICENSE IMPORT\""));
+    assert_up_to_date("entitled.1", &page);
     assert!(run(entitled().args(["completions", "bash"]), "").succeeded().contains("--override-for"));
 }

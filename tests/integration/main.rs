@@ -1,5 +1,6 @@
 //! The built binary against real Postgres and a store behind real TLS.
 
+#[allow(dead_code, reason = "the system tests use the rest")]
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -10,6 +11,7 @@ mod checking;
 mod commands;
 mod configuration;
 mod control;
+mod dashboard;
 mod database;
 mod fleet;
 mod import;

@@ -1,16 +1,14 @@
 //! The manual's own commands, run as they stand.
 
+use crate::support::eventually;
+use crate::support::manual::{blocks, examples};
 use crate::support::postgres::program;
-use crate::support::world::{World, run};
+use crate::support::world::{World, key, run};
 use serde_json::json;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
-
-/// A page's fenced blocks, as their language and text.
-fn blocks(page: &str) -> Vec<(&str, &str)> {
-    page.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap()).collect()
-}
 
 #[test]
 fn the_integration_page_goes_from_a_pasted_key_to_a_revocation() {
@@ -78,6 +76,47 @@ fn the_configuration_pages_example_is_valid() {
     world.write("entitled.toml", example);
     world.configure(&format!("database.url = '{}'", world.postgres.url()));
     world.cli("migrate");
+}
+
+#[test]
+fn the_wordpress_pages_answer_settings_are_valid() {
+    let world = World::new();
+    world.configure(examples(include_str!("../../docs/wordpress.md"), "Adjust the reading", "toml")[0]);
+    world.cli("serve --check");
+}
+
+/// Runs of letters, digits and `_`.
+fn words(text: &str, wanted: fn(&str) -> bool) -> BTreeSet<&str> {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| wanted(word)).collect()
+}
+
+#[test]
+fn every_message_id_is_in_the_catalog_and_the_manual() {
+    let ids = |text| words(text, |word| word.len() == 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit()));
+    let sent = ids(include_str!("../../src/telemetry/journal.rs"));
+    assert_eq!(sent.len(), 12);
+    assert_eq!(ids(include_str!("../../systemd/entitled.catalog")), sent);
+    assert_eq!(ids(include_str!("../../docs/monitoring.md")), sent);
+}
+
+#[test]
+fn the_manual_names_every_metric_and_the_alert_rules_no_other() {
+    let world = World::new();
+    world.configure("checks.max_attempts = 1");
+    let instance = world.serve_licenses(1);
+    world.store.set(&key(1), "revoked");
+    world.sweep_now();
+    world.await_state(1, "f|denied");
+    world.store.fail_with(502);
+    instance.notify("license.renewed", json!({"license_id": 1}));
+    eventually("an event fails", || instance.metrics().contains("entitled_events_failed_total"));
+
+    let names = |text| words(text, |word| word.starts_with("entitled_"));
+    let metrics = instance.metrics();
+    let samples = metrics.lines().filter(|line| !line.starts_with('#') && !line.contains("_seconds_sum"));
+    let samples = Vec::from_iter(samples).join("\n").replace("_seconds_bucket", "_seconds").replace("_count ", " ");
+    assert_eq!(names(include_str!("../../docs/monitoring.md")), names(&samples));
+    assert!(names(include_str!("../../packaging/alerts.yml")).is_subset(&names(&samples)));
 }
 
 #[test]

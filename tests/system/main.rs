@@ -3,3 +3,7 @@
 #[allow(dead_code, reason = "the integration tests use the rest")]
 #[path = "../support/mod.rs"]
 mod support;
+
+mod dashboard;
+mod systemd;
+mod wordpress;
