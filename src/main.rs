@@ -12,6 +12,7 @@ mod simulator;
 mod telemetry;
 mod tls;
 mod woonoow;
+mod words;
 
 fn main() -> std::process::ExitCode {
     cli::run()

@@ -2,8 +2,8 @@
 
 use crate::plan::Plan;
 use crate::rig::{POSTGRES_SETTINGS, usage};
-use crate::support::process;
 use crate::support::postgres::program;
+use crate::support::process;
 use std::process::Command;
 
 pub struct Row {

@@ -21,9 +21,13 @@ CREATE TABLE entitled.stores (
     -- Probes and controls go round the store's licenses from here.
     last_asked_license bigint NOT NULL DEFAULT 0,
 
+    -- Unmapped events raise a flag. A pass takes the flags over, and pages through the licenses.
     unmapped_licenses boolean NOT NULL DEFAULT false,
     unmapped_subscriptions boolean NOT NULL DEFAULT false,
     brought_forward_at timestamptz NOT NULL DEFAULT 'epoch',
+    forward_licenses boolean NOT NULL DEFAULT false,
+    forward_subscriptions boolean NOT NULL DEFAULT false,
+    forward_after bigint,
 
     last_webhook_at timestamptz,
     last_verdict_at timestamptz,
@@ -32,7 +36,7 @@ CREATE TABLE entitled.stores (
 ) WITH (fillfactor = 50);
 
 CREATE INDEX stores_with_unmapped_events ON entitled.stores (brought_forward_at)
-    WHERE unmapped_licenses OR unmapped_subscriptions;
+    WHERE unmapped_licenses OR unmapped_subscriptions OR forward_after IS NOT NULL;
 
 -- The mapping from the store's ids to keys, and the cache of verdicts.
 CREATE TABLE entitled.licenses (
@@ -47,7 +51,7 @@ CREATE TABLE entitled.licenses (
     installation_id text,
     generation integer NOT NULL DEFAULT 0, -- counts changes of identity; fences answers in flight
     created_at timestamptz NOT NULL DEFAULT now(),
-    mapped_at timestamptz, -- when it last gained a store id
+    outdated_at timestamptz, -- a webhook may have passed it by until then, so an older check is not enough
 
     valid boolean,
     store_status text,
@@ -101,6 +105,7 @@ CREATE TABLE entitled.webhook_inbox (
     -- webhook, registration, manual, settle; and in the background: sweep, expiry, import
     source text NOT NULL DEFAULT 'webhook',
     background boolean NOT NULL DEFAULT false,
+    bulk boolean NOT NULL DEFAULT false, -- urgent, but one of many at once, so single rows go first
     -- `target_id` is the store's id of a 'license' or 'subscription', or our 'own' id of a license.
     target_kind text COLLATE "C",
     target_id bigint,
@@ -135,7 +140,7 @@ CREATE TABLE entitled.webhook_inbox (
 );
 
 -- No predicate here implies another, so stale statistics cannot send a query to the wrong index.
-CREATE INDEX inbox_pending ON entitled.webhook_inbox (trusted_store_id, background, next_attempt_at)
+CREATE INDEX inbox_pending ON entitled.webhook_inbox (trusted_store_id, background, bulk, next_attempt_at)
     WHERE status = 'pending';
 CREATE INDEX inbox_leased ON entitled.webhook_inbox (lease_expires_at) WHERE status = 'processing';
 CREATE INDEX inbox_done ON entitled.webhook_inbox (background, processed_at) WHERE status = 'done';

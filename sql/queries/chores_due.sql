@@ -5,7 +5,8 @@ SELECT
     (SELECT min(sweep_at) FROM entitled.licenses) <= now() IS TRUE AS sweeps,
     (SELECT min(review_at) FROM entitled.licenses) <= now() IS TRUE AS reviews,
     EXISTS (SELECT FROM entitled.stores
-            WHERE (unmapped_licenses OR unmapped_subscriptions) AND brought_forward_at <= now() - $1) AS unmapped,
+            WHERE (unmapped_licenses OR unmapped_subscriptions) AND brought_forward_at <= now() - $1
+               OR forward_after IS NOT NULL) AS unmapped,
     (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL AS unpublished,
     (SELECT head FROM entitled.change_feed) AS head,
     current_setting('transaction_read_only')::boolean AS read_only,

@@ -6,19 +6,20 @@ WITH due AS MATERIALIZED (
     FROM entitled.stores s
     CROSS JOIN (VALUES (false, $2), (true, $3)) AS lane (background, room)
     CROSS JOIN LATERAL (
-        SELECT id FROM entitled.webhook_inbox i
-        WHERE status = 'pending' AND trusted_store_id = $1 AND i.background = lane.background
-          AND next_attempt_at <= statement_timestamp()
-        ORDER BY next_attempt_at
+        SELECT oldest.id
+        FROM unnest(CASE WHEN lane.background THEN '{false}' ELSE '{false,true}'::boolean[] END) AS turn (bulk),
+            LATERAL (SELECT id FROM entitled.webhook_inbox i
+                     WHERE status = 'pending' AND trusted_store_id = $1 AND i.background = lane.background
+                       AND i.bulk = turn.bulk AND next_attempt_at <= statement_timestamp()
+                     ORDER BY next_attempt_at LIMIT lane.room FOR UPDATE SKIP LOCKED) oldest
         LIMIT lane.room
-        FOR UPDATE SKIP LOCKED
     ) picked
     WHERE s.store = $1 AND s.paused_at IS NULL AND s.down_since IS NULL
 ), claimed AS (
     UPDATE entitled.webhook_inbox i
     SET status = 'processing', lease_token = $4, lease_expires_at = clock_timestamp() + $5
     WHERE id = ANY (ARRAY(SELECT id FROM due))
-    RETURNING id, source, background, attempts, created_at, next_attempt_at,
+    RETURNING id, source, background, bulk, attempts, created_at, next_attempt_at,
         target_kind, target_id, fan_out_after, fan_out_fault,
         CASE WHEN event_type = 'license.renewed' THEN payload #> '{data,subscription_id}' END AS renewed_subscription,
         -- Only a subscription's last event goes round its licenses for the sake of their settles.
@@ -51,4 +52,4 @@ LEFT JOIN LATERAL (
      ORDER BY subscription_id, store, id
      LIMIT $6)
 ) l ON true
-ORDER BY c.next_attempt_at, c.id, l.id
+ORDER BY c.bulk, c.next_attempt_at, c.id, l.id

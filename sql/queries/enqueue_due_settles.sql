@@ -17,8 +17,8 @@ WITH due AS MATERIALIZED (
     FROM due WHERE l.id = due.id
     RETURNING l.id, l.store, l.settle_for, l.settle_at IS NOT NULL AS postponed, due.settle_at AS owed_since
 ), queued AS (
-    INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, target_kind, target_id, prompted_by)
-    SELECT store, 'settle', 'settle', 'own', id, settle_for FROM taken
+    INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, bulk, target_kind, target_id, prompted_by)
+    SELECT store, 'settle', 'settle', true, 'own', id, settle_for FROM taken
     WHERE NOT postponed AND NOT EXISTS (
         SELECT FROM entitled.webhook_inbox
         WHERE (target_id, target_kind, trusted_store_id) = (taken.id, 'own', taken.store)

@@ -9,7 +9,7 @@ WITH offered AS (
     UPDATE entitled.licenses l
     SET license_id = coalesce(l.license_id, o.license_id),
         subscription_id = coalesce(l.subscription_id, o.subscription_id),
-        mapped_at = clock_timestamp(), sweep_at = clock_timestamp(), sweep_source = 'sweep',
+        outdated_at = clock_timestamp(), sweep_at = clock_timestamp(), sweep_source = 'sweep',
         due_at = least(l.due_at, clock_timestamp())
     FROM offered o
     WHERE l.id = o.id

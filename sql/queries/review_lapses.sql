@@ -6,7 +6,8 @@ WITH due AS MATERIALIZED (
 ), reviewed AS (
     UPDATE entitled.licenses l
     SET review_at = least(
-        s.override_until,
+        -- Not from `s`, whose snapshot may be older than the lock.
+        CASE WHEN l.override_until > statement_timestamp() THEN l.override_until END,
         CASE WHEN s.grace_ends_at > statement_timestamp()
             THEN least(s.grace_ends_at, statement_timestamp() + l.grace) END
     )

@@ -1,8 +1,14 @@
 -- $6 says whether the leases have run out: a holder acts only before that, a rescuer only after.
+-- A sweep's retries close in on the end of its license's grace, no closer together than $7, so that
+-- no long backoff locks a customer out of a store that has recovered.
 WITH spent AS (
     UPDATE entitled.webhook_inbox i
     SET status = CASE WHEN f.last THEN 'failed' ELSE 'pending' END,
-        attempts = i.attempts + 1, next_attempt_at = clock_timestamp() + f.delay, last_error = f.cause,
+        attempts = i.attempts + 1, last_error = f.cause,
+        next_attempt_at = clock_timestamp() + least(f.delay, (
+            SELECT greatest($7, (grace_ends_at - now()) / 2, (now() - grace_ends_at) / 2)
+            FROM entitled.license_states WHERE i.background AND id = i.target_id AND grace_ends_at IS NOT NULL
+        )),
         lease_token = NULL, lease_expires_at = NULL, fan_out_after = 0, fan_out_fault = NULL
     FROM unnest($1, $2, $3, $4, $5) AS f (id, token, cause, delay, last)
     WHERE i.id = f.id AND i.lease_token = f.token AND (i.lease_expires_at <= clock_timestamp()) = $6

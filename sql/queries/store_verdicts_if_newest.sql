@@ -6,7 +6,7 @@ WITH newest AS MATERIALIZED (
         (l.valid, l.store_status, l.expires_at, l.entitlements)
             IS DISTINCT FROM (v.valid, v.store_status, v.expires_at, v.entitlements) AS changed,
         l.verified_at + l.grace <= clock_timestamp() AS may_have_lapsed,
-        l.mapped_at >= v.began AS mapped_meanwhile,
+        l.outdated_at >= v.began AS outdated,
         greatest(l.settle_at, v.settle_at) AS last_settle_at
     FROM unnest($3, $4, $5, $6, $7, $8, $9::jsonb[], $10, $11, $12, $13, $14, $15, $16, $17) AS v (
         id, generation, began, valid, store_status, expires_at, entitlements, answer,
@@ -21,8 +21,8 @@ WITH newest AS MATERIALIZED (
     SET valid = v.valid, store_status = v.store_status, expires_at = v.expires_at,
         entitlements = v.entitlements, verified_at = v.began, grace = $2,
         doubtful_since = v.doubtful_since, last_error = NULL, last_answer = v.answer,
-        due_at = CASE WHEN v.mapped_meanwhile THEN l.mapped_at ELSE v.sweep_at END,
-        sweep_at = CASE WHEN v.mapped_meanwhile THEN l.mapped_at ELSE v.sweep_at END,
+        due_at = CASE WHEN v.outdated THEN l.outdated_at ELSE v.sweep_at END,
+        sweep_at = CASE WHEN v.outdated THEN l.outdated_at ELSE v.sweep_at END,
         sweep_source = v.sweep_source,
         settle_at = CASE WHEN v.last_settle_at > v.began THEN v.last_settle_at END,
         settle_for = CASE WHEN v.last_settle_at = v.settle_at THEN v.settle_for ELSE l.settle_for END,

@@ -10,9 +10,10 @@ SELECT store, false AS probe
 FROM waiting
 WHERE (SELECT paused_at IS NULL AND down_since IS NULL FROM entitled.stores s WHERE s.store = waiting.store)
   AND EXISTS (
-    SELECT FROM (VALUES (false), (true)) AS lane (background)
+    SELECT FROM (VALUES (false, false), (false, true), (true, false)) AS lane (background, bulk)
     WHERE (SELECT min(next_attempt_at) FROM entitled.webhook_inbox i
-           WHERE status = 'pending' AND trusted_store_id = waiting.store AND i.background = lane.background)
+           WHERE status = 'pending' AND trusted_store_id = waiting.store
+             AND i.background = lane.background AND i.bulk = lane.bulk)
           <= statement_timestamp()
   )
 UNION ALL

@@ -2,7 +2,7 @@
 WITH locked AS MATERIALIZED (
     SELECT * FROM entitled.stores WHERE store = $1 FOR NO KEY UPDATE
 ), timed AS MATERIALIZED (
-    SELECT *, clock_timestamp() AS now, paused_at IS NOT NULL OR (down_since IS NOT NULL AND NOT $5) AS held
+    SELECT *, clock_timestamp() AS now, (paused_at IS NOT NULL OR down_since IS NOT NULL) AND NOT $5 AS held
     FROM locked
 ), bucket AS (
     SELECT *, least($4, budget + greatest(0, extract(epoch FROM now - budget_at)::float8) * $3) AS available

@@ -8,6 +8,7 @@ use crate::db::stores::{ServerSettings, StoreStatus};
 use crate::operations::Operations;
 use crate::operations::stores::{Health, Probe, made_up_question};
 use crate::policy::schedule::SPREAD;
+use crate::words::counted;
 use Health::{Critical, Ok as Fine, Warning};
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
@@ -202,7 +203,7 @@ async fn examine(operations: &Operations, store: &Store, data: &Data) -> Vec<Fin
         .unwrap_or(Duration::MAX);
     // Sweeps come early by half of the spread, on average.
     let allowed = operations.config.checks.sweep_interval.mul_f64(1.0 - SPREAD / 2.0);
-    let takes = format!("a sweep of {licenses} licenses takes {}", duration::display(sweep));
+    let takes = format!("a sweep of {} takes {}", counted(licenses, "license"), duration::display(sweep));
     let pace = if sweep <= allowed {
         finding(Fine, check, takes)
     } else {

@@ -2,7 +2,7 @@ use super::output::{self, Format, cell, text};
 use crate::db::events::{Event, EventFilter};
 use crate::operations::Operations;
 use crate::operations::events::{EventStory, RetrySelection};
-use crate::operations::times::time;
+use crate::words::time;
 use anyhow::Result;
 use std::io;
 

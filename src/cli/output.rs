@@ -2,7 +2,7 @@
 
 use crate::db::events::AuditEntry;
 use crate::operations::Page;
-use crate::operations::times::time;
+use crate::words::time;
 use anyhow::Result;
 use comfy_table::{Table, presets};
 use serde::Serialize;

@@ -1,8 +1,8 @@
 use super::output::{self, Format, cell, text};
 use crate::db::stores::StoreData;
 use crate::operations::stores::{Probe, StoreReport};
-use crate::operations::times::time;
 use crate::operations::{Operations, Page};
+use crate::words::{counted, time};
 use anyhow::Result;
 use std::io;
 
@@ -54,8 +54,11 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
             format.print(&operations.remove_store(&store, dry_run).await?, |data| {
                 let StoreData { licenses, events, audit_rows } = data;
                 say!(
-                    "{} {store}: {licenses} licenses, {events} events, {audit_rows} audit rows.",
-                    if dry_run { "Would remove" } else { "Removed" }
+                    "{} {store}: {}, {}, {}.",
+                    if dry_run { "Would remove" } else { "Removed" },
+                    counted(*licenses, "license"),
+                    counted(*events, "event"),
+                    counted(*audit_rows, "audit row")
                 )
             })
         }

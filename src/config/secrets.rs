@@ -34,7 +34,8 @@ impl Files {
     /// Of a directory that it loads whole, systemd names `secrets/a.token` as `secrets_a.token`.
     pub fn resolve(&self, path: &Path) -> PathBuf {
         let names = [path.to_owned(), path.to_string_lossy().replace('/', "_").into()];
-        let mut credentials = self.credentials.iter().flat_map(|directory| names.iter().map(|name| directory.join(name)));
+        let mut credentials =
+            self.credentials.iter().flat_map(|directory| names.iter().map(|name| directory.join(name)));
         credentials.find(|path| path.exists()).unwrap_or_else(|| self.directory.join(path))
     }
 

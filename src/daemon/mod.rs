@@ -186,6 +186,7 @@ fn reloadable(running: &Config, loaded: Config) -> Result<Config, ConfigError> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use actix::AsyncContext;
     use std::{fs, future};
 
     /// No request can kill an actor, so this puts a dead one's address in a live one's place.

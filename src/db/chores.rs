@@ -28,17 +28,9 @@ pub struct Reviewed {
     pub locked_out: i64,
 }
 
-/// A store that had unmapped events, and of which kinds.
-pub struct Unmapped {
-    pub store: String,
-    pub licenses: bool,
-    pub subscriptions: bool,
-}
-
 from_row!(Due { leases, settles, sweeps, reviews, unmapped, unpublished, head, read_only, last_breaking });
 from_row!(StoreCount { store, count });
 from_row!(Reviewed { store, count, locked_out });
-from_row!(Unmapped { store, licenses, subscriptions });
 
 impl Db {
     pub async fn chores_due(&self, unmapped_rest: Duration) -> Result<Due> {
@@ -57,23 +49,10 @@ impl Db {
         self.all(sql!(Durable, "review_lapses"), &[&limit]).await
     }
 
-    pub async fn take_unmapped(&self, rest: Duration) -> Result<Option<Unmapped>> {
-        self.first(sql!(Repeatable, "take_unmapped_if_rested"), &[&Interval(rest)]).await
-    }
-
-    /// Returns the id to go on after, or none at the store's end.
-    pub async fn bring_forward(
-        &self,
-        unmapped: &Unmapped,
-        after: i64,
-        limit: i64,
-        settle: Duration,
-    ) -> Result<Option<i64>> {
-        let Unmapped { store, licenses, subscriptions } = unmapped;
-        let statement = sql!(Repeatable, "bring_forward_unmapped");
-        let Only(last) =
-            self.one(statement, &[store, licenses, subscriptions, &after, &limit, &Interval(settle)]).await?;
-        Ok(last)
+    /// Begins the passes that have had their rest, and does one page of one.
+    pub async fn bring_forward_unmapped(&self, rest: Duration, limit: i64, settle: Duration) -> Result<()> {
+        self.run(sql!(Repeatable, "begin_bringing_forward"), &[&Interval(rest)]).await?;
+        self.run(sql!(Repeatable, "bring_forward_unmapped"), &[&limit, &Interval(settle)]).await
     }
 
     pub async fn prune(&self, retention: Duration, for_background: Duration, limit: i64) -> Result<i64> {

@@ -129,7 +129,12 @@ impl Db {
         self.all(sql!(Repeatable, "expired_leases"), &[&limit]).await
     }
 
-    pub async fn spend_attempts(&self, rows: &[(Failure, Retry)], leases_expired: bool) -> Result<Vec<SpentAttempt>> {
+    pub async fn spend_attempts(
+        &self,
+        rows: &[(Failure, Retry)],
+        leases_expired: bool,
+        shortest_wait: Duration,
+    ) -> Result<Vec<SpentAttempt>> {
         self.all(
             sql!(Durable, "spend_attempts"),
             &[
@@ -139,6 +144,7 @@ impl Db {
                 &column(rows, |(_, retry)| Interval(retry.delay)),
                 &column(rows, |(_, retry)| retry.last),
                 &leases_expired,
+                &Interval(shortest_wait),
             ],
         )
         .await

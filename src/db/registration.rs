@@ -65,7 +65,7 @@ pub(super) fn key_hash(key: &str) -> [u8; 32] {
 }
 
 fn raced() -> DbError {
-    DbError::Raced("a license changed its account meanwhile".into())
+    DbError::Raced("a license was changed meanwhile".into())
 }
 
 impl Db {
@@ -82,10 +82,11 @@ impl Db {
         } = wanted;
         let (key, no_override) = (license_key.expose_secret(), None::<Interval>);
         let hash = key_hash(key);
-        let parameters: [&dyn Parameter; 12] = [
+        let parameters: [&dyn Parameter; 13] = [
             &"registration",
             &no_override,
             &check_even_if_valid,
+            &true,
             store,
             &key,
             &hash.as_slice(),
@@ -165,9 +166,10 @@ impl Import {
             .collect()
     }
 
-    pub async fn register(&self, override_for: Option<Duration>) -> Result<Registered> {
+    /// Without `write` it only counts, and locks no license.
+    pub async fn register(&self, override_for: Option<Duration>, write: bool) -> Result<Registered> {
         let statement = sql!(Request, "wanted_from_import", "register");
-        let rows = query(&self.client, statement, &[&"import", &override_for.map(Interval), &false]).await?;
+        let rows = query(&self.client, statement, &[&"import", &override_for.map(Interval), &false, &write]).await?;
         let registered = rows.first().map(Registered::from_row).transpose()?;
         registered.filter(|registered| !registered.raced).ok_or_else(raced)
     }

@@ -7,7 +7,6 @@ pub mod import;
 pub mod licenses;
 pub mod registration;
 pub mod stores;
-pub mod times;
 
 use crate::config::{Config, Store};
 use crate::db::{Db, DbError};

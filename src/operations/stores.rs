@@ -6,6 +6,7 @@ use crate::db::activity;
 use crate::db::stores::{StoreData, StoreStatus};
 use crate::policy::between;
 use crate::woonoow::client::{Question, Reply};
+use crate::words::counted;
 use jiff::Timestamp;
 use serde::Serialize;
 use std::collections::HashMap;
@@ -202,7 +203,8 @@ fn problems(status: &StoreStatus, rejections: &[Rejection]) -> Vec<(Health, Stri
             *grace_expired > 0,
             Critical,
             format!(
-                "Grace has ended for {grace_expired} licenses. To let them in: entitled license override --store {store} --reason grace_expired --for 7d --note outage"
+                "Grace has ended for {}. To give access back: entitled license override --store {store} --reason grace_expired --for 7d --note outage",
+                counted(*grace_expired, "license")
             ),
         ),
         (
@@ -221,7 +223,7 @@ fn problems(status: &StoreStatus, rejections: &[Rejection]) -> Vec<(Health, Stri
         (
             *grace_ending > 0,
             Critical,
-            format!("Grace ends within a day for {grace_ending} licenses, unless the store answers."),
+            format!("Grace ends within a day for {}, unless the store answers.", counted(*grace_ending, "license")),
         ),
         (
             status.backlog_too_old(),
@@ -232,7 +234,8 @@ fn problems(status: &StoreStatus, rejections: &[Rejection]) -> Vec<(Health, Stri
             *failed_unresolved > 0,
             Warning,
             format!(
-                "{failed_unresolved} failed events have had no verdict since. Mend the cause, then: entitled event retry --store {store}"
+                "{} with no verdict since. Mend the cause, then: entitled event retry --store {store}",
+                counted(*failed_unresolved, "failed event")
             ),
         ),
         (
@@ -253,7 +256,10 @@ fn problems(status: &StoreStatus, rejections: &[Rejection]) -> Vec<(Health, Stri
         (
             *stale > 0,
             Warning,
-            format!("{stale} licenses are stale. To see them: entitled license list --store {store} --stale true"),
+            format!(
+                "{}. To see which: entitled license list --store {store} --stale true",
+                counted(*stale, "stale license")
+            ),
         ),
     ];
     rules.into_iter().filter(|(applies, ..)| *applies).map(|(_, health, words)| (health, words)).collect()

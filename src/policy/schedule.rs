@@ -38,7 +38,7 @@ pub fn next_check(
     let earlier_doubt = before.doubtful_since.filter(|_| doubtful && before.valid == Some(valid));
     let doubtful_since = doubtful.then(|| earlier_doubt.unwrap_or(began));
 
-    // Waiting as long again as the doubt has lasted doubles the pause, however many webhooks intervene.
+    // Waiting as long again as the doubt has lasted doubles the pause, whatever checks intervene.
     let recheck = doubtful_since.map_or(Duration::MAX, |since| between(since, began).max(FIRST_RECHECK));
     let sweep = later(began, sweep_interval.mul_f64(1.0 - SPREAD * chance).min(recheck));
 

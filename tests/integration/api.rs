@@ -5,7 +5,7 @@ use crate::support::instance::Instance;
 use crate::support::manual::assert_up_to_date;
 use crate::support::world::{ADMIN_TOKEN, READ_TOKEN, World, key};
 use serde_json::{Value, json};
-use std::{env, fs, thread};
+use std::thread;
 
 fn register(instance: &Instance, query: &str, mut fields: Value) -> (u16, Value) {
     fields["store"] = json!("shop");

@@ -52,7 +52,7 @@ fn a_failed_event_is_shown_found_and_retried_while_the_daemon_is_stopped() {
     }
     assert!(instance.stop().success());
 
-    world.try_cli("status --nagios", "").failed(1, "WARNING - shop: 1 failed events");
+    world.try_cli("status --nagios", "").failed(1, "WARNING - shop: 1 failed event with");
     let status = world.json("status")["stores"][0].take();
     assert!(status["last_webhook_at"].is_string() && status["secrets"][0]["last_signed_at"].is_string(), "{status}");
     for filter in ["--license-id 1", "--subscription-id 101", "--order-id 555", "--status failed --since 1h"] {

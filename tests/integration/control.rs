@@ -73,3 +73,15 @@ fn no_control_is_needed_for_a_lifecycle_status_a_revocation_or_a_whole_store() {
     }
     assert_eq!(world.store.calls().len(), 1 + 1 + 4);
 }
+
+#[test]
+fn a_bare_denial_just_after_a_renewal_is_asked_again_in_minutes() {
+    let world = World::new();
+    world.import([(1, 9)]);
+    world.store.set(&key(1), "expired");
+    let instance = world.serve_verified();
+    world.sql("UPDATE entitled.licenses SET doubtful_since = now() - interval '3 days'");
+    world.store.delete(&key(1));
+    world.await_event(&instance.notify("license.renewed", json!({"license_id": 1})), "done|0");
+    assert_eq!(world.sql("SELECT sweep_at - verified_at FROM entitled.licenses"), "00:02:00");
+}

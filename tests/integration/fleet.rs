@@ -110,6 +110,8 @@ fn a_sweep_and_a_large_subscription_hold_up_neither_a_revocation_nor_a_new_custo
     instance.reload();
     world.sql("UPDATE entitled.licenses SET sweep_at = now() WHERE id > 1000");
     instance.notify("subscription.status_changed", json!({"subscription_id": 9}));
+    world.sql("UPDATE entitled.licenses SET settle_at = now() WHERE id BETWEEN 1001 AND 1200");
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'settle'", "200");
     eventually("the backlog is being worked", || world.store.calls().len() > 5);
 
     world.store.set(&key(1500), "revoked");
@@ -172,4 +174,13 @@ fn a_row_that_kills_its_worker_every_time_ends_as_failed() {
     }
     world.await_event(&event, "failed|3");
     eventually("the alert names the cause", || instance.logged("failed after 3 attempts: lease expired").len() == 1);
+}
+
+#[test]
+fn a_probe_of_a_paused_store_draws_on_its_budget() {
+    let world = World::new();
+    world.configure("stores.shop = { calls_per_second = 0.001, burst = 5 }");
+    world.cli("store pause shop");
+    world.cli("store probe shop");
+    assert_eq!(world.sql("SELECT floor(budget) FROM entitled.stores"), "4");
 }

@@ -102,3 +102,33 @@ fn an_export_is_safe_in_a_spreadsheet_and_imports_back_unchanged() {
     let registered = "SELECT store, license_key, license_id, account, client_domain FROM entitled.licenses ORDER BY id";
     assert_eq!(elsewhere.sql(registered), world.sql(registered));
 }
+
+#[test]
+fn importing_again_with_an_override_lets_no_denied_license_back_in() {
+    let world = World::new();
+    world.import([(1, 9), (2, 9)]);
+    world.store.set(&key(2), "revoked");
+    let _instance = world.serve_verified();
+    let file = format!("key\n{}\n{}\n", key(1), key(2));
+    assert!(world.try_cli("license import --override-for 7d -", file).succeeded().contains("2 unchanged"));
+    assert_eq!([world.state(1), world.state(2)], ["t|valid", "f|denied"]);
+}
+
+#[test]
+fn a_dry_run_waits_for_no_lock_and_an_import_undoes_no_change_that_overtook_it() {
+    let world = World::new();
+    world.try_cli("license add --installation-id old", "KEY-A").succeeded();
+    let mut other = world.postgres.connect();
+    other.batch_execute("BEGIN; UPDATE entitled.licenses SET installation_id = 'new', generation = 1").unwrap();
+    let import = |flags: &str| world.try_cli(&format!("license import {flags}-"), "key,subscription_id\nKEY-A,9\n");
+    assert!(import("--dry-run ").succeeded().contains("1 updated"));
+
+    std::thread::scope(|scope| {
+        let overtaken = scope.spawn(|| import(""));
+        world.await_sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'", "1");
+        other.batch_execute("COMMIT").unwrap();
+        overtaken.join().unwrap().failed(69, "try again");
+    });
+    import("").succeeded();
+    assert_eq!(world.sql("SELECT installation_id, subscription_id FROM entitled.licenses"), "new|9");
+}

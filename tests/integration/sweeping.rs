@@ -101,3 +101,33 @@ fn a_license_that_gains_an_id_is_checked_again() {
     world.try_cli("license import -", format!("license_key,license_id\n{},1", key(1))).succeeded();
     world.await_state(1, "f|denied");
 }
+
+#[test]
+fn a_sweeps_backoff_does_not_skip_past_the_end_of_grace() {
+    let world = World::new();
+    let _instance = world.serve_licenses(1);
+    world.store.fail_with(502);
+    world.sql(
+        "UPDATE entitled.licenses SET due_at = now() - interval '70h';
+         INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, attempts)
+         VALUES ('shop', 'sweep', 'sweep', true, 'own', 1, 40)",
+    );
+    let wait = "round(extract(epoch FROM next_attempt_at - now()) / 3600)";
+    world.await_sql(&format!("SELECT {wait} FROM entitled.webhook_inbox WHERE attempts = 41"), "1");
+}
+
+#[test]
+fn a_check_that_began_before_an_unmapped_event_is_not_enough() {
+    let world = World::new();
+    world.store.set("KEY-ONLY", "active");
+    world.try_cli("license add", "KEY-ONLY").succeeded();
+    let instance = world.serve_verified();
+    let held = world.store.hold_next("KEY-ONLY");
+    world.sweep_now();
+    eventually("the sweep's answer is decided", || world.store.calls().len() == 1);
+    world.store.set("KEY-ONLY", "revoked");
+    instance.notify("license.revoked", json!({"license_id": 2}));
+    world.await_sql("SELECT outdated_at IS NOT NULL FROM entitled.licenses", "t");
+    drop(held);
+    world.await_sql("SELECT reason FROM entitled.entitlements", "denied");
+}

@@ -1,9 +1,9 @@
 //! wrk and pgbench.
 
 use super::Rig;
-use crate::support::process;
 use crate::support::instance::Instance;
 use crate::support::postgres::program;
+use crate::support::process;
 use crate::support::world::READ_TOKEN;
 use serde::Deserialize;
 use std::process::Command;

@@ -1,7 +1,7 @@
 //! Runs `benches/peer/receiver.js` on the rig's Postgres and store.
 
-use crate::support::process::Running;
 use super::{Rig, nginx};
+use crate::support::process::Running;
 use crate::support::world::SECRET;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{ChildStdout, Command, Stdio};

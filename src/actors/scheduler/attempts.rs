@@ -4,6 +4,7 @@ use crate::db::{self, Db, leases::Failure};
 use crate::policy::backoff::Backoff;
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByStore, METRICS};
+use crate::words::counted;
 
 const LEASE_EXPIRED: &str = "lease expired: the instance that held it stopped, froze or lost the database";
 
@@ -12,7 +13,8 @@ pub async fn spend(db: &Db, backoff: &Backoff, failures: Vec<Failure>, leases_ex
         let retry = backoff.after(failure.lease.attempts.saturating_add(1), failure.lease.background, fastrand::f64());
         (failure, retry)
     };
-    for spent in db.spend_attempts(&Vec::from_iter(failures.into_iter().map(with_retry)), leases_expired).await? {
+    let retries = Vec::from_iter(failures.into_iter().map(with_retry));
+    for spent in db.spend_attempts(&retries, leases_expired, backoff.base).await? {
         let db::leases::SpentAttempt { store, event_id, license_id, attempts, cause, failed } = &spent;
         let about = About {
             event_id: Some(*event_id),
@@ -24,7 +26,10 @@ pub async fn spend(db: &Db, backoff: &Backoff, failures: Vec<Failure>, leases_ex
             METRICS.events_failed.get_or_create(&ByStore { store: store.as_str().into() }).inc();
             Topic::EventFailed.say(
                 about,
-                format_args!("event {event_id} of store {store} failed after {attempts} attempts: {cause}"),
+                format_args!(
+                    "event {event_id} of store {store} failed after {}: {cause}",
+                    counted((*attempts).into(), "attempt")
+                ),
             );
         } else {
             Topic::AttemptFailed

@@ -3,6 +3,7 @@
 use crate::config::{Config, duration};
 use crate::db::{self, Db, stores::StoreStatus};
 use crate::telemetry::journal::{About, Topic};
+use crate::words::counted;
 use std::time::Duration;
 
 struct Reminder {
@@ -21,8 +22,9 @@ const REMINDERS: [Reminder; 2] = [
         applies: |status| status.grace_ending > 0,
         message: |status| {
             format!(
-                "grace ends within a day for {} licenses of store {}, unless it answers",
-                status.grace_ending, status.store
+                "grace ends within a day for {} of store {}, unless it answers",
+                counted(status.grace_ending, "license"),
+                status.store
             )
         },
     },

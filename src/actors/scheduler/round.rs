@@ -3,10 +3,11 @@
 use super::{Pulse, attempts, reminders};
 use crate::actors::claimer::{LeaseClaimer, Wake};
 use crate::config::Config;
-use crate::db::chores::{StoreCount, Unmapped};
+use crate::db::chores::StoreCount;
 use crate::db::{self, Db, DbError, migrate};
 use crate::telemetry::activity;
 use crate::telemetry::journal::{About, Topic};
+use crate::words::counted;
 use actix::Addr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -25,13 +26,11 @@ pub struct Rounds {
     /// When the stores were last surveyed, and under which configuration.
     surveyed: Option<(Instant, Weak<Config>)>,
     pruning: bool,
-    /// The store whose licenses are being brought forward, and the last one done.
-    bringing_forward: Option<(Unmapped, i64)>,
 }
 
 impl Rounds {
     pub fn new(db: Db, claimer: Addr<LeaseClaimer>, pulse: watch::Sender<Pulse>) -> Self {
-        Self { db, claimer, pulse, surveyed: None, pruning: false, bringing_forward: None }
+        Self { db, claimer, pulse, surveyed: None, pruning: false }
     }
 
     /// Returns whether work is left.
@@ -40,7 +39,8 @@ impl Rounds {
         if !db.schema_known() {
             db.migrate().await?;
         }
-        let due = db.chores_due(checks.settle * SETTLES_OF_REST).await?;
+        let unmapped_rest = checks.settle * SETTLES_OF_REST;
+        let due = db.chores_due(unmapped_rest).await?;
         migrate::refuse_if_breaking(due.last_breaking)?;
         if due.read_only {
             db.reconnect();
@@ -60,7 +60,10 @@ impl Rounds {
             more |= self.review_lapses().await?;
         }
         more |= self.publish(due.head, due.unpublished || due.reviews).await?;
-        more |= self.bring_forward(due.unmapped, checks.settle).await?;
+        if due.unmapped {
+            db.bring_forward_unmapped(unmapped_rest, BATCH, checks.settle).await?;
+            more = true;
+        }
         if let Some(activity) = activity::take() {
             db.add_activity(&activity).await?;
         }
@@ -82,7 +85,8 @@ impl Rounds {
         for db::chores::Reviewed { store, locked_out, .. } in reviewed.iter().filter(|reviewed| reviewed.locked_out > 0)
         {
             let message = format_args!(
-                "grace has ended for {locked_out} licenses of store {store}: their customers are locked out"
+                "grace has ended for {} of store {store}, and customers are locked out",
+                counted(*locked_out, "license")
             );
             Topic::GraceEnded.say(About::store(store), message);
         }
@@ -94,18 +98,6 @@ impl Rounds {
         let head = published.as_ref().map_or(head, |published| published.head);
         self.pulse.send_if_modified(|pulse| std::mem::replace(&mut pulse.head, head) != head);
         Ok(published.is_some_and(|published| published.more_wait()))
-    }
-
-    async fn bring_forward(&mut self, any_unmapped: bool, settle: Duration) -> db::Result<bool> {
-        if any_unmapped && self.bringing_forward.is_none() {
-            self.bringing_forward = self.db.take_unmapped(settle * SETTLES_OF_REST).await?.map(|store| (store, 0));
-        }
-        let Some((store, after)) = &mut self.bringing_forward else { return Ok(false) };
-        match self.db.bring_forward(store, *after, BATCH, settle).await? {
-            Some(last) => *after = last,
-            None => self.bringing_forward = None,
-        }
-        Ok(true)
     }
 
     async fn survey_if_due(&mut self, config: &Arc<Config>) -> db::Result<()> {

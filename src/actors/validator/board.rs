@@ -8,7 +8,8 @@ use super::recorder::Results;
 use crate::config::Checks;
 use crate::db::leases::{Claimed, Failure, Finished, HandedBack, Lease, Room};
 use crate::db::verdicts::{Finding, Settle, Subject};
-use crate::policy::{between, later, schedule};
+use crate::policy::schedule::{self, Standing};
+use crate::policy::{between, later};
 use jiff::Timestamp;
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
@@ -172,8 +173,11 @@ impl Board {
         let (decided, fault) =
             (reading.is_some(), reading.as_ref().and_then(|reading| reading.as_ref().err()).map(ToString::to_string));
         if let Some(Ok(verdict)) = reading {
+            // A denied license gets no control, so this may be a store's bad minute just as its customer paid.
+            let after_webhook = jobs.iter().filter_map(|id| self.jobs.get(id)).any(|job| job.settle.is_some());
+            let doubtful_since = license.standing.doubtful_since.filter(|_| !(verdict.bare && after_webhook));
             let next = schedule::next_check(
-                license.standing,
+                Standing { doubtful_since, ..license.standing },
                 verdict.valid,
                 verdict.expires_at,
                 began,

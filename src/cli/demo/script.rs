@@ -95,7 +95,7 @@ impl Script {
         let renewal = webhook("license.renewed", json!({"license_id": 3, "subscription_id": 103, "order_id": 5002}));
         self.deliver(&renewal, &self.secret, StatusCode::OK).await?;
         ensure!(self.until("initech", "reason", "grace").await?["entitled"] == true, "the outage locked initech out");
-        self.first_of("events?status=failed", "event_type", "license.renewed").await?;
+        self.first_of("events?status=failed&source=webhook", "event_type", "license.renewed").await?;
         say!("  outage        the store answers 502 until a renewal fails; initech keeps access under grace")?;
 
         self.shop.down.store(false, Ordering::Relaxed);

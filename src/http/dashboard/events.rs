@@ -2,13 +2,14 @@
 
 use super::input::{Action, Filter};
 use super::session::Session;
-use super::widgets::{HasBadge, Menu, Moment, Pager, counted};
+use super::widgets::{HasBadge, Menu, Moment, Pager};
 use super::{PAGE_SIZE, Reply};
 use crate::db::events::{AuditEntry, Event, EventFilter, SOURCES, STATUSES};
 use crate::db::licenses::License;
 use crate::http::State;
 use crate::operations::Page;
 use crate::operations::events::{EventStory, RetrySelection};
+use crate::words::counted;
 use actix_web::web;
 use askama::Template;
 
@@ -65,7 +66,7 @@ pub async fn retry_failed(state: web::Data<State>, Action(form): Action) -> Repl
     let store = Some(form.fields.get("store").to_owned()).filter(|store| !store.is_empty());
     let count = operations.retry_events(None, &RetrySelection { store, ..RetrySelection::default() }).await?;
     operations.config.store_ids().into_iter().for_each(|store| state.wake(Some(store)));
-    form.session.confirm("/events", &format!("Queued {} again.", counted(count, "failed event", "failed events")))
+    form.session.confirm("/events", &format!("Queued {} again.", counted(count, "failed event")))
 }
 
 impl EventPage<'_> {

@@ -1,7 +1,7 @@
 //! The day's traffic as paired bars. Positions are percentages, so the plot fits any width while its text keeps its size.
 
-use super::widgets::counted;
 use crate::db::activity::Hour;
+use crate::words::counted;
 use askama::{Template, filters::HtmlSafe};
 
 const HOURS_A_LABEL: usize = 6;
@@ -54,8 +54,8 @@ impl Plot {
         Self {
             columns: hours.iter().enumerate().map(column).collect(),
             top,
-            deliveries: counted(hours.iter().map(|hour| hour.deliveries).sum(), "delivery", "deliveries"),
-            verdicts: counted(hours.iter().map(|hour| hour.verdicts).sum(), "verdict", "verdicts"),
+            deliveries: counted(hours.iter().map(|hour| hour.deliveries).sum(), "delivery"),
+            verdicts: counted(hours.iter().map(|hour| hour.verdicts).sum(), "verdict"),
         }
     }
 

@@ -1,11 +1,11 @@
-//! The small parts that pages share: a state as a badge, a time, a count, a menu, a pager.
+//! The small parts that pages share: a state as a badge, a time, a menu, a pager.
 
 use crate::config::duration;
 use crate::db::events::{AuditEntry, Event};
 use crate::db::licenses::License;
 use crate::operations::stores::{Health, StoreReport};
-use crate::operations::times::{ago, time};
 use crate::policy::between;
+use crate::words::{ago, time};
 use askama::{Template, filters::HtmlSafe};
 use jiff::Timestamp;
 
@@ -128,11 +128,6 @@ impl Menu {
         let options = values.iter().copied().chain(unlisted).map(|value| (value.to_owned(), Some(value) == chosen));
         Self { name, options: options.collect() }
     }
-}
-
-/// As in `1 event` or `2 events`.
-pub fn counted(count: i64, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
 }
 
 /// Parts a store's problem from the command that mends it, where it ends with one.

@@ -87,7 +87,7 @@ impl Operations {
         }
         if contradictions.is_empty() {
             // Also when lines are bad, so that one run names every line to correct.
-            let registered = import.register(override_for).await?;
+            let registered = import.register(override_for, bad.lines.is_empty() && !options.dry_run).await?;
             bad.unnamed += registered.conflicts - registered.conflict_lines.len() as i64;
             for (line, field) in registered.conflict_lines.iter().zip(&registered.conflict_fields) {
                 bad.add(*line, conflict(field));

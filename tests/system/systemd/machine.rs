@@ -14,7 +14,8 @@ use tempfile::TempDir;
 const BOOTSTRAP: &str = r#"
     read -r mirror suite < <(apt-get indextargets --format '$(REPO_URI) $(CODENAME)' 'Label: Debian' | sort -k 2)
     rm -rf "$1.new"
-    debootstrap --variant=minbase --include=systemd,dbus "$suite" "$1.new" "$mirror"
+    debootstrap --variant=minbase --include=systemd-sysv,dbus "$suite" "$1.new" "$mirror"
+    echo 'APT::Install-Recommends "false";' > "$1.new/etc/apt/apt.conf.d/lean"
     chroot "$1.new" apt-get install -y -qq --download-only postgresql nginx-light ca-certificates tzdata
     mv "$1.new" "$1"
 "#;

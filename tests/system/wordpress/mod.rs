@@ -21,9 +21,15 @@ impl Shop {
         let (site, world) = (Site::start(), World::new());
         let licenses = [(1, 100), (2, 100), (3, 103), (4, 104)];
         let rows = licenses.map(|(id, subscription)| format!("({id}, {subscription}, '{}')", key(id)));
-        site.sql(&format!("INSERT INTO stand_in_licenses (id, subscription_id, license_key) VALUES {}", rows.join(",")));
+        site.sql(&format!(
+            "INSERT INTO stand_in_licenses (id, subscription_id, license_key) VALUES {}",
+            rows.join(",")
+        ));
         world.write("shop.pem", &site.authority);
-        world.configure(&format!("stores.shop = {{ validate_url = '{}{validate_path}', timezone = '+07:00' }}", site.url));
+        world.configure(&format!(
+            "stores.shop = {{ validate_url = '{}{validate_path}', timezone = '+07:00' }}",
+            site.url
+        ));
         world.import(licenses);
         let instance = world.serve_verified();
         site.php(&format!(

@@ -1,0 +1,22 @@
+//! Times and counts, as they are written for people.
+
+use crate::config::duration;
+use crate::policy::between;
+use jiff::Timestamp;
+
+pub fn time(at: Timestamp) -> String {
+    at.strftime("%F %TZ").to_string()
+}
+
+pub fn ago(at: Option<Timestamp>) -> String {
+    at.map_or_else(|| "never".to_owned(), |at| format!("{} ago", duration::display(between(at, Timestamp::now()))))
+}
+
+/// As in `1 license` or `2 licenses`.
+pub fn counted(count: i64, noun: &str) -> String {
+    match (count, noun.strip_suffix('y')) {
+        (1, _) => format!("1 {noun}"),
+        (_, Some(stem)) => format!("{count} {stem}ies"),
+        (_, None) => format!("{count} {noun}s"),
+    }
+}
