@@ -8,7 +8,13 @@ use crate::db::Db;
 use actix::prelude::*;
 use futures_util::future::join_all;
 use std::collections::HashMap;
+use std::time::Duration;
 use tokio::sync::oneshot;
+
+/// Deliveries wake the claimer also while their store is paused or down, so claims that find
+/// nothing are followed by a rest, which doubles between these.
+const SHORTEST_REST: Duration = Duration::from_millis(2);
+const LONGEST_REST: Duration = Duration::from_millis(250);
 
 /// The store may have rows that are due. Wake-ups merge; the poll is the guarantee.
 #[derive(Message)]
@@ -38,6 +44,7 @@ struct Served {
     validator: Addr<StoreValidator>,
     claiming: bool,
     woken: bool,
+    rest: Duration,
     /// Spares an idle store the question at every renewal.
     may_hold_leases: bool,
     retiring: bool,
@@ -66,6 +73,7 @@ impl LeaseClaimer {
                         validator: validator.start(),
                         claiming: false,
                         woken: false,
+                        rest: SHORTEST_REST,
                         may_hold_leases: false,
                         retiring: false,
                     };
@@ -104,19 +112,28 @@ impl LeaseClaimer {
         if std::mem::replace(&mut served.claiming, true) {
             return;
         }
-        let (db, validator, checks, store) =
-            (self.db.clone(), served.validator.clone(), self.config.borrow().checks, id.clone());
+        let (db, checks, store) = (self.db.clone(), self.config.borrow().checks, id.clone());
+        let (validator, rest) = (served.validator.clone(), served.rest);
         let claim = async move {
             let room = validator.send(AskRoom).await.ok().filter(|room| room.urgent + room.background > 0)?;
             let rows =
                 db.claim(&store, room, &checks).await.inspect_err(|error| report("claiming", Some(&store), error));
-            let rows = rows.ok().filter(|rows| !rows.is_empty())?;
-            validator.send(Work(rows, room)).await.ok()
+            match rows {
+                Ok(rows) if !rows.is_empty() => validator.send(Work(rows, room)).await.ok().map(|()| true),
+                _ => {
+                    tokio::time::sleep(rest).await;
+                    Some(false)
+                }
+            }
         };
         ctx.spawn(claim.into_actor(self).map(move |leased, claimer, ctx| {
             let Some(served) = claimer.stores.get_mut(&id) else { return };
             served.claiming = false;
-            served.may_hold_leases |= leased.is_some();
+            match leased {
+                Some(true) => (served.may_hold_leases, served.rest) = (true, SHORTEST_REST),
+                Some(false) => served.rest = LONGEST_REST.min(2 * served.rest),
+                None => {}
+            }
             if served.retiring {
                 claimer.retire(id, ctx);
             } else if served.woken {

@@ -33,7 +33,7 @@ pub fn serve_webhooks(listener: TcpListener, config: Live, ingest: Addr<Ingest>)
     let app = move || {
         App::new()
             .app_data(web::Data::new(webhooks::Receiver::new(config.clone(), ingest.clone())))
-            .configure(webhooks::routes)
+            .default_service(web::to(webhooks::receive))
     };
     let server = HttpServer::new(app)
         .workers(threads)

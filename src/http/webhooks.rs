@@ -10,7 +10,7 @@ use crate::telemetry::metrics::{ByOutcome, METRICS};
 use crate::woonoow::event::{self, Event, Malformed};
 use crate::woonoow::signature::{self, SigningSecret};
 use actix::Addr;
-use actix_web::http::{StatusCode, header};
+use actix_web::http::{Method, StatusCode, header};
 use actix_web::{HttpRequest, HttpResponse, web};
 use std::time::Duration;
 use tokio::sync::oneshot;
@@ -39,16 +39,21 @@ enum Refusal {
     NotCommitted,
 }
 
-pub fn routes(app: &mut web::ServiceConfig) {
-    let not_allowed = || async { refuse(StatusCode::METHOD_NOT_ALLOWED, "deliver webhooks with POST") };
-    let not_found = || async { refuse(StatusCode::NOT_FOUND, "deliver webhooks to /webhooks/{store}") };
-    // Both spellings, because WordPress follows a redirect with a GET and loses the event.
-    let deliveries = web::resource(["/webhooks/{store}", "/webhooks/{store}/"]);
-    app.service(deliveries.post(receive).default_service(web::to(not_allowed))).default_service(web::to(not_found));
+/// With or without a last slash, because WordPress follows a redirect with a GET and loses the event.
+fn store_in(path: &str) -> Option<&str> {
+    let rest = path.strip_prefix("/webhooks/")?;
+    Some(rest.strip_suffix('/').unwrap_or(rest)).filter(|store| !store.is_empty() && !store.contains('/'))
 }
 
-async fn receive(request: HttpRequest, body: web::Payload, receiver: web::Data<Receiver>) -> HttpResponse {
-    let store = receiver.config.borrow().stores.get(request.match_info().query("store")).cloned();
+/// Takes every request of the listener: the router would spend a regular expression on each.
+pub async fn receive(request: HttpRequest, body: web::Payload, receiver: web::Data<Receiver>) -> HttpResponse {
+    let store = match store_in(request.path()) {
+        None => return refuse(StatusCode::NOT_FOUND, "deliver webhooks to /webhooks/{store}"),
+        Some(_) if request.method() != Method::POST => {
+            return refuse(StatusCode::METHOD_NOT_ALLOWED, "deliver webhooks with POST");
+        }
+        Some(id) => receiver.config.borrow().stores.get(id).cloned(),
+    };
     let result = receiver.accept(store.as_deref(), &request, body).await;
     let store: StoreId = store.map_or_else(|| UNKNOWN_STORE.into(), |store| store.id.clone());
     let (outcome, response) = match result {

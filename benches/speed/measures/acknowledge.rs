@@ -1,9 +1,10 @@
-//! Durable acknowledgements with the store paused. Every contestant starts on empty tables.
+//! Durable acknowledgements with the store paused. Every round starts on empty tables.
 
 use crate::rig::deliveries::Deliveries;
 use crate::rig::fill::{INBOX, pgbench_insert};
 use crate::rig::load::{CONNECTIONS, Load, pgbench};
 use crate::rig::peer::{JOBS, Peer};
+use crate::support::instance::Instance;
 use crate::{plan::Plan, report::Row, rig::Rig};
 
 const LICENSES: u64 = 100_000;
@@ -12,6 +13,7 @@ const BATCH_ROWS: u64 = 64;
 const BATCH_CLIENTS: u64 = 4;
 
 struct Contest {
+    daemon: Instance,
     peer: Peer,
     rig: Rig,
     deliveries: Deliveries,
@@ -45,22 +47,22 @@ impl Contest {
     fn new(plan: Plan, connection: &'static str) -> Self {
         let rig = Rig::new();
         rig.world.cli("store pause shop");
-        let (peer, mut deliveries) = (Peer::start(&rig), Deliveries::new(connection, LICENSES));
-        // Lets Node compile its hot path.
-        deliveries.send(&rig, &peer.address, JOBS, plan.seconds().min(2));
-        Self { peer, rig, deliveries, seconds: plan.seconds() }
+        let (peer, deliveries) = (Peer::start(&rig), Deliveries::new(connection, LICENSES));
+        let mut contest = Self { daemon: rig.world.serve(), peer, rig, deliveries, seconds: plan.seconds() };
+        // Unmeasured: Node compiles its hot path, and Postgres first touches its memory and log files.
+        contest.peer();
+        contest.daemon();
+        contest
     }
 
     fn reset(&self) {
-        self.rig.empty();
-        self.rig.world.sql(&format!("TRUNCATE {JOBS}; CHECKPOINT"));
+        self.rig.world.sql(&format!("TRUNCATE {INBOX}, {JOBS}; CHECKPOINT"));
     }
 
     fn daemon(&mut self) -> Load {
         self.reset();
-        let daemon = self.rig.world.serve();
-        let load = self.deliveries.send(&self.rig, &daemon.webhooks, INBOX, self.seconds);
-        assert!(!daemon.metrics().contains(r#"outcome="duplicate""#), "an event was sent twice");
+        let load = self.deliveries.send(&self.rig, &self.daemon.webhooks, INBOX, self.seconds);
+        assert!(!self.daemon.metrics().contains(r#"outcome="duplicate""#), "an event was sent twice");
         load
     }
 

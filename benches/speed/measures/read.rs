@@ -12,7 +12,7 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     assert_eq!(rig.count(&format!("entitled.entitlements WHERE entitled AND id <= {licenses}")), licenses);
     let daemon = rig.world.serve();
 
-    let script = format!("\\set id random(1, {licenses})\nSELECT * FROM entitled.entitlements WHERE id = :id");
+    let script = format!("\\set id random(1, {licenses})\nSELECT * FROM entitled.entitlements WHERE id = :id;\n");
     let view = |protocol| pgbench(&rig, &script, protocol, CONNECTIONS, plan.seconds()).rate;
     let [http, simple, prepared] = plan.medians(["entitled/s", "pgbench/s", "prepared/s"], || {
         [read_licenses(&daemon, licenses, plan.seconds()), view("simple"), view("prepared")]

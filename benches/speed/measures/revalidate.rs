@@ -13,14 +13,17 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     rig.fill_licenses(&["shop"], licenses, SEATS);
     let concurrency = best_concurrency(&rig, &mut peer, peer_licenses / 4);
 
+    let daemon = rig.world.serve();
     let ours = |seats, changes| {
         rig.empty();
         rig.fill_licenses(&["shop"], licenses, seats);
         rig.tidy();
-        let rate = rig.drain(&rig.world.serve(), licenses, licenses);
+        let rate = rig.drain(&daemon, licenses, licenses);
         assert_eq!(rig.count("entitled.change_log"), changes, "changes announced");
         rate
     };
+    // Unmeasured, as the peer's trials were.
+    ours(SEATS, 0);
     let [same, changed, peer] = plan.medians(["entitled/s", "with changes/s", "peer/s"], || {
         [ours(SEATS, 0), ours(SEATS - 1, licenses), rig.drain_peer(&mut peer, peer_licenses, concurrency)]
     });

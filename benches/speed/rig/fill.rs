@@ -48,10 +48,10 @@ impl Rig {
              WITH made AS (
                  INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id, account,
                      valid, store_status, expires_at, entitlements, verified_at, grace,
-                     due_at, sweep_at, sweep_source, review_at)
+                     due_at, sweep_at, sweep_source, review_at, last_answer)
                  SELECT store, key, sha256(key::bytea), n, n, 'account-' || n,
                      true, 'active', '2099-01-31T00:00:00Z', jsonb_build_object('seats', {seats}), now() - interval '1h',
-                     '72h', due, due, 'sweep', now() + interval '71h'
+                     '72h', due, due, 'sweep', now() + interval '71h', repeat('x', 100)
                  FROM unnest('{{{stores}}}'::text[]) store, generate_series(1, {count}) n,
                      LATERAL (SELECT 'KEY-' || n || '-ABCDEF', now() + interval '22h' + n * interval '1ms') made (key, due)
                  RETURNING *
@@ -117,11 +117,11 @@ impl Rig {
         self.world.sql(&create);
     }
 
-    /// No daemon may be running.
+    /// One table at a time, so that it cannot deadlock with an idle daemon.
     pub fn empty(&self) {
-        self.world.sql(&format!(
-            "TRUNCATE {INBOX}, entitled.licenses, entitled.announced, entitled.audit, entitled.change_log RESTART IDENTITY"
-        ));
+        for table in ["webhook_inbox", "licenses", "announced", "audit", "change_log"] {
+            self.world.sql(&format!("TRUNCATE entitled.{table} RESTART IDENTITY"));
+        }
     }
 
     /// So that no round pays for the filling before it.
