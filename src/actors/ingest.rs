@@ -1,4 +1,4 @@
-//! Group commit: deliveries that arrive while a statement runs go into the next.
+//! Group commit: deliveries that arrive while one statement runs go into the next.
 
 use super::Ping;
 use super::claimer::{LeaseClaimer, Wake};
@@ -12,9 +12,6 @@ use std::collections::VecDeque;
 use std::{sync::Arc, time::Instant};
 use tokio::sync::oneshot;
 
-pub const COMMITS_AT_ONCE: usize = 2;
-/// A second commit uses the time in which the first waits for the disk, but is not worth a small batch.
-const SMALLEST_SECOND_BATCH: usize = 16;
 const MAX_BATCH: usize = 512;
 const MAX_BATCH_BYTES: usize = 1024 * 1024;
 const MAX_BACKLOG_BYTES: usize = 16 * 1024 * 1024;
@@ -45,30 +42,12 @@ pub struct Ingest {
     claimer: Addr<LeaseClaimer>,
     backlog: VecDeque<Deliver>,
     backlog_bytes: usize,
-    commits_running: usize,
-    commit_notified: bool,
+    committing: bool,
 }
 
 impl Ingest {
     pub fn new(db: Db, config: Live, claimer: Addr<LeaseClaimer>) -> Self {
-        Self {
-            db,
-            config,
-            claimer,
-            backlog: VecDeque::new(),
-            backlog_bytes: 0,
-            commits_running: 0,
-            commit_notified: false,
-        }
-    }
-
-    /// No timer: the commit begins as soon as the mailbox is empty.
-    fn commit_if_ready(&mut self, ctx: &mut Context<Self>) {
-        let smallest = if self.commits_running == 0 { 1 } else { SMALLEST_SECOND_BATCH };
-        let ready = self.commits_running < COMMITS_AT_ONCE && self.backlog.len() >= smallest;
-        if ready && !std::mem::replace(&mut self.commit_notified, true) {
-            ctx.notify(Commit);
-        }
+        Self { db, config, claimer, backlog: VecDeque::new(), backlog_bytes: 0, committing: false }
     }
 
     fn take_batch(&mut self) -> Vec<Deliver> {
@@ -99,7 +78,10 @@ impl Handler<Deliver> for Ingest {
         }
         self.backlog_bytes += delivery.event.payload.len();
         self.backlog.push_back(delivery);
-        self.commit_if_ready(ctx);
+        if !std::mem::replace(&mut self.committing, true) {
+            // No timer: this runs as soon as the mailbox is empty.
+            ctx.notify(Commit);
+        }
     }
 }
 
@@ -107,14 +89,12 @@ impl Handler<Commit> for Ingest {
     type Result = ();
 
     fn handle(&mut self, _: Commit, ctx: &mut Context<Self>) {
-        self.commit_notified = false;
-        self.commits_running += 1;
-        let commit = commit(self.db.clone(), self.claimer.clone(), self.take_batch());
-        ctx.spawn(commit.into_actor(self).map(|(), ingest, ctx| {
-            ingest.commits_running -= 1;
-            ingest.commit_if_ready(ctx);
-        }));
-        self.commit_if_ready(ctx);
+        let batch = self.take_batch();
+        self.committing = !batch.is_empty();
+        if self.committing {
+            let commit = commit(self.db.clone(), self.claimer.clone(), batch);
+            ctx.spawn(commit.into_actor(self).map(|(), _, ctx| ctx.notify(Commit)));
+        }
     }
 }
 

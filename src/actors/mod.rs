@@ -43,9 +43,8 @@ impl Actors {
             RetryScheduler::new(postgres.pool(3, CHORE_TIMEOUT), config.clone(), claimer.clone(), pulse_sender).start();
         claimer_context.run(LeaseClaimer::new(postgres.pool(6, WORK_TIMEOUT), config.clone(), scheduler.clone()));
 
-        // Its own thread and connections, so that no amount of checking delays an acknowledgement.
-        let ingest =
-            Ingest::new(postgres.pool(ingest::COMMITS_AT_ONCE, INGEST_TIMEOUT), config.clone(), claimer.clone());
+        // Its own thread and connection, so that no amount of checking delays an acknowledgement.
+        let ingest = Ingest::new(postgres.pool(1, INGEST_TIMEOUT), config.clone(), claimer.clone());
         let ingest = Ingest::start_in_arbiter(&Arbiter::new().handle(), |_| ingest);
         Self { ingest, claimer, scheduler, pulse }
     }

@@ -50,14 +50,14 @@ impl Db {
 
     /// The last 24 hours over all stores, oldest first.
     pub async fn hourly_activity(&self) -> Result<Vec<Hour>> {
-        self.all(sql!(Lookup, "list_hourly_activity"), &[]).await
+        self.all(sql!(Bare, "list_hourly_activity"), &[]).await
     }
 
     pub async fn secret_uses(&self) -> Result<Vec<SecretUse>> {
-        self.all(sql!(Lookup, "list_secret_uses"), &[]).await
+        self.all(sql!(Bare, "list_secret_uses"), &[]).await
     }
 
     pub async fn rejections(&self) -> Result<Vec<Rejections>> {
-        self.all(sql!(Lookup, "list_rejections"), &[]).await
+        self.all(sql!(Bare, "list_rejections"), &[]).await
     }
 }

@@ -84,7 +84,7 @@ impl Db {
     }
 
     pub async fn changes(&self, after: i64, limit: i64) -> Result<Feed> {
-        let rows = self.rows(sql!(Lookup, "list_changes"), &[&after, &limit]).await?;
+        let rows = self.rows(sql!(Bare, "list_changes"), &[&after, &limit]).await?;
         let bounds = rows.first().ok_or_else(|| DbError::Refused("entitled.change_feed is empty".into()))?;
         let changes = rows.iter().filter(|row| matches!(field::<Option<i64>>(row, "cursor"), Ok(Some(_))));
         Ok(Feed {

@@ -29,7 +29,7 @@ impl Db {
             events.iter().enumerate().map(|(index, &(store, event))| Candidate { index, store, event, id: event.id });
         let mut candidates: Vec<_> = all.collect();
 
-        for index in self.insert(sql!(Durable, "insert_events"), &mut candidates, None).await? {
+        for index in self.insert(sql!(Bare, "insert_events"), &mut candidates, None).await? {
             stored[index] = Stored::New;
         }
         candidates.retain(|candidate| stored[candidate.index] != Stored::New);

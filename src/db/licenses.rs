@@ -131,15 +131,15 @@ impl<A: FromRow, B: FromRow> FromRow for (A, B) {
 
 impl Db {
     pub async fn licenses_by_id(&self, ids: Vec<i64>) -> Result<Vec<License>> {
-        self.all(sql!(Lookup, "licenses_by_id"), &[&ids]).await
+        self.all(sql!(Bare, "licenses_by_id"), &[&ids]).await
     }
 
     pub async fn license_in_full(&self, id: i64) -> Result<Option<(License, Particulars)>> {
-        self.first(sql!(Lookup, "licenses_by_id"), &[&vec![id]]).await
+        self.first(sql!(Bare, "licenses_by_id"), &[&vec![id]]).await
     }
 
     pub async fn license_ids_by_key(&self, store: Option<&str>, key: &str) -> Result<Vec<i64>> {
-        let ids = self.all(sql!(Lookup, "find_license_by_key"), &[&store, &key_hash(key).as_slice()]).await?;
+        let ids = self.all(sql!(Bare, "find_license_by_key"), &[&store, &key_hash(key).as_slice()]).await?;
         Ok(ids.into_iter().map(|Only(id)| id).collect())
     }
 

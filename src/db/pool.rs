@@ -146,7 +146,7 @@ impl Db {
         statement: Statement,
         parameters: &[&dyn Parameter],
     ) -> Result<Vec<Row>> {
-        if statement.kind == Kind::Lookup {
+        if statement.kind == Kind::Bare {
             return query(client, statement, parameters).await;
         }
         let begin = self.begin(statement.kind);

@@ -15,8 +15,8 @@ pub struct Statement {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// A small read, sent outside a transaction.
-    Lookup,
+    /// Sent alone: a small read, or a function that makes its own settings.
+    Bare,
     /// The daemon's work: held to index plans, and on disk before it returns.
     Durable,
     /// The same, for what may be lost in a crash because it would only be done again.

@@ -129,7 +129,7 @@ impl Db {
     }
 
     pub async fn store_exists(&self, store: &str) -> Result<bool> {
-        self.one(sql!(Lookup, "store_exists"), &[&store]).await.map(|Only(exists)| exists)
+        self.one(sql!(Bare, "store_exists"), &[&store]).await.map(|Only(exists)| exists)
     }
 
     pub async fn set_paused(&self, store: &str, paused: bool) -> Result<()> {
@@ -150,7 +150,7 @@ impl Db {
 
     /// Needs no schema.
     pub async fn server_settings(&self) -> Result<ServerSettings> {
-        let rows = self.attempt(sql!(Lookup, "server_settings"), &[]).await?;
+        let rows = self.attempt(sql!(Bare, "server_settings"), &[]).await?;
         rows.first().map_or_else(|| Err(DbError::Refused("it returned no row".into())), ServerSettings::from_row)
     }
 }

@@ -37,6 +37,8 @@ impl Rig {
     pub fn with_settings(more: &str) -> Self {
         let settings = format!("listen_addresses = ''\n{}\n{more}", POSTGRES_SETTINGS.join("\n"));
         let world = World::on(Postgres::start_on(5432, &settings));
+        // The defaults, but for settles, which would add calls to a count of revalidations.
+        world.configure("checks = { backoff_base = false, timeout = false }");
         let rig = Self { nginx: Nginx::start(&world), world };
         rig.add_stores(["shop".to_owned()], &rig.nginx.healthy_url);
         rig.world.cli("migrate");
