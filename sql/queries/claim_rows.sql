@@ -1,4 +1,5 @@
 -- $1 store, $2 urgent rows, $3 background rows, $4 token, $5 lease, $6 licenses a turn, $7 settle.
+-- $8 is the low water: under an old transaction, the index below it is full of dead rows.
 -- Returns a line for each license in a claimed row's turn, or one line without a license.
 -- The CTE is materialized because a LIMIT subquery in an UPDATE may be run more than once.
 WITH due AS MATERIALIZED (
@@ -10,7 +11,7 @@ WITH due AS MATERIALIZED (
         FROM unnest(CASE WHEN lane.background THEN '{false}' ELSE '{false,true}'::boolean[] END) AS turn (bulk),
             LATERAL (SELECT id FROM entitled.webhook_inbox i
                      WHERE status = 'pending' AND trusted_store_id = $1 AND i.background = lane.background
-                       AND i.bulk = turn.bulk AND next_attempt_at <= statement_timestamp()
+                       AND i.bulk = turn.bulk AND next_attempt_at BETWEEN $8 AND statement_timestamp()
                      ORDER BY next_attempt_at LIMIT lane.room FOR UPDATE SKIP LOCKED) oldest
         LIMIT lane.room
     ) picked

@@ -1,5 +1,5 @@
--- $1 limit, $2 settle. A license with webhooks still in the inbox waits for the last of them, and one
--- whose settle is in the inbox already gets no second: a backlog costs each license one settle.
+-- $1 limit, $2 settle, $3 low water. A license with webhooks still in the inbox waits for the last of
+-- them, and one whose settle is in the inbox already gets no second: a backlog costs each one settle.
 WITH due AS MATERIALIZED (
     SELECT l.id, l.settle_at, (
         SELECT max(latest.created_at) + $2
@@ -8,7 +8,7 @@ WITH due AS MATERIALIZED (
                      WHERE (target_id, target_kind, trusted_store_id) = (t.id, t.kind, l.store) AND processed_at IS NULL
                      ORDER BY created_at DESC LIMIT 1) latest
     ) AS last_settles_at
-    FROM entitled.licenses l WHERE settle_at <= statement_timestamp()
+    FROM entitled.licenses l WHERE settle_at BETWEEN $3 AND statement_timestamp()
     ORDER BY settle_at LIMIT $1 FOR NO KEY UPDATE OF l SKIP LOCKED
 ), taken AS (
     UPDATE entitled.licenses l

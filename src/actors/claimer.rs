@@ -7,6 +7,7 @@ use crate::config::{Live, StoreId};
 use crate::db::Db;
 use actix::prelude::*;
 use futures_util::future::join_all;
+use jiff::Timestamp;
 use std::collections::HashMap;
 use std::time::Duration;
 use tokio::sync::oneshot;
@@ -45,6 +46,8 @@ struct Served {
     claiming: bool,
     woken: bool,
     rest: Duration,
+    /// Claims look no further back. A row that turns up behind it waits for the poll, which sets it.
+    low_water: Timestamp,
     /// Spares an idle store the question at every renewal.
     may_hold_leases: bool,
     retiring: bool,
@@ -74,6 +77,7 @@ impl LeaseClaimer {
                         claiming: false,
                         woken: false,
                         rest: SHORTEST_REST,
+                        low_water: Timestamp::UNIX_EPOCH,
                         may_hold_leases: false,
                         retiring: false,
                     };
@@ -113,11 +117,13 @@ impl LeaseClaimer {
             return;
         }
         let (db, checks, store) = (self.db.clone(), self.config.borrow().checks, id.clone());
-        let (validator, rest) = (served.validator.clone(), served.rest);
+        let (validator, rest, low_water) = (served.validator.clone(), served.rest, served.low_water);
         let claim = async move {
             let room = validator.send(AskRoom).await.ok().filter(|room| room.urgent + room.background > 0)?;
-            let rows =
-                db.claim(&store, room, &checks).await.inspect_err(|error| report("claiming", Some(&store), error));
+            let rows = db
+                .claim(&store, room, low_water, &checks)
+                .await
+                .inspect_err(|error| report("claiming", Some(&store), error));
             match rows {
                 Ok(rows) if !rows.is_empty() => validator.send(Work(rows, room)).await.ok().map(|()| true),
                 _ => {
@@ -147,9 +153,12 @@ impl LeaseClaimer {
         let poll = async move { db.stores_with_work().await.inspect_err(|error| report("polling", None, error)) };
         ctx.spawn(poll.into_actor(self).map(|found, claimer, ctx| {
             for work in found.unwrap_or_default() {
-                match claimer.stores.get_key_value(work.store.as_str()) {
-                    Some((_, served)) if work.probe => served.validator.do_send(Probe),
-                    Some((id, _)) => claimer.claim(id.clone(), ctx),
+                match claimer.stores.get_mut(work.store.as_str()) {
+                    Some(served) if work.probe => served.validator.do_send(Probe),
+                    Some(served) => {
+                        served.low_water = work.low_water;
+                        claimer.claim(work.store.into(), ctx);
+                    }
                     None => {}
                 }
             }

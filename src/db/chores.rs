@@ -2,12 +2,15 @@
 
 use super::statement::{Interval, Only};
 use super::{Db, Result};
+use jiff::Timestamp;
 use std::time::Duration;
 
 /// Which chores have something to do.
 pub struct Due {
     pub leases: bool,
     pub settles: bool,
+    /// No lease or settle that is due is older.
+    pub low_water: Timestamp,
     pub sweeps: bool,
     pub reviews: bool,
     pub unmapped: bool,
@@ -28,17 +31,22 @@ pub struct Reviewed {
     pub locked_out: i64,
 }
 
-from_row!(Due { leases, settles, sweeps, reviews, unmapped, unpublished, head, read_only, last_breaking });
+from_row!(Due { leases, settles, low_water, sweeps, reviews, unmapped, unpublished, head, read_only, last_breaking });
 from_row!(StoreCount { store, count });
 from_row!(Reviewed { store, count, locked_out });
 
 impl Db {
-    pub async fn chores_due(&self, unmapped_rest: Duration) -> Result<Due> {
-        self.one(sql!(Repeatable, "chores_due"), &[&Interval(unmapped_rest)]).await
+    pub async fn chores_due(&self, unmapped_rest: Duration, low_water: Timestamp) -> Result<Due> {
+        self.one(sql!(Repeatable, "chores_due"), &[&Interval(unmapped_rest), &low_water]).await
     }
 
-    pub async fn enqueue_due_settles(&self, limit: i64, settle: Duration) -> Result<Vec<StoreCount>> {
-        self.all(sql!(Repeatable, "enqueue_due_settles"), &[&limit, &Interval(settle)]).await
+    pub async fn enqueue_due_settles(
+        &self,
+        limit: i64,
+        settle: Duration,
+        low_water: Timestamp,
+    ) -> Result<Vec<StoreCount>> {
+        self.all(sql!(Repeatable, "enqueue_due_settles"), &[&limit, &Interval(settle), &low_water]).await
     }
 
     pub async fn enqueue_due_sweeps(&self, limit: i64) -> Result<Vec<StoreCount>> {

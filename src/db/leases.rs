@@ -73,23 +73,28 @@ pub struct SpentAttempt {
 pub struct StoreWithWork {
     pub store: String,
     pub probe: bool,
+    /// No pending row was older.
+    pub low_water: Timestamp,
 }
 
 from_row!(Lease { id, token, attempts, background });
 from_row!(SpentAttempt { store, event_id, license_id, attempts, cause, failed });
-from_row!(StoreWithWork { store, probe });
+from_row!(StoreWithWork { store, probe, low_water });
 
 impl Db {
     pub async fn stores_with_work(&self) -> Result<Vec<StoreWithWork>> {
         self.all(sql!(Repeatable, "stores_with_work"), &[]).await
     }
 
-    pub async fn claim(&self, store: &str, room: Room, checks: &Checks) -> Result<Vec<Claimed>> {
+    pub async fn claim(&self, store: &str, room: Room, low_water: Timestamp, checks: &Checks) -> Result<Vec<Claimed>> {
         let token = Uuid::new_v4();
         let [urgent, background, turn] = [room.urgent, room.background, room.licenses_a_turn].map(|count| count as i64);
         let (lease, settle) = (Interval(checks.lease), Interval(checks.settle));
         let lines = self
-            .rows(sql!(Repeatable, "claim_rows"), &[&store, &urgent, &background, &token, &lease, &turn, &settle])
+            .rows(
+                sql!(Repeatable, "claim_rows"),
+                &[&store, &urgent, &background, &token, &lease, &turn, &settle, &low_water],
+            )
             .await?;
 
         let mut rows: Vec<Claimed> = Vec::with_capacity(lines.len());

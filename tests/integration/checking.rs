@@ -225,3 +225,16 @@ fn an_endless_or_silent_answer_is_no_verdict() {
     );
     assert_eq!([world.state(1), world.state(2)], ["t|grace"; 2]);
 }
+
+#[test]
+fn work_that_turns_up_behind_the_low_water_is_still_found() {
+    let world = World::new();
+    let _instance = world.serve_licenses(2);
+    (1..=2).for_each(|license| world.store.set(&key(license), "revoked"));
+    world.sql(
+        "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at)
+         VALUES ('shop', 'license.revoked', 'license', 1, now() - interval '1h');
+         UPDATE entitled.licenses SET settle_at = now() - interval '1h' WHERE id = 2",
+    );
+    world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE reason = 'denied'", "2");
+}

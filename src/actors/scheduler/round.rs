@@ -9,6 +9,7 @@ use crate::telemetry::activity;
 use crate::telemetry::journal::{About, Topic};
 use crate::words::counted;
 use actix::Addr;
+use jiff::Timestamp;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
@@ -26,11 +27,13 @@ pub struct Rounds {
     /// When the stores were last surveyed, and under which configuration.
     surveyed: Option<(Instant, Weak<Config>)>,
     pruning: bool,
+    /// Rounds look no further back. Each survey clears it, in case a settle has turned up behind it.
+    low_water: Timestamp,
 }
 
 impl Rounds {
     pub fn new(db: Db, claimer: Addr<LeaseClaimer>, pulse: watch::Sender<Pulse>) -> Self {
-        Self { db, claimer, pulse, surveyed: None, pruning: false }
+        Self { db, claimer, pulse, surveyed: None, pruning: false, low_water: Timestamp::UNIX_EPOCH }
     }
 
     /// Returns whether work is left.
@@ -40,7 +43,8 @@ impl Rounds {
             db.migrate().await?;
         }
         let unmapped_rest = checks.settle * SETTLES_OF_REST;
-        let due = db.chores_due(unmapped_rest).await?;
+        let due = db.chores_due(unmapped_rest, self.low_water).await?;
+        self.low_water = due.low_water;
         migrate::refuse_if_breaking(due.last_breaking)?;
         if due.read_only {
             db.reconnect();
@@ -51,7 +55,7 @@ impl Rounds {
             more |= attempts::reclaim_expired(&db, &checks.backoff(), BATCH).await? as i64 == BATCH;
         }
         if due.settles {
-            more |= self.wake(config, &db.enqueue_due_settles(BATCH, checks.settle).await?);
+            more |= self.wake(config, &db.enqueue_due_settles(BATCH, checks.settle, due.low_water).await?);
         }
         if due.sweeps {
             more |= self.wake(config, &db.enqueue_due_sweeps(BATCH).await?);
@@ -108,6 +112,7 @@ impl Rounds {
         }
         self.db.serve_stores(config.store_ids()).await?;
         (self.surveyed, self.pruning) = (Some((Instant::now(), Arc::downgrade(config))), true);
+        self.low_water = Timestamp::UNIX_EPOCH;
         // A survey of a huge backlog is slow, and nothing else should wait for it.
         let (db, config, pulse) = (self.db.clone(), config.clone(), self.pulse.clone());
         actix::spawn(async move {
