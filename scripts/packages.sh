@@ -34,3 +34,14 @@ need_basics() {
     compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || command -v initdb >/dev/null || packages+=(postgresql)
     need_packages "${packages[@]}"
 }
+
+# The benchmark's peer, and the JavaScript linters that are locked beside it.
+need_node_modules() {
+    local packages=()
+    command -v node >/dev/null || packages+=(nodejs)
+    command -v npm >/dev/null || packages+=(npm)
+    need_packages "${packages[@]}"
+    if [[ ! benches/peer/node_modules/.package-lock.json -nt benches/peer/package-lock.json ]]; then
+        npm ci --prefix benches/peer --ignore-scripts --no-audit --no-fund
+    fi
+}

@@ -1,3 +1,4 @@
 import js from "@eslint/js";
 
-export default [js.configs.recommended];
+// tsc knows the globals of Node and of browsers, and reports any other name.
+export default [js.configs.recommended, { rules: { "no-undef": "off" } }];
