@@ -1,4 +1,5 @@
 <?php
+
 /**
  * Plugin Name: WooNooW stand-in
  * Description: Sends WooNooW's three documented webhooks, and serves validate from a table. For tests only.

@@ -1,4 +1,5 @@
 <?php
+
 // The site's directory holds this tree, MariaDB's socket and the certificate.
 define('DB_HOST', 'localhost:' . dirname(__DIR__) . '/mysql.sock');
 define('DB_NAME', 'wordpress');
