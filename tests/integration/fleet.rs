@@ -152,7 +152,10 @@ fn sigterm_answers_a_delivery_that_is_in_flight() {
     blocker.batch_execute("BEGIN; LOCK entitled.webhook_inbox IN SHARE MODE").unwrap();
     std::thread::scope(|scope| {
         scope.spawn(|| instance.notify("license.renewed", json!({"license_id": 1})));
-        world.await_sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '-- The caller sorts%'", "1");
+        world.await_sql(
+            "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%insert_events%'",
+            "1",
+        );
         instance.signal(Signal::SIGTERM);
         eventually("the listener closes", || std::net::TcpStream::connect(&instance.api).is_err());
         blocker.batch_execute("COMMIT").unwrap();

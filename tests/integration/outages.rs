@@ -79,7 +79,7 @@ fn grace_runs_from_the_oldest_unsatisfied_event_and_its_end_is_announced() {
         json!([1, "grace_ended", true, "grace_expired"])
     );
     assert_eq!([world.state(1), world.state(2)], ["f|grace_expired", "t|valid"]);
-    eventually("the alert is raised", || instance.logged("grace has ended for 1 licenses").len() == 1);
+    eventually("the alert is raised", || instance.logged("grace has ended for 1 license ").len() == 1);
 
     world.cli("store resume shop");
     let change =
