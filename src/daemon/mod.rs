@@ -6,7 +6,7 @@ pub use systemd::Listeners;
 
 use crate::actors::{Actors, claimer, scheduler::Nudge};
 use crate::config::{Config, ConfigError};
-use crate::db::{DbError, Postgres};
+use crate::db::{DbError, Postgres, SharedReads};
 use crate::http;
 use crate::telemetry::journal::{self, About, Topic};
 use actix::MailboxError;
@@ -74,7 +74,8 @@ impl Daemon {
         let (stopping, stopped) = watch::channel(false);
         let actors = Actors::start(&postgres, &live);
         let db = postgres.pool(API_CONNECTIONS, API_TIMEOUT);
-        let state = http::State { db, config: live.clone(), actors: actors.clone(), stopping: stopped };
+        let reads = SharedReads::new(db.clone());
+        let state = http::State { db, reads, config: live.clone(), actors: actors.clone(), stopping: stopped };
         let servers = [
             http::serve_webhooks(listeners.webhooks, live, actors.ingest.clone())?,
             http::serve_api(listeners.api, state)?,

@@ -16,8 +16,10 @@ pub mod licenses;
 pub mod migrate;
 mod pool;
 pub mod registration;
+mod shared_reads;
 pub mod stores;
 pub mod verdicts;
 
 pub use error::{DbError, Result};
 pub use pool::{Db, Postgres};
+pub use shared_reads::SharedReads;

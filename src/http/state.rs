@@ -2,12 +2,13 @@
 
 use crate::actors::{Actors, claimer::Wake, scheduler::Nudge};
 use crate::config::Live;
-use crate::db::Db;
+use crate::db::{Db, SharedReads};
 use crate::operations::Operations;
 use tokio::sync::watch;
 
 pub struct State {
     pub db: Db,
+    pub reads: SharedReads,
     pub config: Live,
     pub actors: Actors,
     pub stopping: watch::Receiver<bool>,

@@ -7,7 +7,7 @@ use crate::{plan::Plan, support::instance::Instance};
 pub fn measure(plan: Plan) -> Vec<Row> {
     let (licenses, backlog) = (plan.size(30_000), plan.size(1_000_000));
     let (alone, beside) = (Rig::new(), Rig::new());
-    alone.fill_licenses(&["shop"], licenses, SEATS);
+    alone.without_indexes(|| alone.fill_licenses(&["shop"], licenses, SEATS));
     beside.add_stores(["dead".to_owned()], &beside.nginx.dead_url);
     beside.without_indexes(|| {
         beside.fill_licenses(&["shop", "dead"], licenses, SEATS);

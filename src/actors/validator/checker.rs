@@ -43,9 +43,12 @@ enum Control {
 impl Checker {
     pub async fn check(self, license: Subject, began: Timestamp) -> Checked {
         let first = self.ask(license, began, false).await;
-        if !is_bare_denial(&first) {
-            return first;
-        }
+        // Boxed, because every check would otherwise copy the rare path's large future as it starts.
+        if is_bare_denial(&first) { Box::pin(self.confirm(first)).await } else { first }
+    }
+
+    async fn confirm(&self, first: Checked) -> Checked {
+        let began = first.began;
         let unconfirmed = |detail: String| Some(Err(Cause::DenialUnconfirmed.because(detail)));
         match self.control(&first).await {
             Ok(Control::NotNeeded) => first,
