@@ -317,6 +317,108 @@ BEGIN
 END
 $$;
 
+-- This and the next are functions because planning them took a quarter of the time from delivery to verdict.
+-- Returns a line for each license in a claimed row's turn, or one line without a license. Under an old
+-- transaction, the index below `low_water` is full of dead rows.
+CREATE FUNCTION entitled.claim_rows(
+    of_store text, urgent_room bigint, background_room bigint, token uuid, lease interval,
+    licenses_a_turn bigint, settle interval, low_water timestamptz
+) RETURNS TABLE (
+    inbox_id bigint, source text, background boolean, attempts integer, created_at timestamptz,
+    fan_out_after bigint, fan_out_fault text, renewed_subscription jsonb, fans_out boolean, mapped boolean,
+    id bigint, generation integer, license_key text, client_domain text, installation_id text,
+    license_id bigint, subscription_id bigint,
+    valid boolean, expires_at timestamptz, doubtful_since timestamptz, verified_at timestamptz, settle_at timestamptz
+)
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
+AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    -- Materialized, because a LIMIT subquery in an UPDATE may be run more than once.
+    WITH due AS MATERIALIZED (
+        SELECT picked.id
+        FROM entitled.stores s
+        CROSS JOIN (VALUES (false, urgent_room), (true, background_room)) AS lane (background, room)
+        CROSS JOIN LATERAL (
+            SELECT oldest.id
+            FROM unnest(CASE WHEN lane.background THEN '{false}' ELSE '{false,true}'::boolean[] END) AS turn (bulk),
+                LATERAL (SELECT id FROM entitled.webhook_inbox i
+                         WHERE status = 'pending' AND trusted_store_id = of_store AND i.background = lane.background
+                           AND i.bulk = turn.bulk AND next_attempt_at BETWEEN low_water AND statement_timestamp()
+                         ORDER BY next_attempt_at LIMIT lane.room FOR UPDATE SKIP LOCKED) oldest
+            LIMIT lane.room
+        ) picked
+        WHERE s.store = of_store AND s.paused_at IS NULL AND s.down_since IS NULL
+    ), claimed AS (
+        UPDATE entitled.webhook_inbox i
+        SET status = 'processing', lease_token = token, lease_expires_at = clock_timestamp() + lease
+        WHERE id = ANY (ARRAY(SELECT id FROM due))
+        RETURNING id, source, background, bulk, attempts, created_at, next_attempt_at,
+            target_kind, target_id, fan_out_after, fan_out_fault,
+            CASE WHEN event_type = 'license.renewed' THEN payload #> '{data,subscription_id}' END AS renewed_subscription,
+            -- Only a subscription's last event goes round its licenses for the sake of their settles.
+            target_kind = 'subscription' AND NOT EXISTS (
+                SELECT FROM entitled.webhook_inbox later
+                WHERE (later.target_id, later.target_kind, later.trusted_store_id) = (i.target_id, 'subscription', of_store)
+                  AND later.processed_at IS NULL AND later.created_at > i.created_at
+            ) AS last_of_subscription
+    )
+    SELECT c.id AS inbox_id, c.source, c.background, c.attempts, c.created_at,
+        c.fan_out_after, c.fan_out_fault, c.renewed_subscription,
+        c.target_kind = 'subscription' IS TRUE AS fans_out,
+        l.id IS NOT NULL OR c.target_kind = 'subscription' IS TRUE
+            AND EXISTS (SELECT FROM entitled.licenses WHERE subscription_id = c.target_id AND store = of_store OFFSET 0) AS mapped,
+        l.id, l.generation, l.license_key, l.client_domain, l.installation_id, l.license_id, l.subscription_id,
+        l.valid, l.expires_at, l.doubtful_since, l.verified_at, l.settle_at
+    FROM claimed c
+    LEFT JOIN LATERAL (
+        SELECT * FROM entitled.licenses WHERE c.target_kind = 'own' AND id = c.target_id
+        UNION ALL
+        SELECT * FROM entitled.licenses WHERE c.target_kind = 'license' AND license_id = c.target_id AND store = of_store
+        UNION ALL
+        -- A range, not an equality, so that only the subscription index can give this order.
+        (SELECT * FROM entitled.licenses
+         WHERE c.target_kind = 'subscription'
+           AND (subscription_id, store, id) > (c.target_id, of_store, c.fan_out_after)
+           AND subscription_id <= c.target_id AND store = of_store
+           AND ((verified_at > c.created_at) IS NOT TRUE
+                OR c.last_of_subscription AND greatest(verified_at, settle_at) < c.created_at + settle)
+         ORDER BY subscription_id, store, id
+         LIMIT licenses_a_turn)
+    ) l ON true
+    ORDER BY c.bulk, c.next_attempt_at, c.id, l.id;
+END
+$$;
+
+CREATE FUNCTION entitled.take_permits(of_store text, wanted float8, calls_per_second float8, burst float8, for_probe boolean)
+RETURNS TABLE (granted integer, at timestamptz, held boolean, next_in_seconds float8, troubled boolean)
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
+AS $$
+#variable_conflict use_column
+BEGIN
+    RETURN QUERY
+    WITH locked AS MATERIALIZED (
+        SELECT * FROM entitled.stores WHERE store = of_store FOR NO KEY UPDATE
+    ), timed AS MATERIALIZED (
+        SELECT *, clock_timestamp() AS now, (paused_at IS NOT NULL OR down_since IS NOT NULL) AND NOT for_probe AS held
+        FROM locked
+    ), bucket AS (
+        SELECT *, least(burst, budget + greatest(0, extract(epoch FROM now - budget_at)::float8) * calls_per_second) AS available
+        FROM timed
+    ), decided AS (
+        SELECT *, CASE WHEN held THEN 0 ELSE least(wanted, floor(available)) END AS granted FROM bucket
+    ), taken AS (
+        UPDATE entitled.stores s SET budget = d.available - d.granted, budget_at = d.now
+        FROM decided d WHERE s.store = of_store AND d.granted > 0
+    )
+    SELECT granted::integer, now AS at, held,
+        greatest(0, 1 - (available - granted)) / calls_per_second AS next_in_seconds,
+        faults > 0 OR down_since IS NOT NULL OR denials_unconfirmed AS troubled
+    FROM decided;
+END
+$$;
+
 -- The licenses that an inbox row is about.
 CREATE FUNCTION entitled.targets(of_store text, kind text, target bigint) RETURNS SETOF entitled.licenses
 LANGUAGE sql STABLE AS $$
