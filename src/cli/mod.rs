@@ -16,7 +16,7 @@ mod store;
 mod transfer;
 
 use crate::config::{self, Config};
-use crate::db::{DbError, Postgres, migrate::KNOWN_VERSION};
+use crate::db::{DbError, Postgres, SharedReads, migrate::KNOWN_VERSION};
 use crate::operations::Operations;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
@@ -101,10 +101,9 @@ struct Session {
 impl Session {
     fn unchecked(config: Config) -> Result<Self> {
         let postgres = Postgres::open(&config.database)?;
-        Ok(Self {
-            operations: Operations { db: postgres.pool(2, COMMAND_TIMEOUT), config: config.into() },
-            _postgres: postgres,
-        })
+        let db = postgres.pool(2, COMMAND_TIMEOUT);
+        let reads = SharedReads::new(db.clone());
+        Ok(Self { operations: Operations { db, reads, config: config.into() }, _postgres: postgres })
     }
 
     /// Sets up an empty database, but leaves an upgrade to `serve` or `migrate`.

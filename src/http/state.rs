@@ -22,7 +22,7 @@ pub enum Role {
 
 impl State {
     pub fn operations(&self) -> Operations {
-        Operations { db: self.db.clone(), config: self.config.borrow().clone() }
+        Operations { db: self.db.clone(), reads: self.reads.clone(), config: self.config.borrow().clone() }
     }
 
     pub fn role(&self, token: &[u8]) -> Option<Role> {

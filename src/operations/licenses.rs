@@ -25,7 +25,7 @@ pub struct LicenseStory {
 
 impl Operations {
     pub async fn license(&self, id: i64) -> Result<License> {
-        self.db.licenses_by_id(vec![id]).await?.pop().ok_or(NO_SUCH_LICENSE)
+        self.reads.license(id).await?.ok_or(NO_SUCH_LICENSE)
     }
 
     pub async fn license_story(&self, id: i64) -> Result<LicenseStory> {

@@ -9,7 +9,7 @@ pub mod registration;
 pub mod stores;
 
 use crate::config::{Config, Store};
-use crate::db::{Db, DbError};
+use crate::db::{Db, DbError, SharedReads};
 use serde::Serialize;
 use std::sync::Arc;
 use utoipa::ToSchema;
@@ -21,6 +21,7 @@ const STORY_LENGTH: i64 = 200;
 
 pub struct Operations {
     pub db: Db,
+    pub reads: SharedReads,
     pub config: Arc<Config>,
 }
 

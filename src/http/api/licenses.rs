@@ -3,7 +3,7 @@ use super::{Problem, Reply};
 use crate::db::licenses::{License, LicenseFilter};
 use crate::http::State;
 use crate::operations::registration::{Awaited, Registration};
-use crate::operations::{Page, Refusal, licenses::NO_SUCH_LICENSE};
+use crate::operations::{Page, licenses::NO_SUCH_LICENSE};
 use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, web};
 use serde::Deserialize;
@@ -78,7 +78,7 @@ async fn verdict(state: &State, awaited: Awaited, wait: Duration) -> Result<Http
     (status = 200, description = "The license", body = License),
 ))]
 pub async fn read(state: web::Data<State>, Id(id): Id) -> Reply<License> {
-    Ok(web::Json(state.reads.license(id).await.map_err(Refusal::from)?.ok_or(NO_SUCH_LICENSE)?))
+    Ok(web::Json(state.operations().license(id).await?))
 }
 
 /// List licenses, oldest first
