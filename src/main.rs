@@ -1,13 +1,15 @@
 //! Keeps a SaaS backend's view of WooNooW licenses true. `docs/architecture.md` is the map.
 
 mod actors;
+mod checking;
 mod cli;
+mod cluster;
 mod config;
 mod daemon;
 mod db;
 mod http;
+mod model;
 mod operations;
-mod policy;
 mod simulator;
 mod telemetry;
 mod tls;

@@ -6,7 +6,7 @@ use crate::config::{Live, StoreId};
 use crate::db::{self, Db, DbError, inbox::Stored};
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::{activity, metrics::METRICS};
-use crate::woonoow::event::Event;
+use crate::woonoow::webhook::Webhook;
 use actix::prelude::*;
 use std::collections::VecDeque;
 use std::{sync::Arc, time::Instant};
@@ -20,7 +20,7 @@ const MAX_BACKLOG_BYTES: usize = 16 * 1024 * 1024;
 #[rtype(result = "()")]
 pub struct Deliver {
     pub store: StoreId,
-    pub event: Event,
+    pub event: Webhook,
     /// The label of the secret that signed it.
     pub signer: Arc<str>,
     pub receipt: oneshot::Sender<Receipt>,

@@ -12,7 +12,7 @@ use crate::telemetry::journal::{About, Topic};
 use actix::prelude::*;
 use claimer::LeaseClaimer;
 use ingest::Ingest;
-use scheduler::{Pulse, RetryScheduler};
+use scheduler::{LatestRound, RetryScheduler};
 use std::time::Duration;
 use tokio::sync::watch;
 
@@ -20,6 +20,8 @@ use tokio::sync::watch;
 const INGEST_TIMEOUT: Duration = Duration::from_secs(3);
 const WORK_TIMEOUT: Duration = Duration::from_secs(8);
 const CHORE_TIMEOUT: Duration = Duration::from_secs(8);
+/// Two statements in a row must fail before the database counts as lost.
+const LOOKOUT_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Answered by an actor whose thread is turning, whatever the state of the database.
 #[derive(Message)]
@@ -31,22 +33,22 @@ pub struct Actors {
     pub ingest: Addr<Ingest>,
     pub claimer: Addr<LeaseClaimer>,
     pub scheduler: Addr<RetryScheduler>,
-    pub pulse: watch::Receiver<Pulse>,
+    pub latest: watch::Receiver<LatestRound>,
 }
 
 impl Actors {
     pub fn start(postgres: &Postgres, config: &Live) -> Self {
-        let (pulse_sender, pulse) = watch::channel(Pulse::default());
+        let (latest_sender, latest) = watch::channel(LatestRound::default());
         let claimer_context = Context::new();
         let claimer = claimer_context.address();
-        let scheduler =
-            RetryScheduler::new(postgres.pool(3, CHORE_TIMEOUT), config.clone(), claimer.clone(), pulse_sender).start();
-        claimer_context.run(LeaseClaimer::new(postgres.pool(6, WORK_TIMEOUT), config.clone(), scheduler.clone()));
+        let (lookout, chores) = (postgres.pool(1, LOOKOUT_TIMEOUT), postgres.pool(3, CHORE_TIMEOUT));
+        let scheduler = RetryScheduler::new(lookout, chores, config.clone(), claimer.clone(), latest_sender).start();
+        claimer_context.run(LeaseClaimer::new(postgres.pool(5, WORK_TIMEOUT), config.clone(), scheduler.clone()));
 
         // Its own thread and connection, so that no amount of checking delays an acknowledgement.
         let ingest = Ingest::new(postgres.pool(1, INGEST_TIMEOUT), config.clone(), claimer.clone());
         let ingest = Ingest::start_in_arbiter(&Arbiter::new().handle(), |_| ingest);
-        Self { ingest, claimer, scheduler, pulse }
+        Self { ingest, claimer, scheduler, latest }
     }
 
     /// Fails if any actor has died, and hangs if any is stuck.

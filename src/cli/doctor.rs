@@ -2,12 +2,13 @@
 
 use super::Session;
 use super::output::{self, Format};
+use crate::checking::schedule::SPREAD;
 use crate::config::{Config, Store, duration};
 use crate::db::migrate::KNOWN_VERSION;
-use crate::db::stores::{ServerSettings, StoreStatus};
+use crate::db::stores::ServerSettings;
+use crate::model::{Reading, StoreStatus};
 use crate::operations::Operations;
 use crate::operations::stores::{Health, Probe, made_up_question};
-use crate::policy::schedule::SPREAD;
 use crate::words::counted;
 use Health::{Critical, Ok as Fine, Warning};
 use anyhow::Result;
@@ -56,7 +57,7 @@ pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
     });
     let stores = operations.config.stores.values().map(|store| examine(operations, store, &data));
     findings.extend(stream::iter(stores).buffered(STORES_AT_ONCE).concat().await);
-    for StoreStatus { store, .. } in data.statuses.iter().filter(|status| !status.configured && !status.is_served()) {
+    for StoreStatus { store, .. } in data.statuses.iter().filter(|status| !status.configured && !status.served) {
         let detail =
             format!("has data, but no instance serves it; configure it, or run `entitled store remove {store}`");
         findings.push(finding(Warning, format!("store {store}"), detail));
@@ -126,7 +127,7 @@ async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Resul
     findings.push(finding(Fine, "schema", format!("version {version}")));
     let licenses =
         db.count_licenses_by_store().await?.into_iter().map(|licenses| (licenses.store, licenses.count)).collect();
-    Ok(Data { statuses: db.store_statuses(&operations.config).await?, licenses })
+    Ok(Data { statuses: db.store_statuses(operations.config.store_ids()).await?, licenses })
 }
 
 fn server(settings: &ServerSettings) -> Vec<Finding> {
@@ -183,14 +184,14 @@ async fn examine(operations: &Operations, store: &Store, data: &Data) -> Vec<Fin
         )];
     }
     let started = Instant::now();
-    let probe = match operations.probe(&store.id, None).await {
+    let probe = match operations.ask_store(&store.id, None).await {
         Ok(probe) => probe,
         Err(_) => Probe::new(None, store.client.validate(&made_up_question()).await),
     };
     let call_took = started.elapsed();
     let route = match (&probe.cause, probe.license) {
         (Some(cause), _) => finding(Critical, &check, cause),
-        (None, None) if probe.reading == "valid" => {
+        (None, None) if probe.reading == Reading::Valid => {
             finding(Critical, &check, "it calls a made-up key valid; check validate_url, and any cache in front of it")
         }
         (None, _) => finding(Fine, &check, format!("TLS and route are good: {} gave a verdict", store.client.url())),

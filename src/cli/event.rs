@@ -1,5 +1,5 @@
 use super::output::{self, Format, cell, text};
-use crate::db::events::{Event, EventFilter};
+use crate::model::{Event, EventFilter, Source};
 use crate::operations::Operations;
 use crate::operations::events::{EventStory, RetrySelection};
 use crate::words::time;
@@ -61,9 +61,9 @@ fn table(events: &[Event]) -> io::Result<()> {
             event.event_id.to_string(),
             event.event_type.clone(),
             cell(event.target()),
-            event.status.clone(),
+            event.status.to_string(),
             event.attempts.to_string(),
-            cell(event.last_error.as_ref().or(event.outcome.as_ref())),
+            cell(event.result()),
         ]
     });
     output::table(Some(["ID", "CREATED", "STORE", "EVENT_ID", "TYPE", "ABOUT", "STATUS", "ATTEMPTS", "RESULT"]), rows)
@@ -76,16 +76,16 @@ fn story(EventStory { event, licenses, timeline }: &EventStory) -> io::Result<()
         ("event_id", text(Some(event.event_id))),
         ("reused_event_id", text(event.reused_event_id)),
         ("event_type", Some(event.event_type.clone())),
-        ("source", Some(event.source.clone())),
+        ("source", text(Some(event.source))),
         ("about", event.target()),
-        ("status", Some(event.status.clone())),
-        ("outcome", event.outcome.clone()),
+        ("status", text(Some(event.status))),
+        ("outcome", text(event.outcome)),
         ("attempts", text(Some(event.attempts))),
         ("created_at", Some(time(event.created_at))),
         ("next_attempt_at", event.next_attempt_at.map(time)),
         ("processed_at", event.processed_at.map(time)),
         ("last_error", event.last_error.clone()),
-        ("payload", text(Some(&event.payload).filter(|_| event.source == "webhook"))),
+        ("payload", text(Some(&event.payload).filter(|_| event.source == Source::Webhook))),
     ])?;
     output::timeline(timeline)?;
     if licenses.is_empty() {

@@ -1,7 +1,7 @@
 use super::output::{self, Format, cell, one_line, text};
 use super::transfer;
 use crate::config::duration;
-use crate::db::licenses::{License, LicenseFilter, Selection};
+use crate::model::{License, LicenseFilter, LicenseNumber, Reason, Selection};
 use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE};
 use crate::operations::registration::{Awaited, Registration};
 use crate::operations::{Operations, invalid};
@@ -37,7 +37,7 @@ pub enum Command {
     /// Remove a license and its key
     Remove {
         /// The license's id, as listed
-        id: i64,
+        id: LicenseNumber,
     },
 }
 
@@ -55,6 +55,9 @@ pub struct Add {
     /// The store's id of its subscription
     #[arg(long)]
     subscription_id: Option<i64>,
+    /// False for a lifetime license, which spares it checks
+    #[arg(long)]
+    has_subscription: Option<bool>,
     /// Your own name for the customer
     #[arg(long)]
     account: Option<String>,
@@ -84,7 +87,7 @@ struct Wait {
 #[command(group(ArgGroup::new("which").required(true).args(["id", "key_file"])))]
 pub struct Show {
     /// The license's id, as listed
-    id: Option<i64>,
+    id: Option<LicenseNumber>,
     /// Find it by the key in this file; - is standard input
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
@@ -99,7 +102,7 @@ pub struct Show {
 #[command(group(ArgGroup::new("which").required(true).args(["id", "store"])))]
 pub struct Check {
     /// The license's id, as listed
-    id: Option<i64>,
+    id: Option<LicenseNumber>,
     /// Check every stale license of this store
     #[arg(long, conflicts_with = "wait")]
     store: Option<String>,
@@ -115,13 +118,13 @@ pub struct Check {
 #[command(group(ArgGroup::new("what").required(true).args(["length", "clear"])))]
 pub struct Override {
     /// The license's id, as listed
-    id: Option<i64>,
+    id: Option<LicenseNumber>,
     /// Select among this store's licenses
     #[arg(long)]
     store: Option<String>,
     /// Those that have this reason now, such as grace_expired
     #[arg(long, conflicts_with_all = ["id", "clear"])]
-    reason: Option<String>,
+    reason: Option<Reason>,
     /// How long it lasts, such as 7d; at most 366d
     #[arg(long = "for", value_name = "DURATION", requires = "note")]
     length: Option<String>,
@@ -168,6 +171,7 @@ async fn add(operations: &Operations, options: Add) -> Result<()> {
         license_key: read_key(&options.key_file)?,
         license_id: options.license_id.into(),
         subscription_id: options.subscription_id.into(),
+        has_subscription: options.has_subscription,
         account: options.account,
         client_domain: options.client_domain,
         installation_id: options.installation_id,
@@ -192,7 +196,7 @@ fn read_key(path: &Path) -> Result<String> {
     Ok(key)
 }
 
-async fn find(operations: &Operations, options: &Show) -> Result<i64> {
+async fn find(operations: &Operations, options: &Show) -> Result<LicenseNumber> {
     let Some(path) = &options.key_file else { return Ok(options.id.ok_or(NO_SUCH_LICENSE)?) };
     match &operations.licenses_with_key(options.store.as_deref(), &read_key(path)?).await?[..] {
         [] => Err(NO_SUCH_LICENSE.into()),
@@ -215,7 +219,7 @@ async fn verdict(operations: &Operations, awaited: Awaited, options: &Wait) -> R
 }
 
 async fn change_overrides(operations: &Operations, options: &Override) -> Result<()> {
-    let selection = Selection { id: options.id, store: options.store.as_deref(), reason: options.reason.as_deref() };
+    let selection = Selection { id: options.id, store: options.store.as_deref(), reason: options.reason };
     let (count, done) = match options.length.as_ref().zip(options.note.as_ref()) {
         Some((length, note)) => {
             (operations.set_override(&selection, length, note).await?, format!("Licenses allowed for {length}"))
@@ -239,7 +243,7 @@ pub fn table(licenses: &[License]) -> io::Result<()> {
             cell(license.subscription_id),
             cell(license.account.as_ref()),
             if license.entitled { "yes" } else { "no" }.to_owned(),
-            license.reason.clone(),
+            license.reason.to_string(),
             cell(license.store_status.as_ref()),
             ago(license.verified_at),
             Vec::from_iter(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note))).join(", "),
@@ -260,7 +264,7 @@ pub fn table(licenses: &[License]) -> io::Result<()> {
     output::table(Some(header), rows)
 }
 
-fn story(LicenseStory { license, particulars, explanation, timeline }: &LicenseStory) -> io::Result<()> {
+fn story(LicenseStory { license, details, explanation, timeline }: &LicenseStory) -> io::Result<()> {
     say!("{}\n", one_line(explanation))?;
     output::fields([
         ("id", text(Some(license.id))),
@@ -268,21 +272,21 @@ fn story(LicenseStory { license, particulars, explanation, timeline }: &LicenseS
         ("license_id", text(license.license_id)),
         ("subscription_id", text(license.subscription_id)),
         ("account", license.account.clone()),
-        ("client_domain", particulars.client_domain.clone()),
-        ("installation_id", particulars.installation_id.clone()),
+        ("client_domain", details.client_domain.clone()),
+        ("installation_id", details.installation_id.clone()),
         ("entitled", text(Some(license.entitled))),
-        ("reason", Some(license.reason.clone())),
+        ("reason", text(Some(license.reason))),
         ("entitled_until", license.entitled_until.map(time)),
         ("override_until", license.override_until.map(time)),
         ("override_note", license.override_note.clone()),
         ("store_status", license.store_status.clone()),
         ("expires_at", license.expires_at.map(time)),
         ("entitlements", text(Some(&license.entitlements))),
-        ("created_at", Some(time(particulars.created_at))),
+        ("created_at", Some(time(details.created_at))),
         ("verified_at", license.verified_at.map(time)),
-        ("due_at", Some(time(particulars.due_at))),
-        ("last_error", particulars.last_error.clone()),
-        ("last_answer", particulars.last_answer.clone()),
+        ("due_at", Some(time(details.due_at))),
+        ("last_error", details.last_error.clone()),
+        ("last_answer", details.last_answer.clone()),
     ])?;
     output::timeline(timeline)
 }

@@ -15,6 +15,7 @@ mod status;
 mod store;
 mod transfer;
 
+use crate::cluster::{self, Cluster};
 use crate::config::{self, Config};
 use crate::db::{DbError, Postgres, SharedReads, migrate::KNOWN_VERSION};
 use crate::operations::Operations;
@@ -95,15 +96,15 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
 struct Session {
     operations: Operations,
     /// Keeps an embedded cluster running.
-    _postgres: Postgres,
+    _cluster: Option<Cluster>,
 }
 
 impl Session {
     fn unchecked(config: Config) -> Result<Self> {
-        let postgres = Postgres::open(&config.database)?;
-        let db = postgres.pool(2, COMMAND_TIMEOUT);
+        let (server, cluster) = cluster::reach(&config.database)?;
+        let db = Postgres::new(server).pool(2, COMMAND_TIMEOUT);
         let reads = SharedReads::new(db.clone());
-        Ok(Self { operations: Operations { db, reads, config: config.into() }, _postgres: postgres })
+        Ok(Self { operations: Operations { db, reads, config: config.into() }, _cluster: cluster })
     }
 
     /// Sets up an empty database, but leaves an upgrade to `serve` or `migrate`.

@@ -1,6 +1,6 @@
 //! Tables for people, JSON for scripts. Text from stores and customers cannot steer a terminal.
 
-use crate::db::events::AuditEntry;
+use crate::model::AuditEntry;
 use crate::operations::Page;
 use crate::words::time;
 use anyhow::Result;
@@ -71,7 +71,7 @@ pub fn timeline(entries: &[AuditEntry]) -> io::Result<()> {
     say!("")?;
     let rows = entries.iter().map(|entry| {
         let event = entry.event.map(|id| format!("{id} {}", entry.event_type.as_deref().unwrap_or_default()));
-        [time(entry.at), entry.action.clone(), cell(entry.license), cell(event), cell(entry.detail.as_ref())]
+        [time(entry.at), entry.action.to_string(), cell(entry.license), cell(event), cell(entry.detail.as_ref())]
     });
     table(Some(["TIME", "WHAT", "LICENSE", "EVENT", "DETAIL"]), rows)
 }

@@ -1,7 +1,7 @@
 use super::output::{self, Format, one_line};
 use super::{Session, exit};
 use crate::config::duration;
-use crate::db::stores::StoreStatus;
+use crate::model::StoreStatus;
 use crate::operations::stores::{Health, Status};
 use crate::telemetry::activity::UNKNOWN_STORE;
 use crate::words::ago;

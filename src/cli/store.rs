@@ -1,5 +1,5 @@
 use super::output::{self, Format, cell, text};
-use crate::db::stores::StoreData;
+use crate::model::{LicenseNumber, StoreData};
 use crate::operations::stores::{Probe, StoreReport};
 use crate::operations::{Operations, Page};
 use crate::words::{counted, time};
@@ -12,14 +12,14 @@ pub enum Command {
     List(Format),
     /// Hold a store's checks on every instance; deliveries go on
     Pause { store: String },
-    /// Let a store's checks go on
+    /// Let a store's checks go on, also if its breaker is open
     Resume { store: String },
     /// Call a store once, and show its answer and how it was read
     Probe {
         store: String,
         /// The id of the license to ask about [default: a valid one]
         #[arg(long, value_name = "ID")]
-        license: Option<i64>,
+        license: Option<LicenseNumber>,
         #[command(flatten)]
         format: Format,
     },
@@ -88,7 +88,7 @@ fn probe(probe: &Probe) -> io::Result<()> {
             ),
         ),
         ("answer", probe.answer.clone()),
-        ("reading", Some(probe.reading.replace('_', " "))),
+        ("reading", Some(probe.reading.to_string().replace('_', " "))),
         ("cause", probe.cause.clone()),
         ("bare", probe.bare.then(|| "yes: it would need a control check to take access away".to_owned())),
         ("store_status", probe.store_status.clone()),

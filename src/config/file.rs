@@ -1,7 +1,7 @@
 //! The TOML file, with its defaults. Unknown keys are errors.
 
 use super::{Wrong, duration, wrong};
-use crate::policy::backoff::Backoff;
+use crate::checking::backoff::Backoff;
 use crate::woonoow::answer::Shape;
 use serde::Deserialize;
 use std::collections::BTreeMap;

@@ -5,6 +5,7 @@ mod systemd;
 pub use systemd::Listeners;
 
 use crate::actors::{Actors, claimer, scheduler::Nudge};
+use crate::cluster::{self, Cluster};
 use crate::config::{Config, ConfigError};
 use crate::db::{DbError, Postgres, SharedReads};
 use crate::http;
@@ -41,7 +42,7 @@ pub struct Daemon {
     actors: Actors,
     servers: [ServerHandle; 2],
     signals: Signals,
-    postgres: Postgres,
+    cluster: Option<Cluster>,
 }
 
 struct Signals {
@@ -61,7 +62,8 @@ impl Daemon {
         let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
 
-        let postgres = Postgres::open(&config.database)?;
+        let (server, cluster) = cluster::reach(&config.database)?;
+        let postgres = Postgres::new(server);
         let first = postgres.pool(1, API_TIMEOUT);
         match first.migrate().await {
             Ok(_) => drop(first.serve_stores(config.store_ids()).await),
@@ -87,7 +89,7 @@ impl Daemon {
         });
         tracing::info!(%webhooks, %api, stores, "entitled {} is listening", env!("CARGO_PKG_VERSION"));
         systemd::ready();
-        Ok(Self { webhooks, api, config, stopping, actors, servers, signals, postgres })
+        Ok(Self { webhooks, api, config, stopping, actors, servers, signals, cluster })
     }
 
     /// Runs until a signal comes, something fatal happens, or `until` ends.
@@ -113,14 +115,17 @@ impl Daemon {
         journal::summarise_floods(false);
         let Ok(answered) = timeout(HEARTBEAT, self.actors.ping()).await else { return Ok(()) };
         answered.map_err(ActorDied)?;
-        let pulse = self.actors.pulse.borrow().clone();
-        match pulse.database_error {
+        let latest = self.actors.latest.borrow().clone();
+        match latest.database_error {
             Some(error @ DbError::Schema(_)) => return Err(error.into()),
             Some(error) => {
                 systemd::alive(&format!("Refusing deliveries: {error}"));
-                self.postgres.restart_if_embedded().context("the embedded Postgres has stopped")?;
+                self.cluster
+                    .iter()
+                    .try_for_each(Cluster::restart_if_stopped)
+                    .context("the embedded Postgres has stopped")?;
             }
-            None => systemd::alive(&format!("Running: {}", pulse.summary)),
+            None => systemd::alive(&format!("Running: {}", latest.summary)),
         }
         Ok(())
     }

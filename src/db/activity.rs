@@ -32,32 +32,31 @@ impl Db {
     pub async fn add_activity(&self, activity: &Activity) -> Result<()> {
         let traffic: Vec<_> = activity.traffic.iter().collect();
         let rejections: Vec<_> = activity.rejections.iter().collect();
-        self.run(
-            sql!(Repeatable, "add_activity"),
-            &[
-                &column(&traffic, |(store, _)| &***store),
-                &column(&traffic, |(_, traffic)| traffic.deliveries),
-                &column(&traffic, |(_, traffic)| traffic.verdicts),
-                &column(&activity.signers, |(store, _)| &**store),
-                &column(&activity.signers, |(_, secret)| &**secret),
-                &column(&rejections, |((store, _), _)| &**store),
-                &column(&rejections, |((_, reason), _)| *reason),
-                &column(&rejections, |(_, count)| **count),
-            ],
-        )
+        self.run(sql!(
+            Unflushed,
+            "reports/add_activity",
+            stores = column(&traffic, |(store, _)| &***store),
+            deliveries = column(&traffic, |(_, traffic)| traffic.deliveries),
+            verdicts = column(&traffic, |(_, traffic)| traffic.verdicts),
+            signed_stores = column(&activity.signers, |(store, _)| &**store),
+            secrets = column(&activity.signers, |(_, secret)| &**secret),
+            rejecting_stores = column(&rejections, |((store, _), _)| &**store),
+            reasons = column(&rejections, |((_, reason), _)| *reason),
+            counts = column(&rejections, |(_, count)| **count),
+        ))
         .await
     }
 
     /// The last 24 hours over all stores, oldest first.
     pub async fn hourly_activity(&self) -> Result<Vec<Hour>> {
-        self.all(sql!(Bare, "list_hourly_activity"), &[]).await
+        self.all(sql!(Alone, "reports/list_hourly_activity")).await
     }
 
     pub async fn secret_uses(&self) -> Result<Vec<SecretUse>> {
-        self.all(sql!(Bare, "list_secret_uses"), &[]).await
+        self.all(sql!(Alone, "reports/list_secret_uses")).await
     }
 
     pub async fn rejections(&self) -> Result<Vec<Rejections>> {
-        self.all(sql!(Bare, "list_rejections"), &[]).await
+        self.all(sql!(Alone, "reports/list_rejections")).await
     }
 }

@@ -1,8 +1,9 @@
 //! Deliveries going into the inbox.
 
-use super::statement::{Parameter, Statement, column, field};
+use super::statement::{column, field};
 use super::{Db, Result};
-use crate::woonoow::event::{Event, Target};
+use crate::woonoow::webhook::{Target, Webhook};
+use tokio_postgres::Row;
 use uuid::Uuid;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -17,57 +18,62 @@ struct Candidate<'a> {
     /// Its place in the caller's batch.
     index: usize,
     store: &'a str,
-    event: &'a Event,
+    webhook: &'a Webhook,
     id: Uuid,
+}
+
+/// One of the two statements that insert a batch.
+macro_rules! insert {
+    ($mode:ident, $file:literal, $batch:ident $(, $name:ident = $value:expr)?) => {
+        sql!(
+            $mode,
+            $file,
+            stores = column(&$batch, |c| c.store),
+            event_ids = column(&$batch, |c| c.id),
+            event_types = column(&$batch, |c| c.webhook.event_type.as_str()),
+            payloads = column(&$batch, |c| c.webhook.payload.as_str()),
+            target_kinds = column(&$batch, |c| c.webhook.target.map(Target::kind)),
+            target_ids = column(&$batch, |c| c.webhook.target.map(Target::id)),
+            $($name = $value)?
+        )
+    };
 }
 
 impl Db {
     /// Returns, once every event is on disk, what became of each.
-    pub async fn store_events(&self, events: &[(&str, &Event)]) -> Result<Vec<Stored>> {
+    pub async fn store_events(&self, events: &[(&str, &Webhook)]) -> Result<Vec<Stored>> {
         let mut stored = vec![Stored::Duplicate; events.len()];
-        let all =
-            events.iter().enumerate().map(|(index, &(store, event))| Candidate { index, store, event, id: event.id });
-        let mut candidates: Vec<_> = all.collect();
-
-        for index in self.insert(sql!(Bare, "insert_events"), &mut candidates, None).await? {
+        let all = events.iter().enumerate();
+        let mut batch =
+            Vec::from_iter(all.map(|(index, &(store, webhook))| Candidate { index, store, webhook, id: webhook.id }));
+        sort(&mut batch);
+        for index in inserted(&batch, &self.rows(insert!(Alone, "inbox/insert", batch)).await?)? {
             stored[index] = Stored::New;
         }
-        candidates.retain(|candidate| stored[candidate.index] != Stored::New);
-        if !candidates.is_empty() {
-            let statement = sql!(Durable, "insert_events_if_id_reused");
-            for index in self.insert(statement, &mut candidates, Some(Event::substitute_id)).await? {
+
+        batch.retain(|candidate| stored[candidate.index] != Stored::New);
+        if !batch.is_empty() {
+            batch.iter_mut().for_each(|candidate| candidate.id = candidate.webhook.substitute_id());
+            sort(&mut batch);
+            let sent_ids = column(&batch, |candidate| candidate.webhook.id);
+            let rows = self.rows(insert!(Durable, "inbox/insert_if_id_reused", batch, sent_ids = sent_ids)).await?;
+            for index in inserted(&batch, &rows)? {
                 stored[index] = Stored::IdReused;
             }
         }
         Ok(stored)
     }
+}
 
-    /// Returns the indexes of the candidates that made a row. Of several with one id, the first did.
-    async fn insert(
-        &self,
-        statement: Statement,
-        batch: &mut [Candidate<'_>],
-        substitute: Option<fn(&Event) -> Uuid>,
-    ) -> Result<Vec<usize>> {
-        if let Some(substitute) = substitute {
-            batch.iter_mut().for_each(|candidate| candidate.id = substitute(candidate.event));
-        }
-        batch.sort_by_key(|candidate| (candidate.store, candidate.id, candidate.index));
-        let batch = &*batch;
-        let parameters: [&dyn Parameter; 7] = [
-            &column(batch, |c| c.store),
-            &column(batch, |c| c.id),
-            &column(batch, |c| c.event.event_type.as_str()),
-            &column(batch, |c| c.event.payload.as_str()),
-            &column(batch, |c| c.event.target.map(Target::kind)),
-            &column(batch, |c| c.event.target.map(Target::id)),
-            &substitute.map(|_| column(batch, |c| c.event.id)),
-        ];
-        let inserted = self.rows(statement, &parameters).await?;
-        let indexes = inserted.iter().map(|row| {
-            let key: (&str, Uuid) = (field(row, "store")?, field(row, "event_id")?);
-            Ok(batch.get(batch.partition_point(|c| (c.store, c.id) < key)).map(|candidate| candidate.index))
-        });
-        indexes.filter_map(Result::transpose).collect()
-    }
+fn sort(batch: &mut [Candidate]) {
+    batch.sort_by_key(|candidate| (candidate.store, candidate.id, candidate.index));
+}
+
+/// The indexes of the candidates that made these rows. Of several with one id, the first did.
+fn inserted(batch: &[Candidate], rows: &[Row]) -> Result<Vec<usize>> {
+    let indexes = rows.iter().map(|row| {
+        let key: (&str, Uuid) = (field(row, "store")?, field(row, "event_id")?);
+        Ok(batch.get(batch.partition_point(|c| (c.store, c.id) < key)).map(|candidate| candidate.index))
+    });
+    indexes.filter_map(Result::transpose).collect()
 }

@@ -1,172 +1,190 @@
 //! An inbox row from its claim to the end of its lease.
 
-use super::statement::{FromRow, Interval, column, field};
-use super::verdicts::Subject;
+use super::statement::{column, field};
+use super::types::Interval;
 use super::{Db, Result};
+use crate::checking::backoff::Retry;
+use crate::checking::check::{LicenseToCheck, Prompt};
+use crate::checking::lanes::{Group, Room};
+use crate::checking::turn::{ClaimedRow, EndedTurn, Lease, TurnEnd};
 use crate::config::Checks;
-use crate::policy::backoff::Retry;
+use crate::model::{EventNumber, Lane, LicenseId, Source, SubscriptionId, TargetKind, Word};
 use jiff::Timestamp;
 use std::time::Duration;
 use tokio_postgres::Row;
 use uuid::Uuid;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Lease {
-    pub id: i64,
-    pub token: Uuid,
-    pub attempts: i32,
-    pub background: bool,
-}
-
-/// How much a validator can take.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Room {
-    pub urgent: usize,
-    pub background: usize,
-    pub licenses_a_turn: usize,
-}
-
-#[derive(Default)]
-pub struct Claimed {
-    pub lease: Lease,
-    pub source: String,
-    pub created_at: Timestamp,
-    pub mapped: bool,
-    /// Set when the row has more licenses than this turn: the id after which the next turn starts.
-    pub next_turn_after: Option<i64>,
-    pub earlier_turns: bool,
-    /// Why one of its licenses got no verdict in this attempt.
-    pub fault: Option<String>,
-    /// The subscription that a renewal says its license belongs to.
-    pub renewed_subscription: Option<i64>,
-    pub licenses: Vec<Subject>,
-}
-
-#[derive(Debug)]
-pub struct Finished {
-    pub lease: Lease,
-    pub outcome: &'static str,
-}
-
-#[derive(Debug)]
-pub struct HandedBack {
-    pub lease: Lease,
-    pub next_turn_after: Option<i64>,
-    pub fault: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Failure {
+pub struct Attempt {
     pub lease: Lease,
     pub cause: String,
+    pub retry: Retry,
 }
 
 pub struct SpentAttempt {
     pub store: String,
     pub event_id: Uuid,
-    pub license_id: Option<i64>,
+    pub license_id: Option<LicenseId>,
     pub attempts: i32,
     pub cause: String,
     pub failed: bool,
 }
 
-pub struct StoreWithWork {
+pub struct DueWork {
     pub store: String,
-    pub probe: bool,
-    /// No pending row was older.
-    pub low_water: Timestamp,
+    /// None for a probe.
+    pub lane: Option<Lane>,
+    pub due_since: Timestamp,
+    pub now: Timestamp,
 }
 
-from_row!(Lease { id, token, attempts, background });
+from_row!(Lease { event, token, attempts, lane });
 from_row!(SpentAttempt { store, event_id, license_id, attempts, cause, failed });
-from_row!(StoreWithWork { store, probe, low_water });
+from_row!(DueWork { store, lane, due_since, now });
 
 impl Db {
-    pub async fn stores_with_work(&self) -> Result<Vec<StoreWithWork>> {
-        self.all(sql!(Repeatable, "stores_with_work"), &[]).await
+    /// A store's lanes come together.
+    pub async fn due_work(&self) -> Result<Vec<DueWork>> {
+        self.all(sql!(Unflushed, "inbox/stores_with_work", lanes = Lane::ALL.to_vec())).await
     }
 
-    pub async fn claim(&self, store: &str, room: Room, low_water: Timestamp, checks: &Checks) -> Result<Vec<Claimed>> {
+    pub async fn claim(
+        &self,
+        store: &str,
+        room: &Room,
+        low_water: Timestamp,
+        checks: &Checks,
+    ) -> Result<Vec<ClaimedRow>> {
         let token = Uuid::new_v4();
-        let [urgent, background, turn] = [room.urgent, room.background, room.licenses_a_turn].map(|count| count as i64);
-        let (lease, settle) = (Interval(checks.lease), Interval(checks.settle));
         let lines = self
-            .rows(
-                sql!(Repeatable, "claim_rows"),
-                &[&store, &urgent, &background, &token, &lease, &turn, &settle, &low_water],
-            )
+            .rows(sql!(
+                Unflushed,
+                "inbox/claim",
+                store,
+                urgent_lanes = room.lanes[Group::Urgent],
+                urgent_room = room.rows[Group::Urgent] as i64,
+                background_lanes = room.lanes[Group::Background],
+                background_room = room.rows[Group::Background] as i64,
+                token,
+                lease = Interval(checks.lease),
+                low_water,
+                licenses_a_turn = room.licenses_a_turn as i64,
+                settle = Interval(checks.settle),
+            ))
             .await?;
 
-        let mut rows: Vec<Claimed> = Vec::with_capacity(lines.len());
+        let mut rows: Vec<ClaimedRow> = Vec::with_capacity(lines.len());
         for line in &lines {
-            let id = field(line, "inbox_id")?;
-            if rows.last().is_none_or(|row| row.lease.id != id) {
-                rows.push(claimed(line, id, token)?);
+            let event = field(line, "inbox_id")?;
+            if rows.last().is_none_or(|row| row.lease.event != event) {
+                rows.push(claimed(line, event, token)?);
             }
-            if let (Some(row), Some(license)) = (rows.last_mut(), field::<Option<i64>>(line, "id")?) {
-                row.licenses.push(Subject::from_row(line)?);
-                if row.licenses.len() == room.licenses_a_turn && field(line, "fans_out")? {
-                    row.next_turn_after = Some(license);
+            if let (Some(row), Some(license)) = (rows.last_mut(), LicenseToCheck::if_in(line)?) {
+                if row.licenses.len() + 1 == room.licenses_a_turn && row.target.is_some_and(TargetKind::fans_out) {
+                    row.more_after = Some(license.id);
                 }
+                row.licenses.push(license);
             }
         }
         Ok(rows)
     }
 
     pub async fn renew_leases(&self, leases: &[Lease], length: Duration) -> Result<()> {
-        let (ids, tokens) = (column(leases, |lease| lease.id), column(leases, |lease| lease.token));
-        self.run(sql!(Repeatable, "renew_leases_if_held"), &[&ids, &tokens, &Interval(length)]).await
+        let (events, tokens) = (column(leases, |lease| lease.event), column(leases, |lease| lease.token));
+        self.run(sql!(Unflushed, "inbox/renew_leases_if_held", events, tokens, lease = Interval(length))).await
     }
 
-    pub async fn finish(&self, store: &str, rows: &[Finished]) -> Result<()> {
-        let (ids, tokens) = (column(rows, |row| row.lease.id), column(rows, |row| row.lease.token));
-        self.run(sql!(Repeatable, "finish_rows_if_held"), &[&store, &ids, &tokens, &column(rows, |row| row.outcome)])
-            .await
+    /// Of these turns, those that are done.
+    pub async fn finish(&self, store: &str, turns: &[EndedTurn], longest_rest: Duration) -> Result<()> {
+        let done = Vec::from_iter(turns.iter().filter_map(|turn| match turn.end {
+            TurnEnd::Done { outcome, rest } => Some((turn.lease, outcome, rest)),
+            _ => None,
+        }));
+        if done.is_empty() {
+            return Ok(());
+        }
+        self.run(sql!(
+            Unflushed,
+            "inbox/finish_if_held",
+            store,
+            events = column(&done, |(lease, ..)| lease.event),
+            tokens = column(&done, |(lease, ..)| lease.token),
+            outcomes = column(&done, |(_, outcome, _)| *outcome),
+            rests = column(&done, |(.., rest)| rest.map(Interval)),
+            longest_rest = Interval(longest_rest),
+        ))
+        .await
     }
 
-    pub async fn hand_back(&self, rows: &[HandedBack]) -> Result<()> {
-        let (ids, tokens) = (column(rows, |row| row.lease.id), column(rows, |row| row.lease.token));
-        let (cursors, faults) = (column(rows, |row| row.next_turn_after), column(rows, |row| row.fault.as_deref()));
-        self.run(sql!(Durable, "hand_back_rows_if_held"), &[&ids, &tokens, &cursors, &faults]).await
+    /// Of these turns, those that go back without spending an attempt.
+    pub async fn hand_back(&self, turns: &[EndedTurn]) -> Result<()> {
+        let back = Vec::from_iter(turns.iter().filter_map(|turn| match &turn.end {
+            TurnEnd::Advanced { after, fault, calls } => {
+                Some((turn.lease, Some(*after), fault.as_deref(), Some(*calls)))
+            }
+            TurnEnd::Untried => Some((turn.lease, None, None, None)),
+            _ => None,
+        }));
+        if back.is_empty() {
+            return Ok(());
+        }
+        self.run(sql!(
+            Durable,
+            "inbox/hand_back_if_held",
+            events = column(&back, |(lease, ..)| lease.event),
+            tokens = column(&back, |(lease, ..)| lease.token),
+            afters = column(&back, |(_, after, ..)| *after),
+            faults = column(&back, |(.., fault, _)| *fault),
+            calls = column(&back, |(.., calls)| *calls),
+        ))
+        .await
     }
 
-    pub async fn expired_leases(&self, limit: i64) -> Result<Vec<Lease>> {
-        self.all(sql!(Repeatable, "expired_leases"), &[&limit]).await
+    pub async fn expired_leases(&self, length: Duration, limit: i64) -> Result<Vec<Lease>> {
+        self.all(sql!(Unflushed, "inbox/expired_leases", lease = Interval(length), limit)).await
     }
 
     pub async fn spend_attempts(
         &self,
-        rows: &[(Failure, Retry)],
+        attempts: &[Attempt],
         leases_expired: bool,
         shortest_wait: Duration,
     ) -> Result<Vec<SpentAttempt>> {
-        self.all(
-            sql!(Durable, "spend_attempts"),
-            &[
-                &column(rows, |(failure, _)| failure.lease.id),
-                &column(rows, |(failure, _)| failure.lease.token),
-                &column(rows, |(failure, _)| failure.cause.as_str()),
-                &column(rows, |(_, retry)| Interval(retry.delay)),
-                &column(rows, |(_, retry)| retry.last),
-                &leases_expired,
-                &Interval(shortest_wait),
-            ],
-        )
+        self.all(sql!(
+            Durable,
+            "inbox/spend_attempts",
+            events = column(attempts, |attempt| attempt.lease.event),
+            tokens = column(attempts, |attempt| attempt.lease.token),
+            causes = column(attempts, |attempt| attempt.cause.as_str()),
+            delays = column(attempts, |attempt| Interval(attempt.retry.delay)),
+            lasts = column(attempts, |attempt| attempt.retry.last),
+            leases_expired,
+            shortest_wait = Interval(shortest_wait),
+        ))
         .await
     }
 }
 
-fn claimed(line: &Row, id: i64, token: Uuid) -> Result<Claimed> {
+fn claimed(line: &Row, event: EventNumber, token: Uuid) -> Result<ClaimedRow> {
     let renewed_subscription: Option<serde_json::Value> = field(line, "renewed_subscription")?;
-    Ok(Claimed {
-        lease: Lease { id, token, attempts: field(line, "attempts")?, background: field(line, "background")? },
-        source: field(line, "source")?,
-        created_at: field(line, "created_at")?,
+    let lease = Lease { event, token, attempts: field(line, "attempts")?, lane: field(line, "lane")? };
+    let (source, created_at) = (field(line, "source")?, field(line, "created_at")?);
+    Ok(ClaimedRow {
+        lease,
+        source,
+        target: field(line, "target_kind")?,
+        created_at,
+        claimed_at: field(line, "claimed_at")?,
+        prompt: Prompt {
+            expected: field(line, "expected")?,
+            whole_subscription: field(line, "whole_subscription")?,
+            urgent: lease.lane.is_urgent(),
+            news_at: matches!(source, Source::Webhook | Source::Registration).then_some(created_at),
+        },
         mapped: field(line, "mapped")?,
-        next_turn_after: None,
-        earlier_turns: field::<i64>(line, "fan_out_after")? > 0,
         fault: field(line, "fan_out_fault")?,
-        renewed_subscription: renewed_subscription.as_ref().and_then(crate::woonoow::store_id),
+        calls: field(line, "calls")?,
+        more_after: field(line, "page_end")?,
+        renewed_subscription: renewed_subscription.as_ref().and_then(crate::woonoow::store_id).map(SubscriptionId),
         licenses: Vec::with_capacity(1),
     })
 }

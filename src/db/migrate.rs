@@ -1,4 +1,4 @@
-//! Forward-only migrations, compiled in.
+//! Forward-only migrations of the tables, and the routines that go with the last of them, compiled in.
 
 use super::pool::query;
 use super::statement::{FromRow, Only};
@@ -11,10 +11,27 @@ struct Migration {
     breaking: bool,
 }
 
-const MIGRATIONS: [Migration; 1] =
-    [Migration { sql: include_str!("../../sql/migrations/0001_initial.sql"), breaking: false }];
+const MIGRATIONS: [Migration; 2] = [
+    Migration { sql: include_str!("../../sql/migrations/0001_initial.sql"), breaking: false },
+    Migration { sql: include_str!("../../sql/migrations/0002_owed_checks.sql"), breaking: true },
+];
 
 pub const KNOWN_VERSION: i32 = MIGRATIONS.len() as i32;
+
+macro_rules! routines {
+    ($($name:ident),+ $(,)?) => {
+        [$(include_str!(concat!("../../sql/routines/", stringify!($name), ".sql"))),+]
+    };
+}
+
+/// Each after those that it builds on. They are installed only along with a migration, so a release
+/// never puts its own in the place of a later one's.
+const ROUTINES: &[&str] = &routines! {
+    satisfies, reason, is_stale, owed, license_states, unsettled, entitlements, changes, licenses_to_check, states_of,
+    unverified_state, announce, announce_removal, insert_events, ask, enqueue, targets, claim_rows, turns_of,
+    take_permits, lock_or_skip, store_verdicts, store_faults, schedule_settles, link_subscriptions, learn_ids,
+    ask_for_pass, finish_rows, review,
+};
 
 #[derive(Default)]
 struct Applied {
@@ -38,19 +55,28 @@ pub fn refuse_if_breaking(last_breaking: i32) -> Result<()> {
 impl Db {
     /// Applies what is missing, and returns the version that it found.
     pub async fn migrate(&self) -> Result<i32> {
+        // Its locks can deadlock with an instance or a backend that is still at work.
+        super::pool::retrying_races(|| self.try_to_migrate()).await
+    }
+
+    async fn try_to_migrate(&self) -> Result<i32> {
         let client = self.long_transaction().await?;
         // Unlocked first, so that a role that may only use the schema can still start.
         let mut found = applied(&client).await?;
         if found.version < KNOWN_VERSION {
-            query(&client, sql!(Request, "lock_migrations"), &[]).await?;
+            query(&client, sql!(Request, "schema/lock_migrations")).await?;
             found = applied(&client).await?;
+        }
+        if found.version < KNOWN_VERSION {
             if found.version == 0 {
-                client.batch_execute(sql!(Request, "create_schema").sql).await?;
+                client.batch_execute(sql!(Request, "schema/create_schema").sql).await?;
             }
             for (version, migration) in (1..).zip(&MIGRATIONS).filter(|(version, _)| *version > found.version) {
                 client.batch_execute(migration.sql).await?;
-                query(&client, sql!(Request, "record_migration"), &[&version, &migration.breaking]).await?;
+                query(&client, sql!(Request, "schema/record_migration", version, breaking = migration.breaking))
+                    .await?;
             }
+            client.batch_execute(&ROUTINES.concat()).await?;
         }
         client.batch_execute("COMMIT").await?;
         refuse_if_breaking(found.last_breaking)?;
@@ -67,13 +93,18 @@ impl Db {
         }
         Ok(found.version)
     }
+
+    /// Reads nothing that a later schema could have changed.
+    pub async fn check_schema(&self) -> Result<()> {
+        refuse_if_breaking(self.one::<Applied>(sql!(Unflushed, "schema/applied_migrations")).await?.last_breaking)
+    }
 }
 
 async fn applied(client: &Client) -> Result<Applied> {
-    let exists = query(client, sql!(Request, "migrations_exist"), &[]).await?;
+    let exists = query(client, sql!(Request, "schema/migrations_exist")).await?;
     if !exists.iter().any(|row| Only::from_row(row).is_ok_and(|Only(exists)| exists)) {
         return Ok(Applied::default());
     }
-    let rows = query(client, sql!(Request, "applied_migrations"), &[]).await?;
+    let rows = query(client, sql!(Request, "schema/applied_migrations")).await?;
     rows.first().map_or(Ok(Applied::default()), Applied::from_row)
 }

@@ -1,4 +1,4 @@
-//! The only code that runs SQL. Statements live in `sql/queries`, one to a file.
+//! The only code that runs SQL. Statements live in `sql/queries`, and views and functions in `sql/routines`.
 
 #[macro_use]
 mod statement;
@@ -6,7 +6,6 @@ mod statement;
 pub mod activity;
 pub mod changes;
 pub mod chores;
-mod embedded;
 mod error;
 pub mod events;
 pub mod fleet;
@@ -18,6 +17,7 @@ mod pool;
 pub mod registration;
 mod shared_reads;
 pub mod stores;
+mod types;
 pub mod verdicts;
 
 pub use error::{DbError, Result};

@@ -1,14 +1,13 @@
 //! Connections, and the one way a statement is run.
 
-use super::embedded::Cluster;
-use super::statement::{FromRow, Kind, Parameter, Statement};
+use super::statement::{FromRow, Mode, Only, Statement};
 use super::{DbError, Result};
-use crate::config::{Database, Server};
+use crate::config::Server;
 use deadpool_postgres::{Manager, Object, Pool, Runtime};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
-use tokio_postgres::{Client, Row};
+use tokio_postgres::{Client, Row, types::FromSql};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -30,7 +29,6 @@ const NOT_DURABLE: &str = "SET LOCAL synchronous_commit = off;";
 pub struct Postgres {
     server: Server,
     schema_known: Arc<AtomicBool>,
-    embedded: Option<Cluster>,
 }
 
 #[derive(Clone)]
@@ -41,14 +39,8 @@ pub struct Db {
 }
 
 impl Postgres {
-    /// Starts an embedded cluster if it is stopped. Connects to nothing yet.
-    pub fn open(database: &Database) -> anyhow::Result<Self> {
-        let (mut server, embedded) = match database {
-            Database::Server(server) => ((**server).clone(), None),
-            Database::Embedded(directory) => {
-                Cluster::join(directory).map(|cluster| (cluster.server(), Some(cluster)))?
-            }
-        };
+    /// Connects to nothing yet.
+    pub fn new(mut server: Server) -> Self {
         if server.connection.get_application_name().is_none() {
             server.connection.application_name("entitled");
         }
@@ -57,11 +49,7 @@ impl Postgres {
             // Leaves time for the next host.
             server.connection.connect_timeout(Duration::from_secs(1));
         }
-        Ok(Self { server, schema_known: Arc::default(), embedded })
-    }
-
-    pub fn restart_if_embedded(&self) -> anyhow::Result<()> {
-        self.embedded.as_ref().map_or(Ok(()), Cluster::restart_if_stopped)
+        Self { server, schema_known: Arc::default() }
     }
 
     /// A connection dies with the runtime that opened it, so use each pool on one thread.
@@ -93,42 +81,37 @@ impl Db {
         self.schema_known.store(true, Ordering::Relaxed);
     }
 
-    pub(super) async fn all<T: FromRow>(&self, statement: Statement, parameters: &[&dyn Parameter]) -> Result<Vec<T>> {
-        self.rows(statement, parameters).await?.iter().map(T::from_row).collect()
+    pub(super) async fn all<T: FromRow>(&self, statement: Statement<'_>) -> Result<Vec<T>> {
+        self.rows(statement).await?.iter().map(T::from_row).collect()
     }
 
-    pub(super) async fn first<T: FromRow>(
-        &self,
-        statement: Statement,
-        parameters: &[&dyn Parameter],
-    ) -> Result<Option<T>> {
-        self.rows(statement, parameters).await?.first().map(T::from_row).transpose()
+    pub(super) async fn first<T: FromRow>(&self, statement: Statement<'_>) -> Result<Option<T>> {
+        self.rows(statement).await?.first().map(T::from_row).transpose()
     }
 
-    pub(super) async fn one<T: FromRow>(&self, statement: Statement, parameters: &[&dyn Parameter]) -> Result<T> {
-        self.first(statement, parameters).await?.ok_or_else(|| DbError::Refused("it returned no row".into()))
+    pub(super) async fn one<T: FromRow>(&self, statement: Statement<'_>) -> Result<T> {
+        self.first(statement).await?.ok_or_else(|| DbError::Refused("it returned no row".into()))
     }
 
-    pub(super) async fn run(&self, statement: Statement, parameters: &[&dyn Parameter]) -> Result<()> {
-        self.rows(statement, parameters).await.map(drop)
+    /// The first column of the only row.
+    pub(super) async fn value<T: for<'a> FromSql<'a>>(&self, statement: Statement<'_>) -> Result<T> {
+        self.one(statement).await.map(|Only(value)| value)
     }
 
-    pub(super) async fn rows(&self, statement: Statement, parameters: &[&dyn Parameter]) -> Result<Vec<Row>> {
+    pub(super) async fn run(&self, statement: Statement<'_>) -> Result<()> {
+        self.rows(statement).await.map(drop)
+    }
+
+    pub(super) async fn rows(&self, statement: Statement<'_>) -> Result<Vec<Row>> {
         if !self.schema_known() {
             return Err(DbError::Unavailable("it has not been reached since the start".into()));
         }
-        for _ in 0..RACE_RETRIES {
-            match self.attempt(statement, parameters).await {
-                Err(DbError::Raced(_)) => {}
-                result => return result,
-            }
-        }
-        self.attempt(statement, parameters).await
+        retrying_races(|| self.attempt(statement)).await
     }
 
-    pub(super) async fn attempt(&self, statement: Statement, parameters: &[&dyn Parameter]) -> Result<Vec<Row>> {
+    pub(super) async fn attempt(&self, statement: Statement<'_>) -> Result<Vec<Row>> {
         let client = self.pool.get().await?;
-        let result = tokio::time::timeout(self.timeout, self.pipelined(&client, statement, parameters))
+        let result = tokio::time::timeout(self.timeout, self.pipelined(&client, statement))
             .await
             .unwrap_or_else(|_| Err(DbError::Unavailable(format!("no answer within {:?}", self.timeout))));
         if let Err(DbError::Unavailable(_)) = result {
@@ -140,20 +123,15 @@ impl Db {
     }
 
     /// One round trip, in which no lock waits on this process.
-    async fn pipelined(
-        &self,
-        client: &Client,
-        statement: Statement,
-        parameters: &[&dyn Parameter],
-    ) -> Result<Vec<Row>> {
-        if statement.kind == Kind::Bare {
-            return query(client, statement, parameters).await;
+    async fn pipelined(&self, client: &Client, statement: Statement<'_>) -> Result<Vec<Row>> {
+        if statement.mode == Mode::Alone {
+            return query(client, statement).await;
         }
-        let begin = self.begin(statement.kind);
+        let begin = self.begin(statement.mode);
         let (begun, rows, committed) = tokio::join!(
             biased;
             client.batch_execute(&begin),
-            query(client, statement, parameters),
+            query(client, statement),
             client.batch_execute("COMMIT"),
         );
         begun?;
@@ -162,16 +140,16 @@ impl Db {
         Ok(rows)
     }
 
-    fn begin(&self, kind: Kind) -> String {
-        let plans = if kind == Kind::Request { "" } else { INDEX_PLANS };
-        let commit = if kind == Kind::Repeatable { NOT_DURABLE } else { DURABLE };
+    fn begin(&self, mode: Mode) -> String {
+        let plans = if mode == Mode::Request { "" } else { INDEX_PLANS };
+        let commit = if mode == Mode::Unflushed { NOT_DURABLE } else { DURABLE };
         format!("{BEGIN} SET LOCAL statement_timeout = {}; {plans} {commit}", self.timeout.as_millis())
     }
 
     /// For the two jobs that take several statements. The connection leaves the pool, so dropping it rolls back.
     pub(super) async fn long_transaction(&self) -> Result<deadpool_postgres::ClientWrapper> {
         let client = Object::take(self.pool.get().await?);
-        let begin = format!("{} SET LOCAL statement_timeout = 0;", self.begin(Kind::Request));
+        let begin = format!("{} SET LOCAL statement_timeout = 0;", self.begin(Mode::Request));
         tokio::time::timeout(CONNECT_TIMEOUT, client.batch_execute(&begin))
             .await
             .map_err(|_| DbError::Unavailable("no answer".into()))??;
@@ -179,7 +157,17 @@ impl Db {
     }
 }
 
-pub(super) async fn query(client: &Client, statement: Statement, parameters: &[&dyn Parameter]) -> Result<Vec<Row>> {
-    let typed: Vec<_> = parameters.iter().map(|parameter| parameter.typed()).collect();
+pub(super) async fn retrying_races<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    for _ in 0..RACE_RETRIES {
+        match attempt().await {
+            Err(DbError::Raced(_)) => {}
+            result => return result,
+        }
+    }
+    attempt().await
+}
+
+pub(super) async fn query(client: &Client, statement: Statement<'_>) -> Result<Vec<Row>> {
+    let typed: Vec<_> = statement.parameters.iter().map(|parameter| parameter.typed()).collect();
     Ok(client.query_typed(statement.sql, &typed).await?)
 }

@@ -1,8 +1,10 @@
 //! Licenses coming in, one at a time or a file at a time, through the same statement.
 
-use super::pool::query;
-use super::statement::{FromRow, Interval, Parameter};
+use super::pool::{query, retrying_races};
+use super::statement::FromRow;
+use super::types::Interval;
 use super::{Db, DbError, Result};
+use crate::model::{ConflictingField, LicenseId, LicenseNumber, Source, SubscriptionId};
 use deadpool_postgres::ClientWrapper;
 use jiff::Timestamp;
 use secrecy::{ExposeSecret, SecretString};
@@ -11,14 +13,13 @@ use std::{pin::Pin, time::Duration};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::Type;
 
-const RACE_RETRIES: usize = 3;
-
 /// A registration that has been checked.
 pub struct Wanted {
     pub store: String,
     pub license_key: SecretString,
-    pub license_id: Option<i64>,
-    pub subscription_id: Option<i64>,
+    pub license_id: Option<LicenseId>,
+    pub subscription_id: Option<SubscriptionId>,
+    pub has_subscription: Option<bool>,
     pub account: Option<String>,
     pub client_domain: Option<String>,
     pub installation_id: Option<String>,
@@ -27,15 +28,15 @@ pub struct Wanted {
 
 /// With any conflict, nothing was written.
 pub struct Registered {
-    pub id: Option<i64>,
+    pub id: Option<LicenseNumber>,
     pub total: i64,
     pub created: i64,
     pub updated: i64,
     pub check_requested_at: Option<Timestamp>,
     pub conflicts: i64,
-    /// The first thousand conflicts: their lines, and for each `license_id` or `account`.
+    /// The first thousand conflicts.
     pub conflict_lines: Vec<i64>,
-    pub conflict_fields: Vec<String>,
+    pub conflict_fields: Vec<ConflictingField>,
     raced: bool,
 }
 
@@ -64,56 +65,47 @@ pub(super) fn key_hash(key: &str) -> [u8; 32] {
     Sha256::digest(key.trim().to_lowercase()).into()
 }
 
-fn raced() -> DbError {
-    DbError::Raced("a license was changed meanwhile".into())
+impl Registered {
+    fn unless_raced(self) -> Result<Self> {
+        if self.raced { Err(DbError::Raced("a license was changed meanwhile".into())) } else { Ok(self) }
+    }
 }
 
 impl Db {
     pub async fn register(&self, wanted: &Wanted, check_even_if_valid: bool) -> Result<Registered> {
-        let Wanted {
-            store,
-            license_key,
-            license_id,
-            subscription_id,
-            account,
-            client_domain,
-            installation_id,
-            transfer,
-        } = wanted;
-        let (key, no_override) = (license_key.expose_secret(), None::<Interval>);
-        let hash = key_hash(key);
-        let parameters: [&dyn Parameter; 13] = [
-            &"registration",
-            &no_override,
-            &check_even_if_valid,
-            &true,
-            store,
-            &key,
-            &hash.as_slice(),
-            license_id,
-            subscription_id,
-            account,
-            client_domain,
-            installation_id,
-            transfer,
-        ];
-        for _ in 0..RACE_RETRIES {
-            let registered: Registered =
-                self.one(sql!(Durable, "wanted_from_parameters", "register"), &parameters).await?;
-            if !registered.raced {
-                return Ok(registered);
-            }
-        }
-        Err(raced())
+        let key = wanted.license_key.expose_secret();
+        retrying_races(async || {
+            let registered = self
+                .one(sql!(
+                    Durable,
+                    "licenses/wanted_from_parameters" + "licenses/register",
+                    source = Source::Registration,
+                    override_for = None::<Interval>,
+                    check_even_if_valid,
+                    write = true,
+                    store = wanted.store,
+                    license_key = key,
+                    key_hash = key_hash(key).as_slice(),
+                    license_id = wanted.license_id,
+                    subscription_id = wanted.subscription_id,
+                    has_subscription = wanted.has_subscription,
+                    account = wanted.account,
+                    client_domain = wanted.client_domain,
+                    installation_id = wanted.installation_id,
+                    transfer = wanted.transfer,
+                ))
+                .await;
+            registered.and_then(Registered::unless_raced)
+        })
+        .await
     }
 
     pub async fn begin_import(&self) -> Result<Import> {
         let client = self.long_transaction().await?;
-        client.batch_execute(sql!(Request, "create_import_table").sql).await?;
+        client.batch_execute(sql!(Request, "licenses/create_import_table").sql).await?;
         let sink = client.copy_in("COPY pg_temp.import FROM STDIN BINARY").await?;
-        let (number, text) = (Type::INT8, Type::TEXT);
-        let types =
-            [&number, &text, &text, &Type::BYTEA, &number, &number, &text, &text, &text, &Type::BOOL].map(Clone::clone);
+        let (number, text, flag) = (&Type::INT8, &Type::TEXT, &Type::BOOL);
+        let types = [number, text, text, &Type::BYTEA, number, number, flag, text, text, text, flag].map(Clone::clone);
         Ok(Import { client, rows: Box::pin(BinaryCopyInWriter::new(sink, &types)) })
     }
 }
@@ -126,30 +118,21 @@ pub struct Import {
 
 impl Import {
     pub async fn stage(&mut self, line: i64, wanted: &Wanted) -> Result<()> {
-        let Wanted {
-            store,
-            license_key,
-            license_id,
-            subscription_id,
-            account,
-            client_domain,
-            installation_id,
-            transfer,
-        } = wanted;
-        let key = license_key.expose_secret();
+        let key = wanted.license_key.expose_secret();
         let hash = key_hash(key);
         let row = self.rows.as_mut();
         row.write(&[
             &line,
-            store,
+            &wanted.store,
             &key,
             &hash.as_slice(),
-            license_id,
-            subscription_id,
-            account,
-            client_domain,
-            installation_id,
-            transfer,
+            &wanted.license_id,
+            &wanted.subscription_id,
+            &wanted.has_subscription,
+            &wanted.account,
+            &wanted.client_domain,
+            &wanted.installation_id,
+            &wanted.transfer,
         ])
         .await?;
         Ok(())
@@ -159,7 +142,7 @@ impl Import {
     pub async fn contradictions(&mut self) -> Result<Vec<Contradiction>> {
         self.rows.as_mut().finish().await?;
         self.client.batch_execute("ANALYZE pg_temp.import").await?;
-        query(&self.client, sql!(Request, "import_contradictions"), &[])
+        query(&self.client, sql!(Request, "licenses/import_contradictions"))
             .await?
             .iter()
             .map(Contradiction::from_row)
@@ -168,14 +151,26 @@ impl Import {
 
     /// Without `write` it only counts, and locks no license.
     pub async fn register(&self, override_for: Option<Duration>, write: bool) -> Result<Registered> {
-        let statement = sql!(Request, "wanted_from_import", "register");
-        let rows = query(&self.client, statement, &[&"import", &override_for.map(Interval), &false, &write]).await?;
-        let registered = rows.first().map(Registered::from_row).transpose()?;
-        registered.filter(|registered| !registered.raced).ok_or_else(raced)
+        let rows = query(
+            &self.client,
+            sql!(
+                Request,
+                "licenses/wanted_from_import" + "licenses/register",
+                source = Source::Import,
+                override_for = override_for.map(Interval),
+                check_even_if_valid = false,
+                write,
+            ),
+        )
+        .await?;
+        Registered::from_row(rows.first().ok_or_else(|| DbError::Refused("it returned no row".into()))?)?.unless_raced()
     }
 
     pub async fn commit(self) -> Result<()> {
         // The planner would otherwise take a million new rows for none until autovacuum comes round.
-        Ok(self.client.batch_execute("ANALYZE (SKIP_LOCKED) entitled.licenses; COMMIT").await?)
+        Ok(self
+            .client
+            .batch_execute("ANALYZE (SKIP_LOCKED) entitled.licenses, entitled.access, entitled.subscriptions; COMMIT")
+            .await?)
     }
 }

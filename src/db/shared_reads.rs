@@ -1,7 +1,7 @@
 //! Reads by id that arrive together share one statement, which costs far more to start than for a further row.
 
-use super::licenses::License;
 use super::{Db, Result};
+use crate::model::{License, LicenseNumber};
 use futures_util::future::{BoxFuture, FutureExt, Shared};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 /// One runs while the other's answers go out. Reads gather while both are busy; a lone one goes at once.
 const STATEMENTS_AT_ONCE: usize = 2;
 
-type Found = Shared<BoxFuture<'static, Result<Arc<HashMap<i64, License>>>>>;
+type Found = Shared<BoxFuture<'static, Result<Arc<HashMap<LicenseNumber, License>>>>>;
 
 #[derive(Clone)]
 pub struct SharedReads {
@@ -21,7 +21,7 @@ pub struct SharedReads {
 }
 
 struct Batch {
-    ids: Vec<i64>,
+    ids: Vec<LicenseNumber>,
     found: Found,
 }
 
@@ -30,11 +30,11 @@ impl SharedReads {
         Self { db, turns: Arc::new(Semaphore::new(STATEMENTS_AT_ONCE)), unsent: Arc::default() }
     }
 
-    pub async fn license(&self, id: i64) -> Result<Option<License>> {
+    pub async fn license(&self, id: LicenseNumber) -> Result<Option<License>> {
         Ok(self.join(id).await?.get(&id).cloned())
     }
 
-    fn join(&self, id: i64) -> Found {
+    fn join(&self, id: LicenseNumber) -> Found {
         let mut unsent = self.unsent();
         let batch =
             unsent.get_or_insert_with(|| Batch { ids: Vec::new(), found: self.clone().send().boxed().shared() });
@@ -42,7 +42,7 @@ impl SharedReads {
         batch.found.clone()
     }
 
-    async fn send(self) -> Result<Arc<HashMap<i64, License>>> {
+    async fn send(self) -> Result<Arc<HashMap<LicenseNumber, License>>> {
         let _turn = self.turns.acquire().await;
         let ids = self.unsent().take().map(|batch| batch.ids).unwrap_or_default();
         let licenses = self.db.licenses_by_id(ids).await?;

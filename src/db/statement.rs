@@ -1,46 +1,106 @@
-//! Statements, their parameters and their rows. Statements are sent unnamed, with their types,
-//! because a pooler in transaction mode does not keep named ones.
+//! Statements and their rows. Statements are sent unnamed, with their types, because a pooler in
+//! transaction mode does not keep named ones.
 
+use super::types::Parameter;
 use super::{DbError, Result};
-use bytes::{BufMut, BytesMut};
-use std::time::Duration;
 use tokio_postgres::Row;
-use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, accepts, to_sql_checked};
+use tokio_postgres::types::FromSql;
 
 #[derive(Clone, Copy)]
-pub struct Statement {
+pub struct Statement<'a> {
     pub sql: &'static str,
-    pub kind: Kind,
+    pub mode: Mode,
+    pub parameters: &'a [&'a dyn Parameter],
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum Mode {
     /// Sent alone: a small read, or a function that makes its own settings.
-    Bare,
+    Alone,
     /// The daemon's work: held to index plans, and on disk before it returns.
     Durable,
-    /// The same, for what may be lost in a crash because it would only be done again.
-    Repeatable,
+    /// The same, but it does not wait for the disk: what a crash loses would only be done again.
+    Unflushed,
     /// An operator's request, whose best plan may be a scan. On disk before it returns.
     Request,
 }
 
-/// `sql!(Durable, "name")` is `sql/queries/name.sql`. Several names are joined.
+/// `sql!(Durable, "inbox/retry", store, since = at)` is `sql/queries/inbox/retry.sql`, with its `$store` and
+/// `$since`. It does not compile unless the names are those of the file. Files joined by `+` make one statement.
 macro_rules! sql {
-    ($kind:ident, $($name:literal),+) => {
+    ($mode:ident, $first:literal $(+ $more:literal)* $(, $name:ident $(= $value:expr)?)* $(,)?) => {
         $crate::db::statement::Statement {
-            sql: concat!($(include_str!(concat!("../../sql/queries/", $name, ".sql"))),+),
-            kind: $crate::db::statement::Kind::$kind,
+            sql: {
+                const TEXT: &str = concat!(sql!(@file $first) $(, sql!(@file $more))*);
+                const NAMES: &[&str] = &[$(stringify!($name)),*];
+                const { assert!($crate::db::statement::names_match(TEXT, NAMES), "the SQL has other parameters") };
+                static NUMBERED: std::sync::LazyLock<String> =
+                    std::sync::LazyLock::new(|| $crate::db::statement::numbered(TEXT, NAMES));
+                NUMBERED.as_str()
+            },
+            mode: $crate::db::statement::Mode::$mode,
+            parameters: &[$(&sql!(@value $name $($value)?)),*],
         }
     };
+    (@file $file:literal) => { include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/sql/queries/", $file, ".sql")) };
+    (@value $name:ident) => { $name };
+    (@value $name:ident $value:expr) => { $value };
 }
 
-/// Reads each named field from the column of the same name.
+/// The name that starts this text, which follows a `$`.
+const fn leading_name(text: &str) -> &str {
+    let mut end = 0;
+    while end < text.len() && matches!(text.as_bytes()[end], b'a'..=b'z' | b'_') {
+        end += 1;
+    }
+    text.split_at(end).0
+}
+
+const fn place_of(name: &str, names: &[&str]) -> Option<usize> {
+    let mut place = 0;
+    while place < names.len() {
+        if names[place].eq_ignore_ascii_case(name) {
+            return Some(place);
+        }
+        place += 1;
+    }
+    None
+}
+
+pub const fn names_match(sql: &str, names: &[&str]) -> bool {
+    let (mut at, mut used) = (0, 0u64);
+    while at < sql.len() {
+        if sql.as_bytes()[at] == b'$' {
+            let name = leading_name(sql.split_at(at + 1).1);
+            match place_of(name, names) {
+                Some(place) => used |= 1 << place,
+                None if name.is_empty() => {}
+                None => return false,
+            }
+        }
+        at += 1;
+    }
+    used.count_ones() as usize == names.len()
+}
+
+pub fn numbered(sql: &str, names: &[&str]) -> String {
+    let pieces = sql.split('$').enumerate().map(|(index, piece)| {
+        let name = leading_name(piece);
+        match place_of(name, names) {
+            Some(place) if index > 0 => format!("{}{}", place + 1, &piece[name.len()..]),
+            _ => piece.to_owned(),
+        }
+    });
+    Vec::from_iter(pieces).join("$")
+}
+
+/// Reads each named field from the column of the same name, and works out those after the semicolon.
 macro_rules! from_row {
-    ($name:ty { $($field:ident),+ $(,)? }) => {
+    ($name:ty { $($field:ident),+ $(,)? $(; |$row:ident| $($other:ident: $value:expr),+ $(,)?)? }) => {
         impl $crate::db::statement::FromRow for $name {
             fn from_row(row: &tokio_postgres::Row) -> $crate::db::Result<Self> {
-                Ok(Self { $($field: $crate::db::statement::field(row, stringify!($field))?),+ })
+                $(let $row = row;)?
+                Ok(Self { $($field: $crate::db::statement::field(row, stringify!($field))?,)+ $($($other: $value,)+)? })
             }
         }
     };
@@ -50,9 +110,9 @@ pub trait FromRow: Sized {
     fn from_row(row: &Row) -> Result<Self>;
 }
 
-impl FromRow for Row {
+impl<A: FromRow, B: FromRow> FromRow for (A, B) {
     fn from_row(row: &Row) -> Result<Self> {
-        Ok(row.clone())
+        Ok((A::from_row(row)?, B::from_row(row)?))
     }
 }
 
@@ -74,72 +134,19 @@ fn unreadable(error: tokio_postgres::Error) -> DbError {
 }
 
 /// A batch goes in as one array for each of its fields.
-pub fn column<'a, R: 'a, T>(rows: impl IntoIterator<Item = &'a R>, field: impl Fn(&'a R) -> T) -> Vec<T> {
+pub fn column<R, T>(rows: impl IntoIterator<Item = R>, field: impl Fn(R) -> T) -> Vec<T> {
     rows.into_iter().map(field).collect()
 }
 
-pub trait Parameter: Sync {
-    fn typed(&self) -> (&(dyn ToSql + Sync), Type);
-}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-impl<T: SqlType + ToSql + Sync> Parameter for T {
-    fn typed(&self) -> (&(dyn ToSql + Sync), Type) {
-        (self, T::TYPE)
+    #[test]
+    fn parameters_go_by_their_whole_names() {
+        let sql = "SELECT $stores, $store::text, $$ $store";
+        assert_eq!(numbered(sql, &["store", "stores"]), "SELECT $2, $1::text, $$ $1");
+        assert!(names_match(sql, &["stores", "store"]));
+        assert!(!names_match(sql, &["store"]) && !names_match(sql, &["store", "stores", "spare"]));
     }
-}
-
-pub trait SqlType {
-    const TYPE: Type;
-    const ARRAY: Type;
-}
-
-macro_rules! sql_types {
-    ($($rust:ty => $scalar:ident, $array:ident;)+) => {
-        $(impl SqlType for $rust {
-            const TYPE: Type = Type::$scalar;
-            const ARRAY: Type = Type::$array;
-        })+
-    };
-}
-
-sql_types! {
-    bool => BOOL, BOOL_ARRAY;
-    i32 => INT4, INT4_ARRAY;
-    i64 => INT8, INT8_ARRAY;
-    f64 => FLOAT8, FLOAT8_ARRAY;
-    &str => TEXT, TEXT_ARRAY;
-    String => TEXT, TEXT_ARRAY;
-    &[u8] => BYTEA, BYTEA_ARRAY;
-    uuid::Uuid => UUID, UUID_ARRAY;
-    jiff::Timestamp => TIMESTAMPTZ, TIMESTAMPTZ_ARRAY;
-    Interval => INTERVAL, INTERVAL_ARRAY;
-}
-
-impl<T: SqlType> SqlType for Option<T> {
-    const TYPE: Type = T::TYPE;
-    const ARRAY: Type = T::ARRAY;
-}
-
-impl<T: SqlType> SqlType for Vec<T> {
-    const TYPE: Type = T::ARRAY;
-    const ARRAY: Type = T::ARRAY;
-}
-
-/// Sent as microseconds alone: an interval's days would stretch with a change of clocks.
-#[derive(Debug)]
-pub struct Interval(pub Duration);
-
-impl ToSql for Interval {
-    fn to_sql(
-        &self,
-        _: &Type,
-        out: &mut BytesMut,
-    ) -> std::result::Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
-        out.put_i64(self.0.as_micros().try_into()?);
-        out.put_i64(0);
-        Ok(IsNull::No)
-    }
-
-    accepts!(INTERVAL);
-    to_sql_checked!();
 }

@@ -1,7 +1,7 @@
 //! The routes that need no token: health, readiness and metrics.
 
 use super::State;
-use crate::db::stores::StoreStatus;
+use crate::model::StoreStatus;
 use crate::telemetry::metrics::{ByStore, METRICS};
 use actix_web::{HttpResponse, web};
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
@@ -63,12 +63,12 @@ async fn readiness(state: web::Data<State>) -> HttpResponse {
 
 async fn metrics(state: web::Data<State>) -> actix_web::Result<HttpResponse> {
     let config = state.config.borrow().clone();
-    let statuses = timeout(GAUGES_WITHIN, state.db.store_statuses(&config)).await.ok().and_then(Result::ok);
+    let statuses = timeout(GAUGES_WITHIN, state.db.store_statuses(config.store_ids())).await.ok().and_then(Result::ok);
     let mut registry = Registry::with_prefix("entitled");
     METRICS.register(&mut registry);
 
     let database_up = Gauge::<i64>::default();
-    database_up.set((statuses.is_some() && state.actors.pulse.borrow().database_error.is_none()).into());
+    database_up.set((statuses.is_some() && state.actors.latest.borrow().database_error.is_none()).into());
     registry.register("database_up", "1 while this instance can write to the database", database_up);
     for (name, help, reading) in GAUGES {
         let gauges = Family::<ByStore, Gauge>::default();

@@ -7,8 +7,8 @@ use crate::operations::stores::BAD_SIGNATURE;
 use crate::telemetry::activity::{self, UNKNOWN_STORE};
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByOutcome, METRICS};
-use crate::woonoow::event::{self, Event, Malformed};
 use crate::woonoow::signature::{self, SigningSecret};
+use crate::woonoow::webhook::{self, Malformed, Webhook};
 use actix::Addr;
 use actix_web::http::{Method, StatusCode, header};
 use actix_web::{HttpRequest, HttpResponse, web};
@@ -28,7 +28,7 @@ pub struct Receiver {
 }
 
 #[derive(Clone, Copy)]
-enum Refusal {
+enum Unaccepted {
     UnknownStore,
     NoSignature,
     BadSignature,
@@ -77,37 +77,37 @@ impl Receiver {
         store: Option<&Store>,
         request: &HttpRequest,
         body: web::Payload,
-    ) -> Result<Stored, Refusal> {
+    ) -> Result<Stored, Unaccepted> {
         let arrived = Instant::now();
         let header = |name| request.headers().get(name).map(header::HeaderValue::as_bytes);
         let declared = header("content-length").and_then(|length| str::from_utf8(length).ok()?.parse::<u64>().ok());
-        if declared > Some(event::MAX_BODY as u64) {
-            return Err(Refusal::TooLarge);
+        if declared > Some(webhook::MAX_BODY as u64) {
+            return Err(Unaccepted::TooLarge);
         }
-        let body = match timeout_at(arrived + BODY_WITHIN, body.to_bytes_limited(event::MAX_BODY)).await {
+        let body = match timeout_at(arrived + BODY_WITHIN, body.to_bytes_limited(webhook::MAX_BODY)).await {
             Ok(Ok(Ok(body))) => body,
-            Ok(Err(_)) => return Err(Refusal::TooLarge),
-            Ok(Ok(Err(_))) | Err(_) => return Err(Refusal::Incomplete),
+            Ok(Err(_)) => return Err(Unaccepted::TooLarge),
+            Ok(Ok(Err(_))) | Err(_) => return Err(Unaccepted::Incomplete),
         };
 
         let secrets = store.map_or(&self.decoy[..], |store| &store.secrets);
         let signer = header(signature::HEADER).map(|claimed| signature::signer(secrets, claimed, &body));
-        let store = store.ok_or(Refusal::UnknownStore)?;
-        let signer = signer.ok_or(Refusal::NoSignature)?.ok_or(Refusal::BadSignature)?;
-        let event = Event::parse(&body, header(event::ID_HEADER)).map_err(Refusal::Malformed)?;
+        let store = store.ok_or(Unaccepted::UnknownStore)?;
+        let signer = signer.ok_or(Unaccepted::NoSignature)?.ok_or(Unaccepted::BadSignature)?;
+        let event = Webhook::parse(&body, header(webhook::ID_HEADER)).map_err(Unaccepted::Malformed)?;
         drop(body);
 
         let (receipt, committed) = oneshot::channel();
         self.ingest.do_send(Deliver { store: store.id.clone(), event, signer: signer.label.clone(), receipt });
         match timeout_at(arrived + ANSWER_WITHIN, committed).await {
             Ok(Ok(Receipt::Committed(stored))) => Ok(stored),
-            Ok(Ok(Receipt::BacklogFull)) => Err(Refusal::BacklogFull),
-            _ => Err(Refusal::NotCommitted),
+            Ok(Ok(Receipt::BacklogFull)) => Err(Unaccepted::BacklogFull),
+            _ => Err(Unaccepted::NotCommitted),
         }
     }
 }
 
-impl Refusal {
+impl Unaccepted {
     /// Tells the operator the whole reason, and returns the metric's label with the sender's answer.
     fn answer(self, store: &StoreId) -> (&'static str, HttpResponse) {
         let (status, outcome, reason) = match self {

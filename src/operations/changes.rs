@@ -1,7 +1,7 @@
 //! Following the feed of changes.
 
 use super::{Operations, Refusal, Result, invalid, page_size};
-use crate::db::changes::Change;
+use crate::model::Change;
 use serde::Serialize;
 use utoipa::ToSchema;
 

@@ -1,9 +1,9 @@
 //! Finding and retrying inbox rows.
 
-use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, one_of, page_size};
+use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, page_size};
 use crate::config::duration;
-use crate::db::events::{AuditEntry, Event, EventFilter, SOURCES, STATUSES, Scope};
-use crate::db::licenses::License;
+use crate::db::events::Scope;
+use crate::model::{AuditEntry, Event, EventFilter, EventStatus, License};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -28,7 +28,7 @@ pub struct RetrySelection {
     pub store: Option<String>,
     /// failed, pending or done [default: failed]
     #[arg(long)]
-    pub status: Option<String>,
+    pub status: Option<EventStatus>,
     /// From this time on: an age like 2h, a date, or an RFC 3339 time
     #[arg(long)]
     pub since: Option<String>,
@@ -43,8 +43,6 @@ pub struct RetrySelection {
 impl Operations {
     pub async fn list_events(&self, filter: &EventFilter) -> Result<Page<Event>> {
         self.known_store(filter.store.as_deref()).await?;
-        one_of("status", filter.status.as_deref(), &STATUSES)?;
-        one_of("source", filter.source.as_deref(), &SOURCES)?;
         let size = page_size(filter.limit)?;
         let events = self.db.list_events(filter, &period(&filter.since, &filter.until)?, size + 1).await?;
         Ok(Page::new(events, size, |event| event.id))
@@ -73,14 +71,16 @@ impl Operations {
 
     /// Gives the rows all their attempts back and makes them due now. Returns how many there were.
     pub async fn retry_events(&self, one: Option<&str>, selection: &RetrySelection) -> Result<i64> {
-        let (store, status) = (selection.store.as_deref(), selection.status.as_deref());
+        let (store, status) = (selection.store.as_deref(), selection.status);
         self.known_store(store).await?;
-        one_of("status", status, &["failed", "pending", "done"])?;
+        if status == Some(EventStatus::Processing) {
+            return Err(invalid("status", "must be one of failed, pending, done"));
+        }
         let mut scope = period(&selection.since, &selection.until)?;
         if let Some(name) = one {
             scope.id = Some(self.event(name, store).await?.id);
         }
-        let status = status.or(one.is_none().then_some("failed"));
+        let status = status.or(one.is_none().then_some(EventStatus::Failed));
         Ok(self.db.retry_events(store, status, &scope, selection.dry_run).await?)
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::io::Write;
 
 const PAGE: i64 = 2000;
-const COLUMNS: [&str; 13] = [
+const COLUMNS: [&str; 14] = [
     "entitled_id",
     "store",
     "license_id",
@@ -19,6 +19,7 @@ const COLUMNS: [&str; 13] = [
     "expires_at",
     "verified_at",
     "entitlements",
+    "has_subscription",
 ];
 
 impl Operations {
@@ -26,13 +27,13 @@ impl Operations {
         self.known_store(store).await?;
         let mut csv = csv::Writer::from_writer(out);
         csv.write_record(COLUMNS.into_iter().chain(with_keys.then_some("license_key")))?;
-        let mut after = 0;
+        let mut after = Default::default();
         loop {
             let page = self.db.export_licenses(store, after, PAGE, with_keys).await?;
             if page.is_empty() {
                 return Ok(csv.flush()?);
             }
-            for (license, particulars, key) in page {
+            for (license, details, key) in page {
                 after = license.id;
                 let cells: [Option<String>; COLUMNS.len()] = [
                     Some(license.id.to_string()),
@@ -40,14 +41,15 @@ impl Operations {
                     license.license_id.map(|id| id.to_string()),
                     license.subscription_id.map(|id| id.to_string()),
                     license.account,
-                    particulars.client_domain,
-                    particulars.installation_id,
+                    details.client_domain,
+                    details.installation_id,
                     Some(license.entitled.to_string()),
-                    Some(license.reason),
+                    Some(license.reason.to_string()),
                     license.store_status,
                     license.expires_at.map(|at| at.to_string()),
                     license.verified_at.map(|at| at.to_string()),
                     Some(license.entitlements.to_string()),
+                    license.has_subscription.map(|has| has.to_string()),
                 ];
                 for cell in cells.into_iter().map(Option::unwrap_or_default).chain(key) {
                     csv.write_field(quote(&cell).as_bytes())?;

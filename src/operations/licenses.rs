@@ -1,10 +1,9 @@
 //! Reading, checking, overriding and removing licenses.
 
 use super::registration::{Awaited, license_key};
-use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_text, one_of, page_size};
+use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_text, page_size};
 use crate::config::duration;
-use crate::db::events::AuditEntry;
-use crate::db::licenses::{License, LicenseFilter, Particulars, REASONS, Selection};
+use crate::model::{AuditEntry, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason, Selection};
 use serde::Serialize;
 use std::time::Duration;
 
@@ -17,21 +16,21 @@ pub struct LicenseStory {
     #[serde(flatten)]
     pub license: License,
     #[serde(flatten)]
-    pub particulars: Particulars,
+    pub details: LicenseDetails,
     pub explanation: String,
     /// Oldest first.
     pub timeline: Vec<AuditEntry>,
 }
 
 impl Operations {
-    pub async fn license(&self, id: i64) -> Result<License> {
+    pub async fn license(&self, id: LicenseNumber) -> Result<License> {
         self.reads.license(id).await?.ok_or(NO_SUCH_LICENSE)
     }
 
-    pub async fn license_story(&self, id: i64) -> Result<LicenseStory> {
-        let (license, particulars) = self.db.license_in_full(id).await?.ok_or(NO_SUCH_LICENSE)?;
+    pub async fn license_story(&self, id: LicenseNumber) -> Result<LicenseStory> {
+        let (license, details) = self.db.license_in_full(id).await?.ok_or(NO_SUCH_LICENSE)?;
         let timeline = self.db.license_timeline(id, STORY_LENGTH).await?;
-        Ok(LicenseStory { explanation: explain(&license, &particulars), license, particulars, timeline })
+        Ok(LicenseStory { explanation: explain(&license, &details), license, details, timeline })
     }
 
     /// In one store there is at most one.
@@ -43,16 +42,15 @@ impl Operations {
 
     pub async fn list_licenses(&self, filter: &LicenseFilter) -> Result<Page<License>> {
         self.known_store(filter.store.as_deref()).await?;
-        one_of("reason", filter.reason.as_deref(), &REASONS)?;
         line_of_text("account", filter.account.as_deref(), MAX_NOTE_BYTES)?;
         let size = page_size(filter.limit)?;
         Ok(Page::new(self.db.list_licenses(filter, size + 1).await?, size, |license| license.id))
     }
 
     /// `force` believes a bare denial without a control check.
-    pub async fn check(&self, id: i64, force: bool) -> Result<Awaited> {
+    pub async fn check(&self, id: LicenseNumber, force: bool) -> Result<Awaited> {
         let requested = self.db.request_checks(Some(id), None, force).await?;
-        (requested.count > 0).then_some(Awaited { id, since: Some(requested.at) }).ok_or(NO_SUCH_LICENSE)
+        requested.at.map(|at| Awaited { id, since: Some(at) }).ok_or(NO_SUCH_LICENSE)
     }
 
     pub async fn check_stale(&self, store: &str, force: bool) -> Result<i64> {
@@ -88,11 +86,10 @@ impl Operations {
                 .await?
             }
         }
-        one_of("reason", selection.reason, &REASONS)?;
         Ok(self.db.set_overrides(selection, grant).await?)
     }
 
-    pub async fn remove_license(&self, id: i64) -> Result<()> {
+    pub async fn remove_license(&self, id: LicenseNumber) -> Result<()> {
         self.db.remove_license(id).await?.then_some(()).ok_or(NO_SUCH_LICENSE)
     }
 }
@@ -106,27 +103,31 @@ pub(super) fn override_length(field: &str, text: &str) -> Result<Duration> {
 }
 
 /// Why the customer has access or has none, in plain words.
-fn explain(license: &License, particulars: &Particulars) -> String {
+fn explain(license: &License, details: &LicenseDetails) -> String {
     let status = license.store_status.as_deref().unwrap_or("valid");
-    let obstacle = particulars
+    let obstacle = details
         .last_error
         .as_deref()
         .unwrap_or("its check has not run; see whether the store is paused, down or unserved");
-    let mut words = match license.reason.as_str() {
-        "valid" => format!("Has access: the store says it is {status}."),
-        "grace" => format!("Has access on its last verdict, while there is no newer one: {obstacle}."),
-        "grace_expired" => {
+    let mut words = match license.reason {
+        Reason::Valid => format!("Has access: the store says it is {status}."),
+        Reason::Grace => format!("Has access on its last verdict, while there is no newer one: {obstacle}."),
+        Reason::GraceExpired => {
             format!("Locked out, though the store never denied it: grace ran out with no verdict: {obstacle}.")
         }
-        "denied" => format!("Locked out: the store denies it and says \"{status}\"."),
-        "override" if license.store_disagrees => {
+        Reason::Denied => format!("Locked out: the store denies it and says \"{status}\"."),
+        Reason::Override if license.store_disagrees => {
             format!("Has access by an override, though the store says \"{status}\".")
         }
-        "override" => "Has access by an override.".to_owned(),
-        _ => format!("No access yet, because the store has given no verdict: {obstacle}."),
+        Reason::Override => "Has access by an override.".to_owned(),
+        Reason::Unverified => format!("No access yet, because the store has given no verdict: {obstacle}."),
     };
-    if !license.reachable_by_webhook {
-        words.push_str(" Webhooks cannot reach it until its store ids are known, so sweeps keep it fresh.");
-    }
+    let lacks_subscription = license.subscription_id.is_none() && license.has_subscription != Some(false);
+    words.push_str(match (license.license_id, license.subscription_id) {
+        (None, None) => " No webhook names it until its store ids are known, so it hears of changes late.",
+        (None, Some(_)) => " Without its license_id, it hears of a renewal or a revocation late.",
+        _ if lacks_subscription => " Without its subscription_id, it may hear of a cancellation late.",
+        _ => "",
+    });
     words
 }

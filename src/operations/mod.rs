@@ -55,7 +55,7 @@ pub struct Page<T> {
 
 impl<T> Page<T> {
     /// `rows` were fetched with one to spare, which shows whether another page follows.
-    fn new(mut rows: Vec<T>, size: i64, id: impl Fn(&T) -> i64) -> Self {
+    fn new<I: ToString>(mut rows: Vec<T>, size: i64, id: impl Fn(&T) -> I) -> Self {
         let more = rows.len() as i64 > size;
         rows.truncate(size as usize);
         Self { next: rows.last().filter(|_| more).map(|last| id(last).to_string()), data: rows }
@@ -66,13 +66,6 @@ fn page_size(limit: Option<i64>) -> Result<i64> {
     Some(limit.unwrap_or(DEFAULT_PAGE))
         .filter(|size| (1..=MAX_PAGE).contains(size))
         .ok_or_else(|| invalid("limit", format!("must be from 1 to {MAX_PAGE}; page with `after` for more")))
-}
-
-fn one_of(field: &str, given: Option<&str>, words: &[&str]) -> Result<()> {
-    match given {
-        Some(word) if !words.contains(&word) => Err(invalid(field, format!("must be one of {}", words.join(", ")))),
-        _ => Ok(()),
-    }
 }
 
 /// One line of bounded length, without the white space that pasting adds. Blank counts as absent.

@@ -1,7 +1,8 @@
 //! Registering a license, and waiting for its verdict.
 
 use super::{Operations, Refusal, Result, invalid, line_of_text};
-use crate::db::{licenses::License, registration::Wanted};
+use crate::db::registration::Wanted;
+use crate::model::{ConflictingField, License, LicenseId, LicenseNumber, SubscriptionId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -27,6 +28,8 @@ pub struct Registration {
     #[serde(default)]
     #[schema(value_type = Option<i64>)]
     pub subscription_id: Value,
+    /// False spares a lifetime license the checks that follow events of unknown subscriptions.
+    pub has_subscription: Option<bool>,
     /// Your own name for the customer.
     pub account: Option<String>,
     /// Sent in place of the store's `client_domain`. Changing it voids the verdict.
@@ -41,7 +44,7 @@ pub struct Registration {
 /// A license, and since when a verdict about it is awaited, if one is.
 #[derive(Clone, Copy)]
 pub struct Awaited {
-    pub id: i64,
+    pub id: LicenseNumber,
     pub since: Option<Timestamp>,
 }
 
@@ -50,8 +53,9 @@ impl Operations {
         Ok(Wanted {
             store: self.configured_store(given.store.trim())?.id.to_string(),
             license_key: license_key(&given.license_key)?.into(),
-            license_id: store_id("license_id", &given.license_id)?,
-            subscription_id: store_id("subscription_id", &given.subscription_id)?,
+            license_id: store_id("license_id", &given.license_id)?.map(LicenseId),
+            subscription_id: store_id("subscription_id", &given.subscription_id)?.map(SubscriptionId),
+            has_subscription: given.has_subscription,
             account: line_of_text("account", given.account.as_deref(), MAX_TEXT_BYTES)?,
             client_domain: line_of_text("client_domain", given.client_domain.as_deref(), MAX_TEXT_BYTES)?,
             installation_id: line_of_text("installation_id", given.installation_id.as_deref(), MAX_TEXT_BYTES)?,
@@ -64,7 +68,7 @@ impl Operations {
         let registered = self.db.register(&self.wanted(given)?, will_wait).await?;
         match (registered.conflict_fields.first(), registered.id) {
             (None, Some(id)) => Ok(Awaited { id, since: registered.check_requested_at }),
-            (field, _) => Err(conflict(field.map_or("account", String::as_str))),
+            (field, _) => Err(conflict(field.copied().unwrap_or(ConflictingField::Account))),
         }
     }
 
@@ -79,7 +83,8 @@ impl Operations {
         let (deadline, mut pause, mut give_up) = (Instant::now() + wait, FIRST_LOOK, pin!(give_up));
         loop {
             let license = self.license(awaited.id).await?;
-            let answered = awaited.since.is_none_or(|since| license.verified_at > Some(since));
+            let since = |since| license.verified_at.is_some_and(|at| since < at && at <= license.read_at);
+            let answered = awaited.since.is_none_or(since);
             if answered || Instant::now() >= deadline {
                 return Ok((license, answered));
             }
@@ -91,12 +96,14 @@ impl Operations {
     }
 }
 
-pub(super) fn conflict(field: &str) -> Refusal {
+pub(super) fn conflict(field: ConflictingField) -> Refusal {
     let problem = match field {
-        "license_id" => "belongs to another key; correct it, or remove the license that has it",
-        _ => "differs from the account that has this key; set transfer to true to move the license",
+        ConflictingField::LicenseId => "belongs to another key; correct it, or remove the license that has it",
+        ConflictingField::Account => {
+            "differs from the account that has this key; set transfer to true to move the license"
+        }
     };
-    Refusal::Conflict { field: field.to_owned(), problem: problem.to_owned() }
+    Refusal::Conflict { field: field.to_string(), problem: problem.to_owned() }
 }
 
 pub(super) fn license_key(given: &str) -> Result<String> {

@@ -1,11 +1,12 @@
 //! The health of stores, and an operator's hold on them.
 
 use super::{Operations, Refusal, Result};
+use crate::checking::between;
 use crate::config::duration;
 use crate::db::activity;
-use crate::db::stores::{StoreData, StoreStatus};
-use crate::policy::between;
-use crate::woonoow::client::{Question, Reply};
+use crate::model::{LicenseId, LicenseNumber, Reading, StoreData, StoreStatus, SubscriptionId};
+use crate::telemetry::breaker_news;
+use crate::woonoow::client::{Question, StoreReply};
 use crate::words::counted;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -65,12 +66,11 @@ pub struct Status {
 
 #[derive(Serialize, ToSchema)]
 pub struct Probe {
-    /// Our id of the license that was asked about. Null when a made-up key was used.
-    pub license: Option<i64>,
+    /// The license that was asked about. Null when a made-up key was used.
+    pub license: Option<LicenseNumber>,
     /// The status and the start of the body, with the key scrubbed.
     pub answer: Option<String>,
-    /// `valid`, `denied` or `no_verdict`.
-    pub reading: &'static str,
+    pub reading: Reading,
     pub cause: Option<String>,
     /// A denial that would need a control check before it took access away.
     pub bare: bool,
@@ -78,8 +78,8 @@ pub struct Probe {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
     pub entitlements: serde_json::Value,
-    pub license_id: Option<i64>,
-    pub subscription_id: Option<i64>,
+    pub license_id: Option<LicenseId>,
+    pub subscription_id: Option<SubscriptionId>,
 }
 
 impl Health {
@@ -118,7 +118,7 @@ impl Operations {
                 status,
             }
         };
-        let stores: Vec<_> = self.db.store_statuses(&self.config).await?.into_iter().map(report).collect();
+        let stores: Vec<_> = self.db.store_statuses(self.config.store_ids()).await?.into_iter().map(report).collect();
         Ok(Status {
             health: stores.iter().map(|store| store.health).max().unwrap_or(Health::Ok),
             unknown_store_rejections: rejected.remove(crate::telemetry::activity::UNKNOWN_STORE).unwrap_or_default(),
@@ -131,9 +131,16 @@ impl Operations {
         Ok(self.db.hourly_activity().await?)
     }
 
+    /// Resuming also closes the breaker, on the operator's word that the store is back.
     pub async fn set_paused(&self, store: &str, paused: bool) -> Result<()> {
         self.known_store(Some(store)).await?;
-        Ok(self.db.set_paused(store, paused).await?)
+        self.db.set_paused(store, paused).await?;
+        if paused { Ok(()) } else { self.close_breaker(store).await }
+    }
+
+    async fn close_breaker(&self, store: &str) -> Result<()> {
+        breaker_news::tell(store, &self.db.change_breaker(store, |breaker, _| breaker.close_on_trial()).await?);
+        Ok(())
     }
 
     /// Returns what there was.
@@ -151,15 +158,24 @@ impl Operations {
         Ok(data)
     }
 
-    /// Makes one real call, also to a store that is paused or down, and stores nothing.
-    pub async fn probe(&self, store: &str, license: Option<i64>) -> Result<Probe> {
+    /// Makes one real call, also to a store that is paused or down. It stores no verdict, but one closes the breaker.
+    pub async fn probe(&self, store: &str, license: Option<LicenseNumber>) -> Result<Probe> {
+        let probe = self.ask_store(store, license).await?;
+        if probe.reading != Reading::NoVerdict {
+            self.close_breaker(store).await?;
+        }
+        Ok(probe)
+    }
+
+    /// Changes nothing but the store's budget.
+    pub async fn ask_store(&self, store: &str, license: Option<LicenseNumber>) -> Result<Probe> {
         let store = self.configured_store(store)?;
-        let subject = self.db.license_to_probe(&store.id, license).await?;
-        if license.is_some() && subject.is_none() {
+        let chosen = self.db.license_to_probe(&store.id, license).await?;
+        if license.is_some() && chosen.is_none() {
             return Err(super::licenses::NO_SUCH_LICENSE);
         }
-        self.db.await_permit(store, true).await?;
-        let (license, question) = subject.map(|subject| (subject.id, subject.question)).unzip();
+        self.db.await_probe_permit(store).await?;
+        let (license, question) = chosen.map(|chosen| (chosen.id, chosen.question)).unzip();
         Ok(Probe::new(license, store.client.validate(&question.unwrap_or_else(made_up_question)).await))
     }
 }
@@ -169,12 +185,13 @@ pub fn made_up_question() -> Question {
 }
 
 impl Probe {
-    pub fn new(license: Option<i64>, Reply { reading, answer }: Reply) -> Self {
+    pub fn new(license: Option<LicenseNumber>, reply: StoreReply) -> Self {
+        let (summary, StoreReply { reading, answer }) = (reply.summary(), reply);
         let verdict = reading.as_ref().ok();
         Self {
             license,
             answer,
-            reading: verdict.map_or("no_verdict", |verdict| if verdict.valid { "valid" } else { "denied" }),
+            reading: summary,
             cause: reading.as_ref().err().map(ToString::to_string),
             bare: verdict.is_some_and(|verdict| verdict.bare),
             store_status: verdict.and_then(|verdict| verdict.store_status.clone()),
@@ -193,6 +210,8 @@ fn problems(status: &StoreStatus, rejections: &[Rejection]) -> Vec<(Health, Stri
     let age = |at: Timestamp| between(at, Timestamp::now());
     let cause = status.last_error.as_deref().unwrap_or_default();
     let down_for = status.down_since.map(|since| duration::display(age(since))).unwrap_or_default();
+    let licenses =
+        |count, noun| format!("{}{}", if status.undercounted { "at least " } else { "" }, counted(count, noun));
     let only_forged = |rejection: &Rejection| {
         rejection.reason == BAD_SIGNATURE
             && age(rejection.last_at) < REJECTIONS_MATTER_FOR
@@ -204,11 +223,11 @@ fn problems(status: &StoreStatus, rejections: &[Rejection]) -> Vec<(Health, Stri
             Critical,
             format!(
                 "Grace has ended for {}. To give access back: entitled license override --store {store} --reason grace_expired --for 7d --note outage",
-                counted(*grace_expired, "license")
+                licenses(*grace_expired, "license")
             ),
         ),
         (
-            status.configured && !status.is_served(),
+            status.configured && !status.served,
             Critical,
             "No instance is serving it. Start one: systemctl start entitled".to_owned(),
         ),
@@ -223,7 +242,13 @@ fn problems(status: &StoreStatus, rejections: &[Rejection]) -> Vec<(Health, Stri
         (
             *grace_ending > 0,
             Critical,
-            format!("Grace ends within a day for {}, unless the store answers.", counted(*grace_ending, "license")),
+            format!("Grace ends within a day for {}, unless the store answers.", licenses(*grace_ending, "license")),
+        ),
+        (
+            status.distrusted_until.is_some(),
+            Warning,
+            "It has called a valid license unknown, so its denials without a status lock nobody out for now. Look for a failing database, replica or cache at the store."
+                .to_owned(),
         ),
         (
             status.backlog_too_old(),
@@ -244,7 +269,7 @@ fn problems(status: &StoreStatus, rejections: &[Rejection]) -> Vec<(Health, Stri
             format!("Paused, so nothing is checked and grace runs. To go on: entitled store resume {store}"),
         ),
         (
-            !status.configured && !status.is_served(),
+            !status.configured && !status.served,
             Warning,
             format!("It has data, but no instance serves it. Configure it, or: entitled store remove {store}"),
         ),
@@ -258,7 +283,7 @@ fn problems(status: &StoreStatus, rejections: &[Rejection]) -> Vec<(Health, Stri
             Warning,
             format!(
                 "{}. To see which: entitled license list --store {store} --stale true",
-                counted(*stale, "stale license")
+                licenses(*stale, "stale license")
             ),
         ),
     ];

@@ -1,6 +1,7 @@
 //! Everything the daemon says more than once. What is worth acting on has a fixed `MESSAGE_ID`,
 //! which `systemd/entitled.catalog` explains. A flood becomes one summary a minute.
 
+use crate::model::{LicenseId, LicenseNumber};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
@@ -30,6 +31,8 @@ pub enum Topic {
     LicenseChanged,
     RequestFailed,
     WorkFailed,
+    ChoreFailed,
+    StoreDistrusted,
 }
 
 impl Topic {
@@ -47,9 +50,11 @@ impl Topic {
             Self::SignaturesRejected => (Level::WARN, Some("2f041d6f933d40618b814754b8c3f406")),
             Self::EventIdReused => (Level::WARN, Some("27115d9b45f94526b95cff26fab6bf57")),
             Self::ReloadFailed => (Level::ERROR, Some("9d7d76c60c6e4d8daf0534dfeae2cd81")),
-            Self::AttemptFailed | Self::DeliveryRefused | Self::RequestFailed => (Level::WARN, None),
+            Self::AttemptFailed | Self::DeliveryRefused | Self::RequestFailed | Self::StoreDistrusted => {
+                (Level::WARN, None)
+            }
             Self::EventUnmapped | Self::LicenseChanged => (Level::INFO, None),
-            Self::WorkFailed => (Level::ERROR, None),
+            Self::WorkFailed | Self::ChoreFailed => (Level::ERROR, None),
         }
     }
 
@@ -78,6 +83,7 @@ impl Topic {
     fn write(self, about: &About, repeats: Option<u64>, message: &dyn Display) {
         let (level, message_id) = self.priority_and_id();
         let About { store, event_id, license, license_id, cause, attempt } = *about;
+        let (license, license_id) = (license.map(|id| id.0), license_id.map(|id| id.0));
         let event_id = event_id.map(tracing::field::display);
         let message = message.to_string().replace(char::is_control, " ");
         macro_rules! entry {
@@ -109,10 +115,8 @@ impl Topic {
 pub struct About<'a> {
     pub store: Option<&'a str>,
     pub event_id: Option<Uuid>,
-    /// Our id of the license.
-    pub license: Option<i64>,
-    /// The store's.
-    pub license_id: Option<i64>,
+    pub license: Option<LicenseNumber>,
+    pub license_id: Option<LicenseId>,
     pub cause: Option<&'a str>,
     pub attempt: Option<i32>,
 }

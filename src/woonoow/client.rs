@@ -1,8 +1,9 @@
 //! Calls a store's pinned validate endpoint, and nothing else.
 
 use super::answer::{self, Answer, Reader, Shape, Verdict};
-use super::fault::{Cause, Fault};
+use super::fault::{Fault, FaultKind};
 use super::scrub::Scrubber;
+use crate::model::Reading;
 use crate::tls::Trust;
 use jiff::tz::TimeZone;
 use reqwest::header::{ACCEPT, HeaderMap};
@@ -34,10 +35,20 @@ pub struct Question {
     pub installation_id: Option<String>,
 }
 
-pub struct Reply {
+pub struct StoreReply {
     pub reading: Result<Verdict, Fault>,
     /// The status and the start of the body, scrubbed.
     pub answer: Option<String>,
+}
+
+impl StoreReply {
+    pub fn summary(&self) -> Reading {
+        match &self.reading {
+            Ok(verdict) if verdict.valid => Reading::Valid,
+            Ok(_) => Reading::Denied,
+            Err(_) => Reading::NoVerdict,
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -62,16 +73,16 @@ impl Client {
         &self.endpoint.url
     }
 
-    pub async fn validate(&self, question: &Question) -> Reply {
+    pub async fn validate(&self, question: &Question) -> StoreReply {
         let Endpoint { shape, zone, headers, .. } = &self.endpoint;
         let header_values = headers.values().filter_map(|value| value.to_str().ok());
         let scrubber = Scrubber::new(header_values.chain([question.license_key.expose_secret()]));
         match self.fetch(question).await {
-            Ok(answer) => Reply {
+            Ok(answer) => StoreReply {
                 reading: Reader { shape, zone, scrubber: &scrubber }.read(&answer),
                 answer: Some(format!("HTTP {} {}", answer.status, scrubber.excerpt(&answer.body, KEPT_ANSWER_BYTES))),
             },
-            Err(fault) => Reply { reading: Err(fault), answer: None },
+            Err(fault) => StoreReply { reading: Err(fault), answer: None },
         }
     }
 
@@ -90,7 +101,7 @@ impl Client {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(failed)? {
             if body.len() + chunk.len() > answer::MAX_BODY {
-                return Err(Cause::TooLarge.because(format!("HTTP {status}")));
+                return Err(FaultKind::TooLarge.because(format!("HTTP {status}")));
             }
             body.extend_from_slice(&chunk);
         }
@@ -117,11 +128,11 @@ impl Client {
 
     fn transport_fault(&self, error: &reqwest::Error) -> Fault {
         if error.is_timeout() {
-            return Cause::Timeout.because(format!("no full answer within {:?}", self.endpoint.timeout));
+            return FaultKind::Timeout.because(format!("no full answer within {:?}", self.endpoint.timeout));
         }
         // The outermost error quotes the URL, which may hold a password.
         let causes = std::iter::successors(error.source(), |&cause| cause.source());
         let root = causes.last().map_or_else(|| "request failed".to_owned(), ToString::to_string);
-        if root.contains("certificate") { Cause::Certificate } else { Cause::Unreachable }.because(root)
+        if root.contains("certificate") { FaultKind::Certificate } else { FaultKind::Unreachable }.because(root)
     }
 }

@@ -4,13 +4,13 @@ use std::{fmt, time::Duration};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Fault {
-    pub cause: Cause,
+    pub kind: FaultKind,
     pub detail: String,
     pub retry_after: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
+pub enum FaultKind {
     Unreachable,
     Timeout,
     Certificate,
@@ -28,9 +28,10 @@ pub enum Cause {
     ConfiguredFault,
     UnknownShape,
     DenialUnconfirmed,
+    Distrusted,
 }
 
-impl Cause {
+impl FaultKind {
     fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Unreachable => ("store unreachable", "check DNS, the network and any proxy"),
@@ -56,17 +57,18 @@ impl Cause {
             Self::DenialUnconfirmed => {
                 ("denial unconfirmed", "if the denial is real, run `entitled license check --force`")
             }
+            Self::Distrusted => ("store distrusted", "look for a failing database, replica or cache at the store"),
         }
     }
 
     pub fn because(self, detail: impl Into<String>) -> Fault {
-        Fault { cause: self, detail: detail.into(), retry_after: None }
+        Fault { kind: self, detail: detail.into(), retry_after: None }
     }
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (name, remedy) = self.cause.words();
+        let (name, remedy) = self.kind.words();
         write!(f, "{name} ({}): {remedy}", self.detail)
     }
 }

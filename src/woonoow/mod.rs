@@ -3,10 +3,10 @@
 pub mod answer;
 pub mod client;
 mod dates;
-pub mod event;
 pub mod fault;
 mod json;
 mod scrub;
 pub mod signature;
+pub mod webhook;
 
 pub use json::store_id;

@@ -51,7 +51,7 @@ fn a_slow_store_gives_202_and_a_new_identity_voids_even_a_verdict_in_flight() {
         register(&instance, "?wait=200ms", json!({"license_key": key(1), "client_domain": "new.example"}));
     assert_eq!(json!([status, license["entitled"], license["reason"]]), json!([202, false, "unverified"]));
     drop(held);
-    world.await_event(&event, "done|0");
+    eventually("the new identity is asked about for the event", || !world.event(&event).ends_with("|0"));
     assert_eq!(world.state(1), "f|unverified");
     world.store.behave();
     world.await_state(1, "t|valid");

@@ -62,7 +62,7 @@ fn a_store_with_an_untrusted_certificate_is_sent_no_key() {
     world.write("shop.pem", &Store::start().server.authority);
     world.import([(1, 0)]);
     let _instance = world.serve();
-    world.await_sql("SELECT last_error LIKE 'certificate refused%' FROM entitled.licenses", "t");
+    world.await_sql("SELECT last_error LIKE 'certificate refused%' FROM entitled.access", "t");
     assert!(world.store.calls().is_empty());
 }
 
@@ -184,7 +184,7 @@ fn ten_thousand_events_about_a_hundred_licenses_cost_at_most_three_hundred_calls
     world.cli("store resume shop");
     world
         .await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status = 'done'", "10000");
-    world.await_sql("SELECT count(settle_at) FROM entitled.licenses", "0");
+    world.await_sql("SELECT count(*) FROM entitled.access WHERE next_check_source = 'settle'", "0");
     world.await_quiet();
     let calls = world.store.calls().len();
     assert!((100..=300).contains(&calls), "{calls} calls");
@@ -220,7 +220,7 @@ fn an_endless_or_silent_answer_is_no_verdict() {
     });
     (1..=2).for_each(|license| drop(instance.notify("license.renewed", json!({"license_id": license}))));
     world.await_sql(
-        "SELECT split_part(last_error, ' (', 1) FROM entitled.licenses ORDER BY id",
+        "SELECT split_part(last_error, ' (', 1) FROM entitled.access ORDER BY license",
         "answer past 256 KiB\ntimeout",
     );
     assert_eq!([world.state(1), world.state(2)], ["t|grace"; 2]);
@@ -234,7 +234,7 @@ fn work_that_turns_up_behind_the_low_water_is_still_found() {
     world.sql(
         "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at)
          VALUES ('shop', 'license.revoked', 'license', 1, now() - interval '1h');
-         UPDATE entitled.licenses SET settle_at = now() - interval '1h' WHERE id = 2",
+         UPDATE entitled.access SET next_check_at = now() - interval '1h', review_at = now() - interval '1h' WHERE license = 2",
     );
     world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE reason = 'denied'", "2");
 }

@@ -2,7 +2,9 @@
 
 use crate::support::eventually;
 use crate::support::world::{World, key};
+use actix_web::HttpResponse;
 use serde_json::json;
+use std::{sync::Mutex, time::Duration};
 
 const LOCKED_OUT: &str = "SELECT count(*) FROM entitled.entitlements WHERE NOT entitled";
 
@@ -19,6 +21,7 @@ fn a_store_that_forgets_every_key_locks_nobody_out_until_forced() {
 
     world.cli("license check --force --store shop");
     world.await_sql(LOCKED_OUT, "8");
+    assert_eq!(world.json("status")["stores"][0]["denials_unconfirmed"], false);
 }
 
 #[test]
@@ -80,8 +83,70 @@ fn a_bare_denial_just_after_a_renewal_is_asked_again_in_minutes() {
     world.import([(1, 9)]);
     world.store.set(&key(1), "expired");
     let instance = world.serve_verified();
-    world.sql("UPDATE entitled.licenses SET doubtful_since = now() - interval '3 days'");
+    world.sql("UPDATE entitled.access SET doubtful_since = now() - interval '3 days'");
     world.store.delete(&key(1));
     world.await_event(&instance.notify("license.renewed", json!({"license_id": 1})), "done|0");
-    assert_eq!(world.sql("SELECT sweep_at - verified_at FROM entitled.licenses"), "00:02:00");
+    assert_eq!(world.sql("SELECT next_check_at - verified_at FROM entitled.access"), "00:02:00");
+}
+
+#[test]
+fn a_control_that_is_expired_shows_a_working_store_and_its_verdict_is_kept() {
+    let world = World::new();
+    let instance = world.serve_licenses(9);
+    (1..=8).for_each(|license| world.store.set(&key(license), "expired"));
+    world.store.delete(&key(9));
+    world.await_event(&instance.notify("license.renewed", json!({"license_id": 9})), "done|0");
+    assert_eq!(
+        world.sql("SELECT id, store_status FROM entitled.entitlements WHERE NOT entitled ORDER BY id"),
+        "1|expired\n9|invalid_license"
+    );
+}
+
+#[test]
+fn a_control_without_a_verdict_marks_no_license_and_confirms_nothing() {
+    let world = World::new();
+    world.configure("checks = { max_attempts = 1, backoff_base = '1h' }");
+    let instance = world.serve_licenses(3);
+    world.store.delete(&key(1));
+    world.store.misbehave(|call| (call.key != key(1)).then(|| HttpResponse::BadGateway().finish()));
+    world.await_event(&instance.notify("license.renewed", json!({"license_id": 1})), "failed|1");
+    assert_eq!([1, 2, 3].map(|license| world.state(license)), ["t|grace", "t|valid", "t|valid"]);
+    assert_eq!(world.sql("SELECT faults, denials_unconfirmed FROM entitled.stores"), "2|f");
+}
+
+#[test]
+fn in_the_background_a_bare_denial_counts_when_it_is_said_twice() {
+    let world = World::new();
+    world.configure("checks.settle = '2s'");
+    let _instance = world.serve_licenses(2);
+    world.store.delete(&key(1));
+    world.sweep_now();
+    world.await_state(1, "f|denied");
+    let asked = Vec::from_iter(world.store.calls().into_iter().filter(|call| call.key == key(1)));
+    assert!(asked[asked.len() - 1].at - asked[0].at >= Duration::from_millis(1900));
+    assert!(world.cli("license show 1").contains("will be asked once more"));
+}
+
+#[test]
+fn a_store_that_forgets_keys_at_random_locks_nobody_out_and_status_says_why() {
+    let world = World::new();
+    world.configure("checks.settle = '500ms'");
+    let instance = world.serve_licenses(500);
+    let random = Mutex::new(fastrand::Rng::with_seed(1));
+    world.store.misbehave(move |_| {
+        (random.lock().unwrap().u8(..5) == 0).then(|| HttpResponse::NotFound().json(json!({"code": "invalid_license"})))
+    });
+    world.sweep_now();
+    eventually("status says why", || world.try_cli("status", "").out.contains("It has called a valid license unknown"));
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'sweep' AND status = 'done'", "500");
+    assert_eq!(world.sql("SELECT count(*) FROM entitled.audit WHERE action = 'denied'"), "0");
+    assert!(!instance.logged("its bare denials are no verdict").is_empty());
+
+    // Once it has been consistent for a while, a license that is really gone loses access.
+    world.store.behave();
+    world.store.delete(&key(1));
+    world.sql("UPDATE entitled.stores SET distrusted_until = now() + interval '5s'");
+    instance.notify("license.renewed", json!({"license_id": 1}));
+    world.await_sql("SELECT last_error LIKE 'store distrusted%' FROM entitled.access WHERE license = 1", "t");
+    world.await_state(1, "f|denied");
 }

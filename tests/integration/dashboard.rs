@@ -155,7 +155,7 @@ fn a_read_token_sees_no_action_and_is_refused_each() {
     let world = World::new();
     let instance = world.serve_licenses(1);
     world.sql(
-        "UPDATE entitled.webhook_inbox SET status = 'failed', background = false, processed_at = NULL WHERE id = 1",
+        "UPDATE entitled.webhook_inbox SET status = 'failed', background = false, lane = 'single', processed_at = NULL WHERE id = 1",
     );
     let offered = |token| {
         let mut visitor = Visitor::signed_in(&instance, token);

@@ -22,7 +22,7 @@ fn an_instance_frozen_past_its_lease_overwrites_nothing() {
     let _rescuer = world.serve();
     world.await_event(&event, "done|1");
     let everything =
-        "SELECT i::text FROM entitled.webhook_inbox i UNION ALL SELECT l::text FROM entitled.licenses l ORDER BY 1";
+        "SELECT i::text FROM entitled.webhook_inbox i UNION ALL SELECT a::text FROM entitled.access a ORDER BY 1";
     let before = world.sql(everything);
 
     frozen.signal(Signal::SIGCONT);
@@ -108,9 +108,12 @@ fn a_sweep_and_a_large_subscription_hold_up_neither_a_revocation_nor_a_new_custo
     let instance = world.serve_verified();
     world.configure("stores.shop = { calls_per_second = 10, burst = 1 }");
     instance.reload();
-    world.sql("UPDATE entitled.licenses SET sweep_at = now() WHERE id > 1000");
+    world.sql("UPDATE entitled.access SET next_check_at = now(), review_at = now() WHERE license > 1200");
     instance.notify("subscription.status_changed", json!({"subscription_id": 9}));
-    world.sql("UPDATE entitled.licenses SET settle_at = now() WHERE id BETWEEN 1001 AND 1200");
+    world.sql(
+        "UPDATE entitled.access SET next_check_at = now(), review_at = now(), next_check_source = 'settle'
+         WHERE license BETWEEN 1001 AND 1200",
+    );
     world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'settle'", "200");
     eventually("the backlog is being worked", || world.store.calls().len() > 5);
 

@@ -25,7 +25,7 @@ fn every_usual_form_of_a_file_gives_the_same_licenses() {
         ("joined, repeated and fenced", format!("```csv\n{clean}{clean}```\n").into()),
     ];
     for (name, file) in forms {
-        world.sql("TRUNCATE entitled.licenses");
+        world.sql("DELETE FROM entitled.licenses");
         let outcome = world.try_cli("license import --store shop -", file);
         assert_eq!(world.sql(LICENSES), "KEY-A|1|10|Café\nKEY-B|2||", "{name}: {}", outcome.err);
     }
@@ -76,7 +76,7 @@ fn a_dry_run_and_a_second_import_change_nothing() {
 
     import("--override-for 7d ");
     assert_eq!([world.state(1), world.state(2)], ["t|override"; 2]);
-    let everything = "SELECT l.xmin::text FROM entitled.licenses l UNION ALL SELECT a::text FROM entitled.audit a UNION ALL SELECT c::text FROM entitled.change_log c";
+    let everything = "SELECT l.xmin::text FROM entitled.licenses l UNION ALL SELECT a.xmin::text FROM entitled.access a UNION ALL SELECT a::text FROM entitled.audit a UNION ALL SELECT c::text FROM entitled.change_log c";
     let before = world.sql(everything);
     assert!(import("--override-for 7d ").starts_with("Imported: 0 new, 0 updated, 2 unchanged."));
     assert_eq!(world.sql(everything), before);
@@ -119,7 +119,7 @@ fn a_dry_run_waits_for_no_lock_and_an_import_undoes_no_change_that_overtook_it()
     let world = World::new();
     world.try_cli("license add --installation-id old", "KEY-A").succeeded();
     let mut other = world.postgres.connect();
-    other.batch_execute("BEGIN; UPDATE entitled.licenses SET installation_id = 'new', generation = 1").unwrap();
+    other.batch_execute("BEGIN; UPDATE entitled.licenses SET installation_id = 'new'").unwrap();
     let import = |flags: &str| world.try_cli(&format!("license import {flags}-"), "key,subscription_id\nKEY-A,9\n");
     assert!(import("--dry-run ").succeeded().contains("1 updated"));
 

@@ -56,7 +56,7 @@ fn the_integration_page_goes_from_a_pasted_key_to_a_revocation() {
         .unwrap();
     for forbidden in [
         "SELECT license_key FROM entitled.licenses",
-        "SELECT * FROM entitled.targets('shop', 'own', 1)",
+        "SELECT * FROM entitled.licenses_to_check",
         "DELETE FROM entitled.changes",
     ] {
         assert_eq!(

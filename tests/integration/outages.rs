@@ -95,7 +95,11 @@ fn entitlement_is_computed_when_read_under_the_grace_of_its_verdict() {
     world.import([(2, 0)]);
     world.serve_verified().stop();
     let states = |due_for: &str| {
-        world.sql(&format!("UPDATE entitled.licenses SET due_at = now() - interval '{due_for}'"));
+        world.sql(&format!("UPDATE entitled.access SET next_check_at = now() - interval '{due_for}'"));
+        world.sql("UPDATE entitled.access SET review_at = next_check_at");
+        let [by_license, at_once] = ["entitlements", "unsettled"]
+            .map(|view| world.sql(&format!("SELECT reason, stale FROM entitled.{view} ORDER BY 1, 2")));
+        assert_eq!(by_license, at_once);
         world.sql("SELECT entitled, reason, stale, entitled_until IS NULL FROM entitled.entitlements ORDER BY id")
     };
     assert_eq!(states("1 minute"), "t|valid|f|f\nt|valid|f|t");
@@ -109,7 +113,7 @@ fn the_fleet_warns_once_of_grace_ending_and_of_an_old_backlog() {
     world.configure("stores.shop = { calls_per_second = 0.001, burst = 1 }");
     let fleet = [world.serve_licenses(1), world.serve()];
     world.sql(
-        "UPDATE entitled.licenses SET verified_at = now() - interval '60h';
+        "UPDATE entitled.access SET verified_at = now() - interval '60h';
          INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, created_at, next_attempt_at)
          VALUES ('shop', 'license.renewed', 'license', 1, now() - interval '50h', now() - interval '50h')",
     );
@@ -118,4 +122,49 @@ fn the_fleet_warns_once_of_grace_ending_and_of_an_old_backlog() {
         (1, 1),
     );
     world.try_cli("status --nagios", "").failed(2, "CRITICAL - shop: Grace ends within a day");
+}
+
+#[test]
+fn probes_that_fail_leave_no_license_in_grace() {
+    let world = World::new();
+    let instance = world.serve_licenses(30);
+    world.store.fail_with(502);
+    (1..=6).for_each(|license| drop(instance.notify("license.renewed", json!({"license_id": license}))));
+    world.await_sql("SELECT probes >= 4 FROM entitled.stores", "t");
+    world.store.behave();
+    world.await_quiet();
+    world.await_sql("SELECT DISTINCT reason FROM entitled.entitlements", "valid");
+    world.cli("status --nagios");
+}
+
+#[test]
+fn maintenance_holds_checks_for_five_minutes_at_most_and_resuming_or_a_good_probe_ends_it() {
+    let world = World::new();
+    let instance = world.serve_licenses(2);
+    for (license, command) in [(1, "store resume shop"), (2, "store probe shop")] {
+        world
+            .store
+            .misbehave(|_| Some(HttpResponse::ServiceUnavailable().insert_header(("Retry-After", "600")).finish()));
+        instance.notify("license.renewed", json!({"license_id": license}));
+        world.await_sql("SELECT probe_at - down_since FROM entitled.stores", "00:05:00");
+        world.cli("store probe shop");
+        assert_eq!(world.sql(BREAKER_OPEN), "t", "a probe without a verdict shows nothing");
+        world.store.set(&key(license), "revoked");
+        world.store.behave();
+        world.cli(command);
+        world.await_state(license, "f|denied");
+    }
+}
+
+#[test]
+fn the_events_of_a_store_that_is_down_finish_when_its_last_license_goes() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    world.store.fail_with(502);
+    instance.notify("license.renewed", json!({"license_id": 1}));
+    world.await_sql(BREAKER_OPEN, "t");
+    let event = instance.notify("license.revoked", json!({"license_id": 1}));
+    world.cli("license remove 1");
+    world.await_event(&event, "done|0");
+    assert_eq!(world.sql(BREAKER_OPEN), "f");
 }

@@ -7,7 +7,7 @@ fn old_rows_are_pruned_unless_they_are_open_or_failed_and_unresolved() {
     world.serve_licenses(2).stop();
     world.cli("store pause shop");
     world.sql(
-        "UPDATE entitled.licenses SET verified_at = now() - interval '200 days' WHERE id = 2;
+        "UPDATE entitled.access SET verified_at = now() - interval '200 days' WHERE license = 2;
          DELETE FROM entitled.webhook_inbox;
          INSERT INTO entitled.webhook_inbox
              (trusted_store_id, event_type, status, background, target_kind, target_id, created_at, processed_at, outcome)
@@ -22,7 +22,8 @@ fn old_rows_are_pruned_unless_they_are_open_or_failed_and_unresolved() {
          UPDATE entitled.audit SET at = now() - interval '91 days' WHERE license IS NOT NULL",
     );
     let _instance = world.serve();
-    let kept = "SELECT string_agg(event_type, ', ' ORDER BY event_type) FROM entitled.webhook_inbox";
+    let kept =
+        "SELECT string_agg(event_type, ', ' ORDER BY event_type) FROM entitled.webhook_inbox WHERE source = 'webhook'";
     world.await_sql(kept, "open, recent, recent failure, recent sweep, unresolved failure");
     assert_eq!(world.sql("SELECT action FROM entitled.audit"), "paused");
 }

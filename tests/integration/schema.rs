@@ -1,10 +1,11 @@
 //! Migrations, and the promise that stored data opens in every later release.
 
+use crate::support::eventually_eq;
 use crate::support::postgres::program;
 use crate::support::world::{World, key, run};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use std::{fs, process::Command, thread};
+use std::{collections::BTreeSet, fs, process::Command, thread};
 
 /// A released migration never changes: add a new one, and its digest here.
 const RELEASED: [(&str, &str); 1] =
@@ -16,6 +17,31 @@ fn released_migrations_are_unchanged() {
         let text = fs::read(format!("{}/sql/migrations/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert_eq!(hex::encode(Sha256::digest(text)), digest, "{name}");
     }
+}
+
+/// Routines are installed only along with a migration. So once a schema version is released, a change to one
+/// needs a new migration, even an empty one.
+const ROUTINES: (usize, &str) = (2, "307831462c7e6d3fb79db4b80afa4859fb0c1a69f99a8fa8be0325f533c80d91");
+
+#[test]
+fn changed_routines_come_with_a_new_schema_version() {
+    let files = |directory: &str| {
+        let entries = fs::read_dir(format!("{}/sql/{directory}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        BTreeSet::from_iter(entries.map(|entry| entry.unwrap().path()))
+    };
+    let text = Vec::from_iter(files("routines").into_iter().flat_map(|path| fs::read(path).unwrap()));
+    assert_eq!((files("migrations").len(), hex::encode(Sha256::digest(text)).as_str()), ROUTINES);
+}
+
+#[test]
+fn a_release_leaves_a_later_ones_routines_alone() {
+    let world = World::new();
+    world.cli("migrate");
+    let later = "CREATE OR REPLACE FUNCTION entitled.unverified_state(account text) RETURNS jsonb LANGUAGE sql AS 'SELECT to_jsonb(3)'";
+    world.sql(&format!("INSERT INTO entitled.migrations VALUES (3, false); {later}"));
+    world.cli("migrate");
+    world.serve().stop();
+    assert_eq!(world.sql("SELECT entitled.unverified_state('')"), "3");
 }
 
 #[test]
@@ -41,12 +67,59 @@ fn a_newer_schema_will_do_unless_it_is_marked_breaking() {
         .for_each(|command| world.try_cli(command, "").failed(78, "upgrade entitled"));
 }
 
-#[test]
-fn a_database_of_schema_1_opens_whole_and_its_work_goes_on() {
+fn world_of_schema_1() -> World {
     let world = World::new();
     let mut psql = Command::new(program("psql"));
     run(psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", &world.postgres.url()]), include_str!("../fixtures/schema-1.sql"))
         .succeeded();
+    world
+}
+
+#[test]
+fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
+    let world = world_of_schema_1();
+    world.sql(
+        "CREATE ROLE backend;
+         GRANT USAGE ON SCHEMA entitled TO backend;
+         GRANT SELECT ON entitled.entitlements, entitled.changes, entitled.change_feed TO backend;
+         ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
+         CREATE VIEW public.paying AS SELECT account FROM entitled.entitlements WHERE entitled;
+         INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, valid, verified_at, sweep_source, due_at, sweep_at, settle_at)
+         SELECT 'shop', name, sha256(name::bytea), license_id, true, now() - interval '1h', 'sweep', due_at, sweep_at, settle_at
+         FROM (VALUES
+             ('in-a-pass', NULL, now() + '1 day', now() + '1 day', NULL),
+             ('to-settle', 51, now() + '1 day', now() + '1 day', now()),
+             ('being-swept', 52, now(), NULL, NULL),
+             ('not-due', 53, now() + '1 day', now() + '1 day', NULL)
+         ) AS licenses (name, license_id, due_at, sweep_at, settle_at);
+         INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, status, lease_token, lease_expires_at)
+         SELECT 'shop', 'sweep', 'sweep', true, 'own', id, 'processing', gen_random_uuid(), now() FROM entitled.licenses WHERE license_id = 52;
+         UPDATE entitled.stores SET forward_licenses = true, forward_after = 3",
+    );
+    let inbox = "SELECT id, trusted_store_id, event_id, event_type, payload, status, attempts, next_attempt_at, created_at,
+        processed_at, last_error, source, background, bulk, target_kind, target_id, forced, prompted_by, reused_event_id,
+        outcome, lease_token, lease_expires_at, fan_out_after, fan_out_fault FROM entitled.webhook_inbox WHERE event_type <> 'pass' ORDER BY id";
+    let as_backend = "SET ROLE backend; SELECT * FROM entitled.entitlements ORDER BY id;
+        SELECT cursor, at, id, cause, before, after FROM entitled.changes ORDER BY cursor;
+        SELECT singleton, head, pruned_through FROM entitled.change_feed; RESET ROLE";
+    let everything = || [inbox, as_backend, "SELECT * FROM public.paying ORDER BY 1"].map(|sql| world.sql(sql));
+    let before = everything();
+    world.cli("migrate");
+    assert_eq!(everything(), before);
+
+    let owed = ["in-a-pass", "to-settle", "being-swept"];
+    owed.into_iter().chain(["not-due"]).for_each(|key| world.store.set(key, "revoked"));
+    world.configure("checks.retention = '3650d'");
+    let instance = world.serve();
+    world.cli("store resume shop");
+    eventually_eq(|| owed.map(|key| world.store.calls_about(key).min(1)), [1; 3]);
+    assert_eq!(world.store.calls_about("not-due"), 0);
+    assert_eq!(instance.get("/v1/changes?after=10&wait=60s")["data"][0]["cursor"], "11");
+}
+
+#[test]
+fn a_database_of_schema_1_opens_whole_and_its_work_goes_on() {
+    let world = world_of_schema_1();
     world.cli("migrate");
 
     // Fields may be added, but each of these must keep its value.

@@ -8,13 +8,13 @@ use serde_json::json;
 #[test]
 fn a_license_deleted_or_revoked_with_no_webhook_is_found() {
     let world = World::new();
-    world.configure("checks.sweep_interval = '1s'");
+    world.configure("checks = { sweep_interval = '1s', settle = '200ms' }");
     let instance = world.serve_licenses(4);
     world.store.delete(&key(1));
-    world.store.set(&key(2), "revoked");
+    world.store.set(&key(4), "revoked");
     world.await_sql(
         "SELECT string_agg(store_status, ' ' ORDER BY id) FROM entitled.entitlements",
-        "invalid_license revoked active active",
+        "invalid_license active active revoked",
     );
     eventually("the metric counts both", || {
         instance.metrics().contains("entitled_sweep_changes_total{store=\"shop\"} 2\n")
@@ -48,9 +48,12 @@ fn sweeps_are_spread_and_doubtful_licenses_come_round_in_minutes() {
     world.store.set_record(&key(2), json!({"status": "active", "expires_at": "2001-01-01"}));
     let _instance = world.serve_verified();
     assert_eq!(world.state(2), "t|valid", "only the store decides, whatever the date says");
-    assert_eq!(world.sql("SELECT DISTINCT sweep_at - verified_at FROM entitled.licenses WHERE id <= 2"), "00:02:00");
+    assert_eq!(
+        world.sql("SELECT DISTINCT next_check_at - verified_at FROM entitled.access WHERE license <= 2"),
+        "00:02:00"
+    );
     let spread = "SELECT min(gap) >= '18h', max(gap) <= '24h', max(gap) - min(gap) > '2h'
-                  FROM (SELECT sweep_at - verified_at AS gap FROM entitled.licenses WHERE id > 2) gaps";
+                  FROM (SELECT next_check_at - verified_at AS gap FROM entitled.access WHERE license > 2) gaps";
     assert_eq!(world.sql(spread), "t|t|t");
 }
 
@@ -69,8 +72,8 @@ fn a_sweep_that_falls_due_is_not_swallowed_by_an_old_satisfied_row() {
     let world = World::new();
     let _instance = world.serve_licenses(1);
     world.sql(
-        "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, created_at, next_attempt_at)
-         VALUES ('shop', 'sweep', 'sweep', true, 'own', 1, now() - interval '1h', now() + interval '12h')",
+        "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, lane, target_kind, target_id, created_at, next_attempt_at)
+         VALUES ('shop', 'sweep', 'sweep', true, 'valid', 'own', 1, now() - interval '1h', now() + interval '12h')",
     );
     world.store.set(&key(1), "revoked");
     world.sweep_now();
@@ -108,9 +111,9 @@ fn a_sweeps_backoff_does_not_skip_past_the_end_of_grace() {
     let _instance = world.serve_licenses(1);
     world.store.fail_with(502);
     world.sql(
-        "UPDATE entitled.licenses SET due_at = now() - interval '70h';
-         INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, attempts)
-         VALUES ('shop', 'sweep', 'sweep', true, 'own', 1, 40)",
+        "UPDATE entitled.access SET next_check_at = now() - interval '70h';
+         INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, lane, target_kind, target_id, attempts)
+         VALUES ('shop', 'sweep', 'sweep', true, 'valid', 'own', 1, 40)",
     );
     let wait = "round(extract(epoch FROM next_attempt_at - now()) / 3600)";
     world.await_sql(&format!("SELECT {wait} FROM entitled.webhook_inbox WHERE attempts = 41"), "1");
@@ -127,7 +130,7 @@ fn a_check_that_began_before_an_unmapped_event_is_not_enough() {
     eventually("the sweep's answer is decided", || world.store.calls().len() == 1);
     world.store.set("KEY-ONLY", "revoked");
     instance.notify("license.revoked", json!({"license_id": 2}));
-    world.await_sql("SELECT outdated_at IS NOT NULL FROM entitled.licenses", "t");
+    world.await_sql("SELECT status FROM entitled.webhook_inbox WHERE event_type = 'pass'", "processing");
     drop(held);
     world.await_sql("SELECT reason FROM entitled.entitlements", "denied");
 }

@@ -52,6 +52,24 @@ impl Postgres {
         Self::start_on(5432, "listen_addresses = ''")
     }
 
+    /// Its clock, and no other, follows `set_clock`.
+    pub fn start_with_a_clock() -> Self {
+        let postgres = Self::start();
+        postgres.crash();
+        fs::write(postgres.directory().join("clock"), "+0").unwrap();
+        postgres.restart();
+        postgres
+    }
+
+    /// `offset` is in seconds from the real time, with its sign.
+    pub fn set_clock(&self, offset: &str) {
+        fs::write(self.directory().join("clock.new"), offset).unwrap();
+        fs::rename(self.directory().join("clock.new"), self.directory().join("clock")).unwrap();
+        let seconds: f64 = self.query("SELECT extract(epoch FROM now())").parse().unwrap();
+        let real = jiff::Timestamp::now().as_second() as f64;
+        assert!((seconds - real - offset.parse::<f64>().unwrap()).abs() < 5.0, "libfaketime is not at work");
+    }
+
     /// `settings` are lines for `postgresql.conf`.
     pub fn start_on(port: u16, settings: &str) -> Self {
         let directory = tempfile::Builder::new().prefix("entitled-pg-").tempdir().unwrap();
@@ -92,7 +110,12 @@ impl Postgres {
 
     pub fn restart(&self) {
         let log = File::options().create(true).append(true).open(self.directory().join("log")).unwrap();
-        let server = unprivileged(program("postgres")).arg("-D").arg(self.directory().join("data")).stderr(log).spawn();
+        let (mut server, clock) = (unprivileged(program("postgres")), self.directory().join("clock"));
+        if clock.exists() {
+            server.env("LD_PRELOAD", "/usr/$LIB/faketime/libfaketime.so.1").env("FAKETIME_TIMESTAMP_FILE", clock);
+            server.env("FAKETIME_NO_CACHE", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
+        }
+        let server = server.arg("-D").arg(self.directory().join("data")).stderr(log).spawn();
         *self.server.lock().unwrap() = Some(server.unwrap());
         eventually("Postgres starts", || Client::connect(&self.url(), NoTls).is_ok());
     }

@@ -213,6 +213,6 @@ impl World {
 
     /// Brings every license's next sweep to now, in place of waiting for it.
     pub fn sweep_now(&self) {
-        self.sql("UPDATE entitled.licenses SET sweep_at = now(), due_at = now()");
+        self.sql("UPDATE entitled.access SET next_check_at = now(), review_at = now(), next_check_source = 'sweep'");
     }
 }

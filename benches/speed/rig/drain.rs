@@ -20,7 +20,7 @@ impl Rig {
         let open = |status| format!("SELECT FROM {INBOX} WHERE status = '{status}' AND trusted_store_id = 'shop'");
         let open = format!("{} UNION ALL {}", open("pending"), open("processing"));
         let ended = format!("SELECT max(processed_at) FROM {INBOX} WHERE status = 'done' AND NOT background");
-        self.time(count, "entitled.licenses", &open, &ended, || tell_shop(daemon, "resume"))
+        self.time(count, "entitled.access", &open, &ended, || tell_shop(daemon, "resume"))
     }
 
     /// The peer deletes a finished job, so its clock stops a little early, at the last verdict.

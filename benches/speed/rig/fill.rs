@@ -46,18 +46,22 @@ impl Rig {
         self.world.sql(&format!(
             "SET timezone = 'UTC';
              WITH made AS (
-                 INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id, account,
-                     valid, store_status, expires_at, entitlements, verified_at, grace,
-                     due_at, sweep_at, sweep_source, review_at, last_answer)
-                 SELECT store, key, sha256(key::bytea), n, n, 'account-' || n,
-                     true, 'active', '2099-01-31T00:00:00Z', jsonb_build_object('seats', {seats}), now() - interval '1h',
-                     '72h', due, due, 'sweep', now() + interval '71h', repeat('x', 100)
+                 INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id, account)
+                 SELECT store, key, sha256(key::bytea), n, n, 'account-' || n
                  FROM unnest('{{{stores}}}'::text[]) store, generate_series(1, {count}) n,
-                     LATERAL (SELECT 'KEY-' || n || '-ABCDEF', now() + interval '22h' + n * interval '1ms') made (key, due)
-                 RETURNING *
+                     LATERAL (SELECT 'KEY-' || n || '-ABCDEF') made (key)
+                 RETURNING *, timestamptz '2099-01-31T00:00:00Z' AS expires_at, jsonb_build_object('seats', {seats}) AS entitlements,
+                     now() + interval '22h' + license_id * interval '1ms' AS due
+             ), linked AS (
+                 INSERT INTO entitled.subscriptions (license, subscription_id, store) SELECT id, subscription_id, store FROM made
+             ), verified AS (
+                 INSERT INTO entitled.access (license, store, valid, store_status, expires_at, entitlements, verified_at, grace,
+                     next_check_at, review_at, last_answer)
+                 SELECT id, store, true, 'active', expires_at, entitlements, now() - interval '1h', '72h', due, due, repeat('x', 100)
+                 FROM made
              )
              INSERT INTO entitled.announced
-             SELECT id, jsonb_build_object('entitled', true, 'reason', 'valid', 'store_status', store_status,
+             SELECT id, jsonb_build_object('entitled', true, 'reason', 'valid', 'store_status', 'active',
                  'expires_at', expires_at, 'entitlements', entitlements, 'account', account)
              FROM made"
         ));
@@ -86,7 +90,7 @@ impl Rig {
             "DROP TABLE IF EXISTS peer_licenses;
              CREATE TABLE peer_licenses AS
              SELECT license_id, license_key, valid, store_status, expires_at, entitlements, verified_at
-             FROM entitled.licenses WHERE license_id <= {count};
+             FROM entitled.licenses JOIN entitled.access ON license = id WHERE license_id <= {count};
              ALTER TABLE peer_licenses ADD PRIMARY KEY (license_id);
              TRUNCATE {JOBS};
              SELECT count(*) FROM graphile_worker.add_jobs(ARRAY(
@@ -119,7 +123,7 @@ impl Rig {
 
     /// One table at a time, so that it cannot deadlock with an idle daemon.
     pub fn empty(&self) {
-        for table in ["webhook_inbox", "licenses", "announced", "audit", "change_log"] {
+        for table in ["webhook_inbox", "licenses", "access", "subscriptions", "announced", "audit", "change_log"] {
             self.world.sql(&format!("TRUNCATE entitled.{table} RESTART IDENTITY"));
         }
     }

@@ -1,20 +1,21 @@
 //! An attempt without a verdict becomes a later one, or a failed row and an alert.
 
-use crate::db::{self, Db, leases::Failure};
-use crate::policy::backoff::Backoff;
+use crate::checking::{backoff::Backoff, check::NoVerdict, turn::Lease};
+use crate::config::Checks;
+use crate::db::{self, Db, leases::Attempt};
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByStore, METRICS};
 use crate::words::counted;
 
 const LEASE_EXPIRED: &str = "lease expired: the instance that held it stopped, froze or lost the database";
 
-pub async fn spend(db: &Db, backoff: &Backoff, failures: Vec<Failure>, leases_expired: bool) -> db::Result<()> {
-    let with_retry = |failure: Failure| {
-        let retry = backoff.after(failure.lease.attempts.saturating_add(1), failure.lease.background, fastrand::f64());
-        (failure, retry)
-    };
-    let retries = Vec::from_iter(failures.into_iter().map(with_retry));
-    for spent in db.spend_attempts(&retries, leases_expired, backoff.base).await? {
+pub async fn spend(db: &Db, backoff: &Backoff, spent: Vec<(Lease, NoVerdict)>, leases_expired: bool) -> db::Result<()> {
+    let attempts = Vec::from_iter(spent.into_iter().map(|(lease, fault)| Attempt {
+        lease,
+        retry: backoff.retry(&lease, &fault, fastrand::f64()),
+        cause: fault.cause,
+    }));
+    for spent in db.spend_attempts(&attempts, leases_expired, backoff.base).await? {
         let db::leases::SpentAttempt { store, event_id, license_id, attempts, cause, failed } = &spent;
         let about = About {
             event_id: Some(*event_id),
@@ -40,10 +41,10 @@ pub async fn spend(db: &Db, backoff: &Backoff, failures: Vec<Failure>, leases_ex
 }
 
 /// Spends an attempt, so that a row which kills its worker every time ends as failed.
-pub async fn reclaim_expired(db: &Db, backoff: &Backoff, limit: i64) -> db::Result<usize> {
-    let leases = db.expired_leases(limit).await?;
-    let count = leases.len();
-    let failures = leases.into_iter().map(|lease| Failure { lease, cause: LEASE_EXPIRED.into() });
-    spend(db, backoff, failures.collect(), true).await?;
+pub async fn reclaim_expired(db: &Db, checks: &Checks, limit: i64) -> db::Result<i64> {
+    let leases = db.expired_leases(checks.lease, limit).await?;
+    let count = leases.len() as i64;
+    let spent = leases.into_iter().map(|lease| (lease, NoVerdict::because(LEASE_EXPIRED)));
+    spend(db, &checks.backoff(), spent.collect(), true).await?;
     Ok(count)
 }

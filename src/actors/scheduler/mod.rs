@@ -1,35 +1,45 @@
 //! Turns failures into later attempts, and time into work.
 
 mod attempts;
+mod chores;
 mod reminders;
-mod round;
 
 use super::Ping;
 use super::claimer::LeaseClaimer;
-use crate::config::Live;
-use crate::db::{self, Db, DbError, leases::Failure};
+use crate::checking::check::NoVerdict;
+use crate::checking::turn::Lease;
+use crate::config::{Config, Live};
+use crate::db::chores::Due;
+use crate::db::{self, Db, DbError, migrate};
 use crate::telemetry::journal::{About, Topic};
 use actix::prelude::*;
-use round::Rounds;
-use std::time::Duration;
+use chores::{Chore, Job, Left, Workplace};
+use jiff::Timestamp;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 /// Between rounds while work is left. It gathers a stream of changes into batches.
 const BREATH: Duration = Duration::from_millis(25);
+const POLLS_A_SURVEY: u32 = 60;
+/// So often the low water is cleared, in case work has turned up behind it.
+const POLLS_A_DEEP_LOOK: u32 = 10;
+/// Less is left to wear off by itself.
+const CLOCK_STEP: Duration = Duration::from_secs(1);
 
 /// Rows whose attempt gave no verdict, from the holder of their leases.
 #[derive(Message)]
 #[rtype(result = "db::Result<()>")]
-pub struct Failures(pub Vec<Failure>);
+pub struct SpendAttempts(pub Vec<(Lease, NoVerdict)>);
 
 /// Something is waiting for the next round, such as a change to publish.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Nudge;
 
-/// What the latest round saw.
 #[derive(Clone, Default)]
-pub struct Pulse {
+pub struct LatestRound {
     pub database_error: Option<DbError>,
     /// The newest cursor of the change feed.
     pub head: i64,
@@ -38,44 +48,154 @@ pub struct Pulse {
 }
 
 pub struct RetryScheduler {
-    db: Db,
+    /// A connection of its own, so that no chore can make the database look lost.
+    lookout: Db,
+    workplace: Workplace,
     config: Live,
-    pulse: watch::Sender<Pulse>,
-    /// Taken while a round runs.
-    rounds: Option<Rounds>,
+    chores: BTreeMap<Chore, Standby>,
+    seen: Seen,
+    /// None while a round looks.
     timer: Option<SpawnHandle>,
     nudged: bool,
 }
 
+/// Each chore runs by itself, so one that is slow or fails holds up no other.
+#[derive(Default)]
+struct Standby {
+    wanted: Option<Job>,
+    running: bool,
+    /// How many times in a row it has failed in a way that is not the whole database's.
+    strikes: u32,
+    unjudged: Option<(DbError, Duration)>,
+}
+
+/// What earlier rounds saw.
+#[derive(Default)]
+struct Seen {
+    config: Option<Arc<Config>>,
+    now: Timestamp,
+    /// Rounds look no further back.
+    low_water: Timestamp,
+    deep_look: Option<Instant>,
+    survey: Option<Instant>,
+}
+
 impl RetryScheduler {
-    pub fn new(db: Db, config: Live, claimer: Addr<LeaseClaimer>, pulse: watch::Sender<Pulse>) -> Self {
-        let rounds = Rounds::new(db.clone(), claimer, pulse.clone());
-        Self { db, config, pulse, rounds: Some(rounds), timer: None, nudged: false }
+    pub fn new(
+        lookout: Db,
+        db: Db,
+        config: Live,
+        claimer: Addr<LeaseClaimer>,
+        latest: watch::Sender<LatestRound>,
+    ) -> Self {
+        let workplace = Workplace { db, claimer, latest };
+        Self { lookout, workplace, config, chores: BTreeMap::new(), seen: Seen::default(), timer: None, nudged: false }
     }
 
     fn round(&mut self, ctx: &mut Context<Self>) {
-        let Some(mut rounds) = self.rounds.take() else { return };
         (self.timer, self.nudged) = (None, false);
         let config = self.config.borrow().clone();
-        let round = async move { (rounds.run_once(&config).await, rounds) };
-        ctx.spawn(round.into_actor(self).map(|(result, rounds), scheduler, ctx| {
-            scheduler.rounds = Some(rounds);
-            scheduler.nudged |= matches!(result, Ok(true));
-            scheduler.watch_database(result.err());
-            let pause = if scheduler.nudged { BREATH } else { scheduler.config.borrow().checks.poll_interval() };
+        if elapsed(&mut self.seen.deep_look, config.checks.poll_interval() * POLLS_A_DEEP_LOOK) {
+            self.seen.low_water = Timestamp::UNIX_EPOCH;
+        }
+        let look = look(self.lookout.clone(), config.checks.lease, self.seen.low_water);
+        ctx.spawn(look.into_actor(self).map(move |looked, scheduler, ctx| {
+            scheduler.watch_database(looked.as_ref().err().cloned());
+            match looked {
+                Ok(due) => {
+                    scheduler.plan(due, &config);
+                    scheduler.start_chores(&config, ctx);
+                }
+                Err(_) => scheduler.chores.values_mut().for_each(|chore| chore.unjudged = None),
+            }
+            let pause = if scheduler.nudged { BREATH } else { config.checks.poll_interval() };
             scheduler.timer = Some(ctx.run_later(pause, Self::round));
         }));
     }
 
-    fn watch_database(&self, error: Option<DbError>) {
-        let error = error.filter(|error| {
-            let only_this_chore = matches!(error, DbError::Raced(_) | DbError::Refused(_)) && self.db.schema_known();
-            if only_this_chore {
-                super::report("doing chores", None, error);
+    fn plan(&mut self, due: db::Result<Due>, config: &Arc<Config>) {
+        let Self { chores, seen, workplace, .. } = self;
+        let mut want = |job: Job| chores.entry(job.chore()).or_default().wanted = Some(job);
+        let before = seen.config.replace(config.clone());
+        let reloaded = before.as_ref().is_none_or(|before| !Arc::ptr_eq(before, config));
+        if reloaded {
+            seen.survey = None;
+            want(Job::Reschedule { after: Default::default(), skipped_some: false });
+        }
+        if before.is_none() {
+            want(Job::Release { step_seen: false });
+        }
+        if elapsed(&mut seen.survey, config.checks.poll_interval() * POLLS_A_SURVEY) {
+            [Job::Serve, Job::Survey, Job::PruneEvents, Job::PruneAudit, Job::PruneChanges]
+                .into_iter()
+                .for_each(&mut want);
+        }
+        want(Job::Tally);
+
+        // Without a look, each chore finds out for itself.
+        let due = due.inspect_err(|error| super::report("looking for chores", None, error)).ok();
+        let is_due = |flag: fn(&Due) -> bool| due.as_ref().is_none_or(flag);
+        seen.low_water = due.as_ref().map_or(Timestamp::UNIX_EPOCH, |due| due.low_water);
+        let jobs = [
+            (is_due(|due| due.leases), Job::Leases),
+            (is_due(|due| due.reviews), Job::Review { low_water: seen.low_water }),
+            (is_due(|due| due.unpublished), Job::Publish),
+        ];
+        jobs.into_iter().filter(|(due, _)| *due).for_each(|(_, job)| want(job));
+        if let Some(due) = due {
+            workplace.set_head(due.head);
+            if crate::checking::between(due.now, std::mem::replace(&mut seen.now, due.now)) > CLOCK_STEP {
+                tracing::warn!("the database's clock has stepped back, so whatever waited for a time is due now");
+                want(Job::Release { step_seen: true });
+                want(Job::Reschedule { after: Default::default(), skipped_some: false });
             }
-            !only_this_chore
-        });
-        match (self.pulse.borrow().database_error.is_some(), &error) {
+        }
+    }
+
+    fn start_chores(&mut self, config: &Arc<Config>, ctx: &mut Context<Self>) {
+        for (&chore, standby) in self.chores.iter_mut().filter(|(_, standby)| !standby.running) {
+            standby.judge(chore);
+            let Some(job) = standby.wanted.take() else { continue };
+            standby.running = true;
+            let (run, started) = (self.workplace.clone().run(job, config.clone()), Instant::now());
+            ctx.spawn(fut::wrap_future(run).map(move |result, scheduler: &mut Self, ctx| {
+                let standby = scheduler.chores.entry(chore).or_default();
+                standby.running = false;
+                let (next, hurry) = match result {
+                    Ok(left) => {
+                        standby.strikes = 0;
+                        match left {
+                            Left::Nothing => (None, standby.wanted.is_some()),
+                            Left::NewChanges => (None, true),
+                            Left::Later(next) => (Some(next), false),
+                            Left::Now(next) => (Some(next), true),
+                        }
+                    }
+                    Err(error) => {
+                        standby.unjudged = Some((error, started.elapsed()));
+                        (Some(job), false)
+                    }
+                };
+                standby.wanted = standby.wanted.or(next);
+                if hurry {
+                    scheduler.nudge(ctx);
+                }
+            }));
+        }
+    }
+
+    fn nudge(&mut self, ctx: &mut Context<Self>) {
+        if !std::mem::replace(&mut self.nudged, true)
+            && let Some(timer) = self.timer.take()
+        {
+            ctx.cancel_future(timer);
+            self.timer = Some(ctx.run_later(BREATH, Self::round));
+        }
+    }
+
+    fn watch_database(&self, error: Option<DbError>) {
+        let latest = &self.workplace.latest;
+        match (latest.borrow().database_error.is_some(), &error) {
             (false, Some(DbError::Schema(_))) | (true, Some(_)) => {}
             (false, Some(error)) => {
                 let cause = error.to_string();
@@ -85,8 +205,46 @@ impl RetryScheduler {
             (true, None) => Topic::DatabaseBack.say(About::default(), "the database is back"),
             (false, None) => return,
         }
-        self.pulse.send_modify(|pulse| pulse.database_error = error);
+        latest.send_modify(|latest| latest.database_error = error);
     }
+}
+
+impl Standby {
+    /// Called when the database has been seen to work. A lost connection gets a second chance, and a
+    /// failure that lasts is reported once.
+    fn judge(&mut self, chore: Chore) {
+        let Some((error, took)) = self.unjudged.take() else { return };
+        let before = self.strikes;
+        self.strikes += if matches!(error, DbError::Refused(_)) || took >= super::CHORE_TIMEOUT { 2 } else { 1 };
+        if before < 2 && self.strikes >= 2 {
+            let message = format_args!("{} has failed, and is tried again: {error}", chore.doing());
+            Topic::ChoreFailed.say(About::default().because(chore.doing()), message);
+        }
+    }
+}
+
+/// The outer error is the database's as a whole.
+async fn look(db: Db, lease: Duration, low_water: Timestamp) -> db::Result<db::Result<Due>> {
+    if !db.schema_known() {
+        db.migrate().await?;
+    }
+    match db.chores_due(lease, low_water).await {
+        Ok(due) if due.read_only => {
+            db.reconnect();
+            Err(DbError::Unavailable("it is read-only".into()))
+        }
+        Ok(due) => migrate::refuse_if_breaking(due.last_breaking).map(|()| Ok(due)),
+        Err(error) => db.check_schema().await.map(|()| Err(error)),
+    }
+}
+
+/// Whether `interval` has passed since `last`, which then starts afresh.
+fn elapsed(last: &mut Option<Instant>, interval: Duration) -> bool {
+    let passed = last.is_none_or(|last| last.elapsed() >= interval);
+    if passed {
+        *last = Some(Instant::now());
+    }
+    passed
 }
 
 impl Actor for RetryScheduler {
@@ -97,12 +255,12 @@ impl Actor for RetryScheduler {
     }
 }
 
-impl Handler<Failures> for RetryScheduler {
+impl Handler<SpendAttempts> for RetryScheduler {
     type Result = ResponseFuture<db::Result<()>>;
 
-    fn handle(&mut self, Failures(failures): Failures, _: &mut Context<Self>) -> Self::Result {
-        let (db, backoff) = (self.db.clone(), self.config.borrow().checks.backoff());
-        Box::pin(async move { attempts::spend(&db, &backoff, failures, false).await })
+    fn handle(&mut self, SpendAttempts(spent): SpendAttempts, _: &mut Context<Self>) -> Self::Result {
+        let (db, backoff) = (self.workplace.db.clone(), self.config.borrow().checks.backoff());
+        Box::pin(async move { attempts::spend(&db, &backoff, spent, false).await })
     }
 }
 
@@ -110,12 +268,7 @@ impl Handler<Nudge> for RetryScheduler {
     type Result = ();
 
     fn handle(&mut self, _: Nudge, ctx: &mut Context<Self>) {
-        if !std::mem::replace(&mut self.nudged, true)
-            && let Some(timer) = self.timer.take()
-        {
-            ctx.cancel_future(timer);
-            self.timer = Some(ctx.run_later(BREATH, Self::round));
-        }
+        self.nudge(ctx);
     }
 }
 

@@ -1,7 +1,8 @@
 //! Alerts about conditions that last. One instance raises each for the whole fleet, and again after a while.
 
 use crate::config::{Config, duration};
-use crate::db::{self, Db, stores::StoreStatus};
+use crate::db::{self, Db};
+use crate::model::StoreStatus;
 use crate::telemetry::journal::{About, Topic};
 use crate::words::counted;
 use std::time::Duration;
@@ -45,7 +46,7 @@ const REMINDERS: [Reminder; 2] = [
 
 /// Raises what is due, and returns one line about the configured stores.
 pub async fn survey(db: &Db, config: &Config) -> db::Result<String> {
-    let statuses = db.store_statuses(config).await?;
+    let statuses = db.store_statuses(config.store_ids()).await?;
     for reminder in REMINDERS {
         let affected: Vec<_> = statuses.iter().filter(|status| (reminder.applies)(status)).collect();
         if affected.is_empty() {

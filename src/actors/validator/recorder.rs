@@ -1,191 +1,142 @@
-//! Writes a batch of results. Verdicts go first, so no row is done before what it waited for is stored.
+//! Writes a batch. What was found goes first, so no row is done before what it waited for is stored.
 
 use crate::actors::report;
-use crate::actors::scheduler::{Failures, Nudge, RetryScheduler};
-use crate::config::{Checks, StoreId};
-use crate::db::leases::{Failure, Finished, HandedBack, Lease};
-use crate::db::verdicts::{Decided, Finding, LearnedIds, Settle, StoredVerdict, Subject};
+use crate::actors::scheduler::{Nudge, RetryScheduler, SpendAttempts};
+use crate::checking::batch::{Batch, NewVerdict};
+use crate::checking::breaker::Breaker;
+use crate::checking::checker::Recorded;
+use crate::checking::turn::TurnEnd;
+use crate::config::{Checks, Store};
+use crate::db::verdicts::WrittenVerdict;
 use crate::db::{self, Db, DbError};
-use crate::policy::breaker::{Breaker, Call, CallResult};
-use crate::telemetry::activity;
+use crate::model::{Cause, Fate, Outcome, Word};
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByStore, METRICS};
+use crate::telemetry::{activity, breaker_news};
 use actix::Addr;
-use jiff::Timestamp;
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
-/// The maps are by our id of the license.
-#[derive(Default)]
-pub struct Results {
-    pub verdicts: BTreeMap<i64, Decided>,
-    pub faults: BTreeMap<i64, Finding<String>>,
-    pub settles: BTreeMap<i64, Settle>,
-    pub learned: BTreeMap<i64, LearnedIds>,
-    pub calls: Vec<Call>,
-    pub finished: Vec<Finished>,
-    pub handed_back: Vec<HandedBack>,
-    pub failures: Vec<Failure>,
-    pub latencies: Vec<Duration>,
-    pub bytes: usize,
-}
-
-impl Results {
-    /// `covered_until` is when the license's latest check began or its next settle will.
-    pub fn settle(&mut self, license: i64, wanted: Option<Settle>, covered_until: Option<Timestamp>) {
-        if let Some(wanted) = wanted.filter(|wanted| Some(wanted.at) > covered_until) {
-            self.settles.entry(license).and_modify(|owed| *owed = wanted.max(*owed)).or_insert(wanted);
-        }
-    }
-
-    pub fn learn(&mut self, license: &Subject, license_id: Option<i64>, subscription_id: Option<i64>) {
-        let license_id = license_id.filter(|_| license.license_id.is_none());
-        let subscription_id = subscription_id.filter(|_| license.subscription_id.is_none());
-        if license_id.or(subscription_id).is_some() {
-            let learned = self.learned.entry(license.id).or_default();
-            learned.license_id = learned.license_id.or(license_id);
-            learned.subscription_id = learned.subscription_id.or(subscription_id);
-        }
-    }
-
-    pub fn leases(&self) -> impl Iterator<Item = Lease> {
-        let finished = self.finished.iter().map(|row| row.lease);
-        finished.chain(self.handed_back.iter().map(|row| row.lease)).chain(self.failures.iter().map(|row| row.lease))
-    }
-
-    /// A verdict or a fault always comes with a call.
-    pub fn is_empty(&self) -> bool {
-        self.calls.is_empty() && self.settles.is_empty() && self.learned.is_empty() && self.leases().next().is_none()
-    }
-}
-
 pub struct Recorder {
-    pub db: Db,
-    pub store: StoreId,
-    pub checks: Checks,
-    pub scheduler: Addr<RetryScheduler>,
-    pub breaker_troubled: bool,
+    db: Db,
+    store: Arc<Store>,
+    checks: Checks,
+    scheduler: Addr<RetryScheduler>,
+    /// Each part is cleared once it is written, so another try goes on where the last stopped.
+    batch: Batch,
+    aside: Batch,
+    troubled: bool,
 }
 
 impl Recorder {
-    /// Outlasts an outage of the database. Returns whether the breaker is troubled.
-    pub async fn record(mut self, mut results: Results) -> db::Result<bool> {
+    pub fn new(
+        db: Db,
+        store: Arc<Store>,
+        checks: Checks,
+        scheduler: Addr<RetryScheduler>,
+        batch: Batch,
+        troubled: bool,
+    ) -> Self {
+        Self { db, store, checks, scheduler, batch, aside: Batch::default(), troubled }
+    }
+
+    /// Outlasts an outage of the database.
+    pub async fn record(mut self) -> db::Result<Recorded> {
+        self.batch.latencies.iter().for_each(|took| METRICS.webhook_to_verdict_seconds.observe(took.as_secs_f64()));
         loop {
-            match self.write(&mut results).await {
+            match self.write().await {
                 Err(error @ (DbError::Unavailable(_) | DbError::Login(_) | DbError::Raced(_))) => {
-                    report("recording checks", Some(&self.store), &error);
+                    report("recording checks", Some(&self.store.id), &error);
                     tokio::time::sleep(RETRY_PAUSE).await;
                 }
-                written => return written.map(|()| self.breaker_troubled),
+                written => return written.map(|()| Recorded { aside: self.aside, troubled: self.troubled }),
             }
         }
     }
 
-    /// Clears each part that it has written, so another try goes on where this one stopped.
-    async fn write(&mut self, results: &mut Results) -> db::Result<()> {
-        let Self { db, store, checks, .. } = &*self;
-        if !results.verdicts.is_empty() {
-            let rows: Vec<_> =
-                results.verdicts.iter().map(|(id, found)| (found, results.settles.get(id).copied())).collect();
-            let stored = db.store_verdicts(store, checks.grace, &rows).await?;
-            results.verdicts.clear();
-            for verdict in &stored {
-                results.settles.remove(&verdict.id);
-            }
-            results
-                .latencies
-                .drain(..)
-                .for_each(|latency| METRICS.webhook_to_verdict_seconds.observe(latency.as_secs_f64()));
-            self.tell_of_verdicts(&stored);
+    async fn write(&mut self) -> db::Result<()> {
+        if !self.batch.verdicts.is_empty() {
+            let written = self.db.store_verdicts(&self.store.id, &self.checks, &self.batch).await?;
+            self.take_in(&written);
         }
-        if !results.faults.is_empty() {
-            db.store_faults(store, &Vec::from_iter(results.faults.values())).await?;
-            results.faults.clear();
+        let Self { db, store, checks, batch, aside, .. } = self;
+        if !batch.faults.is_empty() {
+            batch.set_aside(&db.store_faults(&store.id, batch).await?, aside);
+            batch.faults.clear();
         }
-        if !results.settles.is_empty() {
-            db.request_settles(&Vec::from_iter(&results.settles)).await?;
-            results.settles.clear();
+        if !batch.webhooks.is_empty() {
+            batch.set_aside(&db.schedule_settles(checks.settle, batch).await?, aside);
+            batch.webhooks.clear();
         }
-        if !results.learned.is_empty() {
-            db.learn_ids(store, &Vec::from_iter(&results.learned)).await?;
-            results.learned.clear();
+        if !batch.named.is_empty() {
+            batch.set_aside(&db.learn_ids(&store.id, &batch.named).await?, aside);
+            batch.named.clear();
         }
-        let matters = |call: &Call| {
-            self.breaker_troubled || call.probe || !matches!(call.result, CallResult::Valid | CallResult::Denied)
-        };
-        if results.calls.iter().any(matters) {
-            let (before, after) = db.report_calls(store, &results.calls, checks.backoff_base).await?;
-            results.calls.clear();
-            self.tell_of_breaker(&before, &after);
-            self.breaker_troubled = after != Breaker::default();
+        if batch.calls.iter().any(|call| self.troubled || call.is_notable()) {
+            let rules = store.rules(checks);
+            let observe = |breaker: &mut Breaker, given: &_| {
+                batch.calls.iter().for_each(|call| breaker.observe(call, &rules, given))
+            };
+            let change = db.change_breaker(&store.id, observe).await?;
+            breaker_news::tell(&store.id, &change);
+            self.troubled = change.1.is_troubled();
+            batch.calls.clear();
         }
-        self.end_leases(results).await
+        self.end_turns().await
     }
 
-    async fn end_leases(&self, results: &mut Results) -> db::Result<()> {
-        let Self { db, store, .. } = self;
-        if !results.finished.is_empty() {
-            db.finish(store, &results.finished).await?;
-            for row in results.finished.drain(..).filter(|row| row.outcome == "unmapped") {
-                let message = format_args!(
-                    "Unmapped store event skipped: no license of store {store} matches event {}",
-                    row.lease.id
-                );
+    fn take_in(&mut self, written: &[WrittenVerdict]) {
+        let with = |fate| written.iter().filter(move |verdict| verdict.fate == fate);
+        with(Fate::Void).for_each(|verdict| self.batch.void(verdict.license));
+        self.batch.set_aside(&Vec::from_iter(with(Fate::Busy).map(|verdict| verdict.license)), &mut self.aside);
+        let verdicts = std::mem::take(&mut self.batch.verdicts);
+        activity::count_verdicts(&self.store.id, with(Fate::Stored).count());
+        for stored in with(Fate::Stored) {
+            self.batch.webhooks.remove(&stored.license);
+            if let Some(new) = verdicts.get(&stored.license).filter(|_| stored.changed) {
+                self.tell_of_change(stored, new);
+            }
+        }
+        if with(Fate::Stored).any(|verdict| verdict.changed) {
+            self.scheduler.do_send(Nudge);
+        }
+    }
+
+    fn tell_of_change(&self, stored: &WrittenVerdict, NewVerdict { origin, verdict, license_id, .. }: &NewVerdict) {
+        let store = &self.store.id;
+        if stored.had_verdict && origin.cause == Cause::Sweep {
+            METRICS.sweep_changes.get_or_create(&ByStore { store: store.clone() }).inc();
+        }
+        let about = About { license: Some(stored.license), license_id: *license_id, ..About::store(store) };
+        let word = if verdict.valid { "valid" } else { "denied" };
+        let status = verdict.store_status.as_deref().unwrap_or("no status");
+        let message = format_args!("license {} of store {store} is {word} ({status})", stored.license);
+        Topic::LicenseChanged.say(about.because(origin.cause.word()), message);
+    }
+
+    async fn end_turns(&mut self) -> db::Result<()> {
+        let Self { db, store, checks, batch, .. } = self;
+        let store = &store.id;
+        db.finish(store, &batch.turns, checks.sweep_interval).await?;
+        for turn in batch.turns.extract_if(.., |turn| matches!(turn.end, TurnEnd::Done { .. })) {
+            if matches!(turn.end, TurnEnd::Done { outcome: Outcome::Unmapped, .. }) {
+                let event = turn.lease.event;
+                let message =
+                    format_args!("Unmapped store event skipped: no license of store {store} matches event {event}");
                 Topic::EventUnmapped.say(About::store(store), message);
             }
         }
-        if !results.handed_back.is_empty() {
-            db.hand_back(&results.handed_back).await?;
-            results.handed_back.clear();
+        db.hand_back(&batch.turns).await?;
+        let spent = Vec::from_iter(batch.turns.iter().filter_map(|turn| match &turn.end {
+            TurnEnd::AttemptSpent(fault) => Some((turn.lease, fault.clone())),
+            _ => None,
+        }));
+        if spent.is_empty() {
+            return Ok(());
         }
-        if !results.failures.is_empty() {
-            // Without a scheduler the process is ending, and the leases will run out.
-            self.scheduler.send(Failures(results.failures.clone())).await.unwrap_or(Ok(()))?;
-        }
-        Ok(())
-    }
-
-    fn tell_of_verdicts(&self, stored: &[StoredVerdict]) {
-        let store = &self.store;
-        activity::count_verdicts(store, stored.len());
-        if stored.iter().any(|verdict| verdict.changed) {
-            self.scheduler.do_send(Nudge);
-        }
-        for verdict in stored.iter().filter(|verdict| verdict.changed) {
-            if verdict.had_verdict && verdict.source == "sweep" {
-                METRICS.sweep_changes.get_or_create(&ByStore { store: store.clone() }).inc();
-            }
-            let about = About { license: Some(verdict.id), license_id: verdict.license_id, ..About::store(store) };
-            let (word, status) = (
-                if verdict.valid { "valid" } else { "denied" },
-                verdict.store_status.as_deref().unwrap_or("no status"),
-            );
-            let message = format_args!("license {} of store {store} is {word} ({status})", verdict.id);
-            Topic::LicenseChanged.say(about.because(&verdict.source), message);
-        }
-    }
-
-    fn tell_of_breaker(&self, before: &Breaker, after: &Breaker) {
-        let (store, about) = (&self.store, About::store(&self.store));
-        match (before.down_since, after.down_since) {
-            (None, Some(_)) => {
-                let cause = after.last_fault.as_deref().unwrap_or_default();
-                Topic::StoreDown.say(
-                    about.because(cause),
-                    format_args!("store {store} is down, and valid licenses are in grace: {cause}"),
-                );
-            }
-            (Some(_), None) => Topic::StoreBack.say(about, format_args!("store {store} is back, and checks go on")),
-            _ => {}
-        }
-        if after.denials_unconfirmed && !before.denials_unconfirmed {
-            let message = format_args!(
-                "store {store} denies licenses that were valid, and its controls too, so nobody is locked out; \
-                 if the denials are real, run `entitled license check --force --store {store}`"
-            );
-            Topic::DenialsUnconfirmed.say(about, message);
-        }
+        // Without a scheduler the process is ending, and the leases will run out.
+        self.scheduler.send(SpendAttempts(spent)).await.unwrap_or(Ok(()))
     }
 }

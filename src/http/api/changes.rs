@@ -1,4 +1,4 @@
-use super::Reply;
+use super::JsonReply;
 use super::input::{self, Query};
 use crate::http::State;
 use crate::operations::changes::Changes;
@@ -22,16 +22,16 @@ pub struct Following {
 #[utoipa::path(get, path = "/v1/changes", operation_id = "follow_changes", params(Following), responses(
     (status = 200, description = "The changes after the cursor", body = Changes),
 ))]
-pub async fn follow(state: web::Data<State>, Query(given): Query<Following>) -> Reply<Changes> {
+pub async fn follow(state: web::Data<State>, Query(given): Query<Following>) -> JsonReply<Changes> {
     let (wait, operations) = (input::wait(given.wait.as_deref())?, state.operations());
     let found = operations.changes(given.after.as_deref(), given.limit).await?;
     if !found.data.is_empty() || wait.is_zero() {
         return Ok(web::Json(found));
     }
     // The scheduler watches the feed's head for everyone, so waiting holds no connection.
-    let mut pulse = state.actors.pulse.clone();
+    let mut latest = state.actors.latest.clone();
     let moved = tokio::select! {
-        moved = tokio::time::timeout(wait, pulse.wait_for(|pulse| pulse.head > found.next)) => moved.is_ok(),
+        moved = tokio::time::timeout(wait, latest.wait_for(|latest| latest.head > found.next)) => moved.is_ok(),
         () = state.stopped() => false,
     };
     Ok(web::Json(if moved { operations.changes(Some(&found.next.to_string()), given.limit).await? } else { found }))

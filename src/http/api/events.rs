@@ -1,7 +1,7 @@
 use super::input::{Body, Query};
-use super::{Count, Reply};
-use crate::db::events::{Event, EventFilter};
+use super::{Count, JsonReply};
 use crate::http::State;
+use crate::model::{Event, EventFilter};
 use crate::operations::Page;
 use crate::operations::events::{EventStory, RetrySelection};
 use actix_web::web;
@@ -10,7 +10,7 @@ use actix_web::web;
 #[utoipa::path(get, path = "/v1/events", operation_id = "list_events", params(EventFilter), responses(
     (status = 200, description = "One page", body = Page<Event>),
 ))]
-pub async fn list(state: web::Data<State>, Query(filter): Query<EventFilter>) -> Reply<Page<Event>> {
+pub async fn list(state: web::Data<State>, Query(filter): Query<EventFilter>) -> JsonReply<Page<Event>> {
     Ok(web::Json(state.operations().list_events(&filter).await?))
 }
 
@@ -18,7 +18,7 @@ pub async fn list(state: web::Data<State>, Query(filter): Query<EventFilter>) ->
 #[utoipa::path(get, path = "/v1/events/{id}", operation_id = "read_event", params(("id" = String, Path)), responses(
     (status = 200, description = "The event, its licenses and its timeline", body = EventStory),
 ))]
-pub async fn read(state: web::Data<State>, id: web::Path<String>) -> Reply<EventStory> {
+pub async fn read(state: web::Data<State>, id: web::Path<String>) -> JsonReply<EventStory> {
     Ok(web::Json(state.operations().event_story(&id, None).await?))
 }
 
@@ -26,7 +26,7 @@ pub async fn read(state: web::Data<State>, id: web::Path<String>) -> Reply<Event
 #[utoipa::path(post, path = "/v1/events/{id}/retry", operation_id = "retry_event", params(("id" = String, Path)), responses(
     (status = 200, description = "1, or 0 when it is being checked right now", body = Count),
 ))]
-pub async fn retry_one(state: web::Data<State>, id: web::Path<String>) -> Reply<Count> {
+pub async fn retry_one(state: web::Data<State>, id: web::Path<String>) -> JsonReply<Count> {
     Ok(web::Json(Count { count: state.operations().retry_events(Some(&id), &RetrySelection::default()).await? }))
 }
 
@@ -34,6 +34,6 @@ pub async fn retry_one(state: web::Data<State>, id: web::Path<String>) -> Reply<
 #[utoipa::path(post, path = "/v1/events/retry", operation_id = "retry_events", request_body = RetrySelection, responses(
     (status = 200, description = "How many", body = Count),
 ))]
-pub async fn retry_many(state: web::Data<State>, Body(selection): Body<RetrySelection>) -> Reply<Count> {
+pub async fn retry_many(state: web::Data<State>, Body(selection): Body<RetrySelection>) -> JsonReply<Count> {
     Ok(web::Json(Count { count: state.operations().retry_events(None, &selection).await? }))
 }

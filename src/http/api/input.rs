@@ -2,6 +2,7 @@
 
 use super::Problem;
 use crate::config::duration;
+use crate::model::LicenseNumber;
 use crate::operations::{Refusal, invalid};
 use actix_web::{FromRequest, HttpRequest, dev::Payload, http::StatusCode, web};
 use futures_util::future::LocalBoxFuture;
@@ -15,8 +16,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Body<T>(pub T);
 pub struct Query<T>(pub T);
-/// Our id of a license.
-pub struct Id(pub i64);
+pub struct Id(pub LicenseNumber);
 
 impl<T: DeserializeOwned> FromRequest for Body<T> {
     type Error = actix_web::Error;

@@ -1,7 +1,7 @@
 use super::input::{self, Body, Id, Query};
-use super::{Problem, Reply};
-use crate::db::licenses::{License, LicenseFilter};
+use super::{JsonReply, Problem};
 use crate::http::State;
+use crate::model::{License, LicenseFilter};
 use crate::operations::registration::{Awaited, Registration};
 use crate::operations::{Page, licenses::NO_SUCH_LICENSE};
 use actix_web::http::StatusCode;
@@ -77,7 +77,7 @@ async fn verdict(state: &State, awaited: Awaited, wait: Duration) -> Result<Http
 #[utoipa::path(get, path = "/v1/licenses/{id}", operation_id = "read_license", params(("id" = i64, Path)), responses(
     (status = 200, description = "The license", body = License),
 ))]
-pub async fn read(state: web::Data<State>, Id(id): Id) -> Reply<License> {
+pub async fn read(state: web::Data<State>, Id(id): Id) -> JsonReply<License> {
     Ok(web::Json(state.operations().license(id).await?))
 }
 
@@ -85,7 +85,7 @@ pub async fn read(state: web::Data<State>, Id(id): Id) -> Reply<License> {
 #[utoipa::path(get, path = "/v1/licenses", operation_id = "list_licenses", params(LicenseFilter), responses(
     (status = 200, description = "One page", body = Page<License>),
 ))]
-pub async fn list(state: web::Data<State>, Query(filter): Query<LicenseFilter>) -> Reply<Page<License>> {
+pub async fn list(state: web::Data<State>, Query(filter): Query<LicenseFilter>) -> JsonReply<Page<License>> {
     Ok(web::Json(state.operations().list_licenses(&filter).await?))
 }
 
@@ -93,7 +93,7 @@ pub async fn list(state: web::Data<State>, Query(filter): Query<LicenseFilter>) 
 #[utoipa::path(post, path = "/v1/licenses/lookup", operation_id = "look_up_license", request_body = Lookup, responses(
     (status = 200, description = "The license", body = License),
 ))]
-pub async fn lookup(state: web::Data<State>, Body(given): Body<Lookup>) -> Reply<License> {
+pub async fn lookup(state: web::Data<State>, Body(given): Body<Lookup>) -> JsonReply<License> {
     let mut found = state.operations().licenses_with_key(Some(&given.store), &given.license_key).await?;
     Ok(web::Json(found.pop().ok_or(NO_SUCH_LICENSE)?))
 }

@@ -15,7 +15,7 @@ use actix_web::{Resource, middleware, web};
 use problem::Problem;
 use serde::Serialize;
 
-type Reply<T> = Result<web::Json<T>, Problem>;
+type JsonReply<T> = Result<web::Json<T>, Problem>;
 
 /// How many licenses or events a request applied to.
 #[derive(Serialize, utoipa::ToSchema)]

@@ -1,7 +1,7 @@
 use super::input::{Body, Id, Query};
-use super::{Count, Reply};
-use crate::db::licenses::{License, Selection};
+use super::{Count, JsonReply};
 use crate::http::State;
+use crate::model::{License, Reason, Selection};
 use actix_web::web;
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
@@ -20,7 +20,7 @@ pub struct Override {
 pub struct OverrideSelection {
     store: String,
     /// The licenses that have this `reason` now.
-    reason: String,
+    reason: Reason,
     r#for: String,
     note: String,
 }
@@ -36,7 +36,7 @@ pub struct OfStore {
 #[utoipa::path(put, path = "/v1/licenses/{id}/override", operation_id = "set_override", params(("id" = i64, Path)), request_body = Override, responses(
     (status = 200, description = "The license", body = License),
 ))]
-pub async fn set_one(state: web::Data<State>, Id(id): Id, Body(given): Body<Override>) -> Reply<License> {
+pub async fn set_one(state: web::Data<State>, Id(id): Id, Body(given): Body<Override>) -> JsonReply<License> {
     let operations = state.operations();
     operations.set_override(&Selection { id: Some(id), ..Selection::default() }, &given.r#for, &given.note).await?;
     state.wake(None);
@@ -47,7 +47,7 @@ pub async fn set_one(state: web::Data<State>, Id(id): Id, Body(given): Body<Over
 #[utoipa::path(delete, path = "/v1/licenses/{id}/override", operation_id = "clear_override", params(("id" = i64, Path)), responses(
     (status = 200, description = "The license", body = License),
 ))]
-pub async fn clear_one(state: web::Data<State>, Id(id): Id) -> Reply<License> {
+pub async fn clear_one(state: web::Data<State>, Id(id): Id) -> JsonReply<License> {
     let operations = state.operations();
     operations.clear_override(&Selection { id: Some(id), ..Selection::default() }).await?;
     state.wake(None);
@@ -58,8 +58,8 @@ pub async fn clear_one(state: web::Data<State>, Id(id): Id) -> Reply<License> {
 #[utoipa::path(post, path = "/v1/overrides", operation_id = "set_overrides", request_body = OverrideSelection, responses(
     (status = 200, description = "How many", body = Count),
 ))]
-pub async fn set_many(state: web::Data<State>, Body(given): Body<OverrideSelection>) -> Reply<Count> {
-    let selection = Selection { id: None, store: Some(&given.store), reason: Some(&given.reason) };
+pub async fn set_many(state: web::Data<State>, Body(given): Body<OverrideSelection>) -> JsonReply<Count> {
+    let selection = Selection { id: None, store: Some(&given.store), reason: Some(given.reason) };
     let count = state.operations().set_override(&selection, &given.r#for, &given.note).await?;
     state.wake(None);
     Ok(web::Json(Count { count }))
@@ -69,7 +69,7 @@ pub async fn set_many(state: web::Data<State>, Body(given): Body<OverrideSelecti
 #[utoipa::path(delete, path = "/v1/overrides", operation_id = "clear_overrides", params(OfStore), responses(
     (status = 200, description = "How many", body = Count),
 ))]
-pub async fn clear_many(state: web::Data<State>, Query(given): Query<OfStore>) -> Reply<Count> {
+pub async fn clear_many(state: web::Data<State>, Query(given): Query<OfStore>) -> JsonReply<Count> {
     let count =
         state.operations().clear_override(&Selection { store: Some(&given.store), ..Selection::default() }).await?;
     state.wake(None);

@@ -1,7 +1,7 @@
 use super::input::Query;
-use super::{Problem, Reply};
-use crate::db::stores::StoreData;
+use super::{JsonReply, Problem};
 use crate::http::State;
+use crate::model::{LicenseNumber, StoreData};
 use crate::operations::Page;
 use crate::operations::stores::{Probe, StoreReport};
 use actix_web::{HttpResponse, web};
@@ -22,14 +22,14 @@ pub struct RemoveOptions {
 #[into_params(parameter_in = Query)]
 pub struct ProbeOptions {
     /// Our id of the license to ask about.
-    license: Option<i64>,
+    license: Option<LicenseNumber>,
 }
 
 /// List stores with their health
 #[utoipa::path(get, path = "/v1/stores", operation_id = "list_stores", responses(
     (status = 200, description = "Every store, in one page", body = Page<StoreReport>),
 ))]
-pub async fn list(state: web::Data<State>) -> Reply<Page<StoreReport>> {
+pub async fn list(state: web::Data<State>) -> JsonReply<Page<StoreReport>> {
     Ok(web::Json(Page { data: state.operations().status().await?.stores, next: None }))
 }
 
@@ -42,7 +42,7 @@ pub async fn pause(state: web::Data<State>, store: web::Path<String>) -> Result<
     Ok(HttpResponse::NoContent().finish())
 }
 
-/// Let a store's checks go on
+/// Let a store's checks go on, also if its breaker is open
 #[utoipa::path(post, path = "/v1/stores/{store}/resume", operation_id = "resume_store", params(("store" = String, Path)), responses(
     (status = 204, description = "Resumed"),
 ))]
@@ -54,13 +54,13 @@ pub async fn resume(state: web::Data<State>, store: web::Path<String>) -> Result
 
 /// Call a store once, and show its answer and how it was read
 #[utoipa::path(post, path = "/v1/stores/{store}/probe", operation_id = "probe_store", params(("store" = String, Path), ProbeOptions), responses(
-    (status = 200, description = "The answer and its reading; nothing is stored", body = Probe),
+    (status = 200, description = "The answer and its reading. A verdict is not stored, but closes the breaker", body = Probe),
 ))]
 pub async fn probe(
     state: web::Data<State>,
     store: web::Path<String>,
     Query(options): Query<ProbeOptions>,
-) -> Reply<Probe> {
+) -> JsonReply<Probe> {
     Ok(web::Json(state.operations().probe(&store, options.license).await?))
 }
 
@@ -72,6 +72,6 @@ pub async fn remove(
     state: web::Data<State>,
     store: web::Path<String>,
     Query(options): Query<RemoveOptions>,
-) -> Reply<StoreData> {
+) -> JsonReply<StoreData> {
     Ok(web::Json(state.operations().remove_store(&store, options.dry_run).await?))
 }

@@ -109,7 +109,8 @@ impl<T: DeserializeOwned> FromRequest for Filter<T> {
             let kept = pairs.filter(|(name, value)| !value.is_empty() && name != unwanted);
             form_urlencoded::Serializer::new(String::new()).extend_pairs(kept).finish()
         };
-        let unreadable = |_| Failure::new(StatusCode::BAD_REQUEST, "the filter cannot be read; ids are whole numbers");
+        let unreadable =
+            |_| Failure::new(StatusCode::BAD_REQUEST, "the filter cannot be read; use the page's own form");
         let given = serde_urlencoded::from_str(&query_without("")).map_err(unreadable);
         ready(given.map(|given| Self { given, without_cursor: query_without("after") }))
     }
@@ -121,7 +122,7 @@ impl<T> Filter<T> {
     }
 
     /// `after` is this page's cursor, and `next` the following one's.
-    pub fn pager(&self, after: Option<i64>, next: Option<&str>) -> Pager {
+    pub fn pager(&self, after: Option<impl Sized>, next: Option<&str>) -> Pager {
         let first = format!("?{}", self.without_cursor);
         Pager { next: next.map(|cursor| format!("{first}&after={cursor}")), first: after.map(|_| first) }
     }

@@ -18,7 +18,7 @@ use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, HttpResponseBuilder, Route, middleware::DefaultHeaders, web};
 use failure::Failure;
 
-type Reply = Result<HttpResponse, Failure>;
+type PageReply = Result<HttpResponse, Failure>;
 
 const PAGE_SIZE: i64 = 50;
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -31,7 +31,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .add((header::X_CONTENT_TYPE_OPTIONS, "nosniff"))
         .add((header::REFERRER_POLICY, "no-referrer"))
         .add((header::CACHE_CONTROL, "no-store"));
-    let no_page = || async { Reply::Err(Failure::new(StatusCode::NOT_FOUND, "there is no such page")) };
+    let no_page = || async { PageReply::Err(Failure::new(StatusCode::NOT_FOUND, "there is no such page")) };
     app.service(
         web::scope("")
             .wrap(headers)

@@ -1,11 +1,11 @@
 //! The first page: whether anything needs attention, and what to do next.
 
-use super::Reply;
+use super::PageReply;
 use super::plot::Plot;
 use super::session::Session;
 use super::widgets::{HasBadge, Moment, advice};
-use crate::db::stores::StoreStatus;
 use crate::http::State;
+use crate::model::StoreStatus;
 use crate::operations::stores::{Health, StoreReport};
 use actix_web::web;
 use askama::Template;
@@ -29,7 +29,7 @@ struct Tile {
     link: &'static str,
 }
 
-pub async fn show(state: web::Data<State>, session: Session) -> Reply {
+pub async fn show(state: web::Data<State>, session: Session) -> PageReply {
     let operations = state.operations();
     let mut stores = operations.status().await?.stores;
     stores.sort_by_key(|store| Reverse(store.health));

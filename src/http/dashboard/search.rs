@@ -4,9 +4,9 @@
 use super::input::Submission;
 use super::session::Session;
 use super::widgets::{HasBadge, Moment};
-use super::{Reply, licenses, redirect};
-use crate::db::licenses::{License, LicenseFilter};
+use super::{PageReply, licenses, redirect};
 use crate::http::State;
+use crate::model::{License, LicenseFilter, LicenseId, LicenseNumber, SubscriptionId};
 use crate::operations::{Operations, Refusal, Result};
 use actix_web::web;
 use askama::Template;
@@ -19,7 +19,7 @@ struct Matches<'a> {
     more: bool,
 }
 
-pub async fn submit(state: web::Data<State>, Submission { session, fields }: Submission) -> Reply {
+pub async fn submit(state: web::Data<State>, Submission { session, fields }: Submission) -> PageReply {
     let (licenses, more) = find(&state.operations(), fields.get("text")).await?;
     match &licenses[..] {
         [only] => Ok(redirect(&licenses::address(only.id)).finish()),
@@ -32,9 +32,9 @@ async fn find(operations: &Operations, text: &str) -> Result<(Vec<License>, bool
     let mut found = if_any(operations.licenses_with_key(None, text).await)?.unwrap_or_default();
     let mut filters = vec![LicenseFilter { account: Some(text.to_owned()), ..LicenseFilter::default() }];
     if let Ok(id) = text.trim_start_matches('#').parse() {
-        found.extend(if_any(operations.license(id).await)?);
-        filters.push(LicenseFilter { license_id: Some(id), ..LicenseFilter::default() });
-        filters.push(LicenseFilter { subscription_id: Some(id), ..LicenseFilter::default() });
+        found.extend(if_any(operations.license(LicenseNumber(id)).await)?);
+        filters.push(LicenseFilter { license_id: Some(LicenseId(id)), ..LicenseFilter::default() });
+        filters.push(LicenseFilter { subscription_id: Some(SubscriptionId(id)), ..LicenseFilter::default() });
     }
     let mut more = false;
     for filter in filters {

@@ -1,7 +1,7 @@
 //! Who is signed in. The server keeps nothing: a cookie holds an expiry, signed under the digest of
 //! a token, so it is good on every instance that has that token and for no longer than they have it.
 
-use super::{Failure, Reply, html, redirect, sign_in};
+use super::{Failure, PageReply, html, redirect, sign_in};
 use crate::config::Config;
 use crate::http::state::{Role, State};
 use actix_web::cookie::{Cookie, SameSite, time::Duration};
@@ -84,7 +84,7 @@ impl Session {
         self.request.path().split('/').nth(1) == section.strip_prefix('/')
     }
 
-    pub fn show(&self, page: &impl askama::Template) -> Reply {
+    pub fn show(&self, page: &impl askama::Template) -> PageReply {
         let mut response = HttpResponse::Ok();
         if self.notice.is_some() {
             response.cookie(cookie(&self.request, NOTICE, String::new(), Duration::ZERO));
@@ -93,7 +93,7 @@ impl Session {
     }
 
     /// Redirects to a page, which shows the notice once.
-    pub fn confirm(&self, at: &str, notice: &str) -> Reply {
+    pub fn confirm(&self, at: &str, notice: &str) -> PageReply {
         let sealed = self.key.seal(NOTICE, &hex::encode(notice));
         Ok(redirect(at).cookie(cookie(&self.request, NOTICE, sealed, Duration::MINUTE)).finish())
     }

@@ -1,10 +1,9 @@
 //! The small parts that pages share: a state as a badge, a time, a menu, a pager.
 
+use crate::checking::between;
 use crate::config::duration;
-use crate::db::events::{AuditEntry, Event};
-use crate::db::licenses::License;
+use crate::model::{Action, AuditEntry, Event, EventStatus, License, Reason, Word};
 use crate::operations::stores::{Health, StoreReport};
-use crate::policy::between;
 use crate::words::{ago, time};
 use askama::{Template, filters::HtmlSafe};
 use jiff::Timestamp;
@@ -62,39 +61,39 @@ impl Badge {
 
 impl HasBadge for License {
     fn badge(&self) -> Badge {
-        let tone = match self.reason.as_str() {
-            "valid" => "good",
-            "grace" => "warn",
-            "override" => "info",
-            "unverified" => "plain",
-            _ => "bad",
+        let tone = match self.reason {
+            Reason::Valid => "good",
+            Reason::Grace => "warn",
+            Reason::Override => "info",
+            Reason::Unverified => "plain",
+            Reason::Denied | Reason::GraceExpired => "bad",
         };
-        Badge::new(tone, &self.reason)
+        Badge::new(tone, self.reason.word())
     }
 }
 
 impl HasBadge for Event {
     fn badge(&self) -> Badge {
-        let tone = match self.status.as_str() {
-            "done" => "good",
-            "failed" => "bad",
+        let tone = match self.status {
+            EventStatus::Done => "good",
+            EventStatus::Failed => "bad",
             _ if self.attempts > 0 => "warn",
             _ => "plain",
         };
-        Badge::new(tone, &self.status)
+        Badge::new(tone, self.status.word())
     }
 }
 
 impl HasBadge for AuditEntry {
     fn badge(&self) -> Badge {
-        let tone = match self.action.as_str() {
-            "valid" => "good",
-            "denied" | "failed" | "grace_expired" => "bad",
-            "no_verdict" | "retry" => "warn",
-            "override" => "info",
+        let tone = match self.action {
+            Action::Valid => "good",
+            Action::Denied | Action::Failed | Action::GraceEnded => "bad",
+            Action::NoVerdict | Action::Retry => "warn",
+            Action::Override => "info",
             _ => "plain",
         };
-        Badge::new(tone, &self.action)
+        Badge::new(tone, self.action.word())
     }
 }
 
@@ -122,6 +121,10 @@ impl Moment for Timestamp {
 }
 
 impl Menu {
+    pub fn of_words<W: Word>(name: &'static str, chosen: Option<W>) -> Self {
+        Self::new(name, &Vec::from_iter(W::ALL.iter().map(|word| word.word())), chosen.map(W::word))
+    }
+
     pub fn new(name: &'static str, values: &[&str], chosen: Option<&str>) -> Self {
         // A store that is no longer configured can still be filtered by.
         let unlisted = chosen.filter(|chosen| !values.contains(chosen));

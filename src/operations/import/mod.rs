@@ -4,7 +4,7 @@ mod sheet;
 
 use super::licenses::override_length;
 use super::registration::{Registration, conflict};
-use super::{Operations, Refusal, Result, invalid};
+use super::{Operations, Result, invalid};
 use serde::Serialize;
 use sheet::{Column, Row, Sheet};
 use std::{fmt, io::Read};
@@ -90,7 +90,7 @@ impl Operations {
             let registered = import.register(override_for, bad.lines.is_empty() && !options.dry_run).await?;
             bad.unnamed += registered.conflicts - registered.conflict_lines.len() as i64;
             for (line, field) in registered.conflict_lines.iter().zip(&registered.conflict_fields) {
-                bad.add(*line, conflict(field));
+                bad.add(*line, conflict(*field));
             }
             if bad.lines.is_empty() {
                 if !options.dry_run {
@@ -117,6 +117,7 @@ fn registration(row: &Row, default_store: Option<&str>, options: &ImportOptions)
     let text = |column| row.cell(column).map(|cell| cell.map(str::to_owned));
     // A spreadsheet writes 7.0 or 7,00 for a number in a column formatted with decimals.
     let id = |column| -> Result<_> { Ok(row.cell(column)?.map(without_zero_decimals).into()) };
+    let flag = |column| row.cell(column)?.map(|cell| yes_or_no(column, cell)).transpose();
     let store = row.cell(Column::Store)?;
     if store.is_some() && options.store.is_some() && store != options.store {
         return Err(invalid("store", "differs from --store; leave that flag out, or split the file"));
@@ -130,10 +131,11 @@ fn registration(row: &Row, default_store: Option<&str>, options: &ImportOptions)
         license_key,
         license_id: id(Column::LicenseId)?,
         subscription_id: id(Column::SubscriptionId)?,
+        has_subscription: flag(Column::HasSubscription)?,
         account: text(Column::Account)?,
         client_domain: text(Column::ClientDomain)?,
         installation_id: text(Column::InstallationId)?,
-        transfer: row.cell(Column::Transfer)?.map_or(Ok(options.transfer), yes_or_no)?,
+        transfer: flag(Column::Transfer)?.unwrap_or(options.transfer),
     })
 }
 
@@ -142,10 +144,10 @@ fn without_zero_decimals(number: &str) -> &str {
     [".0", ".00", ",0", ",00"].iter().find_map(|zeros| number.strip_suffix(zeros)).unwrap_or(number)
 }
 
-fn yes_or_no(cell: &str) -> std::result::Result<bool, Refusal> {
+fn yes_or_no(column: Column, cell: &str) -> Result<bool> {
     match cell.to_ascii_lowercase().as_str() {
         "true" | "yes" | "y" | "1" => Ok(true),
         "false" | "no" | "n" | "0" => Ok(false),
-        _ => Err(invalid("transfer", "must be true or false")),
+        _ => Err(invalid(column.name(), "must be true or false")),
     }
 }

@@ -21,10 +21,17 @@ pub enum Column {
     ClientDomain,
     InstallationId,
     Transfer,
+    HasSubscription,
+}
+
+impl Column {
+    pub fn name(self) -> &'static str {
+        NAMES[self as usize].1[0]
+    }
 }
 
 /// Each column's name, then the headers that stand for it when that name is absent.
-const NAMES: [(Column, &[&str]); 8] = [
+const NAMES: [(Column, &[&str]); 9] = [
     (Column::LicenseKey, &["license_key", "licence_key", "key"]),
     (Column::LicenseId, &["license_id", "licence_id", "id"]),
     (Column::SubscriptionId, &["subscription_id"]),
@@ -33,6 +40,7 @@ const NAMES: [(Column, &[&str]); 8] = [
     (Column::ClientDomain, &["client_domain"]),
     (Column::InstallationId, &["installation_id"]),
     (Column::Transfer, &["transfer"]),
+    (Column::HasSubscription, &["has_subscription"]),
 ];
 
 pub struct Sheet<R> {
@@ -166,7 +174,7 @@ impl Row<'_> {
     pub fn cell(&self, column: Column) -> Result<Option<&str>> {
         let bytes = self.header.places[column as usize].and_then(|place| self.record.get(place)).unwrap_or_default();
         let text = str::from_utf8(bytes)
-            .map_err(|_| invalid(NAMES[column as usize].1[0], "is not UTF-8; save the file as \"CSV UTF-8\""))?;
+            .map_err(|_| invalid(column.name(), "is not UTF-8; save the file as \"CSV UTF-8\""))?;
         // After ", " the CSV reader does not see a quote as one.
         let text = text.trim();
         let text = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text);

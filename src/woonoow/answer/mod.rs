@@ -1,9 +1,10 @@
 //! Turns a validate answer into valid, denied or no verdict. The field names are assumed, not
 //! documented, which is why [`Shape`] can override them. `docs/wordpress.md` lists the rules.
 
-use super::fault::{Cause, Fault};
+use super::fault::{Fault, FaultKind};
 use super::scrub::Scrubber;
 use super::{dates, json};
+use crate::model::{LicenseId, SubscriptionId};
 use jiff::{Timestamp, tz::TimeZone};
 use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use serde::Deserialize;
@@ -49,7 +50,7 @@ pub struct Answer {
     pub body: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
     pub valid: bool,
     /// A denial without a lifecycle status. A broken store database gives these for every key.
@@ -58,8 +59,8 @@ pub struct Verdict {
     pub expires_at: Option<Timestamp>,
     /// As JSON text, which is far smaller in memory than a tree.
     pub entitlements: String,
-    pub license_id: Option<i64>,
-    pub subscription_id: Option<i64>,
+    pub license_id: Option<LicenseId>,
+    pub subscription_id: Option<SubscriptionId>,
 }
 
 pub(super) struct Reader<'a> {
@@ -95,7 +96,7 @@ impl Reader<'_> {
             .filter(|status| listed(&LIFECYCLE_STATUSES, status) || listed(&self.shape.lifecycle_statuses, status));
 
         let valid = self.decide(http, &body, code, status, lifecycle.is_some()).ok_or_else(|| {
-            let cause = if http == 403 { Cause::Firewall } else { Cause::UnknownShape };
+            let cause = if http == 403 { FaultKind::Firewall } else { FaultKind::UnknownShape };
             cause.because(format!("HTTP {http}"))
         })?;
         let word = if valid { status } else { lifecycle.or(code).or(status).or(Some("invalid")) };
@@ -105,8 +106,8 @@ impl Reader<'_> {
             store_status: word.map(|word| self.word(word)),
             expires_at: dates::expiry(field(&body, &self.shape.expires_at), self.zone),
             entitlements: self.entitlements(&body),
-            license_id: json::store_id(&body["license_id"]),
-            subscription_id: json::store_id(&body["subscription_id"]),
+            license_id: json::store_id(&body["license_id"]).map(LicenseId),
+            subscription_id: json::store_id(&body["subscription_id"]).map(SubscriptionId),
         })
     }
 
@@ -137,21 +138,21 @@ impl Reader<'_> {
     }
 
     /// Codes of WordPress itself, of a guard in front of the plugin, or about our own request.
-    fn not_the_plugins(&self, code: &str) -> Option<Cause> {
+    fn not_the_plugins(&self, code: &str) -> Option<FaultKind> {
         let code = code.to_ascii_lowercase();
         let about_rest = code.split(|c: char| !c.is_alphanumeric()).any(|word| word == "rest" || word == "restx");
         if listed(&self.shape.fault_codes, &code) {
-            Some(Cause::ConfiguredFault)
+            Some(FaultKind::ConfiguredFault)
         } else if listed(&self.shape.denial_codes, &code) {
             None
         } else if code == "rest_no_route" {
-            Some(Cause::PluginInactive)
+            Some(FaultKind::PluginInactive)
         } else if code.starts_with("missing_") || code.starts_with("rest_missing_") || code == "rest_invalid_param" {
-            Some(Cause::RequestIncomplete)
+            Some(FaultKind::RequestIncomplete)
         } else if code.starts_with("wp_") {
-            Some(Cause::ServerError)
+            Some(FaultKind::ServerError)
         } else {
-            (about_rest || code.starts_with("jwt_") || listed(&GUARD_CODES, &code)).then_some(Cause::RestLockedDown)
+            (about_rest || code.starts_with("jwt_") || listed(&GUARD_CODES, &code)).then_some(FaultKind::RestLockedDown)
         }
     }
 
@@ -160,12 +161,12 @@ impl Reader<'_> {
         match answer.status {
             300..=399 => {
                 let location = answer.headers.get(LOCATION).and_then(|to| to.to_str().ok()).unwrap_or("nowhere");
-                Cause::Redirect.because(format!("{http} to {}", self.scrubber.excerpt(location, 300)))
+                FaultKind::Redirect.because(format!("{http} to {}", self.scrubber.excerpt(location, 300)))
             }
-            429 => Cause::Throttled.because(http),
-            503 => Cause::Maintenance.because(http),
-            500.. => Cause::ServerError.because(http),
-            _ => Cause::Firewall.because(http),
+            429 => FaultKind::Throttled.because(http),
+            503 => FaultKind::Maintenance.because(http),
+            500.. => FaultKind::ServerError.because(http),
+            _ => FaultKind::Firewall.because(http),
         }
     }
 
@@ -194,17 +195,17 @@ fn leading_object(body: &str) -> Option<Value> {
     (value.is_object() && json::depth(&value) <= json::MAX_DEPTH).then_some(value)
 }
 
-fn not_json(answer: &Answer) -> Cause {
+fn not_json(answer: &Answer) -> FaultKind {
     let challenged = ["cf-mitigated", "sg-captcha"].iter().any(|name| answer.headers.contains_key(*name));
     let body = answer.body.trim();
     if challenged || matches!(answer.status, 202 | 403) {
-        Cause::Firewall
+        FaultKind::Firewall
     } else if answer.status == 401 || answer.headers.contains_key(WWW_AUTHENTICATE) {
-        Cause::RestLockedDown
+        FaultKind::RestLockedDown
     } else if body.ends_with('}') && !body.starts_with('{') {
-        Cause::PhpOutput
+        FaultKind::PhpOutput
     } else {
-        Cause::NotJson
+        FaultKind::NotJson
     }
 }
 

@@ -1,0 +1,149 @@
+LOCK TABLE entitled.webhook_inbox, entitled.licenses, entitled.stores;
+
+-- Backends build on this view and hold grants on it, so it stays while what lies under it goes.
+CREATE OR REPLACE VIEW entitled.entitlements AS
+SELECT NULL::bigint AS id, NULL::text COLLATE "C" AS store, NULL::bigint AS license_id, NULL::bigint AS subscription_id,
+    NULL::text COLLATE "C" AS account, NULL::boolean AS entitled, NULL::text AS reason,
+    NULL::timestamptz AS entitled_until, NULL::text AS store_status, NULL::timestamptz AS expires_at,
+    NULL::jsonb AS entitlements, NULL::timestamptz AS verified_at, NULL::boolean AS stale;
+
+DROP TRIGGER announce_removal ON entitled.licenses;
+DROP FUNCTION entitled.states_of, entitled.claim_rows, entitled.take_permits, entitled.targets, entitled.announce;
+DROP VIEW entitled.license_states;
+
+-- What decides a license's access, one row for each. It stands apart from `licenses` so that a
+-- verdict writes two indexes. Whoever changes a license locks this row first.
+CREATE TABLE entitled.access (
+    license bigint NOT NULL,
+    generation integer NOT NULL DEFAULT 0, -- counts changes of identity, which void an answer in flight
+    ids_version integer NOT NULL DEFAULT 0, -- counts new ids, after which an answer in flight is not enough
+
+    -- The one time of its next scheduled check. Only a verdict moves it later.
+    next_check_at timestamptz NOT NULL DEFAULT now(),
+    -- Time alone cannot concern the license before this. It is past `next_check_at` while that check is queued.
+    review_at timestamptz NOT NULL DEFAULT now(),
+    verified_at timestamptz, -- when the verdict's check began
+    webhook_at timestamptz, -- when the latest webhook about it came
+    webhook bigint, -- and that webhook's row
+    next_check_source text NOT NULL DEFAULT 'sweep',
+
+    store text COLLATE "C" NOT NULL,
+    -- Any other license is stale only once it is due for review or has an old event. A column, so that it has statistics.
+    unsettled boolean GENERATED ALWAYS AS (last_error IS NOT NULL OR override_until IS NOT NULL OR review_at > next_check_at) STORED,
+    valid boolean,
+    store_status text,
+    expires_at timestamptz,
+    grace interval, -- NULL is forever
+    doubtful_since timestamptz, -- since when it has been denied, or valid at or past its expiry
+    first_denied_at timestamptz, -- a bare denial that has yet to be said again
+    override_until timestamptz,
+    override_note text,
+    entitlements jsonb NOT NULL DEFAULT '{}',
+    last_error text,
+    last_answer text,
+
+    CONSTRAINT a_verdict_has_a_time CHECK ((valid IS NULL) = (verified_at IS NULL))
+) WITH (fillfactor = 85, autovacuum_vacuum_scale_factor = 0.05);
+
+INSERT INTO entitled.access (
+    license, generation, next_check_at, review_at, verified_at, webhook_at, webhook, next_check_source, store, valid,
+    store_status, expires_at, grace, doubtful_since, override_until, override_note, entitlements, last_error, last_answer
+)
+SELECT l.id, generation, due.at, least(due.at, review_at), verified_at, prompt.created_at, prompt.id,
+    CASE WHEN settle_at = due.at THEN 'settle' ELSE sweep_source END, store, valid,
+    store_status, expires_at, grace, doubtful_since,
+    CASE WHEN is_.overridden THEN override_until END, CASE WHEN is_.overridden THEN override_note END,
+    entitlements, l.last_error, last_answer
+FROM entitled.licenses l
+LEFT JOIN entitled.webhook_inbox prompt ON prompt.id = l.settle_for AND l.settle_at IS NOT NULL
+CROSS JOIN LATERAL (SELECT least(due_at, sweep_at, settle_at) AS at) due
+-- An override stays until its end has been announced.
+CROSS JOIN LATERAL (SELECT override_until >= least(review_at, now()) AS overridden) is_;
+
+ALTER TABLE entitled.access ADD PRIMARY KEY (license);
+CREATE INDEX access_to_review ON entitled.access (review_at);
+CREATE INDEX access_unsettled ON entitled.access (store, license) WHERE unsettled;
+CREATE INDEX access_not_valid ON entitled.access (store, valid, license) WHERE valid IS NOT TRUE;
+
+-- The last few subscriptions that were named for a license. An event of any of them reaches it.
+CREATE TABLE entitled.subscriptions (
+    license bigint NOT NULL,
+    subscription_id bigint NOT NULL,
+    named_at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    store text COLLATE "C" NOT NULL
+);
+
+INSERT INTO entitled.subscriptions (license, subscription_id, store)
+SELECT id, subscription_id, store FROM entitled.licenses WHERE subscription_id IS NOT NULL;
+
+ALTER TABLE entitled.subscriptions ADD PRIMARY KEY (license, subscription_id);
+CREATE INDEX subscriptions_by_id ON entitled.subscriptions (subscription_id, store, license);
+
+DROP INDEX entitled.licenses_by_subscription;
+ALTER TABLE entitled.licenses
+    DROP generation, DROP outdated_at, DROP valid, DROP store_status, DROP expires_at, DROP entitlements,
+    DROP verified_at, DROP grace, DROP doubtful_since, DROP last_error, DROP last_answer, DROP due_at, DROP sweep_at,
+    DROP sweep_source, DROP settle_at, DROP settle_for, DROP review_at, DROP override_until, DROP override_note,
+    ADD subscription_from_renewal boolean NOT NULL DEFAULT false, -- so any other may take its place
+    ADD has_subscription boolean;
+
+CREATE INDEX licenses_without_license_id ON entitled.licenses (store, id) WHERE license_id IS NULL;
+CREATE INDEX licenses_without_subscription ON entitled.licenses (store, id)
+    WHERE subscription_id IS NULL AND has_subscription IS NOT FALSE;
+CREATE INDEX licenses_reached_by_account ON entitled.licenses (account, store, id)
+    WHERE subscription_id IS NULL AND account IS NOT NULL;
+
+-- `target_kind` gains 'no_license_id' and 'no_subscription_id': a pass over the licenses that lack that id.
+DROP INDEX entitled.inbox_pending, entitled.one_open_sweep_per_license;
+ALTER TABLE entitled.webhook_inbox
+    ADD lane text COLLATE "C" NOT NULL DEFAULT 'single', -- where it waits while it is open
+    ADD calls bigint NOT NULL DEFAULT 0; -- in a fan-out's earlier turns
+
+UPDATE entitled.webhook_inbox i
+SET lane = CASE
+    WHEN NOT background THEN 'bulk'
+    WHEN (SELECT valid FROM entitled.access WHERE license = i.target_id) THEN 'valid'
+    ELSE 'other'
+END
+WHERE processed_at IS NULL AND (background OR bulk);
+
+INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, lane, target_kind, target_id)
+SELECT store, 'pass', 'sweep', true, 'valid', kind, 0
+FROM entitled.stores, LATERAL (VALUES
+    ('no_license_id', unmapped_licenses OR forward_licenses AND forward_after IS NOT NULL),
+    ('no_subscription_id', unmapped_subscriptions OR forward_subscriptions AND forward_after IS NOT NULL)
+) AS pass (kind, owed)
+WHERE owed;
+
+CREATE INDEX inbox_pending ON entitled.webhook_inbox (trusted_store_id, lane, next_attempt_at) WHERE status = 'pending';
+
+-- When a store's next pass of each kind may start. The row's lock orders those who ask for one.
+CREATE TABLE entitled.pass_rests (
+    store text COLLATE "C",
+    kind text COLLATE "C",
+    until timestamptz NOT NULL,
+    PRIMARY KEY (store, kind)
+);
+
+-- The argument of `entitled.enqueue`.
+CREATE TYPE entitled.ask AS (
+    store text COLLATE "C", kind text COLLATE "C", target bigint, source text, urgent_lane text, forced boolean,
+    prompted_by bigint, since timestamptz, not_before timestamptz, attempts integer
+);
+
+ALTER TABLE entitled.stores
+    DROP unmapped_licenses, DROP unmapped_subscriptions, DROP brought_forward_at,
+    DROP forward_licenses, DROP forward_subscriptions, DROP forward_after,
+    ADD distrusted_until timestamptz; -- it has contradicted itself, so its bare denials are no verdict
+
+-- Always empty. A running instance of schema 1 reads them in the statement that shows it the breaking mark,
+-- and without them it would go on with errors in place of stopping. The next migration may drop them.
+ALTER TABLE entitled.licenses ADD sweep_at timestamptz, ADD settle_at timestamptz, ADD review_at timestamptz;
+ALTER TABLE entitled.stores
+    ADD unmapped_licenses boolean, ADD unmapped_subscriptions boolean, ADD brought_forward_at timestamptz,
+    ADD forward_after bigint;
+
+-- A table that is published for replication cannot be updated without one.
+ALTER TABLE entitled.change_log ADD PRIMARY KEY (serial);
+
+ANALYZE entitled.access, entitled.subscriptions, entitled.licenses;

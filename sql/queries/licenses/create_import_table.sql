@@ -1,0 +1,4 @@
+CREATE TEMPORARY TABLE import (
+    line bigint, store text COLLATE "C", license_key text, key_hash bytea, license_id bigint, subscription_id bigint,
+    has_subscription boolean, account text COLLATE "C", client_domain text, installation_id text, transfer boolean
+) ON COMMIT DROP

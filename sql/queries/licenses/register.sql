@@ -1,0 +1,132 @@
+-- Follows a `wanted_from_*` file. A field that is left out keeps its value.
+merged AS (
+    SELECT w.line, w.store, w.key_hash, l.id, a.valid,
+        -- Keys match in any letter case; a spelling that the store has accepted stays.
+        CASE WHEN a.valid THEN l.license_key ELSE w.license_key END AS license_key,
+        coalesce(w.license_id, l.license_id) AS license_id,
+        coalesce(w.subscription_id, l.subscription_id) AS subscription_id,
+        coalesce(w.has_subscription, l.has_subscription) AS has_subscription,
+        coalesce(w.account, l.account) AS account,
+        coalesce(w.client_domain, l.client_domain) AS client_domain,
+        coalesce(w.installation_id, l.installation_id) AS installation_id,
+        l.license_key AS old_key, l.license_id AS old_license_id, l.subscription_id AS old_subscription_id,
+        l.account AS old_account, l.client_domain AS old_domain, l.installation_id AS old_installation_id,
+        w.subscription_id IS NOT NULL AS names_subscription,
+        w.subscription_id IS NOT NULL AND l.subscription_from_renewal
+            OR w.has_subscription IS NOT NULL AND w.has_subscription IS DISTINCT FROM l.has_subscription AS new_hints,
+        $override_for IS NOT NULL AND (a.override_until > now()) IS NOT TRUE AS may_get_override,
+        CASE
+            WHEN holder.key_hash <> w.key_hash THEN 'license_id'
+            WHEN l.account <> w.account AND NOT w.transfer THEN 'account'
+        END AS conflict
+    FROM wanted w
+    LEFT JOIN entitled.licenses l ON (l.key_hash, l.store) = (w.key_hash, w.store)
+    LEFT JOIN entitled.access a ON a.license = l.id
+    LEFT JOIN entitled.licenses holder ON (holder.license_id, holder.store) = (w.license_id, w.store)
+), planned AS MATERIALIZED (
+    SELECT merged.*, new_identity,
+        -- It bridges the wait for a first verdict, and must not let a denied license back in.
+        may_get_override AND (valid IS NULL OR new_identity) AS gets_override,
+        (license_id, subscription_id) IS DISTINCT FROM (old_license_id, old_subscription_id) AS new_ids,
+        account IS DISTINCT FROM old_account AS new_account
+    FROM merged, LATERAL (
+        SELECT (license_key, client_domain, installation_id) IS DISTINCT FROM (old_key, old_domain, old_installation_id)
+    ) compared (new_identity)
+), conflicts AS (
+    SELECT line, conflict FROM planned WHERE conflict IS NOT NULL
+), created AS (
+    INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id, has_subscription, account,
+        client_domain, installation_id)
+    SELECT store, license_key, key_hash, license_id, subscription_id, has_subscription, account, client_domain, installation_id
+    FROM planned WHERE id IS NULL AND $write AND NOT EXISTS (SELECT FROM conflicts) ORDER BY line
+    RETURNING id, store, subscription_id
+), created_access AS (
+    INSERT INTO entitled.access (license, store, next_check_source, override_until, override_note)
+    SELECT id, store, CASE $source WHEN 'import' THEN 'import' ELSE 'sweep' END,
+        now() + $override_for, CASE WHEN $override_for IS NOT NULL THEN 'import' END
+    FROM created
+    RETURNING license AS id, store, override_until IS NOT NULL AS gets_override
+), created_links AS (
+    INSERT INTO entitled.subscriptions (license, subscription_id, store)
+    SELECT id, subscription_id, store FROM created WHERE subscription_id IS NOT NULL
+), changing AS (
+    SELECT * FROM planned
+    WHERE id IS NOT NULL AND (new_identity OR new_ids OR new_hints OR new_account OR gets_override)
+      AND NOT EXISTS (SELECT FROM conflicts)
+), locked AS MATERIALIZED (
+    -- In one order, so that two registrations cannot deadlock.
+    SELECT FROM entitled.access WHERE $write AND license = ANY (ARRAY(SELECT id FROM changing)) ORDER BY license FOR NO KEY UPDATE
+), updated AS (
+    UPDATE entitled.licenses l
+    SET license_key = p.license_key, account = p.account, has_subscription = p.has_subscription,
+        client_domain = p.client_domain, installation_id = p.installation_id,
+        license_id = coalesce(p.license_id, l.license_id),
+        subscription_id = CASE WHEN p.names_subscription THEN p.subscription_id ELSE l.subscription_id END,
+        subscription_from_renewal = l.subscription_from_renewal AND NOT p.names_subscription
+    FROM changing p
+    WHERE l.id = p.id AND (SELECT count(*) FROM locked) > 0
+      -- Whoever changed the license since this statement began makes it count as `raced`.
+      AND (l.license_key, l.client_domain, l.installation_id, l.account)
+          IS NOT DISTINCT FROM (p.old_key, p.old_domain, p.old_installation_id, p.old_account)
+      AND (l.license_id <> p.old_license_id) IS NOT TRUE
+    RETURNING p.*
+), updated_access AS (
+    UPDATE entitled.access a
+    SET generation = a.generation + p.new_identity::integer,
+        ids_version = a.ids_version + p.new_ids::integer,
+        valid = CASE WHEN NOT p.new_identity THEN a.valid END,
+        verified_at = CASE WHEN NOT p.new_identity THEN a.verified_at END,
+        store_status = CASE WHEN NOT p.new_identity THEN a.store_status END,
+        expires_at = CASE WHEN NOT p.new_identity THEN a.expires_at END,
+        first_denied_at = CASE WHEN NOT p.new_identity THEN a.first_denied_at END,
+        entitlements = CASE WHEN NOT p.new_identity THEN a.entitlements ELSE '{}' END,
+        override_until = CASE WHEN p.gets_override THEN now() + $override_for ELSE a.override_until END,
+        override_note = CASE WHEN p.gets_override THEN 'import' ELSE a.override_note END,
+        next_check_at = least(a.next_check_at, CASE WHEN p.new_identity OR p.new_ids THEN now() END),
+        next_check_source = CASE WHEN p.new_identity OR p.new_ids THEN 'sweep' ELSE a.next_check_source END,
+        review_at = least(a.review_at, now())
+    FROM updated p WHERE a.license = p.id
+    RETURNING p.id, p.store, p.gets_override, p.new_identity,
+        concat_ws(', ',
+            CASE WHEN p.new_identity THEN 'new identity, verdict voided' END,
+            CASE WHEN p.new_ids THEN 'new store ids' END,
+            CASE WHEN p.new_account THEN format('account %s to %s', coalesce(p.old_account, 'none'), p.account) END
+        ) AS detail
+), overridden AS (
+    SELECT id, store FROM created_access WHERE gets_override UNION ALL SELECT id, store FROM updated_access WHERE gets_override
+), audited AS (
+    INSERT INTO entitled.audit (store, license, action, detail)
+    SELECT store, id, 'registered', NULL FROM created WHERE $source <> 'import'
+    UNION ALL
+    SELECT store, id, 'updated', detail FROM updated_access WHERE detail <> ''
+    UNION ALL
+    SELECT store, id, 'override', format('until %s: import', date_trunc('second', now() + $override_for)) FROM overridden
+), news AS (
+    SELECT id, 'override' AS cause FROM overridden
+    UNION ALL
+    SELECT id, CASE WHEN new_identity THEN 'identity_changed' ELSE 'account_changed' END
+    FROM updated_access WHERE NOT gets_override
+), to_check AS (
+    -- An import's checks come from the schedule, a batch at a time.
+    SELECT id, store FROM created_access WHERE $source <> 'import'
+    UNION ALL
+    SELECT id, store FROM planned
+    WHERE $source <> 'import' AND id IS NOT NULL AND conflict IS NULL
+      AND ($check_even_if_valid OR new_identity OR new_ids OR valid IS NOT TRUE)
+)
+SELECT
+    coalesce((SELECT min(id) FROM created), (SELECT min(id) FROM planned)) AS id,
+    (SELECT count(*) FROM planned) AS total,
+    (SELECT count(*) FROM planned WHERE id IS NULL) AS created,
+    (SELECT count(*) FROM changing) AS updated,
+    $write AND (SELECT count(*) FROM changing) > (SELECT count(*) FROM updated) AS raced,
+    (SELECT count(*) FROM conflicts) AS conflicts,
+    ARRAY(SELECT line FROM conflicts ORDER BY line LIMIT 1000) AS conflict_lines,
+    ARRAY(SELECT conflict FROM conflicts ORDER BY line LIMIT 1000) AS conflict_fields,
+    (SELECT entitled.link_subscriptions(array_agg(id), array_agg(subscription_id))::text
+     FROM updated WHERE names_subscription AND new_ids) AS linked,
+    (SELECT count(*) FROM (SELECT array_agg(id) AS ids, array_agg(cause) AS causes FROM news) n,
+        entitled.announce(n.ids, n.causes)) AS announced,
+    (SELECT min(created_at) FROM entitled.enqueue((
+        SELECT array_agg(entitled.ask(store, id, $source, urgent_lane => 'single')) FROM to_check
+    ))) AS check_requested_at

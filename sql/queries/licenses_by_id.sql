@@ -1,1 +1,0 @@
-SELECT * FROM entitled.states_of($1)

@@ -1,5 +1,0 @@
--- One snapshot for the bounds and the page, so that pruning cannot open a gap between them.
-SELECT f.head, f.pruned_through, c.*
-FROM entitled.change_feed f
-LEFT JOIN LATERAL (SELECT * FROM entitled.changes WHERE cursor > $1 ORDER BY cursor LIMIT $2) c ON true
-ORDER BY c.cursor

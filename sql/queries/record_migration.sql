@@ -1,1 +1,0 @@
-INSERT INTO entitled.migrations (version, breaking) VALUES ($1, $2)

@@ -1,3 +1,0 @@
-WITH removed AS (DELETE FROM entitled.licenses WHERE id = $1 RETURNING id, store)
-INSERT INTO entitled.audit (store, license, action) SELECT store, id, 'removed' FROM removed
-RETURNING license

@@ -1,0 +1,17 @@
+-- The one statement of an idle round. Under an old transaction, the indexes below the low water are full of dead rows.
+WITH oldest AS MATERIALIZED (
+    SELECT
+        (SELECT min(lease_expires_at) FROM entitled.webhook_inbox
+         WHERE status = 'processing' AND lease_expires_at BETWEEN $low_water AND now()) AS lease,
+        (SELECT min(review_at) FROM entitled.access WHERE review_at BETWEEN $low_water AND now()) AS review
+)
+SELECT now(),
+    lease IS NOT NULL OR (SELECT min(lease_expires_at) FROM entitled.webhook_inbox
+                          WHERE status = 'processing' AND lease_expires_at > now() + 2 * $lease) IS NOT NULL AS leases,
+    review IS NOT NULL AS reviews,
+    least(lease, review, now()) - interval '15 seconds' AS low_water,
+    (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL AS unpublished,
+    (SELECT head FROM entitled.change_feed) AS head,
+    current_setting('transaction_read_only')::boolean AS read_only,
+    (SELECT coalesce(max(version), 0) FROM entitled.migrations WHERE breaking) AS last_breaking
+FROM oldest

@@ -1,0 +1,16 @@
+-- The row's own entries, and for each of its licenses the verdict that satisfied it, whoever asked.
+WITH own AS (
+    SELECT * FROM entitled.audit WHERE inbox_id = $event ORDER BY id DESC LIMIT $limit
+), satisfying AS (
+    SELECT a.*
+    FROM entitled.webhook_inbox i, entitled.targets(i.trusted_store_id, i.target_kind, i.target_id, 0, $limit) t,
+        LATERAL (SELECT * FROM entitled.audit
+                 WHERE license = t.license AND at > i.created_at AND action IN ('valid', 'denied')
+                   AND at <= coalesce(i.processed_at, 'infinity')
+                 ORDER BY id DESC LIMIT 1) a
+    WHERE i.id = $event
+)
+SELECT a.at, a.license, a.action, a.detail, a.inbox_id AS event, i.event_id, i.event_type
+FROM (SELECT * FROM own UNION SELECT * FROM satisfying) a
+LEFT JOIN entitled.webhook_inbox i ON i.id = a.inbox_id
+ORDER BY a.id

@@ -1,0 +1,1 @@
+INSERT INTO entitled.migrations (version, breaking) VALUES ($version, $breaking)

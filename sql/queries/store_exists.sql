@@ -1,1 +1,0 @@
-SELECT EXISTS (SELECT FROM entitled.stores WHERE store = $1)

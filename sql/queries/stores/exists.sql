@@ -1,0 +1,1 @@
+SELECT EXISTS (SELECT FROM entitled.stores WHERE store = $store)

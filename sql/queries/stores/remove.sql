@@ -1,0 +1,9 @@
+WITH licenses AS (DELETE FROM entitled.licenses WHERE store = $store),
+    inbox AS (DELETE FROM entitled.webhook_inbox WHERE trusted_store_id = $store),
+    rests AS (DELETE FROM entitled.pass_rests WHERE store = $store),
+    audit AS (DELETE FROM entitled.audit WHERE store = $store),
+    activity AS (DELETE FROM entitled.hourly_activity WHERE store = $store),
+    secrets AS (DELETE FROM entitled.secret_uses WHERE store = $store),
+    rejections AS (DELETE FROM entitled.rejections WHERE store = $store),
+    reminders AS (DELETE FROM entitled.reminders WHERE store = $store)
+DELETE FROM entitled.stores WHERE store = $store

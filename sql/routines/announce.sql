@@ -1,0 +1,34 @@
+-- Writes a change for each of these licenses that differs from its last one, and returns those. The
+-- caller holds their locks, which orders one license's changes; being volatile, this sees what the
+-- calling statement has written. `OFFSET 0` holds the lookups to their indexes, whatever the statistics.
+CREATE OR REPLACE FUNCTION entitled.announce(ids bigint[], causes text[]) RETURNS SETOF entitled.change_log
+LANGUAGE plpgsql VOLATILE STRICT
+SET timezone = 'UTC' SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+AS $$
+BEGIN
+    RETURN QUERY
+    WITH compared AS MATERIALIZED (
+        SELECT s.id, s.store, s.license_id, s.subscription_id, s.account, asked.cause,
+            coalesce((SELECT state FROM entitled.announced WHERE license = s.id), entitled.unverified_state(s.account)) AS before,
+            jsonb_build_object(
+                'entitled', s.entitled,
+                'reason', CASE s.reason WHEN 'grace' THEN 'valid' ELSE s.reason END,
+                'store_status', s.store_status,
+                'expires_at', s.expires_at,
+                'entitlements', s.entitlements,
+                'account', s.account
+            ) AS after
+        FROM unnest(ids, causes) AS asked (id, cause),
+            LATERAL (SELECT * FROM entitled.license_states WHERE id = asked.id OFFSET 0) s
+    ), logged AS (
+        INSERT INTO entitled.change_log (id, store, license_id, subscription_id, account, cause, before, after)
+        SELECT * FROM compared WHERE before <> after
+        RETURNING *
+    ), remembered AS (
+        INSERT INTO entitled.announced SELECT id, after FROM logged
+        ON CONFLICT (license) DO UPDATE SET state = excluded.state
+    )
+    SELECT * FROM logged;
+END
+$$;

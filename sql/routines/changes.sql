@@ -1,0 +1,4 @@
+CREATE OR REPLACE VIEW entitled.changes AS
+SELECT cursor, at, id, store, license_id, subscription_id, account, cause, before, after
+FROM entitled.change_log
+WHERE cursor IS NOT NULL;

@@ -1,0 +1,18 @@
+-- A function, because planning and settings took a third of a commit. The caller sorts the batch,
+-- so two instances that hold the same events cannot deadlock.
+CREATE OR REPLACE FUNCTION entitled.insert_events(
+    stores text[], event_ids uuid[], event_types text[], payloads text[], target_kinds text[], target_ids bigint[]
+) RETURNS TABLE (store text, event_id uuid)
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET lock_timeout = '3s' SET jit = off
+AS $$
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        SET LOCAL synchronous_commit = on;
+    END IF;
+    RETURN QUERY
+    INSERT INTO entitled.webhook_inbox AS i (trusted_store_id, event_id, event_type, payload, target_kind, target_id)
+    SELECT * FROM unnest(stores, event_ids, event_types, payloads::jsonb[], target_kinds, target_ids)
+    ON CONFLICT ON CONSTRAINT one_row_per_event DO NOTHING
+    RETURNING i.trusted_store_id COLLATE "default", i.event_id;
+END
+$$;

@@ -1,0 +1,194 @@
+//! A private, durable cluster, run from the system's Postgres programs.
+//!
+//! Any number of entitled processes share it: whoever finds it stopped starts it, and the last to
+//! leave stops it. It listens only on a socket inside its own directory. That directory is passed
+//! as `/proc/self/fd/N`, which keeps the socket's path short and lets the `postgres` user in when
+//! root keeps it somewhere private.
+
+use crate::config::{Database, Server};
+use anyhow::{Context, Result, bail, ensure};
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, Uid, User};
+use std::fs::{self, DirBuilder, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::{net::UnixStream, process::CommandExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+const ROLE: &str = "entitled";
+const DATABASE: &str = "postgres";
+const PATIENCE: Duration = Duration::from_secs(120);
+const MAX_STARTS: u32 = 6;
+const BETWEEN_STARTS: Duration = Duration::from_millis(300);
+const POLL: Duration = Duration::from_millis(10);
+/// Terse errors, because a detail line can quote a row with its key.
+const SETTINGS: [&str; 3] = ["listen_addresses=", "port=5432", "log_error_verbosity=terse"];
+
+pub struct Cluster {
+    home: PathBuf,
+    /// Every user holds a shared lock on this.
+    data: File,
+}
+
+/// The server to connect to, and the cluster behind it if that is ours to run. Connects to nothing yet.
+pub fn reach(database: &Database) -> Result<(Server, Option<Cluster>)> {
+    match database {
+        Database::Server(server) => Ok(((**server).clone(), None)),
+        Database::Embedded(directory) => Cluster::join(directory).map(|cluster| (cluster.server(), Some(cluster))),
+    }
+}
+
+impl Cluster {
+    fn join(home: &Path) -> Result<Self> {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(home)
+            .with_context(|| format!("cannot create {}", home.display()))?;
+        let _turn = take_turn(home)?;
+        let path = home.join("cluster");
+        if !path.exists() {
+            initialise(home, &path)?;
+        }
+        let data = File::open(&path)
+            .with_context(|| format!("cannot open {}; run as its owner or as root", path.display()))?;
+        data.lock_shared()?;
+        let cluster = Self { home: home.to_owned(), data };
+        cluster.start_if_stopped()?;
+        Ok(cluster)
+    }
+
+    fn server(&self) -> Server {
+        Server::on_socket(&by_descriptor(&self.data), ROLE, DATABASE)
+    }
+
+    pub fn restart_if_stopped(&self) -> Result<()> {
+        let _turn = take_turn(&self.home)?;
+        self.start_if_stopped()
+    }
+
+    fn start_if_stopped(&self) -> Result<()> {
+        let (deadline, mut starts, mut child) = (Instant::now() + PATIENCE, 0, None::<Child>);
+        while !(self.listening() && self.pid_file_line(7).as_deref() == Some("ready")) {
+            let stopped = !self.listening() && child.as_mut().is_none_or(|child| !matches!(child.try_wait(), Ok(None)));
+            if Instant::now() > deadline || stopped && starts == MAX_STARTS {
+                bail!("the embedded Postgres did not start; {} says why", self.log_path().display());
+            }
+            if stopped {
+                // A server that is still on its way out makes the next one refuse.
+                thread::sleep(BETWEEN_STARTS * starts);
+                (child, starts) = (Some(self.spawn()?), starts + 1);
+            }
+            thread::sleep(POLL);
+        }
+        // An unreaped server would look alive to its successor.
+        child.map(|mut child| thread::spawn(move || child.wait()));
+        Ok(())
+    }
+
+    fn spawn(&self) -> Result<Child> {
+        let directory = self.home.join("cluster");
+        let version = fs::read_to_string(directory.join("PG_VERSION")).context("the cluster has no PG_VERSION")?;
+        let (mut postgres, inherited) = program("postgres", Some(version.trim()), &directory)?;
+        let log = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .custom_flags(nix::libc::O_NOFOLLOW)
+            .open(self.log_path())?;
+        std::os::unix::fs::fchown(&log, Some(fs::metadata(&self.home)?.uid()), None)?;
+        postgres.arg("-k").arg(by_descriptor(&inherited)).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+        // Its own process group, so that Ctrl-C reaches only the daemon, which still needs it to drain.
+        Ok(postgres.stdout(Stdio::null()).stderr(log).process_group(0).spawn()?)
+    }
+
+    fn log_path(&self) -> PathBuf {
+        self.home.join("postgres.log")
+    }
+
+    fn listening(&self) -> bool {
+        UnixStream::connect(by_descriptor(&self.data).join(".s.PGSQL.5432")).is_ok()
+    }
+
+    fn pid_file_line(&self, index: usize) -> Option<String> {
+        let text = fs::read_to_string(by_descriptor(&self.data).join("postmaster.pid")).ok()?;
+        text.lines().nth(index).map(|line| line.trim().to_owned())
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let Ok(_turn) = take_turn(&self.home) else { return };
+        let last_user = self.data.try_lock().is_ok() && self.listening();
+        if let Some(pid) = self.pid_file_line(0).and_then(|pid| pid.parse().ok()).filter(|&pid| last_user && pid > 1) {
+            let deadline = Instant::now() + PATIENCE;
+            let stopping = kill(Pid::from_raw(pid), Signal::SIGINT).is_ok();
+            while stopping && self.pid_file_line(0).is_some() && Instant::now() < deadline {
+                thread::sleep(POLL);
+            }
+        }
+        // Before the turn ends, so that whoever comes next finds no lock of ours.
+        self.data.unlock().ok();
+    }
+}
+
+/// Only one process at a time creates, starts or stops the cluster.
+fn take_turn(home: &Path) -> Result<File> {
+    let lock =
+        File::open(home).with_context(|| format!("cannot open {}; run as its owner or as root", home.display()))?;
+    lock.lock()?;
+    Ok(lock)
+}
+
+fn by_descriptor(directory: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", directory.as_raw_fd()).into()
+}
+
+/// Builds beside the final place, so that an interrupted start leaves no half-made cluster.
+fn initialise(home: &Path, path: &Path) -> Result<()> {
+    let draft = home.join("cluster.new");
+    if draft.exists() {
+        fs::remove_dir_all(&draft)?;
+    }
+    DirBuilder::new().mode(0o700).create(&draft)?;
+    if Uid::effective().is_root() {
+        let user = ["postgres", "nobody"].into_iter().find_map(|name| User::from_name(name).ok().flatten());
+        let user = user.context("Postgres refuses to run as root, and there is no user named postgres; create one")?;
+        std::os::unix::fs::chown(&draft, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
+    }
+    let (mut initdb, _inherited) = program("initdb", None, &draft)?;
+    let output = initdb.args(["--username", ROLE, "--auth", "trust", "--encoding", "UTF8", "--no-locale"]).output()?;
+    ensure!(output.status.success(), "initdb failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+    fs::rename(&draft, path)?;
+    Ok(File::open(home)?.sync_all()?)
+}
+
+/// A Postgres program to be run on `directory` as its owner, and the descriptor that it inherits.
+fn program(name: &str, version: Option<&str>, directory: &Path) -> Result<(Command, File)> {
+    let inherited = File::open(directory)?;
+    fcntl(&inherited, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    let mut command = Command::new(find(name, version)?);
+    command.env_clear().current_dir("/").stdin(Stdio::null()).arg("-D").arg(by_descriptor(&inherited));
+    if Uid::effective().is_root() {
+        let owner = inherited.metadata()?;
+        command.uid(owner.uid()).gid(owner.gid());
+    }
+    Ok((command, inherited))
+}
+
+/// Debian keeps the programs off PATH, in a directory for each major version.
+fn find(name: &str, version: Option<&str>) -> Result<PathBuf> {
+    let installed = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut debian: Vec<_> = installed.filter(|path| version.is_none_or(|version| path.ends_with(version))).collect();
+    debian.sort();
+    let path = env::var_os("PATH").unwrap_or_default();
+    let directories = debian.into_iter().rev().map(|directory| directory.join("bin")).chain(env::split_paths(&path));
+    directories.map(|directory| directory.join(name)).find(|program| program.is_file()).with_context(|| {
+        let package = version.map_or("postgresql".to_owned(), |version| format!("postgresql-{version}"));
+        format!("embedded_dir needs Postgres's {name}, which was not found; run `sudo apt-get install {package}`")
+    })
+}

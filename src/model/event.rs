@@ -1,0 +1,100 @@
+//! Inbox rows and the audit trail, as an operator sees them.
+
+use super::{Action, EventNumber, EventStatus, LicenseId, LicenseNumber, Outcome, Source, SubscriptionId};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use uuid::Uuid;
+
+#[derive(Serialize, ToSchema)]
+pub struct Event {
+    pub id: EventNumber,
+    pub store: String,
+    /// The store's id of the event.
+    #[schema(value_type = String, format = "uuid")]
+    pub event_id: Uuid,
+    /// The id as sent, when a different event held it already.
+    #[schema(value_type = Option<String>, format = "uuid")]
+    pub reused_event_id: Option<Uuid>,
+    pub event_type: String,
+    pub source: Source,
+    pub status: EventStatus,
+    pub outcome: Option<Outcome>,
+    pub attempts: i32,
+    /// Set for a check that the daemon asked for itself.
+    pub license: Option<LicenseNumber>,
+    pub license_id: Option<LicenseId>,
+    pub subscription_id: Option<SubscriptionId>,
+    #[schema(value_type = String, format = DateTime)]
+    pub created_at: Timestamp,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub next_attempt_at: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub processed_at: Option<Timestamp>,
+    pub last_error: Option<String>,
+    pub payload: serde_json::Value,
+}
+
+impl Event {
+    /// What it is about, in words.
+    pub fn target(&self) -> Option<String> {
+        let own = self.license.map(|id| format!("license {id}"));
+        own.or(self.license_id.map(|id| format!("license_id {id}")))
+            .or(self.subscription_id.map(|id| format!("subscription_id {id}")))
+    }
+
+    /// Why its last attempt failed, or else how it ended.
+    pub fn result(&self) -> Option<String> {
+        self.last_error.clone().or(self.outcome.map(|outcome| outcome.to_string()))
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct AuditEntry {
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    pub action: Action,
+    pub detail: Option<String>,
+    pub license: Option<LicenseNumber>,
+    pub event: Option<EventNumber>,
+    #[schema(value_type = Option<String>, format = "uuid")]
+    pub event_id: Option<Uuid>,
+    pub event_type: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize, IntoParams, clap::Args)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct EventFilter {
+    /// Only this store's
+    #[arg(long)]
+    pub store: Option<String>,
+    /// Only those that have this status
+    #[arg(long)]
+    pub status: Option<EventStatus>,
+    /// Only those from this source
+    #[arg(long)]
+    pub source: Option<Source>,
+    /// Webhooks that name this license of the store's
+    #[arg(long)]
+    pub license_id: Option<LicenseId>,
+    /// Webhooks that name this subscription
+    #[arg(long)]
+    pub subscription_id: Option<SubscriptionId>,
+    /// Webhooks that name this order
+    #[arg(long)]
+    pub order_id: Option<i64>,
+    /// From this time on: an age like 2h, a date, or an RFC 3339 time
+    #[arg(long)]
+    pub since: Option<String>,
+    /// Before this time
+    #[arg(long)]
+    pub until: Option<String>,
+    /// The cursor that the previous page gave
+    #[arg(long, value_name = "CURSOR")]
+    #[param(value_type = Option<String>)]
+    pub after: Option<EventNumber>,
+    /// How many at most, up to 1000 [default: 100]
+    #[arg(long)]
+    pub limit: Option<i64>,
+}

@@ -1,0 +1,103 @@
+//! Licenses, as a backend and an operator see them.
+
+use super::{LicenseId, LicenseNumber, Reason, SubscriptionId, WebhookType};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+/// A row of `entitled.entitlements`, and some fields about it.
+#[derive(Clone, Serialize, ToSchema)]
+pub struct License {
+    pub id: LicenseNumber,
+    pub store: String,
+    pub license_id: Option<LicenseId>,
+    pub subscription_id: Option<SubscriptionId>,
+    pub account: Option<String>,
+    /// The field to gate on.
+    pub entitled: bool,
+    pub reason: Reason,
+    /// When access would end if the store never answered again.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub entitled_until: Option<Timestamp>,
+    pub store_status: Option<String>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
+    pub entitlements: serde_json::Value,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub verified_at: Option<Timestamp>,
+    pub stale: bool,
+    /// Whether `reached_by` has any event.
+    pub reachable_by_webhook: bool,
+    /// The events that name one of its ids. Others reach it later, if at all.
+    pub reached_by: Vec<WebhookType>,
+    /// False when it was registered as having none.
+    pub has_subscription: Option<bool>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub override_until: Option<Timestamp>,
+    pub override_note: Option<String>,
+    /// An override allows it while the store denies it.
+    pub store_disagrees: bool,
+    /// The database's time of reading.
+    #[serde(skip)]
+    pub read_at: Timestamp,
+}
+
+/// What explains a license's state.
+#[derive(Serialize)]
+pub struct LicenseDetails {
+    pub client_domain: Option<String>,
+    pub installation_id: Option<String>,
+    pub created_at: Timestamp,
+    pub due_at: Timestamp,
+    pub last_error: Option<String>,
+    pub last_answer: Option<String>,
+}
+
+#[derive(Clone, Default, Deserialize, IntoParams, clap::Args)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct LicenseFilter {
+    /// Only this store's
+    #[arg(long)]
+    pub store: Option<String>,
+    /// The store's id of the license
+    #[arg(long)]
+    pub license_id: Option<LicenseId>,
+    /// The store's id of the subscription
+    #[arg(long)]
+    pub subscription_id: Option<SubscriptionId>,
+    /// Your own name for the customer
+    #[arg(long)]
+    pub account: Option<String>,
+    /// Only those with, or without, access
+    #[arg(long)]
+    pub entitled: Option<bool>,
+    /// Only those that have this reason
+    #[arg(long)]
+    pub reason: Option<Reason>,
+    /// Only those that are, or are not, stale
+    #[arg(long)]
+    pub stale: Option<bool>,
+    /// The cursor that the previous page gave
+    #[arg(long, value_name = "CURSOR")]
+    #[param(value_type = Option<String>)]
+    pub after: Option<LicenseNumber>,
+    /// How many at most, up to 1000 [default: 100]
+    #[arg(long)]
+    pub limit: Option<i64>,
+}
+
+/// Which licenses a change is for. Each field that is set narrows it.
+#[derive(Default)]
+pub struct Selection<'a> {
+    pub id: Option<LicenseNumber>,
+    pub store: Option<&'a str>,
+    pub reason: Option<Reason>,
+}
+
+impl WebhookType {
+    pub fn reaching(license_id: Option<LicenseId>, subscription_id: Option<SubscriptionId>) -> Vec<Self> {
+        let by_license = license_id.iter().flat_map(|_| [Self::LicenseRenewed, Self::LicenseRevoked]);
+        by_license.chain(subscription_id.map(|_| Self::SubscriptionStatusChanged)).collect()
+    }
+}

@@ -1,0 +1,15 @@
+//! The things that entitled speaks of, as every layer sees them.
+
+mod change;
+mod event;
+mod ids;
+mod license;
+mod store;
+mod vocabulary;
+
+pub use change::*;
+pub use event::*;
+pub use ids::*;
+pub use license::*;
+pub use store::*;
+pub use vocabulary::*;

@@ -1,0 +1,77 @@
+//! Stores, as an operator sees them.
+
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+const OVERDUE_TOO_LONG_SECONDS: i64 = 15 * 60;
+
+#[derive(Clone, Serialize, ToSchema)]
+pub struct StoreStatus {
+    pub store: String,
+    /// Whether this configuration has it.
+    pub configured: bool,
+    /// When an instance last had it in its configuration; they report every minute.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub served_at: Option<Timestamp>,
+    #[serde(skip)]
+    pub served: bool,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub paused_at: Option<Timestamp>,
+    /// Set while the breaker is open.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub down_since: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub probe_at: Option<Timestamp>,
+    /// Why the latest call gave no verdict, if it gave none.
+    pub last_error: Option<String>,
+    pub denials_unconfirmed: bool,
+    /// Set while its bare denials are no verdict, because it has contradicted itself.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub distrusted_until: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_webhook_at: Option<Timestamp>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub last_verdict_at: Option<Timestamp>,
+    pub has_licenses: bool,
+    /// Open inbox rows, background ones included.
+    pub backlog: i64,
+    pub background_backlog: i64,
+    /// The age of the oldest open row that is not a background one.
+    pub backlog_age_seconds: i64,
+    #[serde(skip)]
+    pub overdue_seconds: i64,
+    pub failed: i64,
+    /// Failed rows whose licenses have had no verdict since.
+    pub failed_unresolved: i64,
+    pub stale: i64,
+    /// Licenses that lose access within a day unless the store answers.
+    pub grace_ending: i64,
+    pub grace_expired: i64,
+    /// With over 50,000 unfinished webhooks, the three counts above are only lower bounds.
+    pub undercounted: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct StoreData {
+    pub licenses: i64,
+    pub events: i64,
+    pub audit_rows: i64,
+}
+
+impl StoreStatus {
+    /// Whether its checks are being made, in a word or two.
+    pub fn checks(&self) -> &'static str {
+        match self {
+            Self { paused_at: Some(_), .. } => "paused",
+            Self { down_since: Some(_), .. } => "breaker open",
+            Self { served: false, .. } => "unserved",
+            _ => "running",
+        }
+    }
+
+    /// Work is waiting that neither a pause, the breaker nor a backoff explains.
+    pub fn backlog_too_old(&self) -> bool {
+        self.overdue_seconds > OVERDUE_TOO_LONG_SECONDS && self.paused_at.is_none() && self.down_since.is_none()
+    }
+}

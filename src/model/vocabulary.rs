@@ -1,0 +1,201 @@
+//! Closed sets of words. Each is spelled the same in Postgres, in JSON and on the command line.
+
+macro_rules! words {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$meaning:meta])* $variant:ident = $word:literal,)+ })+) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema, clap::ValueEnum)]
+        pub enum $name {
+            $($(#[$meaning])* #[serde(rename = $word)] #[value(name = $word)] $variant,)+
+        }
+
+        impl $crate::model::Word for $name {
+            const ALL: &[Self] = &[$(Self::$variant),+];
+
+            fn word(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $word,)+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.write_str($crate::model::Word::word(*self))
+            }
+        }
+    )+};
+}
+
+pub trait Word: Copy + 'static {
+    const ALL: &[Self];
+
+    fn word(self) -> &'static str;
+
+    fn from_word(word: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|known| known.word() == word)
+    }
+}
+
+words! {
+    /// Why a license has access, or has none.
+    Reason {
+        Unverified = "unverified",
+        Valid = "valid",
+        Grace = "grace",
+        GraceExpired = "grace_expired",
+        Denied = "denied",
+        Override = "override",
+    }
+
+    /// What put an event in the inbox.
+    Source {
+        Webhook = "webhook",
+        Settle = "settle",
+        Registration = "registration",
+        Manual = "manual",
+        Sweep = "sweep",
+        Expiry = "expiry",
+        Import = "import",
+    }
+
+    /// Where an open row waits, most pressing first.
+    Lane {
+        /// Webhooks, registrations and checks of one license.
+        Single = "single",
+        /// Urgent, but many at once.
+        Bulk = "bulk",
+        /// In the background: licenses that have access to lose, and passes.
+        Valid = "valid",
+        Other = "other",
+        LongDenied = "long_denied",
+    }
+
+    /// What an inbox row is about.
+    TargetKind {
+        /// A license, by our id.
+        Own = "own",
+        License = "license",
+        Subscription = "subscription",
+        /// A pass over the licenses that lack this id.
+        NoLicenseId = "no_license_id",
+        NoSubscriptionId = "no_subscription_id",
+    }
+
+    EventStatus {
+        Pending = "pending",
+        Processing = "processing",
+        Done = "done",
+        Failed = "failed",
+    }
+
+    /// How an event came to be done.
+    Outcome {
+        Checked = "checked",
+        Coalesced = "coalesced",
+        Unmapped = "unmapped",
+        Removed = "removed",
+    }
+
+    /// What made a change: the source of a check, a person, or time.
+    Cause {
+        Webhook = "webhook",
+        Settle = "settle",
+        Registration = "registration",
+        Manual = "manual",
+        Sweep = "sweep",
+        Expiry = "expiry",
+        Import = "import",
+        Probe = "probe",
+        Override = "override",
+        OverrideCleared = "override_cleared",
+        OverrideEnded = "override_ended",
+        GraceEnded = "grace_ended",
+        IdentityChanged = "identity_changed",
+        AccountChanged = "account_changed",
+        Removed = "removed",
+    }
+
+    /// What an entry of the audit trail records.
+    Action {
+        Registered = "registered",
+        Updated = "updated",
+        Mapped = "mapped",
+        Removed = "removed",
+        Valid = "valid",
+        Denied = "denied",
+        NoVerdict = "no_verdict",
+        Override = "override",
+        OverrideCleared = "override_cleared",
+        OverrideEnded = "override_ended",
+        GraceEnded = "grace_ended",
+        CheckRequested = "check_requested",
+        RetryRequested = "retry_requested",
+        Retry = "retry",
+        Failed = "failed",
+        Unmapped = "unmapped",
+        Paused = "paused",
+        Resumed = "resumed",
+    }
+
+    /// How a store's answer was read.
+    Reading {
+        Valid = "valid",
+        Denied = "denied",
+        NoVerdict = "no_verdict",
+    }
+
+    /// The events that WooNooW sends.
+    WebhookType {
+        LicenseRenewed = "license.renewed",
+        LicenseRevoked = "license.revoked",
+        SubscriptionStatusChanged = "subscription.status_changed",
+    }
+
+    /// What became of a verdict that was to be stored.
+    Fate {
+        Stored = "stored",
+        /// A later check has one already.
+        Outrun = "outrun",
+        /// The license's identity has changed.
+        Void = "void",
+        /// Someone else has the license locked.
+        Busy = "busy",
+    }
+
+    /// The field in which a registration runs into another.
+    ConflictingField {
+        LicenseId = "license_id",
+        Account = "account",
+    }
+}
+
+impl Lane {
+    pub fn is_urgent(self) -> bool {
+        matches!(self, Self::Single | Self::Bulk)
+    }
+}
+
+impl TargetKind {
+    pub fn is_pass(self) -> bool {
+        matches!(self, Self::NoLicenseId | Self::NoSubscriptionId)
+    }
+
+    pub fn fans_out(self) -> bool {
+        !matches!(self, Self::Own | Self::License)
+    }
+}
+
+impl From<Source> for Cause {
+    fn from(source: Source) -> Self {
+        match source {
+            Source::Webhook => Self::Webhook,
+            Source::Settle => Self::Settle,
+            Source::Registration => Self::Registration,
+            Source::Manual => Self::Manual,
+            Source::Sweep => Self::Sweep,
+            Source::Expiry => Self::Expiry,
+            Source::Import => Self::Import,
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! A webhook's body. Only `event_id`, `event` and the two ids under `data` are relied on.
+
+use super::json;
+use crate::model::{LicenseId, SubscriptionId, TargetKind, WebhookType, Word};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+pub const ID_HEADER: &str = "x-woonoow-event-id";
+pub const MAX_BODY: usize = 64 * 1024;
+const MAX_TYPE_CHARS: usize = 200;
+
+#[derive(Debug)]
+pub struct Webhook {
+    pub id: Uuid,
+    pub event_type: String,
+    pub target: Option<Target>,
+    /// The body, in a form that `jsonb` accepts.
+    pub payload: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    License(LicenseId),
+    Subscription(SubscriptionId),
+}
+
+impl Target {
+    pub fn kind(self) -> TargetKind {
+        match self {
+            Self::License(_) => TargetKind::License,
+            Self::Subscription(_) => TargetKind::Subscription,
+        }
+    }
+
+    pub fn id(self) -> i64 {
+        let (Self::License(LicenseId(id)) | Self::Subscription(SubscriptionId(id))) = self;
+        id
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Malformed {
+    NotAnObject,
+    NoEventId,
+    IdsDisagree,
+}
+
+impl Malformed {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NotAnObject => "the body must be one JSON object, nested at most 64 deep",
+            Self::NoEventId => "the body must have a UUID in event_id",
+            Self::IdsDisagree => "X-Woonoow-Event-Id must match the body's event_id",
+        }
+    }
+}
+
+impl Webhook {
+    pub fn parse(body: &[u8], id_header: Option<&[u8]>) -> Result<Self, Malformed> {
+        let mut payload = serde_json::from_slice::<Value>(body)
+            .ok()
+            .filter(|payload| payload.is_object() && json::depth(payload) <= json::MAX_DEPTH)
+            .ok_or(Malformed::NotAnObject)?;
+        json::replace_nul(&mut payload);
+
+        let id = payload["event_id"].as_str().and_then(|id| Uuid::try_parse(id).ok()).ok_or(Malformed::NoEventId)?;
+        if id_header.is_some_and(|header| Uuid::try_parse_ascii(header) != Ok(id)) {
+            return Err(Malformed::IdsDisagree);
+        }
+        let event_type = payload["event"].as_str().unwrap_or_default();
+        Ok(Self {
+            id,
+            event_type: event_type.chars().take(MAX_TYPE_CHARS).collect(),
+            target: target(event_type, &payload["data"]),
+            payload: payload.to_string(),
+        })
+    }
+
+    /// The id to store this event under when a different event holds its own. WordPress draws ids
+    /// from a 32-bit seed, so they do repeat.
+    pub fn substitute_id(&self) -> Uuid {
+        let digest = Sha256::new()
+            .chain_update(self.id)
+            .chain_update(self.target.map_or("none", |target| target.kind().word()))
+            .chain_update(self.target.map_or(0, Target::id).to_be_bytes())
+            .chain_update(&self.event_type)
+            .finalize();
+        uuid::Builder::from_custom_bytes(std::array::from_fn(|index| digest[index])).into_uuid()
+    }
+}
+
+fn target(event_type: &str, data: &Value) -> Option<Target> {
+    let license = json::store_id(&data["license_id"]).map(LicenseId).map(Target::License);
+    let subscription = json::store_id(&data["subscription_id"]).map(SubscriptionId).map(Target::Subscription);
+    match WebhookType::from_word(event_type) {
+        Some(WebhookType::LicenseRenewed | WebhookType::LicenseRevoked) => license,
+        Some(WebhookType::SubscriptionStatusChanged) => subscription,
+        None if event_type.starts_with("subscription.") => subscription.or(license),
+        None => license.or(subscription),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::woonoow::json::arbitrary;
+    use proptest::prelude::*;
+    use serde_json::json;
+
+    const ID: &str = "3f0c8f0e-6a52-4c1d-9d57-0b6f1f6f2a11";
+
+    fn event(event_type: &str, data: Value) -> Webhook {
+        let body = json!({"event_id": ID, "event": event_type, "data": data}).to_string();
+        Webhook::parse(body.as_bytes(), Some(ID.to_uppercase().as_bytes())).unwrap()
+    }
+
+    #[test]
+    fn targets_follow_the_event_type_and_php_spellings() {
+        let both = json!({"license_id": "7", "subscription_id": 9});
+        for (event_type, data, expected) in [
+            ("license.renewed", both.clone(), Some(Target::License(LicenseId(7)))),
+            ("subscription.status_changed", both.clone(), Some(Target::Subscription(SubscriptionId(9)))),
+            ("subscription.paused", both.clone(), Some(Target::Subscription(SubscriptionId(9)))),
+            ("order.refunded", both, Some(Target::License(LicenseId(7)))),
+            (
+                "order.refunded",
+                json!({"license_id": 0, "subscription_id": 9}),
+                Some(Target::Subscription(SubscriptionId(9))),
+            ),
+            ("license.revoked", json!({"license_id": null, "subscription_id": 9}), None),
+            ("subscription.status_changed", json!({"subscription_id": "0"}), None),
+            ("license.revoked", json!([]), None),
+        ] {
+            assert_eq!(event(event_type, data).target, expected, "{event_type}");
+        }
+    }
+
+    #[test]
+    fn substitute_ids_depend_on_type_and_target_only() {
+        let id = |event_type, data| event(event_type, data).substitute_id();
+        let revoked = id("license.revoked", json!({"license_id": 7}));
+        assert_eq!(revoked, id("license.revoked", json!({"license_id": "7", "note": "again"})));
+        assert_ne!(revoked, id("license.revoked", json!({"license_id": 8})));
+        assert_ne!(revoked, id("license.renewed", json!({"license_id": 7})));
+    }
+
+    proptest! {
+        #![proptest_config(arbitrary::seeded())]
+
+        #[test]
+        fn any_data_gives_a_storable_event(event_type in ".*", data in arbitrary::value()) {
+            let event = event(&event_type, data);
+            let stored: Value = serde_json::from_str(&event.payload).unwrap();
+            prop_assert!(!arbitrary::has_nul(&stored) && !event.event_type.contains('\0'));
+            prop_assert!(event.target.is_none_or(|target| target.id() > 0));
+        }
+
+        #[test]
+        fn a_truncated_body_is_never_an_event(data in arbitrary::value(), cut in any::<prop::sample::Index>()) {
+            let body = json!({"event_id": ID, "data": data}).to_string().into_bytes();
+            prop_assert_eq!(Webhook::parse(&body[..cut.index(body.len())], None).unwrap_err(), Malformed::NotAnObject);
+        }
+    }
+}
