@@ -17,6 +17,8 @@ mod fleet;
 mod import;
 mod manual;
 mod outages;
+mod progress;
+mod reach;
 mod receiving;
 mod retention;
 mod schema;
