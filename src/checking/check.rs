@@ -96,6 +96,7 @@ struct Doubt {
     denied_before_at: Option<Timestamp>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly every step is an end, and none is kept")]
 pub enum Step {
     Call,
     FindControls,
