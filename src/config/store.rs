@@ -84,6 +84,7 @@ fn endpoint(
     let pointers = [
         ("valid", &shape.valid),
         ("status", &shape.status),
+        ("code", &shape.code),
         ("expires_at", &shape.expires_at),
         ("entitlements", &shape.entitlements),
     ];

@@ -27,6 +27,9 @@ pub enum FaultKind {
     TooLarge,
     ConfiguredFault,
     UnknownShape,
+    /// A 2xx with `success: false`, and nothing that denies.
+    Unsuccessful,
+    Doubtful,
     DenialUnconfirmed,
     Distrusted,
 }
@@ -54,8 +57,10 @@ impl FaultKind {
             Self::UnknownShape => {
                 ("unknown shape", "run `entitled store probe` and adjust the store's [answer] settings")
             }
+            Self::Unsuccessful => ("no success", "read the store's answer; the license may need activating"),
+            Self::Doubtful => ("doubtful answer", "read the store's answer, and adjust its [answer] settings"),
             Self::DenialUnconfirmed => {
-                ("denial unconfirmed", "if the denial is real, run `entitled license check --force`")
+                ("denial unconfirmed", "check client_domain; if the denial is real, run `entitled license check --force`")
             }
             Self::Distrusted => ("store distrusted", "look for a failing database, replica or cache at the store"),
         }

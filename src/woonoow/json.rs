@@ -1,6 +1,7 @@
 //! JSON as PHP writes it.
 
 use serde_json::Value;
+use std::borrow::Cow;
 
 /// An id of the store's: `7` or `"7"`. Zero and null mean "none" and must match nothing.
 pub fn store_id(value: &Value) -> Option<i64> {
@@ -30,9 +31,51 @@ pub fn rewrite_strings(value: &mut Value, rewrite: &impl Fn(&str) -> Option<Stri
     }
 }
 
-/// WordPress can send `\u0000`, which Postgres stores neither as text nor as `jsonb`.
-pub fn replace_nul(value: &mut Value) {
-    rewrite_strings(value, &|text| text.contains('\0').then(|| text.replace('\0', "\u{fffd}")));
+/// Replaces the escapes that Postgres stores neither as text nor as `jsonb`: `\u0000`, and half of a
+/// surrogate pair, which PHP leaves when it cuts a string short.
+pub fn storable(json: &str) -> Cow<'_, str> {
+    let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
+    let (mut mended, mut next) = (Cow::Borrowed(json), 0);
+    for (at, _) in json.match_indices('\\') {
+        if at < next {
+            continue;
+        }
+        next = match (unit(at), unit(at + 6)) {
+            (Some(0xd800..=0xdbff), Some(0xdc00..=0xdfff)) => at + 12,
+            (Some(0 | 0xd800..=0xdfff), _) => {
+                mended.to_mut().replace_range(at..at + 6, "\\ufffd");
+                at + 6
+            }
+            _ => at + 2,
+        };
+    }
+    mended
+}
+
+/// A string or a number, as text that is not blank.
+pub fn word(value: &Value) -> Option<Cow<'_, str>> {
+    match value {
+        Value::String(text) => Some(text.trim().into()).filter(|_| !text.trim().is_empty()),
+        Value::Number(number) => Some(number.to_string().into()),
+        _ => None,
+    }
+}
+
+pub fn boolean(value: &Value) -> Option<bool> {
+    value.as_bool().or_else(|| match word(value)?.to_ascii_lowercase().as_str() {
+        "1" | "true" => Some(true),
+        "0" | "false" => Some(false),
+        _ => None,
+    })
+}
+
+/// As PHP's `empty`.
+pub fn is_empty(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.is_empty(),
+        Value::Object(members) => members.is_empty(),
+        _ => boolean(value) == Some(false) || word(value).is_none() && *value != true,
+    }
 }
 
 /// Far above any real document, and low enough that wrapping one stays within every parser's limit.
@@ -75,7 +118,17 @@ pub mod arbitrary {
 
     pub fn has_nul(value: &Value) -> bool {
         let mut cleaned = value.clone();
-        super::replace_nul(&mut cleaned);
+        super::rewrite_strings(&mut cleaned, &|text| text.contains('\0').then(String::new));
         cleaned != *value
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_what_postgres_refuses_is_replaced() {
+        let sent = r#""\ud83d \ud83d\ude00 \ude00\ud83d \u0000 \\u0000 \\\ud83d\n é""#;
+        let read: String = serde_json::from_str(&super::storable(sent)).unwrap();
+        assert_eq!(read, "\u{fffd} 😀 \u{fffd}\u{fffd} \u{fffd} \\u0000 \\\u{fffd}\n é");
     }
 }

@@ -4,7 +4,7 @@ pub mod answer;
 pub mod client;
 mod dates;
 pub mod fault;
-mod json;
+pub mod json;
 mod scrub;
 pub mod signature;
 pub mod webhook;

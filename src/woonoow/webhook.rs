@@ -58,11 +58,10 @@ impl Malformed {
 
 impl Webhook {
     pub fn parse(body: &[u8], id_header: Option<&[u8]>) -> Result<Self, Malformed> {
-        let mut payload = serde_json::from_slice::<Value>(body)
+        let payload = serde_json::from_str::<Value>(&json::storable(&String::from_utf8_lossy(body)))
             .ok()
             .filter(|payload| payload.is_object() && json::depth(payload) <= json::MAX_DEPTH)
             .ok_or(Malformed::NotAnObject)?;
-        json::replace_nul(&mut payload);
 
         let id = payload["event_id"].as_str().and_then(|id| Uuid::try_parse(id).ok()).ok_or(Malformed::NoEventId)?;
         if id_header.is_some_and(|header| Uuid::try_parse_ascii(header) != Ok(id)) {

@@ -1,48 +1,23 @@
 //! Turns a validate answer into valid, denied or no verdict. The field names are assumed, not
 //! documented, which is why [`Shape`] can override them. `docs/wordpress.md` lists the rules.
 
+mod shape;
+
 use super::fault::{Fault, FaultKind};
 use super::scrub::Scrubber;
 use super::{dates, json};
 use crate::model::{LicenseId, SubscriptionId};
 use jiff::{Timestamp, tz::TimeZone};
 use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER, WWW_AUTHENTICATE};
-use serde::Deserialize;
 use serde_json::{Map, Value};
+use std::borrow::Cow;
+
+pub use shape::Shape;
 
 pub const MAX_BODY: usize = 256 * 1024;
 const MAX_WORD: usize = 100;
 const LIFECYCLE_STATUSES: [&str; 6] = ["revoked", "expired", "inactive", "suspended", "disabled", "cancelled"];
 const GUARD_CODES: [&str; 4] = ["invalid_username", "incorrect_password", "unauthorized", "forbidden"];
-
-/// Where a store's answer keeps its fields, and the words it uses beyond the built-in ones.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Shape {
-    pub valid: String,
-    pub status: String,
-    pub expires_at: String,
-    pub entitlements: String,
-    pub denial_codes: Vec<String>,
-    pub fault_codes: Vec<String>,
-    pub valid_statuses: Vec<String>,
-    pub lifecycle_statuses: Vec<String>,
-}
-
-impl Default for Shape {
-    fn default() -> Self {
-        Self {
-            valid: "/valid".into(),
-            status: "/status".into(),
-            expires_at: "/expires_at".into(),
-            entitlements: "/entitlements".into(),
-            denial_codes: Vec::new(),
-            fault_codes: Vec::new(),
-            valid_statuses: Vec::new(),
-            lifecycle_statuses: Vec::new(),
-        }
-    }
-}
 
 pub struct Answer {
     pub status: u16,
@@ -53,7 +28,7 @@ pub struct Answer {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
     pub valid: bool,
-    /// A denial without a lifecycle status. A broken store database gives these for every key.
+    /// A denial that does not show that the store found the license. A broken database gives these for every key.
     pub bare: bool,
     pub store_status: Option<String>,
     pub expires_at: Option<Timestamp>,
@@ -79,62 +54,82 @@ impl Reader<'_> {
 
     fn verdict(&self, answer: &Answer) -> Result<Verdict, Fault> {
         let http = answer.status;
-        if !matches!(http, 200..=299 | 400 | 401 | 403 | 404 | 410 | 422) {
+        let body = leading_object(&answer.body);
+        let codes = body.as_ref().map(|body| self.codes(body)).unwrap_or_default();
+        let listed_denial = codes.iter().find(|code| listed(&self.shape.denial_codes, code));
+        if !matches!(http, 200..=299 | 400 | 401 | 403 | 404 | 410 | 422) && listed_denial.is_none() {
             return Err(self.wrong_status(answer));
         }
-        let body = leading_object(&answer.body).ok_or_else(|| not_json(answer).because(format!("HTTP {http}")))?;
-
-        let codes: Vec<&str> = ["code", "error"].iter().filter_map(|name| body[name].as_str()).map(str::trim).collect();
+        let body = body.as_ref().ok_or_else(|| not_json(answer).because(format!("HTTP {http}")))?;
         for code in &codes {
             if let Some(cause) = self.not_the_plugins(code) {
                 return Err(cause.because(format!("HTTP {http}, {}", self.scrubber.excerpt(code, MAX_WORD))));
             }
         }
-        let code = codes.into_iter().find(|code| is_machine_code(code) || listed(&self.shape.denial_codes, code));
-        let status = field(&body, &self.shape.status).as_str().map(str::trim).filter(|status| !status.is_empty());
-        let lifecycle = status
-            .filter(|status| listed(&LIFECYCLE_STATUSES, status) || listed(&self.shape.lifecycle_statuses, status));
 
-        let valid = self.decide(http, &body, code, status, lifecycle.is_some()).ok_or_else(|| {
-            let cause = if http == 403 { FaultKind::Firewall } else { FaultKind::UnknownShape };
-            cause.because(format!("HTTP {http}"))
-        })?;
-        let word = if valid { status } else { lifecycle.or(code).or(status).or(Some("invalid")) };
+        let code = listed_denial.or(codes.iter().find(|code| is_machine_code(code))).map(AsRef::as_ref);
+        let status = json::word(field(body, &self.shape.status));
+        let status = status.as_deref();
+        let valid = match listed_denial {
+            Some(_) => false,
+            None => self.decide(http, body, code, status).map_err(|cause| cause.because(format!("HTTP {http}")))?,
+        };
+        let lifecycle = status.filter(|status| self.is_lifecycle(status));
+        // A host's own page can say "suspended" too, about the site.
+        let found = lifecycle.is_some() && (http < 300 || !field(body, &self.shape.valid).is_null());
+        let against = status.filter(|status| !self.is_active(status));
+        let word = if valid { status } else { lifecycle.or(code).or(against).or(Some("invalid")) };
         Ok(Verdict {
             valid,
-            bare: !valid && lifecycle.is_none(),
+            bare: !valid && !found,
             store_status: word.map(|word| self.word(word)),
-            expires_at: dates::expiry(field(&body, &self.shape.expires_at), self.zone),
-            entitlements: self.entitlements(&body),
+            expires_at: dates::expiry(field(body, &self.shape.expires_at), self.zone),
+            entitlements: self.entitlements(body),
             license_id: json::store_id(&body["license_id"]).map(LicenseId),
             subscription_id: json::store_id(&body["subscription_id"]).map(SubscriptionId),
         })
     }
 
-    fn decide(
-        &self,
-        http: u16,
-        body: &Value,
-        code: Option<&str>,
-        status: Option<&str>,
-        lifecycle: bool,
-    ) -> Option<bool> {
-        let succeeded = http < 300;
-        if let Some(valid) = php_boolean(field(body, &self.shape.valid)) {
-            return (succeeded || !valid).then_some(valid);
+    /// WordPress's own errors have their code at the top, wherever the plugin keeps its own.
+    fn codes<'a>(&self, body: &'a Value) -> Vec<Cow<'a, str>> {
+        let members = body.as_object().into_iter().flatten();
+        let usual = members.filter(|(name, _)| listed(&["code", "error"], name)).map(|(_, value)| value);
+        [field(body, &self.shape.code)].into_iter().chain(usual).filter_map(json::word).collect()
+    }
+
+    fn decide(&self, http: u16, body: &Value, code: Option<&str>, status: Option<&str>) -> Result<bool, FaultKind> {
+        let unsuccessful = json::boolean(&body["success"]) == Some(false);
+        let otherwise = |cause| match http {
+            403 => FaultKind::Firewall,
+            ..300 if unsuccessful => FaultKind::Unsuccessful,
+            _ => cause,
+        };
+        let valid = field(body, &self.shape.valid);
+        if !valid.is_null() {
+            let believable = |&valid: &bool| !valid || http < 300 && !unsuccessful;
+            return json::boolean(valid).filter(believable).ok_or(otherwise(FaultKind::Doubtful));
         }
         let wordpress_error = ["code", "message", "data"].iter().all(|name| body.get(name).is_some());
-        let failed = !succeeded || php_boolean(&body["success"]) == Some(false) || wordpress_error;
-        if matches!(http, 400 | 401 | 404)
-            || (failed && (code.is_some() || lifecycle))
-            || code.is_some_and(|code| listed(&self.shape.denial_codes, code))
-        {
-            return Some(false);
+        let lifecycle = status.is_some_and(|status| self.is_lifecycle(status));
+        let failed = http >= 300 || unsuccessful || wordpress_error;
+        if matches!(http, 400 | 401 | 404) || failed && (code.is_some() || lifecycle) {
+            return Ok(false);
         }
-        match status.filter(|_| succeeded)? {
-            status if listed(&["active"], status) || listed(&self.shape.valid_statuses, status) => Some(true),
-            status => (lifecycle || listed(&["invalid"], status)).then_some(false),
+        match status.filter(|_| http < 300) {
+            Some(status) if lifecycle || listed(&["invalid"], status) => Ok(false),
+            Some(status) if !self.is_active(status) => Err(otherwise(FaultKind::UnknownShape)),
+            Some(_) if speaks_against(body, field(body, &self.shape.entitlements)) => Err(otherwise(FaultKind::Doubtful)),
+            Some(_) => Ok(true),
+            None => Err(otherwise(FaultKind::UnknownShape)),
         }
+    }
+
+    fn is_active(&self, status: &str) -> bool {
+        listed(&["active"], status) || listed(&self.shape.valid_statuses, status)
+    }
+
+    fn is_lifecycle(&self, status: &str) -> bool {
+        listed(&LIFECYCLE_STATUSES, status) || listed(&self.shape.lifecycle_statuses, status)
     }
 
     /// Codes of WordPress itself, of a guard in front of the plugin, or about our own request.
@@ -190,8 +185,7 @@ impl Reader<'_> {
 /// Ignores a BOM and white space before the object, and whatever a cache appends after it.
 fn leading_object(body: &str) -> Option<Value> {
     let body = body.trim_start_matches(|c: char| c == '\u{feff}' || c.is_whitespace());
-    let mut value = serde_json::Deserializer::from_str(body).into_iter::<Value>().next()?.ok()?;
-    json::replace_nul(&mut value);
+    let value = serde_json::Deserializer::from_str(&json::storable(body)).into_iter::<Value>().next()?.ok()?;
     (value.is_object() && json::depth(&value) <= json::MAX_DEPTH).then_some(value)
 }
 
@@ -213,12 +207,15 @@ fn field<'a>(body: &'a Value, pointer: &str) -> &'a Value {
     body.pointer(pointer).unwrap_or(&Value::Null)
 }
 
-fn php_boolean(value: &Value) -> Option<bool> {
-    match (value.as_bool(), value.as_u64(), value.as_str()) {
-        (Some(true), ..) | (_, Some(1), _) | (.., Some("1")) => Some(true),
-        (Some(false), ..) | (_, Some(0), _) | (.., Some("0")) => Some(false),
-        _ => None,
-    }
+/// Looks at every depth, but not in the entitlements, whose flags are about features.
+fn speaks_against(value: &Value, entitlements: &Value) -> bool {
+    let members = value.as_object().filter(|_| !std::ptr::eq(value, entitlements));
+    members.into_iter().flatten().any(|(name, member)| {
+        let name = name.to_ascii_lowercase();
+        (name == "success" || name.ends_with("valid")) && json::boolean(member) == Some(false)
+            || name == "error" && !json::is_empty(member)
+            || speaks_against(member, entitlements)
+    })
 }
 
 fn is_machine_code(text: &str) -> bool {

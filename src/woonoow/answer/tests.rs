@@ -1,6 +1,7 @@
 use super::*;
 use crate::woonoow::json::arbitrary;
 use proptest::prelude::*;
+use serde::Deserialize;
 use serde_json::json;
 use std::collections::HashMap;
 
@@ -44,7 +45,7 @@ fn recorded_cases() -> HashMap<String, (String, Result<Verdict, Fault>)> {
 #[test]
 fn every_recorded_answer_is_read_rightly() {
     let cases = recorded_cases();
-    assert_eq!(cases.len(), 42);
+    assert_eq!(cases.len(), 48);
     for (name, (expected, reading)) in cases {
         assert_eq!(word(&reading), expected, "{name}: {reading:?}");
     }
@@ -82,13 +83,42 @@ fn only_a_lifecycle_status_shows_that_the_license_was_found() {
     let cases = recorded_cases();
     for (name, bare, store_status) in [
         ("revoked, said with 200", false, "revoked"),
-        ("active license, subscription ended", true, "active"),
+        ("active license, subscription ended", true, "invalid"),
         ("plugin error 403", true, "license_revoked"),
         ("404 with only a message", true, "invalid"),
     ] {
         let verdict = cases[name].1.clone().unwrap();
         assert_eq!((verdict.bare, verdict.store_status.as_deref()), (bare, Some(store_status)), "{name}");
     }
+}
+
+#[test]
+fn a_lifecycle_status_outside_a_2xx_is_bare_unless_it_stands_beside_valid() {
+    let bare = |status, body| read(&Shape::default(), status, body).unwrap().bare;
+    assert!(bare(403, json!({"status": "suspended"})));
+    assert!(!bare(403, json!({"status": "suspended", "valid": false})));
+    assert!(!bare(200, json!({"status": "suspended"})));
+}
+
+#[test]
+fn a_doubt_counts_anywhere_but_in_the_entitlements() {
+    let reading = |status, body| word(&read(&Shape::default(), status, body));
+    assert_eq!(reading(200, json!({"status": "active", "site": {"domainValid": "FALSE"}})), "no verdict");
+    assert_eq!(reading(200, json!({"status": "active", "Error": {"message": "No."}})), "no verdict");
+    assert_eq!(reading(200, json!({"valid": true, "success": 0})), "no verdict");
+    assert_eq!(reading(404, json!({"valid": "no"})), "no verdict");
+    assert_eq!(reading(200, json!({"status": "active", "entitlements": {"coupon_valid": false}})), "valid");
+    assert_eq!(reading(200, json!({"status": "active", "valid": null, "error": false})), "valid");
+}
+
+#[test]
+fn a_listed_code_denies_under_any_status_and_numbers_match_as_text() {
+    let shape: Shape = toml::from_str("code = '/error_type'\ndenial_codes = [104, 'gone']\nvalid_statuses = ['1']").unwrap();
+    assert_eq!(read(&shape, 500, json!({"error_type": 104})).unwrap().store_status.as_deref(), Some("104"));
+    assert_eq!(word(&read(&shape, 200, json!({"valid": true, "code": "GONE"}))), "denied");
+    assert_eq!(word(&read(&shape, 500, json!({"error_type": 105}))), "no verdict");
+    assert_eq!(word(&read(&shape, 404, json!({"code": "rest_no_route"}))), "no verdict");
+    assert_eq!(word(&read(&shape, 200, json!({"status": 1}))), "valid");
 }
 
 #[test]
@@ -131,6 +161,31 @@ proptest! {
                 prop_assert!(status < 500 && (!verdict.valid || (200..300).contains(&status)));
                 prop_assert!(!arbitrary::has_nul(&serde_json::from_str(&verdict.entitlements).unwrap()));
             }
+        }
+    }
+
+    #[test]
+    fn a_sign_of_failure_never_makes_an_answer_valid(
+        members in prop::collection::btree_map("valid|success|code|error|message|data", arbitrary::value(), 0..3),
+        status in "active|active|expired|other",
+        http in prop::sample::select(vec![200, 200, 200, 403, 404, 500]),
+    ) {
+        let mut body = Value::from_iter(members);
+        body["status"] = status.into();
+        let is_valid = |http, body: &Value| word(&read(&Shape::default(), http, body.clone())) == "valid";
+        for (name, sign) in [
+            ("success", json!(false)),
+            ("valid", json!("0")),
+            ("error", json!("Subscription has ended")),
+            ("is_valid", json!(false)),
+            ("code", json!("invalid_license")),
+        ] {
+            let mut worse = body.clone();
+            worse.as_object_mut().unwrap().entry(name).or_insert(sign);
+            prop_assert!(is_valid(http, &body) || !is_valid(http, &worse), "{worse}");
+            let refutes = body.get(name).is_none() && name != "code" && (body["valid"].is_null() || name == "success");
+            prop_assert!(!(refutes && is_valid(http, &worse)), "{worse}");
+            prop_assert!(!is_valid(403, &worse));
         }
     }
 
