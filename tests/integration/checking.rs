@@ -161,7 +161,6 @@ fn a_change_saved_after_its_hook_is_found_by_the_settle() {
 #[test]
 fn ten_thousand_events_about_a_hundred_licenses_cost_at_most_three_hundred_calls() {
     let world = World::new();
-    world.configure("checks.settle = '3s'");
     world.import((1..=100).map(|license| (license, 1 + license % 5)));
     let instances = [world.serve_verified(), world.serve()];
     world.cli("store pause shop");
@@ -184,7 +183,12 @@ fn ten_thousand_events_about_a_hundred_licenses_cost_at_most_three_hundred_calls
     world.cli("store resume shop");
     world
         .await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status = 'done'", "10000");
-    world.await_sql("SELECT count(*) FROM entitled.access WHERE next_check_source = 'settle'", "0");
+    let to_settle = "SELECT count(*) FROM entitled.access WHERE next_check_source = 'settle'";
+    assert_eq!(world.sql(to_settle), "100");
+    world.sql(
+        "UPDATE entitled.access SET webhook_at = webhook_at - interval '1h', next_check_at = now(), review_at = now()",
+    );
+    world.await_sql(to_settle, "0");
     world.await_quiet();
     let calls = world.store.calls().len();
     assert!((100..=300).contains(&calls), "{calls} calls");

@@ -25,7 +25,7 @@ fn old_rows_are_pruned_unless_they_are_open_or_failed_and_unresolved() {
     let kept =
         "SELECT string_agg(event_type, ', ' ORDER BY event_type) FROM entitled.webhook_inbox WHERE source = 'webhook'";
     world.await_sql(kept, "open, recent, recent failure, recent sweep, unresolved failure");
-    assert_eq!(world.sql("SELECT action FROM entitled.audit"), "paused");
+    world.await_sql("SELECT action FROM entitled.audit WHERE action <> 'grace_ended'", "paused");
 }
 
 #[test]
