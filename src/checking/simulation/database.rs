@@ -223,10 +223,12 @@ impl<'a> Database<'a> {
     pub fn take_probe(&mut self, lease: Duration) -> Option<LicenseToCheck> {
         self.breaker.probe_at.filter(|&at| at <= self.now && !self.paused)?;
         self.breaker.probe_at = Some(later(self.now, lease));
-        let (count, start) = (self.licenses.len(), self.last_probed + self.licenses.len() * 618 / 1000);
+        let (count, start) = (self.licenses.len(), self.now.subsec_microsecond().unsigned_abs() as usize);
+        let unproven =
+            |index: usize| self.licenses[index].known.last.valid != Some(true) && self.breaker.probes % 4 < 3;
         let avoided = |index: usize| self.licenses[index].known.failing && self.breaker.probes < 4;
         let lap = (start..start + count).map(|index| index % count);
-        self.last_probed = lap.min_by_key(|&index| (index == self.last_probed, avoided(index)))?;
+        self.last_probed = lap.min_by_key(|&index| (index == self.last_probed, avoided(index), unproven(index)))?;
         Some(self.licenses[self.last_probed].known.clone())
     }
 
