@@ -89,9 +89,9 @@ ALTER TABLE entitled.licenses
 
 CREATE INDEX licenses_without_license_id ON entitled.licenses (store, id) WHERE license_id IS NULL;
 CREATE INDEX licenses_without_subscription ON entitled.licenses (store, id)
-    WHERE subscription_id IS NULL AND has_subscription IS NOT FALSE;
+    WHERE (subscription_id IS NULL OR subscription_from_renewal) AND has_subscription IS NOT FALSE;
 CREATE INDEX licenses_reached_by_account ON entitled.licenses (account, store, id)
-    WHERE subscription_id IS NULL AND account IS NOT NULL;
+    WHERE (subscription_id IS NULL OR subscription_from_renewal) AND account IS NOT NULL;
 
 -- `target_kind` gains 'no_license_id' and 'no_subscription_id': a pass over the licenses that lack that id.
 DROP INDEX entitled.inbox_pending, entitled.one_open_sweep_per_license;

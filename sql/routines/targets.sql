@@ -12,7 +12,7 @@ LANGUAGE sql STABLE AS $$
            AND subscription_id <= target AND store = of_store
          ORDER BY subscription_id, store, license LIMIT page)
         UNION ALL
-        -- Its accounts' licenses that have no subscription may well be seats of this one.
+        -- Its accounts' licenses that have no subscription, or only a renewal's word for one, may well be seats of this one.
         SELECT id, id FROM (
             SELECT other.id
             FROM (
@@ -22,7 +22,9 @@ LANGUAGE sql STABLE AS $$
                       ORDER BY subscription_id, store, license LIMIT 100) seat
             ) holder, LATERAL (
                 SELECT id FROM entitled.licenses
-                WHERE account BETWEEN holder.account AND holder.account AND store = of_store AND subscription_id IS NULL
+                WHERE account BETWEEN holder.account AND holder.account AND store = of_store
+                  AND (subscription_id IS NULL OR subscription_from_renewal)
+                  AND NOT EXISTS (SELECT FROM entitled.subscriptions s WHERE s.license = id AND s.subscription_id = target)
                 ORDER BY account, store, id LIMIT 100
             ) other
             ORDER BY other.id LIMIT 100
@@ -36,7 +38,7 @@ LANGUAGE sql STABLE AS $$
      ORDER BY id DESC LIMIT page)
     UNION ALL
     (SELECT id, -id FROM entitled.licenses
-     WHERE kind = 'no_subscription_id' AND store = of_store AND subscription_id IS NULL AND has_subscription IS NOT FALSE
-       AND id < coalesce(nullif(after, 0), 9e18::bigint)
+     WHERE kind = 'no_subscription_id' AND store = of_store AND (subscription_id IS NULL OR subscription_from_renewal)
+       AND has_subscription IS NOT FALSE AND id < coalesce(nullif(after, 0), 9e18::bigint)
      ORDER BY id DESC LIMIT page)
 $$;

@@ -59,9 +59,10 @@ impl FaultKind {
             }
             Self::Unsuccessful => ("no success", "read the store's answer; the license may need activating"),
             Self::Doubtful => ("doubtful answer", "read the store's answer, and adjust its [answer] settings"),
-            Self::DenialUnconfirmed => {
-                ("denial unconfirmed", "check client_domain; if the denial is real, run `entitled license check --force`")
-            }
+            Self::DenialUnconfirmed => (
+                "denial unconfirmed",
+                "check client_domain; if the denial is real, run `entitled license check --force`",
+            ),
             Self::Distrusted => ("store distrusted", "look for a failing database, replica or cache at the store"),
         }
     }

@@ -25,6 +25,35 @@ fn a_subscription_whose_seats_all_fail_holds_up_no_revocation() {
 }
 
 #[test]
+fn probes_find_the_few_good_keys_among_many_broken_ones() {
+    let world = World::new();
+    let instance = world.serve_licenses(3);
+    let good = [1, 2, 3].map(key);
+    world
+        .store
+        .misbehave(move |call| (!good.contains(&call.key)).then(|| HttpResponse::Ok().json(json!({"status": "?"}))));
+    world.import((4..=40).map(|license| (license, 0)));
+    eventually("the breaker opens", || !instance.logged("is down").is_empty());
+    world.store.set(&key(2), "revoked");
+    instance.notify("subscription.status_changed", json!({"subscription_id": 102}));
+    world.await_state(2, "f|denied");
+}
+
+#[test]
+fn a_lower_sweep_interval_shortens_a_backoff_too() {
+    let world = World::new();
+    world.configure("checks.backoff_base = '1h'");
+    world.store.fail_with(500);
+    world.import([(1, 0)]);
+    let instance = world.serve();
+    world.await_sql("SELECT attempts FROM entitled.webhook_inbox", "1");
+    world.store.behave();
+    world.configure("checks.sweep_interval = '1s'");
+    instance.reload();
+    world.await_state(1, "t|valid");
+}
+
+#[test]
 fn after_days_off_those_with_most_to_lose_go_first() {
     let world = World::new();
     world.configure("stores.shop.concurrency = 1");

@@ -117,6 +117,20 @@ fn a_subscription_that_a_renewal_names_reaches_the_license_whatever_a_clone_name
 }
 
 #[test]
+fn a_clones_renewal_keeps_no_license_out_of_a_pass() {
+    let world = World::new();
+    world.import([(7, 0)]);
+    let instance = world.serve_verified();
+    instance.notify("license.renewed", json!({"license_id": 7, "subscription_id": 999}));
+    world.await_sql("SELECT subscription_id FROM entitled.entitlements", "999");
+    world.await_sql("SELECT count(*) FROM entitled.access WHERE next_check_at < now()", "0");
+    world.await_quiet();
+    world.store.set(&key(7), "cancelled");
+    instance.notify("subscription.status_changed", json!({"subscription_id": 100}));
+    world.await_state(7, "f|denied");
+}
+
+#[test]
 fn a_cancellation_reaches_its_accounts_seats_that_have_no_subscription_id() {
     let world = World::new();
     (1..=3).for_each(|license| world.store.set(&key(license), "active"));

@@ -21,7 +21,7 @@ fn released_migrations_are_unchanged() {
 
 /// Routines are installed only along with a migration. So once a schema version is released, a change to one
 /// needs a new migration, even an empty one.
-const ROUTINES: (usize, &str) = (2, "307831462c7e6d3fb79db4b80afa4859fb0c1a69f99a8fa8be0325f533c80d91");
+const ROUTINES: (usize, &str) = (2, "76fffed0605c7fdef47e111760f1b22f3186c473e5af6338c1462384287bc538");
 
 #[test]
 fn changed_routines_come_with_a_new_schema_version() {

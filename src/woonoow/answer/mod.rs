@@ -118,7 +118,9 @@ impl Reader<'_> {
         match status.filter(|_| http < 300) {
             Some(status) if lifecycle || listed(&["invalid"], status) => Ok(false),
             Some(status) if !self.is_active(status) => Err(otherwise(FaultKind::UnknownShape)),
-            Some(_) if speaks_against(body, field(body, &self.shape.entitlements)) => Err(otherwise(FaultKind::Doubtful)),
+            Some(_) if speaks_against(body, field(body, &self.shape.entitlements)) => {
+                Err(otherwise(FaultKind::Doubtful))
+            }
             Some(_) => Ok(true),
             None => Err(otherwise(FaultKind::UnknownShape)),
         }

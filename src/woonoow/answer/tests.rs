@@ -113,7 +113,8 @@ fn a_doubt_counts_anywhere_but_in_the_entitlements() {
 
 #[test]
 fn a_listed_code_denies_under_any_status_and_numbers_match_as_text() {
-    let shape: Shape = toml::from_str("code = '/error_type'\ndenial_codes = [104, 'gone']\nvalid_statuses = ['1']").unwrap();
+    let shape: Shape =
+        toml::from_str("code = '/error_type'\ndenial_codes = [104, 'gone']\nvalid_statuses = ['1']").unwrap();
     assert_eq!(read(&shape, 500, json!({"error_type": 104})).unwrap().store_status.as_deref(), Some("104"));
     assert_eq!(word(&read(&shape, 200, json!({"valid": true, "code": "GONE"}))), "denied");
     assert_eq!(word(&read(&shape, 500, json!({"error_type": 105}))), "no verdict");
