@@ -98,8 +98,9 @@ fn a_deactivated_plugin_or_a_missing_table_locks_nobody_out() {
     assert_eq!(world.sql("SELECT bool_and(entitled) FROM entitled.entitlements"), "t");
     assert!(!(world.cli("license show 1") + &instance.log()).contains(&key(1)), "the store's echo of the key is shown");
 
+    // In this order, or a retry could find the license again, and the store would be distrusted.
+    site.sql("DELETE FROM mislaid WHERE id = 1");
     site.sql("RENAME TABLE mislaid TO stand_in_licenses");
-    site.sql("DELETE FROM stand_in_licenses WHERE id = 1");
     assert_eq!(shop.fire("license/renewed", "['license_id' => 1]"), "200");
     world.await_state(1, "f|denied");
 }
