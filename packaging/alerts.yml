@@ -31,6 +31,12 @@ groups:
         annotations:
           summary: "Store {{ $labels.store }} denies its control licenses too. Check its database."
 
+      - alert: EntitledManyLostAccess
+        expr: max by (store) (entitled_loss_alarm) > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "Store {{ $labels.store }} has taken access from {{ $value }} licenses. See `entitled status`."
+
       - alert: EntitledGraceEnding
         expr: max by (store) (entitled_grace_ending_licenses) > 0
         for: 5m

@@ -29,16 +29,24 @@ CREATE TABLE entitled.access (
 
     store text COLLATE "C" NOT NULL,
     -- Any other license is stale only once it is due for review or has an old event. A column, so that it has statistics.
-    unsettled boolean GENERATED ALWAYS AS (last_error IS NOT NULL OR override_until IS NOT NULL OR review_at > next_check_at) STORED,
+    unsettled boolean GENERATED ALWAYS AS (
+        last_error IS NOT NULL OR override_until IS NOT NULL OR review_at > next_check_at
+        OR (valid AND verified_at - expires_at > interval '30 days') IS TRUE
+    ) STORED,
     valid boolean,
     store_status text,
     expires_at timestamptz,
     grace interval, -- NULL is forever
     doubtful_since timestamptz, -- since when it has been denied, or valid at or past its expiry
     first_denied_at timestamptz, -- a bare denial that has yet to be said again
+    denied_since timestamptz, -- the first denial since it was last valid
+    lost_at timestamptz, -- when a verdict took its access or all its entitlements, until one gives them back
     override_until timestamptz,
+    override_by_import boolean NOT NULL DEFAULT false, -- so it ends at the first valid verdict
     override_note text,
+    override_entitlements jsonb,
     entitlements jsonb NOT NULL DEFAULT '{}',
+    last_valid_entitlements jsonb, -- kept while it is not valid, or has lost them all
     last_error text,
     last_answer text,
 
@@ -47,14 +55,21 @@ CREATE TABLE entitled.access (
 
 INSERT INTO entitled.access (
     license, generation, next_check_at, review_at, verified_at, webhook_at, webhook, next_check_source, store, valid,
-    store_status, expires_at, grace, doubtful_since, override_until, override_note, entitlements, last_error, last_answer
+    store_status, expires_at, grace, doubtful_since, override_until, override_note, entitlements, last_error, last_answer,
+    override_by_import, denied_since, last_valid_entitlements, lost_at
 )
-SELECT l.id, generation, due.at, least(due.at, review_at), verified_at, prompt.created_at, prompt.id,
+SELECT l.id, generation, due.at, least(due.at, review_at, CASE WHEN is_.overridden THEN now() END), verified_at, prompt.created_at, prompt.id,
     CASE WHEN settle_at = due.at THEN 'settle' ELSE sweep_source END, store, valid,
     store_status, expires_at, grace, doubtful_since,
     CASE WHEN is_.overridden THEN override_until END, CASE WHEN is_.overridden THEN override_note END,
-    entitlements, l.last_error, last_answer
+    entitlements, l.last_error, last_answer,
+    (is_.overridden AND override_note = 'import') IS TRUE,
+    CASE WHEN NOT valid THEN coalesce(denial.at, doubtful_since, verified_at) END, denial.last_valid, denial.at
 FROM entitled.licenses l
+LEFT JOIN (
+    SELECT DISTINCT ON (id) id, at, before -> 'entitlements' AS last_valid FROM entitled.change_log
+    WHERE before ->> 'reason' IN ('valid', 'grace_expired') AND after ->> 'reason' = 'denied' ORDER BY id, serial DESC
+) denial ON denial.id = l.id AND NOT l.valid
 LEFT JOIN entitled.webhook_inbox prompt ON prompt.id = l.settle_for AND l.settle_at IS NOT NULL
 CROSS JOIN LATERAL (SELECT least(due_at, sweep_at, settle_at) AS at) due
 -- An override stays until its end has been announced.
@@ -63,6 +78,7 @@ CROSS JOIN LATERAL (SELECT override_until >= least(review_at, now()) AS overridd
 ALTER TABLE entitled.access ADD PRIMARY KEY (license);
 CREATE INDEX access_to_review ON entitled.access (review_at);
 CREATE INDEX access_unsettled ON entitled.access (store, license) WHERE unsettled;
+CREATE INDEX access_lost ON entitled.access (lost_at) WHERE lost_at IS NOT NULL;
 CREATE INDEX access_not_valid ON entitled.access (store, valid, license) WHERE valid IS NOT TRUE;
 
 -- The last few subscriptions that were named for a license. An event of any of them reaches it.
@@ -86,6 +102,17 @@ ALTER TABLE entitled.licenses
     DROP sweep_source, DROP settle_at, DROP settle_for, DROP review_at, DROP override_until, DROP override_note,
     ADD subscription_from_renewal boolean NOT NULL DEFAULT false, -- so any other may take its place
     ADD has_subscription boolean;
+
+-- Keys are now compared without their invisible characters. One that another license has in that form is found as typed.
+WITH cleaned AS (
+    SELECT DISTINCT ON (key_hash, store) id, store, sha256(convert_to(lower(visible COLLATE "C"), 'UTF8')) AS key_hash
+    FROM entitled.licenses,
+        regexp_replace(license_key, '[\u00ad\u034f\u061c\u180e\ufeff\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f]', '', 'g') visible
+    WHERE license_key ~ '[^ -~]' AND visible !~ '[^ -~]'
+    ORDER BY key_hash, store, id
+)
+UPDATE entitled.licenses l SET key_hash = c.key_hash FROM cleaned c
+WHERE l.id = c.id AND NOT EXISTS (SELECT FROM entitled.licenses WHERE (key_hash, store) = (c.key_hash, c.store));
 
 CREATE INDEX licenses_without_license_id ON entitled.licenses (store, id) WHERE license_id IS NULL;
 CREATE INDEX licenses_without_subscription ON entitled.licenses (store, id)
@@ -125,6 +152,13 @@ CREATE TABLE entitled.pass_rests (
     PRIMARY KEY (store, kind)
 );
 
+-- Which stores each running instance serves.
+CREATE TABLE entitled.instances (
+    id uuid PRIMARY KEY,
+    stores text[] NOT NULL,
+    seen_at timestamptz NOT NULL
+);
+
 -- The argument of `entitled.enqueue`.
 CREATE TYPE entitled.ask AS (
     store text COLLATE "C", kind text COLLATE "C", target bigint, source text, urgent_lane text, forced boolean,
@@ -134,6 +168,9 @@ CREATE TYPE entitled.ask AS (
 ALTER TABLE entitled.stores
     DROP unmapped_licenses, DROP unmapped_subscriptions, DROP brought_forward_at,
     DROP forward_licenses, DROP forward_subscriptions, DROP forward_after,
+    ADD losing_since timestamptz, -- set while the loss alarm is raised: the first loss that it counts
+    ADD most_lost bigint NOT NULL DEFAULT 0,
+    ADD losses_after timestamptz, -- earlier losses belong to an alarm that has ended
     ADD distrusted_until timestamptz; -- it has contradicted itself, so its bare denials are no verdict
 
 -- Always empty. A running instance of schema 1 reads them in the statement that shows it the breaking mark,

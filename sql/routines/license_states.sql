@@ -11,7 +11,13 @@ SELECT
         WHEN a.valid THEN greatest(due.at + a.grace, CASE WHEN is_.overridden THEN a.override_until END)
         WHEN is_.overridden THEN a.override_until
     END AS entitled_until,
-    a.store_status, a.expires_at, a.entitlements, a.verified_at, is_.stale,
+    a.store_status, a.expires_at,
+    CASE WHEN is_.overridden THEN coalesce(a.override_entitlements, a.last_valid_entitlements, a.entitlements)
+        ELSE a.entitlements END AS entitlements,
+    a.verified_at, is_.stale,
+    CASE WHEN NOT a.valid THEN a.denied_since END AS denied_since,
+    CASE WHEN NOT a.valid THEN a.last_valid_entitlements END AS last_valid_entitlements,
+    a.lost_at,
     CASE WHEN is_.overridden THEN a.override_until END AS override_until,
     CASE WHEN is_.overridden THEN a.override_note END AS override_note,
     is_.overridden AND a.valid IS FALSE AS store_disagrees,

@@ -31,6 +31,7 @@ BEGIN
         UPDATE entitled.access a
         SET override_until = CASE WHEN NOT t.override_ended THEN a.override_until END,
             override_note = CASE WHEN NOT t.override_ended THEN a.override_note END,
+            override_entitlements = CASE WHEN NOT t.override_ended THEN a.override_entitlements END,
             review_at = least(
                 CASE WHEN a.next_check_at > statement_timestamp() THEN a.next_check_at ELSE statement_timestamp() + heal END,
                 CASE WHEN NOT t.override_ended THEN a.override_until END,
@@ -39,7 +40,10 @@ BEGIN
             )
         FROM timed t WHERE a.license = t.license
         RETURNING a.license, a.store, CASE
-            WHEN t.override_ended THEN 'override_ended' WHEN t.earliest_lapse <= statement_timestamp() THEN 'grace_ended'
+            WHEN t.override_ended THEN 'override_ended'
+            -- An override from schema 1 has yet to announce its entitlements.
+            WHEN a.override_until IS NOT NULL THEN 'override'
+            WHEN t.earliest_lapse <= statement_timestamp() THEN 'grace_ended'
         END AS cause
     ), changed AS MATERIALIZED (
         SELECT c.*

@@ -23,6 +23,9 @@ BEGIN
             END AS fate,
             a.valid IS NOT NULL AS had_verdict,
             a.last_error IS NOT NULL AS was_failing,
+            a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}') AS takes_away,
+            v.valid AND (v.entitlements <> '{}' OR coalesce(a.last_valid_entitlements, '{}') = '{}') AS restores,
+            v.valid AND a.override_by_import AND a.override_until IS NOT NULL AS ends_override,
             (a.valid, a.store_status, a.expires_at, a.entitlements)
                 IS DISTINCT FROM (v.valid, v.store_status, v.expires_at, v.entitlements) AS changed,
             a.verified_at + a.grace <= clock_timestamp() AS may_have_lapsed,
@@ -46,6 +49,14 @@ BEGIN
         SET valid = v.valid, store_status = v.store_status, expires_at = v.expires_at, entitlements = v.entitlements,
             verified_at = v.began, grace = new_grace, doubtful_since = v.doubtful_since, first_denied_at = NULL,
             last_error = NULL, last_answer = v.answer,
+            denied_since = CASE WHEN NOT v.valid THEN coalesce(a.denied_since, v.began) END,
+            last_valid_entitlements = CASE WHEN v.takes_away THEN a.entitlements WHEN NOT v.restores THEN a.last_valid_entitlements END,
+            lost_at = CASE
+                WHEN v.takes_away THEN CASE WHEN (a.override_until > now()) IS NOT TRUE THEN clock_timestamp() ELSE a.lost_at END
+                WHEN NOT v.restores THEN a.lost_at
+            END,
+            override_until = CASE WHEN NOT v.ends_override THEN a.override_until END,
+            override_note = CASE WHEN NOT v.ends_override THEN a.override_note END,
             webhook_at = v.last_webhook_at,
             webhook = CASE WHEN v.last_webhook_at = v.webhook_at THEN v.webhook ELSE a.webhook END,
             next_check_at = v.due_at,
@@ -55,13 +66,16 @@ BEGIN
             review_at = least(v.due_at, CASE WHEN v.valid THEN v.began + new_grace END, a.override_until)
         FROM judged v
         WHERE a.ctid = v.tuple AND v.fate = 'stored'
-        RETURNING v.license, v.cause, v.changed OR v.may_have_lapsed AS may_be_news
+        RETURNING v.license, v.cause, v.changed OR v.may_have_lapsed OR v.ends_override AS may_be_news
     ), audited AS (
         INSERT INTO entitled.audit (store, license, inbox_id, action, detail)
         SELECT of_store, license, inbox_id, CASE WHEN valid THEN 'valid' ELSE 'denied' END,
             format('%s check: the store says %s', cause, coalesce(store_status, 'yes'))
         FROM judged
         WHERE fate = 'stored' AND (changed OR was_failing OR cause NOT IN ('sweep', 'expiry', 'probe'))
+        UNION ALL
+        SELECT of_store, license, inbox_id, 'override_ended', 'the import''s, at its first valid verdict'
+        FROM judged WHERE fate = 'stored' AND ends_override
     ), announced AS (
         SELECT count(*) FROM (SELECT array_agg(license) AS ids, array_agg(cause) AS causes FROM stored WHERE may_be_news) news,
             entitled.announce(news.ids, news.causes)

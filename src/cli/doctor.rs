@@ -6,15 +6,14 @@ use crate::checking::schedule::SPREAD;
 use crate::config::{Config, Store, duration};
 use crate::db::migrate::KNOWN_VERSION;
 use crate::db::stores::ServerSettings;
-use crate::model::{Reading, StoreStatus};
+use crate::model::{Health, Reading, StoreStatus, Word};
 use crate::operations::Operations;
-use crate::operations::stores::{Health, Probe, made_up_question};
+use crate::operations::stores::{Probe, made_up_question};
 use crate::words::counted;
 use Health::{Critical, Ok as Fine, Warning};
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use serde::Serialize;
-use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -40,24 +39,18 @@ struct Report {
     findings: Vec<Finding>,
 }
 
-/// What the database knows about the stores. Empty when it cannot say.
-#[derive(Default)]
-struct Data {
-    statuses: Vec<StoreStatus>,
-    licenses: HashMap<String, i64>,
-}
-
 pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
     let session = Session::unchecked(Config::load(path)?)?;
     let operations = &session.operations;
     let mut findings = configuration(&operations.config);
-    let data = database(operations, &mut findings).await.unwrap_or_else(|error| {
+    let statuses = database(operations, &mut findings).await.unwrap_or_else(|error| {
         findings.push(finding(Critical, "database", error));
-        Data::default()
+        Vec::new()
     });
-    let stores = operations.config.stores.values().map(|store| examine(operations, store, &data));
+    let status_of = |store: &Store| statuses.iter().find(|status| *status.store == *store.id);
+    let stores = operations.config.stores.values().map(|store| examine(operations, store, status_of(store)));
     findings.extend(stream::iter(stores).buffered(STORES_AT_ONCE).concat().await);
-    for StoreStatus { store, .. } in data.statuses.iter().filter(|status| !status.configured && !status.served) {
+    for StoreStatus { store, .. } in statuses.iter().filter(|status| !status.configured && !status.served) {
         let detail =
             format!("has data, but no instance serves it; configure it, or run `entitled store remove {store}`");
         findings.push(finding(Warning, format!("store {store}"), detail));
@@ -112,7 +105,7 @@ fn configuration(config: &Config) -> Vec<Finding> {
     findings
 }
 
-async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Result<Data> {
+async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Result<Vec<StoreStatus>> {
     let db = &operations.db;
     let version = db.schema_version().await?;
     findings.extend(server(&db.server_settings().await?));
@@ -122,12 +115,10 @@ async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Resul
             "schema",
             format!("version {version}; `entitled serve` or `entitled migrate` brings it to {KNOWN_VERSION}"),
         ));
-        return Ok(Data::default());
+        return Ok(Vec::new());
     }
     findings.push(finding(Fine, "schema", format!("version {version}")));
-    let licenses =
-        db.count_licenses_by_store().await?.into_iter().map(|licenses| (licenses.store, licenses.count)).collect();
-    Ok(Data { statuses: db.store_statuses(operations.config.store_ids()).await?, licenses })
+    Ok(db.store_statuses(&operations.config).await?)
 }
 
 fn server(settings: &ServerSettings) -> Vec<Finding> {
@@ -174,9 +165,9 @@ fn server(settings: &ServerSettings) -> Vec<Finding> {
         .collect()
 }
 
-async fn examine(operations: &Operations, store: &Store, data: &Data) -> Vec<Finding> {
+async fn examine(operations: &Operations, store: &Store, status: Option<&StoreStatus>) -> Vec<Finding> {
     let check = format!("store {}", store.id);
-    if data.statuses.iter().any(|status| *status.store == *store.id && status.paused_at.is_some()) {
+    if status.is_some_and(|status| status.paused_at.is_some()) {
         return vec![finding(
             Warning,
             check,
@@ -186,18 +177,27 @@ async fn examine(operations: &Operations, store: &Store, data: &Data) -> Vec<Fin
     let started = Instant::now();
     let probe = match operations.ask_store(&store.id, None).await {
         Ok(probe) => probe,
-        Err(_) => Probe::new(None, store.client.validate(&made_up_question()).await),
+        Err(_) => Probe::new(store.client.validate(&made_up_question()).await),
     };
-    let call_took = started.elapsed();
+    let (call_took, (domain, _)) = (started.elapsed(), store.client.identity());
     let route = match (&probe.cause, probe.license) {
         (Some(cause), _) => finding(Critical, &check, cause),
         (None, None) if probe.reading == Reading::Valid => {
             finding(Critical, &check, "it calls a made-up key valid; check validate_url, and any cache in front of it")
         }
+        (None, Some(id)) if probe.bare && probe.was_valid == Some(true) => {
+            let remedy =
+                format!("check that client_domain ({domain}) is what it was activated with, and the store's database");
+            finding(Critical, &check, format!("it denies license {id}, which was valid, and gives no status; {remedy}"))
+        }
+        (None, Some(id)) if probe.bare => {
+            let remedy = format!("check that client_domain ({domain}) is what the licenses were activated with");
+            finding(Warning, &check, format!("no license is valid, and it does not find license {id}; {remedy}"))
+        }
         (None, _) => finding(Fine, &check, format!("TLS and route are good: {} gave a verdict", store.client.url())),
     };
 
-    let licenses = data.licenses.get(&*store.id).copied().unwrap_or(0);
+    let licenses = status.map_or(0, |status| status.licenses.values().sum());
     let by_concurrency =
         if probe.cause.is_none() { store.concurrency as f64 / call_took.as_secs_f64() } else { f64::MAX };
     let sweep = Duration::try_from_secs_f64(licenses as f64 / store.calls_per_second.min(by_concurrency))

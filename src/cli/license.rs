@@ -1,11 +1,11 @@
 use super::output::{self, Format, cell, one_line, text};
-use super::transfer;
+use super::{overrides, transfer};
 use crate::config::duration;
-use crate::model::{License, LicenseFilter, LicenseNumber, Reason, Selection};
-use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE};
+use crate::model::{License, LicenseFilter, LicenseNumber};
+use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE, StoreCheck};
 use crate::operations::registration::{Awaited, Registration};
 use crate::operations::{Operations, invalid};
-use crate::words::{ago, time};
+use crate::words::{ago, counted, time};
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;
@@ -25,6 +25,9 @@ pub enum Command {
     List {
         #[command(flatten)]
         filter: LicenseFilter,
+        /// Every one that matches, not only a page
+        #[arg(long, conflicts_with = "limit")]
+        all: bool,
         #[command(flatten)]
         format: Format,
     },
@@ -33,7 +36,7 @@ pub enum Command {
     /// Ask the store about a license now
     Check(Check),
     /// Allow licenses for a while, whatever the store says
-    Override(Override),
+    Override(overrides::Options),
     /// Remove a license and its key
     Remove {
         /// The license's id, as listed
@@ -103,39 +106,13 @@ pub struct Show {
 pub struct Check {
     /// The license's id, as listed
     id: Option<LicenseNumber>,
-    /// Check every stale license of this store
+    /// Check this store's stale licenses, or those that --all or --reason selects
     #[arg(long, conflicts_with = "wait")]
     store: Option<String>,
-    /// Believe a bare denial without a control check
-    #[arg(long)]
-    force: bool,
+    #[command(flatten)]
+    how: StoreCheck,
     #[command(flatten)]
     wait: Wait,
-}
-
-#[derive(Args)]
-#[command(group(ArgGroup::new("which").required(true).args(["id", "store"])))]
-#[command(group(ArgGroup::new("what").required(true).args(["length", "clear"])))]
-pub struct Override {
-    /// The license's id, as listed
-    id: Option<LicenseNumber>,
-    /// Select among this store's licenses
-    #[arg(long)]
-    store: Option<String>,
-    /// Those that have this reason now, such as grace_expired
-    #[arg(long, conflicts_with_all = ["id", "clear"])]
-    reason: Option<Reason>,
-    /// How long it lasts, such as 7d; at most 366d
-    #[arg(long = "for", value_name = "DURATION", requires = "note")]
-    length: Option<String>,
-    /// Why, for the audit trail
-    #[arg(long)]
-    note: Option<String>,
-    /// End the override now
-    #[arg(long)]
-    clear: bool,
-    #[command(flatten)]
-    format: Format,
 }
 
 pub async fn run(operations: &Operations, command: Command) -> Result<()> {
@@ -143,23 +120,44 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
         Command::Add(options) => add(operations, options).await,
         Command::Import(options) => transfer::import(operations, &options).await,
         Command::Export(options) => transfer::export(operations, &options).await,
-        Command::List { filter, format } => {
+        Command::List { filter, all: true, format } => list_all(operations, filter, format).await,
+        Command::List { filter, format, .. } => {
             format.print_page(&operations.list_licenses(&filter).await?, "No license matches.", table)
         }
         Command::Show(options) => {
             options.format.print(&operations.license_story(find(operations, &options).await?).await?, story)
         }
-        Command::Check(Check { id: Some(id), force, wait, .. }) => {
-            verdict(operations, operations.check(id, force).await?, &wait).await
+        Command::Check(Check { id: Some(id), how, wait, .. }) => {
+            verdict(operations, operations.check(id, how.force).await?, &wait).await
         }
-        Command::Check(Check { store, force, wait, .. }) => {
-            let count = operations.check_stale(&store.unwrap_or_default(), force).await?;
-            wait.format.print(&json!({"count": count}), |_| say!("Queued checks of {count} stale licenses."))
+        Command::Check(Check { store, how, wait, .. }) => {
+            let count = operations.check_store(&store.unwrap_or_default(), &how).await?;
+            let licenses = counted(count, if how.all || how.reason.is_some() { "license" } else { "stale license" });
+            let queued = if how.dry_run { "Would queue" } else { "Queued" };
+            wait.format.print(&json!({"count": count}), |_| say!("{queued} checks of {licenses}."))
         }
-        Command::Override(options) => change_overrides(operations, &options).await,
-        Command::Remove { id } => {
-            operations.remove_license(id).await?;
-            Ok(say!("Removed license {id}.")?)
+        Command::Override(options) => overrides::run(operations, &options).await,
+        Command::Remove { id } => Ok(say!("Removed {}.", one_line(&operations.remove_license(id).await?.name()))?),
+    }
+}
+
+/// Holds one page at a time. As JSON, they make one page together.
+async fn list_all(operations: &Operations, filter: LicenseFilter, format: Format) -> Result<()> {
+    let (mut filter, mut listed) = (LicenseFilter { limit: Some(1000), ..filter }, 0);
+    loop {
+        let page = operations.list_licenses(&filter).await?;
+        if format.json {
+            for (place, license) in (listed..).zip(&page.data) {
+                say!("{}{}", if place == 0 { "{\"data\": [\n " } else { "," }, serde_json::to_string(license)?)?;
+            }
+        } else if !page.data.is_empty() {
+            table(&page.data)?;
+        }
+        listed += page.data.len() as i64;
+        match page.next {
+            Some(next) => filter.after = Some(next.parse()?),
+            None if !format.json => return Ok(say!("{}.", counted(listed, "license"))?),
+            None => return Ok(say!("{}], \"next\": null}}", if listed == 0 { "{\"data\": [" } else { "" })?),
         }
     }
 }
@@ -218,17 +216,6 @@ async fn verdict(operations: &Operations, awaited: Awaited, options: &Wait) -> R
     })
 }
 
-async fn change_overrides(operations: &Operations, options: &Override) -> Result<()> {
-    let selection = Selection { id: options.id, store: options.store.as_deref(), reason: options.reason };
-    let (count, done) = match options.length.as_ref().zip(options.note.as_ref()) {
-        Some((length, note)) => {
-            (operations.set_override(&selection, length, note).await?, format!("Licenses allowed for {length}"))
-        }
-        None => (operations.clear_override(&selection).await?, "Overrides cleared".to_owned()),
-    };
-    options.format.print(&json!({"count": count}), |_| say!("{done}: {count}"))
-}
-
 pub fn table(licenses: &[License]) -> io::Result<()> {
     let rows = licenses.iter().map(|license| {
         let notes = [
@@ -282,6 +269,8 @@ fn story(LicenseStory { license, details, explanation, timeline }: &LicenseStory
         ("store_status", license.store_status.clone()),
         ("expires_at", license.expires_at.map(time)),
         ("entitlements", text(Some(&license.entitlements))),
+        ("denied_since", license.denied_since.map(time)),
+        ("last_valid_entitlements", text(license.last_valid_entitlements.as_ref())),
         ("created_at", Some(time(details.created_at))),
         ("verified_at", license.verified_at.map(time)),
         ("due_at", Some(time(details.due_at))),

@@ -9,6 +9,7 @@ mod event;
 mod exit;
 mod init;
 mod license;
+mod overrides;
 mod reference;
 mod serve;
 mod status;

@@ -38,10 +38,11 @@ impl Format {
         none: &str,
         as_table: impl FnOnce(&[T]) -> io::Result<()>,
     ) -> Result<()> {
-        self.print(page, |page| {
-            if page.data.is_empty() { say!("{none}") } else { as_table(&page.data) }?;
-            page.next.as_ref().map_or(Ok(()), |next| writeln!(io::stderr(), "There are more: add --after {next}"))
-        })
+        self.print(page, |page| if page.data.is_empty() { say!("{none}") } else { as_table(&page.data) })?;
+        if let Some(next) = &page.next {
+            writeln!(io::stderr(), "This is only the first {}. There are more: add --after {next}", page.data.len())?;
+        }
+        Ok(())
     }
 }
 

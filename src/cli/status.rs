@@ -1,8 +1,8 @@
 use super::output::{self, Format, one_line};
 use super::{Session, exit};
 use crate::config::duration;
-use crate::model::StoreStatus;
-use crate::operations::stores::{Health, Status};
+use crate::model::{Health, StoreStatus, Word};
+use crate::operations::stores::Status;
 use crate::telemetry::activity::UNKNOWN_STORE;
 use crate::words::ago;
 use anyhow::Result;

@@ -1,5 +1,5 @@
 use super::output::{self, Format, cell, text};
-use crate::model::{LicenseNumber, StoreData};
+use crate::model::{LicenseNumber, StoreData, Word};
 use crate::operations::stores::{Probe, StoreReport};
 use crate::operations::{Operations, Page};
 use crate::words::{counted, time};
@@ -14,6 +14,8 @@ pub enum Command {
     Pause { store: String },
     /// Let a store's checks go on, also if its breaker is open
     Resume { store: String },
+    /// End a store's loss alarm, because the losses are right
+    Acknowledge { store: String },
     /// Call a store once, and show its answer and how it was read
     Probe {
         store: String,
@@ -49,6 +51,12 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
             operations.set_paused(&store, false).await?;
             Ok(say!("Resumed {store}.")?)
         }
+        Command::Acknowledge { store } => Ok(match operations.acknowledge(&store).await? {
+            0 => say!("{store} has no loss alarm."),
+            count => {
+                say!("Acknowledged the loss of {} at {store}. Only later losses count now.", counted(count, "license"))
+            }
+        }?),
         Command::Probe { store, license, format } => format.print(&operations.probe(&store, license).await?, probe),
         Command::Remove { store, dry_run, format } => {
             format.print(&operations.remove_store(&store, dry_run).await?, |data| {

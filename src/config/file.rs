@@ -85,6 +85,19 @@ pub struct Checks {
     pub retention: Duration,
     #[serde(with = "duration")]
     pub drain: Duration,
+    /// A share of the licenses checked within an hour. `None` is off.
+    #[serde(deserialize_with = "share_or_off")]
+    pub loss_alarm: Option<f64>,
+}
+
+fn share_or_off<'de, D: serde::Deserializer<'de>>(setting: D) -> Result<Option<f64>, D::Error> {
+    let setting = toml::Value::deserialize(setting)?;
+    let text = setting.as_str().unwrap_or_default().trim();
+    match text.strip_suffix('%').and_then(|percent| percent.trim().parse::<f64>().ok()) {
+        Some(percent @ 0.01..100.0) => Ok(Some(percent / 100.0)),
+        None if text == "off" => Ok(None),
+        _ => Err(serde::de::Error::custom("is not a share from 0.01% to under 100%; write it like \"5%\", or \"off\"")),
+    }
 }
 
 impl Default for Checks {
@@ -99,6 +112,7 @@ impl Default for Checks {
             grace: Some(Duration::from_secs(72 * HOUR)),
             retention: Duration::from_secs(90 * 24 * HOUR),
             drain: Duration::from_secs(3),
+            loss_alarm: Some(0.05),
         }
     }
 }

@@ -7,7 +7,7 @@ pub use systemd::Listeners;
 use crate::actors::{Actors, claimer, scheduler::Nudge};
 use crate::cluster::{self, Cluster};
 use crate::config::{Config, ConfigError};
-use crate::db::{DbError, Postgres, SharedReads};
+use crate::db::{Db, DbError, Postgres, SharedReads};
 use crate::http;
 use crate::telemetry::journal::{self, About, Topic};
 use actix::MailboxError;
@@ -43,6 +43,8 @@ pub struct Daemon {
     servers: [ServerHandle; 2],
     signals: Signals,
     cluster: Option<Cluster>,
+    /// For the start and the end.
+    db: Db,
 }
 
 struct Signals {
@@ -70,6 +72,7 @@ impl Daemon {
             Err(DbError::Unavailable(_)) => {}
             Err(error) => return Err(error.into()),
         }
+        first.reconnect();
         let (webhooks, api) = (listeners.webhooks.local_addr()?, listeners.api.local_addr()?);
         let stores = config.stores.len();
         let (config, live) = watch::channel(Arc::new(config));
@@ -89,7 +92,7 @@ impl Daemon {
         });
         tracing::info!(%webhooks, %api, stores, "entitled {} is listening", env!("CARGO_PKG_VERSION"));
         systemd::ready();
-        Ok(Self { webhooks, api, config, stopping, actors, servers, signals, cluster })
+        Ok(Self { webhooks, api, config, stopping, actors, servers, signals, cluster, db: first })
     }
 
     /// Runs until a signal comes, something fatal happens, or `until` ends.
@@ -168,6 +171,7 @@ impl Daemon {
         if tokio::join!(drain, webhooks, api).0.is_err() {
             tracing::warn!("some leases could not be handed back; they will run out and be claimed again");
         }
+        timeout(HEARTBEAT, self.db.serve_stores(Vec::new())).await.ok();
         journal::summarise_floods(true);
         tracing::info!("entitled has stopped");
     }

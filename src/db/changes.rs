@@ -2,7 +2,7 @@
 
 use super::statement::{FromRow, field};
 use super::{Db, DbError, Result};
-use crate::model::{AnnouncedState, Change};
+use crate::model::{AnnouncedState, Cause, Change};
 use tokio_postgres::types::Json;
 
 const PUBLISH_BATCH: i64 = 5000;
@@ -23,9 +23,11 @@ pub struct Feed {
 pub struct Published {
     pub head: i64,
     pub count: i64,
+    /// How many of them took access away, by store and cause.
+    pub losses: Vec<(String, Cause, u64)>,
 }
 
-from_row!(Published { head, count });
+from_row!(Published { head, count; |row| losses: field::<Json<_>>(row, "losses")?.0 });
 
 impl Published {
     pub fn more_wait(&self) -> bool {

@@ -13,6 +13,7 @@ pub struct Due {
     pub now: Timestamp,
     pub leases: bool,
     pub reviews: bool,
+    pub many_losses: bool,
     /// No lease or review that is due is older.
     pub low_water: Timestamp,
     pub unpublished: bool,
@@ -33,7 +34,7 @@ pub struct Rescheduled {
     pub skipped_some: bool,
 }
 
-from_row!(Due { now, leases, reviews, low_water, unpublished, head, read_only, last_breaking });
+from_row!(Due { now, leases, reviews, many_losses, low_water, unpublished, head, read_only, last_breaking });
 from_row!(Reviewed { store, count, changes, locked_out });
 from_row!(Rescheduled { more_after, skipped_some });
 

@@ -8,7 +8,11 @@ use crate::checking::budget::Permits;
 use crate::checking::check::LicenseToCheck;
 use crate::config::Store;
 use jiff::Timestamp;
+use std::sync::LazyLock;
 use std::time::Duration;
+use uuid::Uuid;
+
+static INSTANCE: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 
 pub enum ProbeTurn {
     /// None is due, or another instance has it.
@@ -32,7 +36,11 @@ from_row!(Breaker {
 
 impl Db {
     pub async fn serve_stores(&self, stores: Vec<&str>) -> Result<()> {
-        self.run(sql!(Unflushed, "stores/serve", stores)).await
+        self.run(sql!(Unflushed, "stores/serve", instance = *INSTANCE, stores)).await
+    }
+
+    pub async fn is_served(&self, store: &str) -> Result<bool> {
+        self.value(sql!(Alone, "stores/is_served", store)).await
     }
 
     pub async fn take_permits(&self, store: &Store, wanted: usize, for_probe: bool) -> Result<Permits> {

@@ -1,26 +1,17 @@
 //! Reading licenses, and an operator's changes to them.
 
-use super::registration::key_hash;
 use super::statement::{FromRow, Only, field};
-use super::types::Interval;
 use super::{Db, Result};
-use crate::model::{AuditEntry, License, LicenseDetails, LicenseFilter, LicenseNumber, Selection, WebhookType};
-use jiff::Timestamp;
-use std::time::Duration;
+use crate::model::{AuditEntry, Key, License, LicenseDetails, LicenseFilter, LicenseNumber, WebhookType};
 use tokio_postgres::Row;
-
-pub struct Requested {
-    pub count: i64,
-    pub at: Option<Timestamp>,
-}
 
 from_row!(License {
     id, store, license_id, subscription_id, account, entitled, reason, entitled_until, store_status, expires_at,
-    entitlements, verified_at, stale, has_subscription, override_until, override_note, store_disagrees, read_at;
+    entitlements, verified_at, stale, has_subscription, override_until, override_note, store_disagrees, read_at,
+    denied_since, last_valid_entitlements;
     |row| reachable_by_webhook: !reached_by(row)?.is_empty(), reached_by: reached_by(row)?
 });
 from_row!(LicenseDetails { client_domain, installation_id, created_at, due_at, last_error, last_answer });
-from_row!(Requested { count, at });
 
 fn reached_by(row: &Row) -> Result<Vec<WebhookType>> {
     Ok(WebhookType::reaching(field(row, "license_id")?, field(row, "subscription_id")?))
@@ -35,8 +26,10 @@ impl Db {
         self.first(sql!(Alone, "licenses/by_id", licenses = vec![id])).await
     }
 
-    pub async fn license_ids_by_key(&self, store: Option<&str>, key: &str) -> Result<Vec<LicenseNumber>> {
-        let ids = self.all(sql!(Alone, "licenses/find_by_key", store, key_hash = key_hash(key).as_slice())).await?;
+    pub async fn license_ids_by_key(&self, store: Option<&str>, key: &Key) -> Result<Vec<LicenseNumber>> {
+        let hash_as_typed = key.hash_as_typed.as_ref().map(|hash| &hash[..]);
+        let ids =
+            self.all(sql!(Alone, "licenses/find_by_key", store, key_hash = &key.hash()[..], hash_as_typed)).await?;
         Ok(ids.into_iter().map(|Only(id)| id).collect())
     }
 
@@ -54,7 +47,8 @@ impl Db {
             account,
             entitled,
             reason,
-            stale
+            stale,
+            store_disagrees = filter.store_disagrees
         ))
         .await
     }
@@ -71,23 +65,6 @@ impl Db {
         rows.iter()
             .map(|row| Ok((License::from_row(row)?, LicenseDetails::from_row(row)?, field(row, "license_key")?)))
             .collect()
-    }
-
-    /// Of one license, or of a store's stale ones.
-    pub async fn request_checks(
-        &self,
-        license: Option<LicenseNumber>,
-        store: Option<&str>,
-        force: bool,
-    ) -> Result<Requested> {
-        self.one(sql!(Request, "inbox/request_checks", license, store, force)).await
-    }
-
-    /// Sets an override of this length and note, or clears it. Returns how many licenses that was.
-    pub async fn set_overrides(&self, selection: &Selection<'_>, grant: Option<(Duration, &str)>) -> Result<i64> {
-        let Selection { id: license, store, reason } = selection;
-        let (length, note) = grant.map(|(length, note)| (Interval(length), note)).unzip();
-        self.value(sql!(Request, "licenses/set_overrides", license, store, reason, length, note)).await
     }
 
     pub async fn remove_license(&self, license: LicenseNumber) -> Result<bool> {

@@ -15,6 +15,7 @@ pub mod licenses;
 pub mod migrate;
 mod pool;
 pub mod registration;
+pub mod selections;
 mod shared_reads;
 pub mod stores;
 mod types;

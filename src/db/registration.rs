@@ -1,14 +1,13 @@
 //! Licenses coming in, one at a time or a file at a time, through the same statement.
 
 use super::pool::{query, retrying_races};
-use super::statement::FromRow;
+use super::statement::{FromRow, column};
 use super::types::Interval;
 use super::{Db, DbError, Result};
-use crate::model::{ConflictingField, LicenseId, LicenseNumber, Source, SubscriptionId};
+use crate::config::Store;
+use crate::model::{ConflictingField, Key, LicenseId, LicenseNumber, Source, SubscriptionId};
 use deadpool_postgres::ClientWrapper;
 use jiff::Timestamp;
-use secrecy::{ExposeSecret, SecretString};
-use sha2::{Digest, Sha256};
 use std::{pin::Pin, time::Duration};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::Type;
@@ -16,7 +15,7 @@ use tokio_postgres::types::Type;
 /// A registration that has been checked.
 pub struct Wanted {
     pub store: String,
-    pub license_key: SecretString,
+    pub key: Key,
     pub license_id: Option<LicenseId>,
     pub subscription_id: Option<SubscriptionId>,
     pub has_subscription: Option<bool>,
@@ -60,9 +59,18 @@ from_row!(Registered {
 });
 from_row!(Contradiction { line, earlier, field });
 
-/// Ignores letter case, as WordPress's database does: otherwise one key could serve two accounts.
-pub(super) fn key_hash(key: &str) -> [u8; 32] {
-    Sha256::digest(key.trim().to_lowercase()).into()
+/// The one statement that registers, after the file that says what is wanted.
+macro_rules! register {
+    ($mode:ident, $wanted:literal, $stores:expr, $($parameter:tt)+) => {
+        sql!(
+            $mode,
+            $wanted + "licenses/register",
+            stores = column($stores, |store| &*store.id),
+            client_domains = column($stores, |store| store.client.identity().0),
+            installation_ids = column($stores, |store| store.client.identity().1),
+            $($parameter)+
+        )
+    };
 }
 
 impl Registered {
@@ -72,20 +80,23 @@ impl Registered {
 }
 
 impl Db {
-    pub async fn register(&self, wanted: &Wanted, check_even_if_valid: bool) -> Result<Registered> {
-        let key = wanted.license_key.expose_secret();
+    pub async fn register(&self, store: &Store, wanted: &Wanted, check_even_if_valid: bool) -> Result<Registered> {
+        let key = &wanted.key;
         retrying_races(async || {
             let registered = self
-                .one(sql!(
+                .one(register!(
                     Durable,
-                    "licenses/wanted_from_parameters" + "licenses/register",
+                    "licenses/wanted_from_parameters",
+                    [store],
                     source = Source::Registration,
                     override_for = None::<Interval>,
                     check_even_if_valid,
                     write = true,
                     store = wanted.store,
-                    license_key = key,
-                    key_hash = key_hash(key).as_slice(),
+                    license_key = key.expose(),
+                    key_hash = key.hash().as_slice(),
+                    hash_as_typed = key.hash_as_typed.as_ref().map(|hash| &hash[..]),
+                    plain = key.is_plain(),
                     license_id = wanted.license_id,
                     subscription_id = wanted.subscription_id,
                     has_subscription = wanted.has_subscription,
@@ -104,8 +115,9 @@ impl Db {
         let client = self.long_transaction().await?;
         client.batch_execute(sql!(Request, "licenses/create_import_table").sql).await?;
         let sink = client.copy_in("COPY pg_temp.import FROM STDIN BINARY").await?;
-        let (number, text, flag) = (&Type::INT8, &Type::TEXT, &Type::BOOL);
-        let types = [number, text, text, &Type::BYTEA, number, number, flag, text, text, text, flag].map(Clone::clone);
+        let (number, text, flag, hash) = (&Type::INT8, &Type::TEXT, &Type::BOOL, &Type::BYTEA);
+        let types =
+            [number, text, text, hash, hash, flag, number, number, flag, text, text, text, flag].map(Clone::clone);
         Ok(Import { client, rows: Box::pin(BinaryCopyInWriter::new(sink, &types)) })
     }
 }
@@ -118,14 +130,15 @@ pub struct Import {
 
 impl Import {
     pub async fn stage(&mut self, line: i64, wanted: &Wanted) -> Result<()> {
-        let key = wanted.license_key.expose_secret();
-        let hash = key_hash(key);
+        let key = &wanted.key;
         let row = self.rows.as_mut();
         row.write(&[
             &line,
             &wanted.store,
-            &key,
-            &hash.as_slice(),
+            &key.expose(),
+            &key.hash().as_slice(),
+            &key.hash_as_typed.as_ref().map(|hash| &hash[..]),
+            &key.is_plain(),
             &wanted.license_id,
             &wanted.subscription_id,
             &wanted.has_subscription,
@@ -141,7 +154,7 @@ impl Import {
     /// Ends the staging.
     pub async fn contradictions(&mut self) -> Result<Vec<Contradiction>> {
         self.rows.as_mut().finish().await?;
-        self.client.batch_execute("ANALYZE pg_temp.import").await?;
+        self.client.batch_execute(sql!(Request, "licenses/end_staging").sql).await?;
         query(&self.client, sql!(Request, "licenses/import_contradictions"))
             .await?
             .iter()
@@ -150,12 +163,16 @@ impl Import {
     }
 
     /// Without `write` it only counts, and locks no license.
-    pub async fn register(&self, override_for: Option<Duration>, write: bool) -> Result<Registered> {
+    pub async fn register(&self, stores: &[&Store], override_for: Option<Duration>, write: bool) -> Result<Registered> {
+        if write {
+            query(&self.client, sql!(Request, "licenses/release_moving_ids")).await?;
+        }
         let rows = query(
             &self.client,
-            sql!(
+            register!(
                 Request,
-                "licenses/wanted_from_import" + "licenses/register",
+                "licenses/wanted_from_import",
+                stores,
                 source = Source::Import,
                 override_for = override_for.map(Interval),
                 check_even_if_valid = false,

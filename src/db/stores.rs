@@ -1,12 +1,17 @@
 //! Stores and the server, for an operator.
 
-use super::statement::FromRow;
+use super::statement::{FromRow, field};
 use super::{Db, DbError, Result};
-use crate::model::{StoreData, StoreStatus};
+use crate::config::Config;
+use crate::model::{Losses, StoreData, StoreStatus};
+use tokio_postgres::{Row, types::Json};
 
-pub struct StoreCount {
+pub struct AlarmChange {
     pub store: String,
-    pub count: i64,
+    /// Whether it had been raised already.
+    pub raised: bool,
+    /// None once it has ended.
+    pub losses: Option<Losses>,
 }
 
 pub struct ServerSettings {
@@ -43,15 +48,36 @@ from_row!(StoreStatus {
     grace_ending,
     grace_expired,
     undercounted,
+    never_valid,
+    long_expired,
+    losses_overridden,
+    losses_overridden_until;
+    |row| licenses: field::<Json<_>>(row, "licenses")?.0, loss_alarm: alarm(row)?
 });
-from_row!(StoreCount { store, count });
+from_row!(Losses { since, count, store_status });
+from_row!(AlarmChange { store, raised; |row| losses: alarm(row)? });
 from_row!(StoreData { licenses, events, audit_rows });
 from_row!(ServerSettings { version, fsync, full_page_writes, autovacuum, synchronous_commit, encoding, read_only });
 
+fn alarm(row: &Row) -> Result<Option<Losses>> {
+    field::<Option<bool>>(row, "alarm")?.filter(|&alarm| alarm).map(|_| Losses::from_row(row)).transpose()
+}
+
 impl Db {
     /// Every store that is configured or has data.
-    pub async fn store_statuses(&self, configured: Vec<&str>) -> Result<Vec<StoreStatus>> {
-        self.all(sql!(Request, "reports/store_statuses", configured)).await
+    pub async fn store_statuses(&self, config: &Config) -> Result<Vec<StoreStatus>> {
+        let (configured, loss_share) = (config.store_ids(), config.checks.loss_alarm);
+        self.all(sql!(Request, "reports/store_statuses", configured, loss_share)).await
+    }
+
+    pub async fn watch_losses(&self, config: &Config) -> Result<Vec<AlarmChange>> {
+        self.all(sql!(Request, "stores/watch_losses", stores = config.store_ids(), share = config.checks.loss_alarm))
+            .await
+    }
+
+    /// Returns how many losses the alarm was about, or 0 without one.
+    pub async fn acknowledge_losses(&self, store: &str, share: Option<f64>) -> Result<i64> {
+        self.value(sql!(Request, "stores/acknowledge", store, share)).await
     }
 
     pub async fn store_exists(&self, store: &str) -> Result<bool> {
@@ -64,10 +90,6 @@ impl Db {
 
     pub async fn count_store_data(&self, store: &str) -> Result<StoreData> {
         self.one(sql!(Request, "stores/count_data", store)).await
-    }
-
-    pub async fn count_licenses_by_store(&self) -> Result<Vec<StoreCount>> {
-        self.all(sql!(Request, "reports/count_licenses_by_store")).await
     }
 
     pub async fn remove_store(&self, store: &str) -> Result<()> {

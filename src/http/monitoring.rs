@@ -1,8 +1,8 @@
 //! The routes that need no token: health, readiness and metrics.
 
 use super::State;
-use crate::model::StoreStatus;
-use crate::telemetry::metrics::{ByStore, METRICS};
+use crate::model::{StoreStatus, Word};
+use crate::telemetry::metrics::{ByReason, ByStore, METRICS};
 use actix_web::{HttpResponse, web};
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 use prometheus_client::registry::Registry;
@@ -16,7 +16,10 @@ const GAUGES_WITHIN: Duration = Duration::from_secs(8);
 type Reading = fn(&StoreStatus) -> i64;
 
 /// These come from the database, so every instance of a fleet reports the same values.
-const GAUGES: [(&str, &str, Reading); 9] = [
+const GAUGES: [(&str, &str, Reading); 10] = [
+    ("loss_alarm", "Licenses that have lost access, while so many have that the alarm is raised", |status| {
+        status.loss_alarm.as_ref().map_or(0, |losses| losses.count)
+    }),
     ("backlog", "Open inbox rows", |status| status.backlog),
     ("backlog_age_seconds", "Age of the oldest open row that is not a background one", |status| {
         status.backlog_age_seconds
@@ -63,7 +66,7 @@ async fn readiness(state: web::Data<State>) -> HttpResponse {
 
 async fn metrics(state: web::Data<State>) -> actix_web::Result<HttpResponse> {
     let config = state.config.borrow().clone();
-    let statuses = timeout(GAUGES_WITHIN, state.db.store_statuses(config.store_ids())).await.ok().and_then(Result::ok);
+    let statuses = timeout(GAUGES_WITHIN, state.db.store_statuses(&config)).await.ok().and_then(Result::ok);
     let mut registry = Registry::with_prefix("entitled");
     METRICS.register(&mut registry);
 
@@ -77,6 +80,13 @@ async fn metrics(state: web::Data<State>) -> actix_web::Result<HttpResponse> {
         }
         registry.register(name, help, gauges);
     }
+    let licenses = Family::<ByReason, Gauge>::default();
+    for status in statuses.iter().flatten().filter(|status| status.configured) {
+        for (reason, &count) in &status.licenses {
+            licenses.get_or_create(&ByReason { store: status.store.as_str().into(), reason: reason.word() }).set(count);
+        }
+    }
+    registry.register("licenses", "Licenses by why they have access, or none", licenses);
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .map_err(actix_web::error::ErrorInternalServerError)?;

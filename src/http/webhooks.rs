@@ -3,7 +3,7 @@
 use crate::actors::ingest::{Deliver, Ingest, Receipt};
 use crate::config::{Live, Store, StoreId};
 use crate::db::inbox::Stored;
-use crate::operations::stores::BAD_SIGNATURE;
+use crate::operations::health::BAD_SIGNATURE;
 use crate::telemetry::activity::{self, UNKNOWN_STORE};
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByOutcome, METRICS};

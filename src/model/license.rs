@@ -26,6 +26,11 @@ pub struct License {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub verified_at: Option<Timestamp>,
     pub stale: bool,
+    /// Set while the store denies it: the first denial since it was last valid.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub denied_since: Option<Timestamp>,
+    /// Set while the store denies it, if it was ever valid.
+    pub last_valid_entitlements: Option<serde_json::Value>,
     /// Whether `reached_by` has any event.
     pub reachable_by_webhook: bool,
     /// The events that name one of its ids. Others reach it later, if at all.
@@ -78,6 +83,9 @@ pub struct LicenseFilter {
     /// Only those that are, or are not, stale
     #[arg(long)]
     pub stale: Option<bool>,
+    /// Only those that an override allows while the store denies them
+    #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
+    pub store_disagrees: Option<bool>,
     /// The cursor that the previous page gave
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>)]
@@ -88,11 +96,35 @@ pub struct LicenseFilter {
 }
 
 /// Which licenses a change is for. Each field that is set narrows it.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Selection<'a> {
     pub id: Option<LicenseNumber>,
     pub store: Option<&'a str>,
     pub reason: Option<Reason>,
+    pub stale: bool,
+    /// Those with a loss since then. Without a `reason`, it leaves out any that an override has let back in.
+    pub denied_since: Option<Timestamp>,
+    /// Of their override.
+    pub note: Option<&'a str>,
+    /// Only count them.
+    pub dry_run: bool,
+}
+
+/// An override that has been checked.
+pub struct Grant {
+    pub length: std::time::Duration,
+    pub note: String,
+    /// As JSON.
+    pub entitlements: Option<String>,
+}
+
+impl License {
+    /// With every name that it has, since our id is easily taken for the store's.
+    pub fn name(&self) -> String {
+        let license_id = self.license_id.map_or("no license_id".to_owned(), |id| format!("license_id {id}"));
+        let account = self.account.as_ref().map_or("no account".to_owned(), |account| format!("account {account}"));
+        format!("license {} of {}, with {license_id} and {account}", self.id, self.store)
+    }
 }
 
 impl WebhookType {

@@ -3,6 +3,7 @@
 mod change;
 mod event;
 mod ids;
+mod key;
 mod license;
 mod store;
 mod vocabulary;
@@ -10,6 +11,7 @@ mod vocabulary;
 pub use change::*;
 pub use event::*;
 pub use ids::*;
+pub use key::*;
 pub use license::*;
 pub use store::*;
 pub use vocabulary::*;

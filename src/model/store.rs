@@ -1,7 +1,11 @@
 //! Stores, as an operator sees them.
 
+use super::Reason;
+use crate::checking::between;
+use crate::words::time;
 use jiff::Timestamp;
 use serde::Serialize;
+use std::collections::BTreeMap;
 use utoipa::ToSchema;
 
 const OVERDUE_TOO_LONG_SECONDS: i64 = 15 * 60;
@@ -34,6 +38,18 @@ pub struct StoreStatus {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub last_verdict_at: Option<Timestamp>,
     pub has_licenses: bool,
+    /// How many have each `reason`.
+    pub licenses: BTreeMap<Reason, i64>,
+    /// Set while too many licenses have lost access.
+    pub loss_alarm: Option<Losses>,
+    /// Licenses that lost access and have it back only by an override, and when the first of those ends.
+    pub losses_overridden: i64,
+    #[serde(skip)]
+    pub losses_overridden_until: Option<Timestamp>,
+    /// Valid, though over 30 days past their expiry.
+    pub long_expired: i64,
+    #[serde(skip)]
+    pub never_valid: bool,
     /// Open inbox rows, background ones included.
     pub backlog: i64,
     pub background_backlog: i64,
@@ -50,6 +66,29 @@ pub struct StoreStatus {
     pub grace_expired: i64,
     /// With over 50,000 unfinished webhooks, the three counts above are only lower bounds.
     pub undercounted: bool,
+}
+
+/// Licenses that were valid, have lost access or all their entitlements, and are not back.
+#[derive(Clone, Serialize, ToSchema)]
+pub struct Losses {
+    #[schema(value_type = String, format = DateTime)]
+    pub since: Timestamp,
+    pub count: i64,
+    /// The commonest among them.
+    pub store_status: Option<String>,
+}
+
+impl Losses {
+    pub fn advice(&self, store: &str) -> String {
+        let (count, since) = (self.count, time(self.since));
+        let status = self.store_status.as_deref().unwrap_or("none");
+        let hours = between(self.since, Timestamp::now()).as_secs() / 3600 + 2;
+        format!(
+            "{count} licenses have lost access, or all entitlements, since {since}, most with the status \"{status}\". \
+             If that is right, run `entitled store acknowledge {store}`. If the store is wrong, let them back in: \
+             entitled license override --store {store} --denied-since {hours}h --for 3d --note incident"
+        )
+    }
 }
 
 #[derive(Serialize, ToSchema)]

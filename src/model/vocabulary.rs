@@ -136,6 +136,14 @@ words! {
         Unmapped = "unmapped",
         Paused = "paused",
         Resumed = "resumed",
+        Acknowledged = "acknowledged",
+    }
+
+    /// In the order of Nagios's exit codes.
+    Health {
+        Ok = "ok",
+        Warning = "warning",
+        Critical = "critical",
     }
 
     /// How a store's answer was read.
@@ -163,8 +171,10 @@ words! {
         Busy = "busy",
     }
 
-    /// The field in which a registration runs into another.
+    /// The field for which a registration is refused, given what is stored.
     ConflictingField {
+        /// It is new, and not plain.
+        LicenseKey = "license_key",
         LicenseId = "license_id",
         Account = "account",
     }

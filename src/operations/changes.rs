@@ -2,6 +2,7 @@
 
 use super::{Operations, Refusal, Result, invalid, page_size};
 use crate::model::Change;
+use crate::telemetry::metrics::METRICS;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -37,7 +38,9 @@ impl Operations {
             }
         };
         // So that a caller sees what it has just done. Should this fail, the scheduler publishes it later.
-        self.db.publish_changes().await.ok();
+        if let Ok(Some(published)) = self.db.publish_changes().await {
+            METRICS.count_losses(&published.losses);
+        }
         let feed = self.db.changes(cursor.unwrap_or(0), size).await?;
         let cursor = cursor.unwrap_or(feed.pruned_through);
         if !(feed.pruned_through..=feed.head).contains(&cursor) {

@@ -1,10 +1,8 @@
 //! Finding and retrying inbox rows.
 
-use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, page_size};
-use crate::config::duration;
+use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, moment, page_size};
 use crate::db::events::Scope;
 use crate::model::{AuditEntry, Event, EventFilter, EventStatus, License};
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -86,15 +84,6 @@ impl Operations {
 }
 
 fn period(since: &Option<String>, until: &Option<String>) -> Result<Scope> {
-    let read = |field, text: &Option<String>| {
-        let problem = "is not a time; write an age like 2h, a UTC date like 2026-01-31, or 2026-01-31T09:00:00Z";
-        text.as_deref().map(|text| moment(text).ok_or_else(|| invalid(field, problem))).transpose()
-    };
+    let read = |field, text: &Option<String>| moment(field, text.as_deref());
     Ok(Scope { since: read("since", since)?, until: read("until", until)?, ..Scope::default() })
-}
-
-fn moment(text: &str) -> Option<Timestamp> {
-    let ago = || Timestamp::now().checked_sub(duration::parse(text).ok()?).ok();
-    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    text.parse().ok().or_else(in_utc).or_else(ago).filter(|&at| at >= Timestamp::UNIX_EPOCH)
 }

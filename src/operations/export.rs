@@ -1,7 +1,6 @@
 //! Licenses as CSV that is safe in a spreadsheet and that `import` reads back.
 
-use super::Operations;
-use std::borrow::Cow;
+use super::{Operations, cells};
 use std::io::Write;
 
 const PAGE: i64 = 2000;
@@ -52,27 +51,10 @@ impl Operations {
                     license.has_subscription.map(|has| has.to_string()),
                 ];
                 for cell in cells.into_iter().map(Option::unwrap_or_default).chain(key) {
-                    csv.write_field(quote(&cell).as_bytes())?;
+                    csv.write_field(cells::write(&cell).as_bytes())?;
                 }
                 csv.write_record(None::<&[u8]>)?;
             }
         }
     }
-}
-
-/// What a spreadsheet would run as a formula, or an import would take for an empty cell or a quoted one.
-fn needs_quote(cell: &str) -> bool {
-    cell.starts_with(['=', '+', '-', '@', '\t', '\r', '\'', '"']) || is_null(cell)
-}
-
-pub(super) fn is_null(cell: &str) -> bool {
-    cell.eq_ignore_ascii_case("null") || cell == "\\N"
-}
-
-fn quote(cell: &str) -> Cow<'_, str> {
-    if needs_quote(cell) { format!("'{cell}").into() } else { cell.into() }
-}
-
-pub(super) fn unquote(cell: &str) -> &str {
-    cell.strip_prefix('\'').filter(|rest| needs_quote(rest)).unwrap_or(cell)
 }

@@ -2,14 +2,31 @@
 
 use super::registration::{Awaited, license_key};
 use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_text, page_size};
-use crate::config::duration;
-use crate::model::{AuditEntry, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason, Selection};
-use serde::Serialize;
-use std::time::Duration;
+use crate::model::{AuditEntry, Lane, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason, Selection};
+use serde::{Deserialize, Serialize};
+use utoipa::IntoParams;
 
 pub const NO_SUCH_LICENSE: Refusal = Refusal::NotFound("no such license is registered; this is not a denial");
-const LONGEST_OVERRIDE: Duration = Duration::from_secs(366 * 86_400);
-const MAX_NOTE_BYTES: usize = 1000;
+const MAX_FILTER_BYTES: usize = 1000;
+
+/// Which of a store's licenses to check. Without `all` or `reason`, its stale ones, ahead of background work.
+#[derive(Default, Deserialize, IntoParams, clap::Args)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct StoreCheck {
+    /// Every license, in the background
+    #[arg(long, requires = "store", conflicts_with = "id")]
+    pub all: bool,
+    /// Those that have this reason now, in the background
+    #[arg(long, requires = "store", conflicts_with = "id")]
+    pub reason: Option<Reason>,
+    /// Believe a bare denial without a control check
+    #[arg(long)]
+    pub force: bool,
+    /// Count the licenses and check none
+    #[arg(long, requires = "store", conflicts_with = "id")]
+    pub dry_run: bool,
+}
 
 #[derive(Serialize)]
 pub struct LicenseStory {
@@ -42,64 +59,37 @@ impl Operations {
 
     pub async fn list_licenses(&self, filter: &LicenseFilter) -> Result<Page<License>> {
         self.known_store(filter.store.as_deref()).await?;
-        line_of_text("account", filter.account.as_deref(), MAX_NOTE_BYTES)?;
+        line_of_text("account", filter.account.as_deref(), MAX_FILTER_BYTES)?;
         let size = page_size(filter.limit)?;
         Ok(Page::new(self.db.list_licenses(filter, size + 1).await?, size, |license| license.id))
     }
 
     /// `force` believes a bare denial without a control check.
     pub async fn check(&self, id: LicenseNumber, force: bool) -> Result<Awaited> {
-        let requested = self.db.request_checks(Some(id), None, force).await?;
+        let requested = self
+            .db
+            .request_checks(&Selection { id: Some(id), ..Selection::default() }, Some(Lane::Single), force)
+            .await?;
         requested.at.map(|at| Awaited { id, since: Some(at) }).ok_or(NO_SUCH_LICENSE)
     }
 
-    pub async fn check_stale(&self, store: &str, force: bool) -> Result<i64> {
-        self.known_store(Some(store)).await?;
-        Ok(self.db.request_checks(None, Some(store), force).await?.count)
-    }
-
-    /// Returns how many licenses it now allows.
-    pub async fn set_override(&self, selection: &Selection<'_>, length: &str, note: &str) -> Result<i64> {
-        let length = override_length("for", length)?;
-        let note = line_of_text("note", Some(note), MAX_NOTE_BYTES)?
-            .ok_or_else(|| invalid("note", "is empty; say why, for the audit trail"))?;
-        if selection.id.is_none() && selection.reason.is_none() {
-            return Err(invalid(
-                "reason",
-                "is missing; name one, such as grace_expired, so that denied licenses are not allowed by accident",
-            ));
+    /// Returns how many licenses that is.
+    pub async fn check_store(&self, store: &str, which: &StoreCheck) -> Result<i64> {
+        let &StoreCheck { all, reason, force, dry_run } = which;
+        let stale = !all && reason.is_none();
+        if force && !stale {
+            return Err(invalid("force", "goes only with the stale licenses; leave out all and reason"));
         }
-        self.change_overrides(selection, Some((length, &note))).await
+        let selection = Selection { store: Some(store), reason, stale, dry_run, ..Selection::default() };
+        self.check_selection(&selection).await?;
+        Ok(self.db.request_checks(&selection, stale.then_some(Lane::Bulk), force).await?.count)
     }
 
-    pub async fn clear_override(&self, selection: &Selection<'_>) -> Result<i64> {
-        self.change_overrides(selection, None).await
+    /// Returns it as it was.
+    pub async fn remove_license(&self, id: LicenseNumber) -> Result<License> {
+        let license = self.license(id).await?;
+        self.db.remove_license(id).await?.then_some(license).ok_or(NO_SUCH_LICENSE)
     }
-
-    async fn change_overrides(&self, selection: &Selection<'_>, grant: Option<(Duration, &str)>) -> Result<i64> {
-        match selection.id {
-            Some(id) => drop(self.license(id).await?),
-            None => {
-                self.known_store(Some(
-                    selection.store.ok_or_else(|| invalid("store", "is missing; name a license or a store"))?,
-                ))
-                .await?
-            }
-        }
-        Ok(self.db.set_overrides(selection, grant).await?)
-    }
-
-    pub async fn remove_license(&self, id: LicenseNumber) -> Result<()> {
-        self.db.remove_license(id).await?.then_some(()).ok_or(NO_SUCH_LICENSE)
-    }
-}
-
-pub(super) fn override_length(field: &str, text: &str) -> Result<Duration> {
-    let length = duration::parse(text).map_err(|problem| invalid(field, problem))?;
-    let allowed = !length.is_zero() && length <= LONGEST_OVERRIDE;
-    allowed
-        .then_some(length)
-        .ok_or_else(|| invalid(field, "must be more than nothing and at most 366d, since every override expires"))
 }
 
 /// Why the customer has access or has none, in plain words.

@@ -1,15 +1,20 @@
 //! One implementation of each thing that the command line, the API and the dashboard do.
 
+mod cells;
 pub mod changes;
 pub mod events;
 pub mod export;
+pub mod health;
 pub mod import;
 pub mod licenses;
+pub mod overrides;
 pub mod registration;
 pub mod stores;
 
-use crate::config::{Config, Store};
+use crate::config::{Config, Store, duration};
 use crate::db::{Db, DbError, SharedReads};
+use crate::model::Selection;
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::Serialize;
 use std::sync::Arc;
 use utoipa::ToSchema;
@@ -82,7 +87,25 @@ fn line_of_text(field: &str, given: Option<&str>, max_bytes: usize) -> Result<Op
     }
 }
 
+/// An age, a UTC date or a full time.
+pub fn moment(field: &str, given: Option<&str>) -> Result<Option<Timestamp>> {
+    let Some(text) = given else { return Ok(None) };
+    let ago = || Timestamp::now().checked_sub(duration::parse(text).ok()?).ok();
+    let in_utc = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let problem = "is not a time; write an age like 2h, a UTC date like 2026-01-31, or 2026-01-31T09:00:00Z";
+    let at = text.parse().ok().or_else(in_utc).or_else(ago).filter(|&at| at >= Timestamp::UNIX_EPOCH);
+    at.map(Some).ok_or_else(|| invalid(field, problem))
+}
+
 impl Operations {
+    async fn check_selection(&self, selection: &Selection<'_>) -> Result<()> {
+        match (selection.id, selection.store) {
+            (Some(id), _) => self.license(id).await.map(drop),
+            (None, None) => Err(invalid("store", "is missing; name a license or a store")),
+            (None, store) => self.known_store(store).await,
+        }
+    }
+
     fn configured_store(&self, id: &str) -> Result<&Arc<Store>> {
         self.config.stores.get(id).ok_or_else(|| {
             let known = self.config.store_ids().into_iter().take(10).collect::<Vec<_>>().join(", ");

@@ -2,7 +2,7 @@
 
 use super::{Operations, Refusal, Result, invalid, line_of_text};
 use crate::db::registration::Wanted;
-use crate::model::{ConflictingField, License, LicenseId, LicenseNumber, SubscriptionId};
+use crate::model::{ConflictingField, Key, License, LicenseId, LicenseNumber, SubscriptionId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -52,7 +52,7 @@ impl Operations {
     pub(super) fn wanted(&self, given: &Registration) -> Result<Wanted> {
         Ok(Wanted {
             store: self.configured_store(given.store.trim())?.id.to_string(),
-            license_key: license_key(&given.license_key)?.into(),
+            key: license_key(&given.license_key)?,
             license_id: store_id("license_id", &given.license_id)?.map(LicenseId),
             subscription_id: store_id("subscription_id", &given.subscription_id)?.map(SubscriptionId),
             has_subscription: given.has_subscription,
@@ -65,7 +65,8 @@ impl Operations {
 
     /// Queues a check, unless the license is valid, unchanged, and the caller will not wait for one.
     pub async fn register(&self, given: &Registration, will_wait: bool) -> Result<Awaited> {
-        let registered = self.db.register(&self.wanted(given)?, will_wait).await?;
+        let wanted = self.wanted(given)?;
+        let registered = self.db.register(self.configured_store(&wanted.store)?, &wanted, will_wait).await?;
         match (registered.conflict_fields.first(), registered.id) {
             (None, Some(id)) => Ok(Awaited { id, since: registered.check_requested_at }),
             (field, _) => Err(conflict(field.copied().unwrap_or(ConflictingField::Account))),
@@ -98,6 +99,12 @@ impl Operations {
 
 pub(super) fn conflict(field: ConflictingField) -> Refusal {
     let problem = match field {
+        ConflictingField::LicenseKey => {
+            return invalid(
+                "license_key",
+                "has < or %, or a character outside ASCII; copy the key from the store again",
+            );
+        }
         ConflictingField::LicenseId => "belongs to another key; correct it, or remove the license that has it",
         ConflictingField::Account => {
             "differs from the account that has this key; set transfer to true to move the license"
@@ -106,13 +113,13 @@ pub(super) fn conflict(field: ConflictingField) -> Refusal {
     Refusal::Conflict { field: field.to_string(), problem: problem.to_owned() }
 }
 
-pub(super) fn license_key(given: &str) -> Result<String> {
+pub(super) fn license_key(given: &str) -> Result<Key> {
     match line_of_text("license_key", Some(given), MAX_TEXT_BYTES)? {
         None => Err(invalid("license_key", "is empty; give the key that the store issued")),
         Some(key) if key.contains(char::is_whitespace) => {
             Err(invalid("license_key", "has a space inside; give the key alone"))
         }
-        Some(key) => Ok(key),
+        Some(key) => Ok(Key::new(&key)),
     }
 }
 

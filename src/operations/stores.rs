@@ -1,23 +1,18 @@
 //! The health of stores, and an operator's hold on them.
 
+use super::health::problems;
 use super::{Operations, Refusal, Result};
-use crate::checking::between;
-use crate::config::duration;
 use crate::db::activity;
-use crate::model::{LicenseId, LicenseNumber, Reading, StoreData, StoreStatus, SubscriptionId};
+use crate::model::{Health, LicenseId, LicenseNumber, Reading, StoreData, StoreStatus, SubscriptionId};
 use crate::telemetry::breaker_news;
 use crate::woonoow::client::{Question, StoreReply};
-use crate::words::counted;
 use jiff::Timestamp;
 use serde::Serialize;
 use std::collections::HashMap;
-use std::time::Duration;
 use utoipa::ToSchema;
 
-const REJECTIONS_MATTER_FOR: Duration = Duration::from_secs(24 * 3600);
 /// Shows whether the plugin answers when there is no real key to ask about.
 const NO_SUCH_KEY: &str = "entitled-probe-no-such-key";
-pub const BAD_SIGNATURE: &str = "bad signature";
 
 #[derive(Serialize, ToSchema)]
 pub struct StoreReport {
@@ -31,14 +26,6 @@ pub struct StoreReport {
     pub secrets: Vec<SecretReport>,
     /// Each reason that was seen in the last week, newest first.
     pub rejections: Vec<Rejection>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Health {
-    Ok,
-    Warning,
-    Critical,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -68,6 +55,9 @@ pub struct Status {
 pub struct Probe {
     /// The license that was asked about. Null when a made-up key was used.
     pub license: Option<LicenseNumber>,
+    /// Its last verdict.
+    #[serde(skip)]
+    pub was_valid: Option<bool>,
     /// The status and the start of the body, with the key scrubbed.
     pub answer: Option<String>,
     pub reading: Reading,
@@ -80,16 +70,6 @@ pub struct Probe {
     pub entitlements: serde_json::Value,
     pub license_id: Option<LicenseId>,
     pub subscription_id: Option<SubscriptionId>,
-}
-
-impl Health {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Warning => "warning",
-            Self::Critical => "critical",
-        }
-    }
 }
 
 impl Operations {
@@ -118,7 +98,7 @@ impl Operations {
                 status,
             }
         };
-        let stores: Vec<_> = self.db.store_statuses(self.config.store_ids()).await?.into_iter().map(report).collect();
+        let stores: Vec<_> = self.db.store_statuses(&self.config).await?.into_iter().map(report).collect();
         Ok(Status {
             health: stores.iter().map(|store| store.health).max().unwrap_or(Health::Ok),
             unknown_store_rejections: rejected.remove(crate::telemetry::activity::UNKNOWN_STORE).unwrap_or_default(),
@@ -138,6 +118,12 @@ impl Operations {
         if paused { Ok(()) } else { self.close_breaker(store).await }
     }
 
+    /// Ends the loss alarm on the operator's word that the losses are right. Returns how many there were.
+    pub async fn acknowledge(&self, store: &str) -> Result<i64> {
+        self.known_store(Some(store)).await?;
+        Ok(self.db.acknowledge_losses(store, self.config.checks.loss_alarm).await?)
+    }
+
     async fn close_breaker(&self, store: &str) -> Result<()> {
         breaker_news::tell(store, &self.db.change_breaker(store, |breaker, _| breaker.close_on_trial()).await?);
         Ok(())
@@ -150,8 +136,9 @@ impl Operations {
         if dry_run {
             return Ok(data);
         }
-        if self.config.stores.contains_key(store) {
-            let problem = "is still configured; take it out of every instance's configuration and reload them first";
+        if self.config.stores.contains_key(store) || self.db.is_served(store).await? {
+            let problem = "is still configured here or on another instance; take it out of every configuration and \
+                           reload. An instance that was killed counts for 3 minutes";
             return Err(Refusal::Conflict { field: "store".into(), problem: problem.into() });
         }
         self.db.remove_store(store).await?;
@@ -175,8 +162,10 @@ impl Operations {
             return Err(super::licenses::NO_SUCH_LICENSE);
         }
         self.db.await_probe_permit(store).await?;
-        let (license, question) = chosen.map(|chosen| (chosen.id, chosen.question)).unzip();
-        Ok(Probe::new(license, store.client.validate(&question.unwrap_or_else(made_up_question)).await))
+        let (license, was_valid) =
+            (chosen.as_ref().map(|chosen| chosen.id), chosen.as_ref().and_then(|chosen| chosen.last.valid));
+        let question = chosen.map_or_else(made_up_question, |chosen| chosen.question);
+        Ok(Probe { license, was_valid, ..Probe::new(store.client.validate(&question).await) })
     }
 }
 
@@ -185,11 +174,12 @@ pub fn made_up_question() -> Question {
 }
 
 impl Probe {
-    pub fn new(license: Option<LicenseNumber>, reply: StoreReply) -> Self {
+    pub fn new(reply: StoreReply) -> Self {
         let (summary, StoreReply { reading, answer }) = (reply.summary(), reply);
         let verdict = reading.as_ref().ok();
         Self {
-            license,
+            license: None,
+            was_valid: None,
             answer,
             reading: summary,
             cause: reading.as_ref().err().map(ToString::to_string),
@@ -201,91 +191,4 @@ impl Probe {
             subscription_id: verdict.and_then(|verdict| verdict.subscription_id),
         }
     }
-}
-
-/// Worst first.
-fn problems(status: &StoreStatus, rejections: &[Rejection]) -> Vec<(Health, String)> {
-    use Health::{Critical, Warning};
-    let StoreStatus { store, failed_unresolved, stale, grace_ending, grace_expired, .. } = status;
-    let age = |at: Timestamp| between(at, Timestamp::now());
-    let cause = status.last_error.as_deref().unwrap_or_default();
-    let down_for = status.down_since.map(|since| duration::display(age(since))).unwrap_or_default();
-    let licenses =
-        |count, noun| format!("{}{}", if status.undercounted { "at least " } else { "" }, counted(count, noun));
-    let only_forged = |rejection: &Rejection| {
-        rejection.reason == BAD_SIGNATURE
-            && age(rejection.last_at) < REJECTIONS_MATTER_FOR
-            && Some(rejection.last_at) > status.last_webhook_at
-    };
-    let rules = [
-        (
-            *grace_expired > 0,
-            Critical,
-            format!(
-                "Grace has ended for {}. To give access back: entitled license override --store {store} --reason grace_expired --for 7d --note outage",
-                licenses(*grace_expired, "license")
-            ),
-        ),
-        (
-            status.configured && !status.served,
-            Critical,
-            "No instance is serving it. Start one: systemctl start entitled".to_owned(),
-        ),
-        (status.down_since.is_some(), Critical, format!("Down for {down_for}: {cause}.")),
-        (
-            status.denials_unconfirmed,
-            Critical,
-            format!(
-                "It denies licenses that were valid, and its controls too. If the denials are real: entitled license check --force --store {store}"
-            ),
-        ),
-        (
-            *grace_ending > 0,
-            Critical,
-            format!("Grace ends within a day for {}, unless the store answers.", licenses(*grace_ending, "license")),
-        ),
-        (
-            status.distrusted_until.is_some(),
-            Warning,
-            "It has called a valid license unknown, so its denials without a status lock nobody out for now. Look for a failing database, replica or cache at the store."
-                .to_owned(),
-        ),
-        (
-            status.backlog_too_old(),
-            Warning,
-            "Events wait more than 15 minutes for their check. Raise calls_per_second or concurrency.".to_owned(),
-        ),
-        (
-            *failed_unresolved > 0,
-            Warning,
-            format!(
-                "{} with no verdict since. Mend the cause, then: entitled event retry --store {store}",
-                counted(*failed_unresolved, "failed event")
-            ),
-        ),
-        (
-            status.paused_at.is_some(),
-            Warning,
-            format!("Paused, so nothing is checked and grace runs. To go on: entitled store resume {store}"),
-        ),
-        (
-            !status.configured && !status.served,
-            Warning,
-            format!("It has data, but no instance serves it. Configure it, or: entitled store remove {store}"),
-        ),
-        (
-            rejections.iter().any(only_forged),
-            Warning,
-            "Its latest delivery had a bad signature. Compare the secret in WordPress with secret_files.".to_owned(),
-        ),
-        (
-            *stale > 0,
-            Warning,
-            format!(
-                "{}. To see which: entitled license list --store {store} --stale true",
-                licenses(*stale, "stale license")
-            ),
-        ),
-    ];
-    rules.into_iter().filter(|(applies, ..)| *applies).map(|(_, health, words)| (health, words)).collect()
 }

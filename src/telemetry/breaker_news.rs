@@ -18,7 +18,7 @@ pub fn tell(store: &str, (before, after): &(Breaker, Breaker)) {
     if after.denials_unconfirmed && !before.denials_unconfirmed {
         let message = format_args!(
             "store {store} denies licenses that were valid, and its controls too, so nobody is locked out; \
-             if the denials are real, run `entitled license check --force --store {store}`"
+             check client_domain and its database, and if the denials are real, run `entitled license check --force --store {store}`"
         );
         Topic::DenialsUnconfirmed.say(about, message);
     }

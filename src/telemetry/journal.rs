@@ -33,6 +33,8 @@ pub enum Topic {
     WorkFailed,
     ChoreFailed,
     StoreDistrusted,
+    LossAlarm,
+    LossAlarmEnded,
 }
 
 impl Topic {
@@ -50,10 +52,11 @@ impl Topic {
             Self::SignaturesRejected => (Level::WARN, Some("2f041d6f933d40618b814754b8c3f406")),
             Self::EventIdReused => (Level::WARN, Some("27115d9b45f94526b95cff26fab6bf57")),
             Self::ReloadFailed => (Level::ERROR, Some("9d7d76c60c6e4d8daf0534dfeae2cd81")),
+            Self::LossAlarm => (Level::ERROR, Some("6b1c0f5e2a7d4e39b8a4c95d17e3f260")),
             Self::AttemptFailed | Self::DeliveryRefused | Self::RequestFailed | Self::StoreDistrusted => {
                 (Level::WARN, None)
             }
-            Self::EventUnmapped | Self::LicenseChanged => (Level::INFO, None),
+            Self::EventUnmapped | Self::LicenseChanged | Self::LossAlarmEnded => (Level::INFO, None),
             Self::WorkFailed | Self::ChoreFailed => (Level::ERROR, None),
         }
     }

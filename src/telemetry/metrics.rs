@@ -1,9 +1,10 @@
 //! This instance's counters. Every label is a configured store or a word from this code.
 
 use crate::config::StoreId;
+use crate::model::{Cause, Word};
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::metrics::{counter::Counter, family::Family};
+use prometheus_client::metrics::{counter::Counter, family::Family, info::Info};
 use prometheus_client::registry::Registry;
 use std::sync::LazyLock;
 
@@ -24,7 +25,21 @@ pub struct ByResult {
     pub result: &'static str,
 }
 
+#[derive(Clone, Debug, EncodeLabelSet, Eq, Hash, PartialEq)]
+pub struct ByReason {
+    pub store: StoreId,
+    pub reason: &'static str,
+}
+
+#[derive(Clone, Debug, EncodeLabelSet, Eq, Hash, PartialEq)]
+struct ByCause {
+    store: StoreId,
+    cause: &'static str,
+}
+
 pub struct Metrics {
+    access_lost: Family<ByCause, Counter>,
+    pub call_seconds: Family<ByStore, Histogram, fn() -> Histogram>,
     pub deliveries: Family<ByOutcome, Counter>,
     pub commit_seconds: Histogram,
     pub calls: Family<ByResult, Counter>,
@@ -34,6 +49,8 @@ pub struct Metrics {
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
+    access_lost: Family::default(),
+    call_seconds: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.025, 2.0, 10))),
     deliveries: Family::default(),
     commit_seconds: Histogram::new(exponential_buckets(0.0005, 2.0, 14)),
     calls: Family::default(),
@@ -43,7 +60,18 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 });
 
 impl Metrics {
+    pub fn count_losses(&self, losses: &[(String, Cause, u64)]) {
+        for (store, cause, count) in losses {
+            self.access_lost
+                .get_or_create(&ByCause { store: store.as_str().into(), cause: cause.word() })
+                .inc_by(*count);
+        }
+    }
+
     pub fn register(&self, registry: &mut Registry) {
+        registry.register("build", "The release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        registry.register("access_lost", "Changes that took a license's access away", self.access_lost.clone());
+        registry.register("call_seconds", "Time of one call to a store", self.call_seconds.clone());
         registry.register("deliveries", "Webhook requests by outcome", self.deliveries.clone());
         registry.register("commit_seconds", "Time to commit one batch of deliveries", self.commit_seconds.clone());
         registry.register("calls", "Calls to a store by result", self.calls.clone());

@@ -73,6 +73,11 @@ impl Client {
         &self.endpoint.url
     }
 
+    /// The domain and installation id of a license that has none of its own.
+    pub fn identity(&self) -> (&str, &str) {
+        (&self.endpoint.client_domain, &self.endpoint.installation_id)
+    }
+
     pub async fn validate(&self, question: &Question) -> StoreReply {
         let Endpoint { shape, zone, headers, .. } = &self.endpoint;
         let header_values = headers.values().filter_map(|value| value.to_str().ok());

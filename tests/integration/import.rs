@@ -12,12 +12,14 @@ fn every_usual_form_of_a_file_gives_the_same_licenses() {
     let clean = "license_key,license_id,subscription_id,account\nKEY-A,1,10,Café\nKEY-B,2,,\n";
     let utf16 =
         Vec::from_iter(format!("\u{feff}{}", clean.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes));
-    let forms: [(&str, Vec<u8>); 10] = [
+    let forms: [(&str, Vec<u8>); 12] = [
         ("clean", clean.into()),
         ("Excel", format!("\u{feff}sep=;\r\n{};;;\r\n", clean.replace(',', ";").replace('\n', "\r\n")).into()),
         ("Unicode text", utf16),
         ("old Mac", clean.replace('\n', "\r").into()),
-        ("titled", "Licenses, as of today\n\n License Key , ID ,Subscription-ID,ACCOUNT\n\nKEY-A , 1.0, 10, \"Café\"\nKEY-B,2".into()),
+        ("titled", "Licenses, as of today\n\n License Key , ID ,Subscription-ID,ACCOUNT\n\nKEY-A , 1.0, 10, \"Café\"\nKEY-B,2\n".into()),
+        ("formulas", "key,id,subscription_id,account\n=\"KEY-A\",\"=\"\"1\"\"\",10,Café\nKEY-B,2,,".into()),
+        ("a note like rows", "key,id,subscription_id,account,note\nKEY-A,1,10,Café,\"a\nb, c, \"\"d\"\", e, f\"\nKEY-B,2\n".into()),
         ("phpMyAdmin", "\"id\",\"note\",\"license_key\",\"subscription_id\",\"account\"\n\"1\",\"a,\nb\",\"KEY-A\",\"10\",\"Café\"\n\"2\",NULL,\"KEY-B\",NULL,NULL\n".into()),
         ("wp db query, piped", "id\tlicense_key\tsubscription_id\taccount\n1\tKEY-A\t10\tCafé\n2\tKEY-B\t0\t\\N\n".into()),
         ("wp db query, drawn", "+--+--+\n| id | license_key | subscription_id | account |\n+--+--+\n|  1 | KEY-A | 10 | Café |\n|  2 | KEY-B | NULL | NULL |\n+--+--+\n".into()),
@@ -57,12 +59,39 @@ fn a_bad_file_changes_nothing_and_names_each_line_without_its_key() {
     );
     assert_eq!(
         refusal(b"key,note\nSECRET-A,\"open\nSECRET-B,x\n"),
-        ["line 2: the row has a quote that seems to run over the next rows"]
+        ["line 2: the row has a quote that is never closed"]
     );
+    for (file, problem) in [
+        ("id,key\n\"2\",\"SECRET", "the row has a quote that is never closed"),
+        ("key,note\nSECRET-A,\"open\nSECRET-B,\"x\"\n", "the row has a quote that is never closed"),
+        ("key,id,account\nSECRET", "the row is short and ends the file without a line end"),
+        ("key,id\n<html>\n", "license_key has < or %, or a character outside ASCII"),
+        ("key,account\nSECRET,\"1,23457E+17\"\n", "account has been rounded by a spreadsheet"),
+        ("key\taccount\nSECRET\tCORP\\\\bob\n", "account has two backslashes, which is how mysql writes one"),
+    ] {
+        assert_eq!(refusal(file.as_bytes()), [format!("line 2: {problem}")]);
+    }
+    for error in ["#N/A", "#DIV/0!", "#NV", "#¡REF!", "#NAME?", "#Н/Д", "#####", "Err:502"] {
+        assert_eq!(
+            refusal(format!("key,account\nSECRET,{error}\n").as_bytes()),
+            ["line 2: account is a spreadsheet's error"]
+        );
+    }
     assert_eq!(refusal(b"SECRET-A,1\n"), ["line 1: no header names a license_key column"]);
     assert_eq!(refusal(b"key,ID,id\n"), ["line 1: two columns stand for license_id"]);
     assert_eq!(refusal(format!("key\n\"{}", "SECRET\n".repeat(200_000)).as_bytes()), ["line 2: the row is past 1 MiB"]);
     assert_eq!(world.sql(LICENSES), "SECRET-OWNED|1||acme");
+}
+
+#[test]
+fn a_file_may_move_ids_between_its_own_keys() {
+    let world = World::new();
+    for file in ["id,key\n2,A\n3,B\n", "id,key\n1,A\n2,B\n", "id,key\n2,A\n1,B\n"] {
+        world.try_cli("license import --dry-run -", file).succeeded();
+        world.try_cli("license import -", file).succeeded();
+    }
+    world.try_cli("license import -", "id,key\n1,A\n,B\n").failed(65, "line 2: license_id belongs to another key");
+    assert_eq!(world.sql(LICENSES), "A|2||\nB|1||");
 }
 
 #[test]
@@ -86,7 +115,9 @@ fn a_dry_run_and_a_second_import_change_nothing() {
 fn an_export_is_safe_in_a_spreadsheet_and_imports_back_unchanged() {
     let world = World::new();
     let instance = world.serve();
-    for (license, account) in (1..).zip(["=1+1", "@x", "'quoted", "NULL", "a,\"b\";c", "\"wrapped\"", "-", "plain"]) {
+    for (license, account) in
+        (1..).zip(["=1+1", "@x", "'quoted", "NULL", "a,\"b\";c", "\"wrapped\"", "-", "#N/A", "1E+5", "#1042"])
+    {
         let body = json!({"store": "shop", "license_key": format!("+{}", key(license)), "license_id": license, "account": account, "client_domain": account});
         assert_eq!(instance.call("POST /v1/licenses", body).0, 202);
     }

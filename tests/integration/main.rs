@@ -15,6 +15,8 @@ mod dashboard;
 mod database;
 mod fleet;
 mod import;
+mod keys;
+mod losses;
 mod manual;
 mod outages;
 mod progress;

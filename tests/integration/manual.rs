@@ -1,53 +1,35 @@
 //! The manual's own commands, run as they stand.
 
 use crate::support::eventually;
-use crate::support::manual::{blocks, examples};
-use crate::support::postgres::program;
-use crate::support::world::{World, key, run};
+use crate::support::manual::{Shell, blocks, examples};
+use crate::support::world::{World, key};
 use serde_json::json;
 use std::collections::BTreeSet;
-use std::path::Path;
-use std::process::Command;
-use std::{env, fs};
+use std::{fs, path::Path};
+
+#[test]
+fn the_cutover_page_runs() {
+    let world = World::new();
+    world.store.set("WNW-AAAA-1111-AAAA", "active");
+    world.store.set("WNW-BBBB-2222-BBBB", "expired");
+    let _instance = world.serve();
+    let checked =
+        |_: &str| world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE verified_at IS NULL", "0");
+    assert!(Shell::new(&world).follow(include_str!("../../docs/cutover.md"), checked) >= 3);
+}
 
 #[test]
 fn the_integration_page_goes_from_a_pasted_key_to_a_revocation() {
     let world = World::new();
     world.store.set_record("WNW-7F3K-9Q2M-X8RD", json!({"status": "active", "entitlements": {"sso": true}}));
-    world.store.set("WNW-AAAA-1111-AAAA", "active");
-    world.store.set("WNW-BBBB-2222-BBBB", "expired");
     let instance = world.serve();
-    let programs = [Path::new(env!("CARGO_BIN_EXE_entitled")), &program("psql")]
-        .map(|program| program.parent().unwrap().display().to_string());
-
     let page = include_str!("../../docs/integration.md").replace("127.0.0.1:8081", &instance.api);
-    let blocks = blocks(&page);
-    let mut compared = 0;
-    for (place, (_, commands)) in blocks.iter().enumerate().filter(|(_, (language, _))| *language == "sh") {
+    let compared = Shell::new(&world).follow(&page, |commands| {
         if commands.contains("wait=30s") {
             world.store.set("WNW-7F3K-9Q2M-X8RD", "revoked");
             instance.notify("license.revoked", json!({"license_id": 42}));
         }
-        if commands.contains("store_disagrees") {
-            world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE verified_at IS NULL", "0");
-        }
-        // One shell session: each block sees the variables and functions of those before it.
-        let script = format!(
-            "set -aeo pipefail; touch session; source session\n{commands}\n{{ export -p; declare -f; }} > session"
-        );
-        let mut shell = Command::new("bash");
-        shell
-            .args(["-c", &script])
-            .current_dir(world.directory.path())
-            .env_clear()
-            .env("DATABASE", world.postgres.url());
-        let printed =
-            run(shell.env("PATH", format!("{}:{}", programs.join(":"), env::var("PATH").unwrap())), "").succeeded();
-        if let Some(("text", shown)) = blocks.get(place + 1) {
-            assert_eq!(printed, *shown, "{commands}");
-            compared += 1;
-        }
-    }
+    });
     assert!(compared >= 6);
 
     let mut backend = world.postgres.connect();
@@ -94,7 +76,7 @@ fn words(text: &str, wanted: fn(&str) -> bool) -> BTreeSet<&str> {
 fn every_message_id_is_in_the_catalog_and_the_manual() {
     let ids = |text| words(text, |word| word.len() == 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit()));
     let sent = ids(include_str!("../../src/telemetry/journal.rs"));
-    assert_eq!(sent.len(), 12);
+    assert_eq!(sent.len(), 13);
     assert_eq!(ids(include_str!("../../systemd/entitled.catalog")), sent);
     assert_eq!(ids(include_str!("../../docs/monitoring.md")), sent);
 }
@@ -107,6 +89,7 @@ fn the_manual_names_every_metric_and_the_alert_rules_no_other() {
     world.store.set(&key(1), "revoked");
     world.sweep_now();
     world.await_state(1, "f|denied");
+    instance.get("/v1/changes");
     world.store.fail_with(502);
     instance.notify("license.renewed", json!({"license_id": 1}));
     eventually("an event fails", || instance.metrics().contains("entitled_events_failed_total"));
@@ -114,7 +97,8 @@ fn the_manual_names_every_metric_and_the_alert_rules_no_other() {
     let names = |text| words(text, |word| word.starts_with("entitled_"));
     let metrics = instance.metrics();
     let samples = metrics.lines().filter(|line| !line.starts_with('#') && !line.contains("_seconds_sum"));
-    let samples = Vec::from_iter(samples).join("\n").replace("_seconds_bucket", "_seconds").replace("_count ", " ");
+    let samples =
+        Vec::from_iter(samples).join("\n").replace("_seconds_bucket", "_seconds").replace("_seconds_count", "_seconds");
     assert_eq!(names(include_str!("../../docs/monitoring.md")), names(&samples));
     assert!(names(include_str!("../../packaging/alerts.yml")).is_subset(&names(&samples)));
 }

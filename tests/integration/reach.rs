@@ -40,7 +40,7 @@ fn events_during_a_pass_earn_one_more_and_a_lifetime_license_is_left_out() {
     let world = World::new();
     world.configure("checks.settle = '100ms'");
     (1..=2).for_each(|license| world.store.set(&key(license), "active"));
-    world.try_cli("license import -", format!("key,has_subscription\n{},\n{},no", key(1), key(2))).succeeded();
+    world.try_cli("license import -", format!("key,has_subscription\n{},\n{},no\n", key(1), key(2))).succeeded();
     let instance = world.serve_verified();
     let held = world.store.hold_next(&key(1));
     let unmapped =

@@ -21,7 +21,7 @@ fn released_migrations_are_unchanged() {
 
 /// Routines are installed only along with a migration. So once a schema version is released, a change to one
 /// needs a new migration, even an empty one.
-const ROUTINES: (usize, &str) = (2, "76fffed0605c7fdef47e111760f1b22f3186c473e5af6338c1462384287bc538");
+const ROUTINES: (usize, &str) = (2, "92a98db9f6001da3586d7ae9865be43f0badfe41ad4b396ced049535b6a82d75");
 
 #[test]
 fn changed_routines_come_with_a_new_schema_version() {
@@ -99,7 +99,9 @@ fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
     let inbox = "SELECT id, trusted_store_id, event_id, event_type, payload, status, attempts, next_attempt_at, created_at,
         processed_at, last_error, source, background, bulk, target_kind, target_id, forced, prompted_by, reused_event_id,
         outcome, lease_token, lease_expires_at, fan_out_after, fan_out_fault FROM entitled.webhook_inbox WHERE event_type <> 'pass' ORDER BY id";
-    let as_backend = "SET ROLE backend; SELECT * FROM entitled.entitlements ORDER BY id;
+    let as_backend =
+        "SET ROLE backend; SELECT id, store, license_id, subscription_id, account, entitled, reason, entitled_until,
+        store_status, expires_at, entitlements, verified_at, stale FROM entitled.entitlements ORDER BY id;
         SELECT cursor, at, id, cause, before, after FROM entitled.changes ORDER BY cursor;
         SELECT singleton, head, pruned_through FROM entitled.change_feed; RESET ROLE";
     let everything = || [inbox, as_backend, "SELECT * FROM public.paying ORDER BY 1"].map(|sql| world.sql(sql));
@@ -115,6 +117,31 @@ fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
     eventually_eq(|| owed.map(|key| world.store.calls_about(key).min(1)), [1; 3]);
     assert_eq!(world.store.calls_about("not-due"), 0);
     assert_eq!(instance.get("/v1/changes?after=10&wait=60s")["data"][0]["cursor"], "11");
+}
+
+#[test]
+fn keys_of_schema_1_keep_working_whatever_their_characters() {
+    let world = world_of_schema_1();
+    let keys = ["clé<1>%", "ab\u{200e}", "twin", "tw\u{200b}in"];
+    for (account, key) in keys.iter().enumerate() {
+        world.sql(&format!(
+            "INSERT INTO entitled.licenses (store, license_key, key_hash, account, sweep_source)
+             VALUES ('shop', '{key}', sha256('{key}'), '{account}', 'sweep')"
+        ));
+    }
+    world.cli("migrate");
+    let instance = world.serve();
+    for (account, key) in keys.into_iter().enumerate() {
+        let given = json!({"store": "shop", "license_key": key});
+        assert_eq!(instance.call("POST /v1/licenses/lookup", given.clone()).1["account"], account.to_string());
+        assert_eq!(instance.call("POST /v1/licenses", given).1["account"], account.to_string());
+    }
+    assert_eq!(
+        instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": "AB", "account": "x"})).0,
+        409
+    );
+    let again = world.try_cli("license import -", world.cli("license export --with-keys")).succeeded();
+    assert!(again.contains("0 new, 0 updated"), "{again}");
 }
 
 #[test]

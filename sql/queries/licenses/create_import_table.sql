@@ -1,4 +1,5 @@
 CREATE TEMPORARY TABLE import (
-    line bigint, store text COLLATE "C", license_key text, key_hash bytea, license_id bigint, subscription_id bigint,
-    has_subscription boolean, account text COLLATE "C", client_domain text, installation_id text, transfer boolean
+    line bigint, store text COLLATE "C", license_key text, key_hash bytea, hash_as_typed bytea, plain boolean,
+    license_id bigint, subscription_id bigint, has_subscription boolean, account text COLLATE "C", client_domain text,
+    installation_id text, transfer boolean
 ) ON COMMIT DROP

@@ -9,5 +9,6 @@ WHERE id > $after
   AND ($entitled IS NULL OR entitled = $entitled)
   AND ($reason IS NULL OR reason = $reason)
   AND ($stale IS NULL OR stale = $stale)
+  AND ($store_disagrees IS NULL OR store_disagrees = $store_disagrees)
 ORDER BY id
 LIMIT $limit

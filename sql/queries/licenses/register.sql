@@ -1,14 +1,17 @@
 -- Follows a `wanted_from_*` file. A field that is left out keeps its value.
 merged AS (
-    SELECT w.line, w.store, w.key_hash, l.id, a.valid,
+    SELECT w.line, w.store, w.key_hash, l.id, a.valid, a.denied_since,
         -- Keys match in any letter case; a spelling that the store has accepted stays.
-        CASE WHEN a.valid THEN l.license_key ELSE w.license_key END AS license_key,
+        CASE WHEN a.valid OR NOT w.plain THEN l.license_key ELSE w.license_key END AS license_key,
         coalesce(w.license_id, l.license_id) AS license_id,
         coalesce(w.subscription_id, l.subscription_id) AS subscription_id,
         coalesce(w.has_subscription, l.has_subscription) AS has_subscription,
         coalesce(w.account, l.account) AS account,
-        coalesce(w.client_domain, l.client_domain) AS client_domain,
-        coalesce(w.installation_id, l.installation_id) AS installation_id,
+        -- Spelling out the store's default changes nothing.
+        CASE WHEN l.id IS NOT NULL AND w.client_domain = coalesce(l.client_domain, usual.client_domain) THEN l.client_domain
+            ELSE coalesce(w.client_domain, l.client_domain) END AS client_domain,
+        CASE WHEN l.id IS NOT NULL AND w.installation_id = coalesce(l.installation_id, usual.installation_id) THEN l.installation_id
+            ELSE coalesce(w.installation_id, l.installation_id) END AS installation_id,
         l.license_key AS old_key, l.license_id AS old_license_id, l.subscription_id AS old_subscription_id,
         l.account AS old_account, l.client_domain AS old_domain, l.installation_id AS old_installation_id,
         w.subscription_id IS NOT NULL AS names_subscription,
@@ -16,21 +19,25 @@ merged AS (
             OR w.has_subscription IS NOT NULL AND w.has_subscription IS DISTINCT FROM l.has_subscription AS new_hints,
         $override_for IS NOT NULL AND (a.override_until > now()) IS NOT TRUE AS may_get_override,
         CASE
-            WHEN holder.key_hash <> w.key_hash THEN 'license_id'
+            WHEN l.id IS NULL AND NOT w.plain THEN 'license_key'
+            WHEN holder.key_hash <> w.key_hash AND holders_row.license_id IS NULL THEN 'license_id'
             WHEN l.account <> w.account AND NOT w.transfer THEN 'account'
         END AS conflict
     FROM wanted w
     LEFT JOIN entitled.licenses l ON (l.key_hash, l.store) = (w.key_hash, w.store)
     LEFT JOIN entitled.access a ON a.license = l.id
     LEFT JOIN entitled.licenses holder ON (holder.license_id, holder.store) = (w.license_id, w.store)
+    LEFT JOIN wanted holders_row ON (holders_row.key_hash, holders_row.store) = (holder.key_hash, holder.store)
+    LEFT JOIN unnest($stores, $client_domains, $installation_ids) AS usual (store, client_domain, installation_id)
+        ON usual.store = w.store
 ), planned AS MATERIALIZED (
-    SELECT merged.*, new_identity,
+    SELECT merged.*, new_identity, license_key <> old_key AS new_spelling,
         -- It bridges the wait for a first verdict, and must not let a denied license back in.
-        may_get_override AND (valid IS NULL OR new_identity) AS gets_override,
+        may_get_override AND denied_since IS NULL AND (valid IS NULL OR new_identity) AS gets_override,
         (license_id, subscription_id) IS DISTINCT FROM (old_license_id, old_subscription_id) AS new_ids,
         account IS DISTINCT FROM old_account AS new_account
     FROM merged, LATERAL (
-        SELECT (license_key, client_domain, installation_id) IS DISTINCT FROM (old_key, old_domain, old_installation_id)
+        SELECT (client_domain, installation_id) IS DISTINCT FROM (old_domain, old_installation_id)
     ) compared (new_identity)
 ), conflicts AS (
     SELECT line, conflict FROM planned WHERE conflict IS NOT NULL
@@ -41,9 +48,9 @@ merged AS (
     FROM planned WHERE id IS NULL AND $write AND NOT EXISTS (SELECT FROM conflicts) ORDER BY line
     RETURNING id, store, subscription_id
 ), created_access AS (
-    INSERT INTO entitled.access (license, store, next_check_source, override_until, override_note)
+    INSERT INTO entitled.access (license, store, next_check_source, override_until, override_note, override_by_import)
     SELECT id, store, CASE $source WHEN 'import' THEN 'import' ELSE 'sweep' END,
-        now() + $override_for, CASE WHEN $override_for IS NOT NULL THEN 'import' END
+        now() + $override_for, CASE WHEN $override_for IS NOT NULL THEN 'import' END, $override_for IS NOT NULL
     FROM created
     RETURNING license AS id, store, override_until IS NOT NULL AS gets_override
 ), created_links AS (
@@ -51,7 +58,7 @@ merged AS (
     SELECT id, subscription_id, store FROM created WHERE subscription_id IS NOT NULL
 ), changing AS (
     SELECT * FROM planned
-    WHERE id IS NOT NULL AND (new_identity OR new_ids OR new_hints OR new_account OR gets_override)
+    WHERE id IS NOT NULL AND (new_identity OR new_spelling OR new_ids OR new_hints OR new_account OR gets_override)
       AND NOT EXISTS (SELECT FROM conflicts)
 ), locked AS MATERIALIZED (
     -- In one order, so that two registrations cannot deadlock.
@@ -72,7 +79,7 @@ merged AS (
     RETURNING p.*
 ), updated_access AS (
     UPDATE entitled.access a
-    SET generation = a.generation + p.new_identity::integer,
+    SET generation = a.generation + (p.new_identity OR p.new_spelling)::integer,
         ids_version = a.ids_version + p.new_ids::integer,
         valid = CASE WHEN NOT p.new_identity THEN a.valid END,
         verified_at = CASE WHEN NOT p.new_identity THEN a.verified_at END,
@@ -80,10 +87,13 @@ merged AS (
         expires_at = CASE WHEN NOT p.new_identity THEN a.expires_at END,
         first_denied_at = CASE WHEN NOT p.new_identity THEN a.first_denied_at END,
         entitlements = CASE WHEN NOT p.new_identity THEN a.entitlements ELSE '{}' END,
+        last_valid_entitlements = CASE WHEN p.new_identity AND a.valid THEN a.entitlements ELSE a.last_valid_entitlements END,
         override_until = CASE WHEN p.gets_override THEN now() + $override_for ELSE a.override_until END,
         override_note = CASE WHEN p.gets_override THEN 'import' ELSE a.override_note END,
-        next_check_at = least(a.next_check_at, CASE WHEN p.new_identity OR p.new_ids THEN now() END),
-        next_check_source = CASE WHEN p.new_identity OR p.new_ids THEN 'sweep' ELSE a.next_check_source END,
+        override_entitlements = CASE WHEN NOT p.gets_override THEN a.override_entitlements END,
+        override_by_import = p.gets_override OR a.override_by_import,
+        next_check_at = least(a.next_check_at, CASE WHEN p.new_identity OR p.new_spelling OR p.new_ids THEN now() END),
+        next_check_source = CASE WHEN p.new_identity OR p.new_spelling OR p.new_ids THEN 'sweep' ELSE a.next_check_source END,
         review_at = least(a.review_at, now())
     FROM updated p WHERE a.license = p.id
     RETURNING p.id, p.store, p.gets_override, p.new_identity,

@@ -1,4 +1,4 @@
--- Reads only unfinished work and unsettled licenses, so its cost follows neither licenses nor history.
+-- Reads unfinished work and unsettled licenses, and only counts the others, in their indexes.
 WITH names AS (
     SELECT store FROM entitled.stores UNION SELECT unnest($configured)
 ), unfinished AS MATERIALIZED (
@@ -18,10 +18,22 @@ WITH names AS (
     WHERE status = 'failed' AND EXISTS (SELECT FROM entitled.owed WHERE inbox_id = i.id OFFSET 0) GROUP BY 1
 ), unsettled AS (
     SELECT store, count(*) FILTER (WHERE stale) AS stale,
+        count(*) FILTER (WHERE reason = 'grace') AS grace,
         count(*) FILTER (WHERE reason = 'grace' AND grace_ends_at < now() + interval '1 day') AS grace_ending,
         count(*) FILTER (WHERE reason = 'grace_expired') AS grace_expired,
+        count(*) FILTER (WHERE reason = 'override') AS overridden,
+        count(*) FILTER (WHERE reason = 'override' AND NOT valid) AS denied_overridden,
+        count(*) FILTER (WHERE reason = 'override' AND valid IS NULL) AS unverified_overridden,
+        count(*) FILTER (WHERE reason = 'override' AND lost_at IS NOT NULL) AS losses_overridden,
+        min(override_until) FILTER (WHERE reason = 'override' AND lost_at IS NOT NULL) AS losses_overridden_until,
+        count(*) FILTER (WHERE long_expired) AS long_expired,
         bool_or(valid AND last_error IS NOT NULL) AS doubts_a_valid_license
     FROM entitled.unsettled GROUP BY 1
+), not_valid AS (
+    SELECT store, count(*) FILTER (WHERE NOT valid) AS denied, count(*) FILTER (WHERE valid IS NULL) AS unverified
+    FROM entitled.access WHERE valid IS NOT TRUE GROUP BY 1
+), registered AS (
+    SELECT store, count(*) AS licenses FROM entitled.licenses GROUP BY 1
 )
 SELECT store, store = ANY ($configured) AS configured, s.served_at,
     -- Instances report every minute.
@@ -30,7 +42,17 @@ SELECT store, store = ANY ($configured) AS configured, s.served_at,
     (s.denials_unconfirmed AND doubts_a_valid_license) IS TRUE AS denials_unconfirmed,
     CASE WHEN s.distrusted_until > now() THEN s.distrusted_until END AS distrusted_until,
     s.last_webhook_at, s.last_verdict_at,
-    EXISTS (SELECT FROM entitled.licenses l WHERE l.store = names.store OFFSET 0) AS has_licenses,
+    licenses IS NOT NULL AS has_licenses,
+    jsonb_build_object(
+        'valid', coalesce(licenses, 0) - by_reason.denied - by_reason.unverified - coalesce(grace + grace_expired + overridden, 0),
+        'grace', coalesce(grace, 0), 'grace_expired', coalesce(grace_expired, 0), 'override', coalesce(overridden, 0),
+        'denied', by_reason.denied, 'unverified', by_reason.unverified
+    ) AS licenses,
+    CASE WHEN licenses = not_valid.denied + not_valid.unverified THEN NOT EXISTS (
+        SELECT FROM entitled.access a WHERE a.store = names.store AND valid IS NOT TRUE AND last_valid_entitlements IS NOT NULL
+    ) ELSE false END AS never_valid,
+    coalesce(long_expired, 0) AS long_expired, coalesce(losses_overridden, 0) AS losses_overridden, losses_overridden_until,
+    losses.alarm, losses.since, losses.count, losses.store_status,
     coalesce(backlog, 0) AS backlog, coalesce(background_backlog, 0) AS background_backlog,
     greatest(0, extract(epoch FROM now() - oldest))::bigint AS backlog_age_seconds,
     greatest(0, extract(epoch FROM now() - oldest_due))::bigint AS overdue_seconds,
@@ -44,4 +66,11 @@ LEFT JOIN entitled.stores s USING (store)
 LEFT JOIN unfinished USING (store)
 LEFT JOIN unresolved USING (store)
 LEFT JOIN unsettled USING (store)
+LEFT JOIN not_valid USING (store)
+LEFT JOIN registered USING (store)
+LEFT JOIN entitled.losses($loss_share) losses USING (store)
+CROSS JOIN LATERAL (
+    SELECT coalesce(denied, 0) - coalesce(denied_overridden, 0) AS denied,
+        coalesce(unverified, 0) - coalesce(unverified_overridden, 0) AS unverified
+) by_reason
 ORDER BY store

@@ -1,3 +1,9 @@
+WITH present AS (
+    INSERT INTO entitled.instances VALUES ($instance, $stores, now())
+    ON CONFLICT (id) DO UPDATE SET stores = excluded.stores, seen_at = excluded.seen_at
+), long_gone AS (
+    DELETE FROM entitled.instances WHERE id <> $instance AND seen_at < now() - interval '1 day'
+)
 INSERT INTO entitled.stores (store, served_at)
 SELECT store, now() FROM unnest($stores) AS store ORDER BY store
 ON CONFLICT (store) DO UPDATE SET served_at = excluded.served_at

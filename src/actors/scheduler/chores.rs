@@ -8,6 +8,7 @@ use crate::db::{self, Db};
 use crate::model::LicenseNumber;
 use crate::telemetry::activity;
 use crate::telemetry::journal::{About, Topic};
+use crate::telemetry::metrics::METRICS;
 use crate::words::counted;
 use actix::Addr;
 use jiff::Timestamp;
@@ -32,6 +33,7 @@ pub enum Job {
     Tally,
     Serve,
     Survey,
+    Losses,
     PruneEvents,
     PruneAudit,
     PruneChanges,
@@ -73,6 +75,7 @@ impl Job {
             Self::Tally => "tallying traffic",
             Self::Serve => "reporting the served stores",
             Self::Survey => "surveying stores",
+            Self::Losses => "watching losses",
             Self::PruneEvents => "pruning events",
             Self::PruneAudit => "pruning the audit trail",
             Self::PruneChanges => "pruning changes",
@@ -100,7 +103,10 @@ impl Workplace {
             Job::PruneChanges => db.prune_changes(checks.retention, BATCH).await? >= BATCH,
             Job::Release { step_seen } => db.release_from_future(step_seen, BATCH).await? >= BATCH,
             Job::Publish => {
-                let published = db.publish_changes().await?.inspect(|published| self.set_head(published.head));
+                let published = db.publish_changes().await?.inspect(|published| {
+                    self.set_head(published.head);
+                    METRICS.count_losses(&published.losses);
+                });
                 published.is_some_and(|published| published.more_wait())
             }
             Job::Tally => {
@@ -110,6 +116,7 @@ impl Workplace {
                 false
             }
             Job::Serve => db.serve_stores(config.store_ids()).await.map(|()| false)?,
+            Job::Losses => reminders::watch_losses(db, &config).await.map(|()| false)?,
             Job::Survey => {
                 let summary = reminders::survey(db, &config).await?;
                 self.latest.send_modify(|latest| latest.summary = summary);

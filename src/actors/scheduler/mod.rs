@@ -78,6 +78,7 @@ struct Seen {
     low_water: Timestamp,
     deep_look: Option<Instant>,
     survey: Option<Instant>,
+    losses: Option<Instant>,
 }
 
 impl RetryScheduler {
@@ -126,7 +127,7 @@ impl RetryScheduler {
             want(Job::Release { step_seen: false });
         }
         if elapsed(&mut seen.survey, config.checks.poll_interval() * POLLS_A_SURVEY) {
-            [Job::Serve, Job::Survey, Job::PruneEvents, Job::PruneAudit, Job::PruneChanges]
+            [Job::Serve, Job::Survey, Job::Losses, Job::PruneEvents, Job::PruneAudit, Job::PruneChanges]
                 .into_iter()
                 .for_each(&mut want);
         }
@@ -143,6 +144,9 @@ impl RetryScheduler {
         ];
         jobs.into_iter().filter(|(due, _)| *due).for_each(|(_, job)| want(job));
         if let Some(due) = due {
+            if due.many_losses && elapsed(&mut seen.losses, config.checks.poll_interval()) {
+                want(Job::Losses);
+            }
             workplace.set_head(due.head);
             if crate::checking::between(due.now, std::mem::replace(&mut seen.now, due.now)) > CLOCK_STEP {
                 tracing::warn!("the database's clock has stepped back, so whatever waited for a time is due now");

@@ -1,7 +1,7 @@
 //! Alerts about conditions that last. One instance raises each for the whole fleet, and again after a while.
 
 use crate::config::{Config, duration};
-use crate::db::{self, Db};
+use crate::db::{self, Db, stores::AlarmChange};
 use crate::model::StoreStatus;
 use crate::telemetry::journal::{About, Topic};
 use crate::words::counted;
@@ -44,9 +44,25 @@ const REMINDERS: [Reminder; 2] = [
     },
 ];
 
+/// Says when a loss alarm begins, and when it ends because the licenses are back.
+pub async fn watch_losses(db: &Db, config: &Config) -> db::Result<()> {
+    for AlarmChange { store, raised, losses } in db.watch_losses(config).await? {
+        let about = About::store(&store);
+        match losses {
+            Some(_) if raised => {}
+            Some(losses) => Topic::LossAlarm.say(
+                About { cause: losses.store_status.as_deref(), ..about },
+                format_args!("store {store}: {}", losses.advice(&store)),
+            ),
+            None => Topic::LossAlarmEnded.say(about, format_args!("the loss alarm of store {store} has ended")),
+        }
+    }
+    Ok(())
+}
+
 /// Raises what is due, and returns one line about the configured stores.
 pub async fn survey(db: &Db, config: &Config) -> db::Result<String> {
-    let statuses = db.store_statuses(config.store_ids()).await?;
+    let statuses = db.store_statuses(config).await?;
     for reminder in REMINDERS {
         let affected: Vec<_> = statuses.iter().filter(|status| (reminder.applies)(status)).collect();
         if affected.is_empty() {

@@ -14,7 +14,7 @@ use crate::db::fleet::ProbeTurn;
 use crate::db::{self, Db};
 use crate::model::{Lane, LicenseNumber, Word};
 use crate::telemetry::breaker_news;
-use crate::telemetry::metrics::{ByResult, METRICS};
+use crate::telemetry::metrics::{ByResult, ByStore, METRICS};
 use crate::woonoow::client::Question;
 use actix::prelude::*;
 use jiff::Timestamp;
@@ -142,6 +142,7 @@ async fn call(store: &Store, license: LicenseNumber, question: &Question, began:
     let reply = store.client.validate(question).await;
     let result = reply.summary().word();
     METRICS.calls.get_or_create(&ByResult { store: store.id.clone(), result }).inc();
+    METRICS.call_seconds.get_or_create(&ByStore { store: store.id.clone() }).observe(started.elapsed().as_secs_f64());
     tracing::debug!(store = &*store.id, license = license.0, answer = reply.answer, "called the store: {result}");
     Answered { began, took: started.elapsed(), reading: reply.reading, answer: reply.answer }
 }

@@ -44,6 +44,8 @@ pub fn routes(app: &mut web::ServiceConfig) {
             .service(at("/stores/{store}").delete(stores::remove))
             .service(at("/stores/{store}/pause").post(stores::pause))
             .service(at("/stores/{store}/resume").post(stores::resume))
+            .service(at("/stores/{store}/check").post(stores::check))
+            .service(at("/stores/{store}/acknowledge").post(stores::acknowledge))
             .service(at("/stores/{store}/probe").post(stores::probe))
             .default_service(web::to(no_route)),
     );

@@ -13,7 +13,7 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder};
         overrides::set_one, overrides::clear_one, overrides::set_many, overrides::clear_many,
         changes::follow,
         events::list, events::read, events::retry_one, events::retry_many,
-        stores::list, stores::pause, stores::resume, stores::probe, stores::remove,
+        stores::list, stores::pause, stores::resume, stores::check, stores::acknowledge, stores::probe, stores::remove,
     ),
     components(schemas(Problem)),
     security(("token" = [])),

@@ -2,8 +2,10 @@ use super::input::{Body, Id, Query};
 use super::{Count, JsonReply};
 use crate::http::State;
 use crate::model::{License, Reason, Selection};
+use crate::operations::{moment, overrides::grant};
 use actix_web::web;
 use serde::Deserialize;
+use serde_json::Value;
 use utoipa::{IntoParams, ToSchema};
 
 #[derive(Deserialize, ToSchema)]
@@ -13,6 +15,8 @@ pub struct Override {
     r#for: String,
     /// Why, for the audit trail.
     note: String,
+    /// What to give, in place of the last valid entitlements.
+    entitlements: Option<Value>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -20,9 +24,15 @@ pub struct Override {
 pub struct OverrideSelection {
     store: String,
     /// The licenses that have this `reason` now.
-    reason: Reason,
+    reason: Option<Reason>,
+    /// Those that were valid and have lost access, or all entitlements, since this time: an age like `2h`, or a date.
+    denied_since: Option<String>,
     r#for: String,
     note: String,
+    entitlements: Option<Value>,
+    /// Count them and change nothing.
+    #[serde(default)]
+    dry_run: bool,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -30,6 +40,11 @@ pub struct OverrideSelection {
 #[into_params(parameter_in = Query)]
 pub struct OfStore {
     store: String,
+    /// Only the overrides that have this note.
+    note: Option<String>,
+    /// Count them and change nothing.
+    #[serde(default)]
+    dry_run: bool,
 }
 
 /// Allow a license for a while, whatever the store says
@@ -38,7 +53,8 @@ pub struct OfStore {
 ))]
 pub async fn set_one(state: web::Data<State>, Id(id): Id, Body(given): Body<Override>) -> JsonReply<License> {
     let operations = state.operations();
-    operations.set_override(&Selection { id: Some(id), ..Selection::default() }, &given.r#for, &given.note).await?;
+    let grant = grant(&given.r#for, &given.note, given.entitlements.as_ref())?;
+    operations.set_override(&Selection { id: Some(id), ..Selection::default() }, &grant).await?;
     state.wake(None);
     Ok(web::Json(operations.license(id).await?))
 }
@@ -54,24 +70,32 @@ pub async fn clear_one(state: web::Data<State>, Id(id): Id) -> JsonReply<License
     Ok(web::Json(operations.license(id).await?))
 }
 
-/// Allow a store's licenses that have a given reason
+/// Allow a store's licenses that have a given reason, or a recent loss
 #[utoipa::path(post, path = "/v1/overrides", operation_id = "set_overrides", request_body = OverrideSelection, responses(
     (status = 200, description = "How many", body = Count),
 ))]
 pub async fn set_many(state: web::Data<State>, Body(given): Body<OverrideSelection>) -> JsonReply<Count> {
-    let selection = Selection { id: None, store: Some(&given.store), reason: Some(given.reason) };
-    let count = state.operations().set_override(&selection, &given.r#for, &given.note).await?;
+    let selection = Selection {
+        store: Some(&given.store),
+        reason: given.reason,
+        denied_since: moment("denied_since", given.denied_since.as_deref())?,
+        dry_run: given.dry_run,
+        ..Selection::default()
+    };
+    let grant = grant(&given.r#for, &given.note, given.entitlements.as_ref())?;
+    let count = state.operations().set_override(&selection, &grant).await?;
     state.wake(None);
     Ok(web::Json(Count { count }))
 }
 
-/// End all of a store's overrides
+/// End a store's overrides
 #[utoipa::path(delete, path = "/v1/overrides", operation_id = "clear_overrides", params(OfStore), responses(
     (status = 200, description = "How many", body = Count),
 ))]
 pub async fn clear_many(state: web::Data<State>, Query(given): Query<OfStore>) -> JsonReply<Count> {
-    let count =
-        state.operations().clear_override(&Selection { store: Some(&given.store), ..Selection::default() }).await?;
+    let (store, note) = (Some(&*given.store), given.note.as_deref());
+    let selection = Selection { store, note, dry_run: given.dry_run, ..Selection::default() };
+    let count = state.operations().clear_override(&selection).await?;
     state.wake(None);
     Ok(web::Json(Count { count }))
 }

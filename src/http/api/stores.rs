@@ -1,8 +1,9 @@
 use super::input::Query;
-use super::{JsonReply, Problem};
+use super::{Count, JsonReply, Problem};
 use crate::http::State;
 use crate::model::{LicenseNumber, StoreData};
 use crate::operations::Page;
+use crate::operations::licenses::StoreCheck;
 use crate::operations::stores::{Probe, StoreReport};
 use actix_web::{HttpResponse, web};
 use serde::Deserialize;
@@ -50,6 +51,28 @@ pub async fn resume(state: web::Data<State>, store: web::Path<String>) -> Result
     state.operations().set_paused(&store, false).await?;
     state.wake(Some(&store));
     Ok(HttpResponse::NoContent().finish())
+}
+
+/// Check many of a store's licenses
+#[utoipa::path(post, path = "/v1/stores/{store}/check", operation_id = "check_store", params(("store" = String, Path), StoreCheck), responses(
+    (status = 200, description = "How many", body = Count),
+))]
+pub async fn check(
+    state: web::Data<State>,
+    store: web::Path<String>,
+    Query(which): Query<StoreCheck>,
+) -> JsonReply<Count> {
+    let count = state.operations().check_store(&store, &which).await?;
+    state.wake(Some(&store));
+    Ok(web::Json(Count { count }))
+}
+
+/// End a store's loss alarm, because the losses are right
+#[utoipa::path(post, path = "/v1/stores/{store}/acknowledge", operation_id = "acknowledge_losses", params(("store" = String, Path)), responses(
+    (status = 200, description = "How many losses it was about, or 0 without an alarm", body = Count),
+))]
+pub async fn acknowledge(state: web::Data<State>, store: web::Path<String>) -> JsonReply<Count> {
+    Ok(web::Json(Count { count: state.operations().acknowledge(&store).await? }))
 }
 
 /// Call a store once, and show its answer and how it was read

@@ -8,6 +8,7 @@ use crate::http::State;
 use crate::model::{AuditEntry, License, LicenseDetails, LicenseFilter, LicenseNumber, Selection};
 use crate::operations::Page;
 use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE};
+use crate::operations::overrides::grant;
 use actix_web::web;
 use askama::Template;
 
@@ -67,7 +68,7 @@ pub async fn check(state: web::Data<State>, Action(form): Action, id: Id) -> Pag
 pub async fn set_override(state: web::Data<State>, Action(form): Action, id: Id) -> PageReply {
     let id = *id.ok_or(NO_SUCH_LICENSE)?;
     let selection = Selection { id: Some(id), ..Selection::default() };
-    state.operations().set_override(&selection, form.fields.get("for"), form.fields.get("note")).await?;
+    state.operations().set_override(&selection, &grant(form.fields.get("for"), form.fields.get("note"), None)?).await?;
     state.wake(None);
     form.session.confirm(&address(id), "Set the override. Checks go on underneath it.")
 }

@@ -2,8 +2,8 @@
 
 use crate::checking::between;
 use crate::config::duration;
-use crate::model::{Action, AuditEntry, Event, EventStatus, License, Reason, Word};
-use crate::operations::stores::{Health, StoreReport};
+use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, Reason, Word};
+use crate::operations::stores::StoreReport;
 use crate::words::{ago, time};
 use askama::{Template, filters::HtmlSafe};
 use jiff::Timestamp;

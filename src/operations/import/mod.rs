@@ -1,8 +1,8 @@
 //! Registering a file of licenses, all or nothing.
 
+mod lines;
 mod sheet;
 
-use super::licenses::override_length;
 use super::registration::{Registration, conflict};
 use super::{Operations, Result, invalid};
 use serde::Serialize;
@@ -60,7 +60,8 @@ impl fmt::Display for BadFile {
 
 impl Operations {
     pub async fn import(&self, file: impl Read, options: &ImportOptions<'_>) -> anyhow::Result<Imported> {
-        let override_for = options.override_for.map(|text| override_length("--override-for", text)).transpose()?;
+        let override_for =
+            options.override_for.map(|text| super::overrides::length("--override-for", text)).transpose()?;
         let mut sheet = Sheet::open(file)?;
         let default_store = options.store.or(self.config.only_store());
         match default_store {
@@ -87,7 +88,8 @@ impl Operations {
         }
         if contradictions.is_empty() {
             // Also when lines are bad, so that one run names every line to correct.
-            let registered = import.register(override_for, bad.lines.is_empty() && !options.dry_run).await?;
+            let stores = Vec::from_iter(self.config.stores.values().map(AsRef::as_ref));
+            let registered = import.register(&stores, override_for, bad.lines.is_empty() && !options.dry_run).await?;
             bad.unnamed += registered.conflicts - registered.conflict_lines.len() as i64;
             for (line, field) in registered.conflict_lines.iter().zip(&registered.conflict_fields) {
                 bad.add(*line, conflict(*field));
@@ -122,13 +124,9 @@ fn registration(row: &Row, default_store: Option<&str>, options: &ImportOptions)
     if store.is_some() && options.store.is_some() && store != options.store {
         return Err(invalid("store", "differs from --store; leave that flag out, or split the file"));
     }
-    let license_key = text(Column::LicenseKey)?.unwrap_or_default();
-    if license_key.contains("E+") && license_key.replace(',', ".").parse::<f64>().is_ok() {
-        return Err(invalid("license_key", "has been rounded by a spreadsheet; export again with that column as text"));
-    }
     Ok(Registration {
         store: store.or(default_store).unwrap_or_default().to_owned(),
-        license_key,
+        license_key: text(Column::LicenseKey)?.unwrap_or_default(),
         license_id: id(Column::LicenseId)?,
         subscription_id: id(Column::SubscriptionId)?,
         has_subscription: flag(Column::HasSubscription)?,

@@ -1,15 +1,13 @@
 //! A table as spreadsheets, phpMyAdmin and `wp db query` write it, read one row at a time.
 
 use super::BadFile;
-use crate::operations::export::{is_null, unquote};
-use crate::operations::{Result, invalid};
+use super::lines::Lines;
+use crate::operations::{Result, cells, invalid};
 use csv::ByteRecord;
-use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::Read;
 
 const SEPARATORS: [u8; 4] = [b',', b'\t', b';', b'|'];
 const HEADER_WITHIN_LINES: i64 = 50;
-const MAX_ROW_BYTES: u64 = 1024 * 1024;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Column {
@@ -61,21 +59,16 @@ pub struct Row<'a> {
     pub line: i64,
     record: &'a ByteRecord,
     header: &'a Header,
+    /// As it stands in the file.
+    text: &'a [u8],
+    has_line_end: bool,
 }
 
 impl<R: Read> Sheet<R> {
     pub fn open(file: R) -> anyhow::Result<Self> {
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-        let mut lines = Lines {
-            text: BufReader::new(text),
-            line: 0,
-            after_return: false,
-            mid_line: false,
-            row_bytes: 0,
-            row_line: None,
-        };
+        let mut lines = Lines::new(file);
         let header = loop {
-            let line = lines.next_line()?;
+            let line = lines.next_line().map_err(|error| BadFile::at(lines.line.max(1), error))?;
             if line.is_empty() || lines.line > HEADER_WITHIN_LINES {
                 let problem = "no header names a license_key column; save a CSV or TSV with a first line such as license_key,license_id";
                 return Err(BadFile::at(1, problem).into());
@@ -100,16 +93,22 @@ impl<R: Read> Sheet<R> {
     /// Passes over blank rows, the rules of a drawn table, and repeats of the header.
     pub fn next_row(&mut self) -> anyhow::Result<Option<Row<'_>>> {
         loop {
-            let lines = self.csv.get_mut();
-            (lines.row_bytes, lines.row_line) = (0, None);
+            self.csv.get_mut().begin_row();
             let read = self.csv.read_byte_record(&mut self.record);
             let line = self.csv.get_ref().row_line.unwrap_or(0);
             if !read.map_err(|error| BadFile::at(line, error))? {
                 return Ok(None);
             }
-            let decoration = self.record.as_slice().iter().all(|byte| b"+-=:` ".contains(byte));
-            if !decoration && self.record != self.header.record {
-                return Ok(Some(Row { line, record: &self.record, header: &self.header }));
+            let decoration = self.record.as_slice().iter().all(|byte| b"+-=:` \t\n".contains(byte));
+            if !decoration && !self.record.iter().map(<[u8]>::trim_ascii).eq(&self.header.record) {
+                let Lines { row: text, cut_short, .. } = self.csv.get_ref();
+                return Ok(Some(Row {
+                    line,
+                    record: &self.record,
+                    header: &self.header,
+                    text,
+                    has_line_end: !cut_short,
+                }));
             }
         }
     }
@@ -117,7 +116,7 @@ impl<R: Read> Sheet<R> {
 
 fn reader(separator: u8) -> csv::ReaderBuilder {
     let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(separator).has_headers(false).flexible(true).trim(csv::Trim::All);
+    builder.delimiter(separator).has_headers(false).flexible(true);
     builder
 }
 
@@ -128,7 +127,7 @@ impl Header {
             name.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase).collect::<Vec<_>>()
         };
         let splits = SEPARATORS.into_iter().filter_map(|separator| {
-            let record = reader(separator).from_reader(line).into_byte_records().next()?.ok()?;
+            let record = reader(separator).trim(csv::Trim::All).from_reader(line).into_byte_records().next()?.ok()?;
             let names: Vec<_> = record.iter().map(letters).collect();
             let place = |spellings: &[&str]| {
                 spellings
@@ -151,86 +150,34 @@ impl Header {
 }
 
 impl Row<'_> {
-    /// Refuses a row whose cells may have slipped, or that may have swallowed other rows.
+    /// Refuses a row whose cells may have slipped, that has swallowed other rows, or that was cut off.
     pub fn check_shape(&self) -> Result<()> {
         let width = self.header.record.len();
-        let holds_a_row = |cell: &[u8]| {
-            cell.split(|&byte| byte == b'\n')
-                .skip(1)
-                .any(|line| line.iter().filter(|&&byte| byte == self.header.separator).count() >= width - 1)
-        };
-        if self.record.iter().skip(width).any(|cell| !cell.is_empty()) {
-            Err(invalid(
-                "the row",
-                "has more cells than the header; put quotes around any cell that holds the separator",
-            ))
-        } else if self.record.as_slice().contains(&b'\n') && self.record.iter().any(holds_a_row) {
-            Err(invalid("the row", "has a quote that seems to run over the next rows; close or remove it"))
+        let problem = if self.record.iter().skip(width).any(|cell| !cell.trim_ascii().is_empty()) {
+            "has more cells than the header; put quotes around any cell that holds the separator"
+        } else if self.record.iter().any(|cell| cell.contains(&b'\n') && !self.quotes_properly(cell)) {
+            "has a quote that is never closed; close or remove it, or export the file again if it was cut off"
+        } else if self.record.len() < width && !self.has_line_end {
+            "is short and ends the file without a line end; export the file again, or end the line if it is whole"
         } else {
-            Ok(())
-        }
+            return Ok(());
+        };
+        Err(invalid("the row", problem))
+    }
+
+    /// The CSV reader forgives a quote that the end of the file closes, or another row's opening one.
+    fn quotes_properly(&self, cell: &[u8]) -> bool {
+        let quoted = format!("\"{}\"", String::from_utf8_lossy(cell).replace('"', "\"\""));
+        String::from_utf8_lossy(self.text).contains(&quoted)
     }
 
     pub fn cell(&self, column: Column) -> Result<Option<&str>> {
         let bytes = self.header.places[column as usize].and_then(|place| self.record.get(place)).unwrap_or_default();
-        let text = str::from_utf8(bytes)
-            .map_err(|_| invalid(column.name(), "is not UTF-8; save the file as \"CSV UTF-8\""))?;
-        // After ", " the CSV reader does not see a quote as one.
-        let text = text.trim();
-        let text = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(text);
-        Ok((!text.is_empty() && !is_null(text)).then(|| unquote(text)))
-    }
-}
-
-/// Hands the CSV reader one line at a time. That gives each row the line number that an editor
-/// shows, whatever the line endings, and stops an unclosed quote from reading the file into memory.
-struct Lines<R> {
-    text: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
-    line: i64,
-    after_return: bool,
-    mid_line: bool,
-    row_bytes: u64,
-    row_line: Option<i64>,
-}
-
-impl<R: Read> Lines<R> {
-    /// Empty only at the end.
-    fn next_line(&mut self) -> anyhow::Result<Vec<u8>> {
-        let (mut line, mut piece) = (Vec::new(), [0; 1024]);
-        loop {
-            let length = self.read(&mut piece).map_err(|error| BadFile::at(self.line.max(1), error))?;
-            line.extend_from_slice(&piece[..length]);
-            if length == 0 || !self.mid_line {
-                return Ok(line);
-            }
+        let refusal = |problem| invalid(column.name(), problem);
+        let text = str::from_utf8(bytes).map_err(|_| refusal("is not UTF-8; save the file as \"CSV UTF-8\""))?;
+        if text.contains(r"\\") && (self.header.separator == b'\t' || self.header.record.len() == 1) {
+            return Err(refusal("has two backslashes, which is how mysql writes one; export with --raw, or as CSV"));
         }
-    }
-}
-
-impl<R: Read> Read for Lines<R> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if std::mem::take(&mut self.after_return) && self.text.fill_buf()?.starts_with(b"\n") {
-            self.text.consume(1);
-        }
-        let available = self.text.fill_buf()?;
-        let available = &available[..available.len().min(out.len())];
-        let end = available.iter().position(|byte| b"\r\n".contains(byte));
-        let length = end.map_or(available.len(), |end| end + 1);
-        out[..length].copy_from_slice(&available[..length]);
-        self.text.consume(length);
-
-        self.line += i64::from(!self.mid_line);
-        self.mid_line = end.is_none();
-        if let Some(end) = end {
-            self.after_return = std::mem::replace(&mut out[end], b'\n') == b'\r';
-        }
-        if end != Some(0) {
-            self.row_line.get_or_insert(self.line);
-            self.row_bytes += length as u64;
-        }
-        if self.row_bytes > MAX_ROW_BYTES {
-            return Err(io::Error::other("the row is past 1 MiB; look for a quote that is never closed"));
-        }
-        Ok(length)
+        cells::read(text.trim()).map_err(refusal)
     }
 }

@@ -1,1 +1,0 @@
-SELECT store, count(*) FROM entitled.licenses GROUP BY store

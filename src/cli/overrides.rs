@@ -1,0 +1,91 @@
+//! `license override`.
+
+use super::output::{Format, one_line};
+use crate::model::{LicenseNumber, Reason, Selection};
+use crate::operations::{Operations, moment, overrides};
+use anyhow::Result;
+use clap::{ArgGroup, Args};
+use serde_json::{Value, json};
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("which").required(true).args(["id", "store"])))]
+pub struct Options {
+    /// Our id of the license, as listed under ID
+    id: Option<LicenseNumber>,
+    /// Select among this store's licenses
+    #[arg(long)]
+    store: Option<String>,
+    /// Those that have this reason now, such as grace_expired
+    #[arg(long, conflicts_with_all = ["id", "clear"])]
+    reason: Option<Reason>,
+    /// Those that were valid and have lost access, or all entitlements, since this time: an age like 2h, or a date
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["id", "clear"])]
+    denied_since: Option<String>,
+    #[command(flatten)]
+    change: Change,
+}
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("what").required(true).args(["length", "clear"])))]
+pub struct Change {
+    /// How long it lasts, such as 7d; at most 366d
+    #[arg(long = "for", value_name = "DURATION", requires = "note")]
+    length: Option<String>,
+    /// Why, for the audit trail. When clearing many, only the overrides that have this note
+    #[arg(long)]
+    note: Option<String>,
+    /// What to give, as JSON [default: the last valid entitlements]
+    #[arg(long, value_name = "JSON", conflicts_with = "clear", value_parser = str::parse::<Value>)]
+    entitlements: Option<Value>,
+    /// End the override now
+    #[arg(long)]
+    clear: bool,
+    /// Count the licenses and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn run(operations: &Operations, options: &Options) -> Result<()> {
+    let selection = Selection {
+        id: options.id,
+        store: options.store.as_deref(),
+        reason: options.reason,
+        denied_since: moment("--denied-since", options.denied_since.as_deref())?,
+        ..Selection::default()
+    };
+    options.change.apply(operations, selection).await
+}
+
+impl Change {
+    pub async fn apply(&self, operations: &Operations, selection: Selection<'_>) -> Result<()> {
+        let selection = Selection { dry_run: self.dry_run, ..selection };
+        let would = if self.dry_run { " that would be" } else { "" };
+        let (count, done) = match self.length.as_ref().zip(self.note.as_ref()) {
+            Some((length, note)) => {
+                let grant = overrides::grant(length, note, self.entitlements.as_ref())?;
+                (operations.set_override(&selection, &grant).await?, format!("Licenses{would} allowed for {length}"))
+            }
+            None => {
+                let note = self.note.as_deref().filter(|_| selection.id.is_none()).map(str::trim);
+                (
+                    operations.clear_override(&Selection { note, ..selection }).await?,
+                    format!("Overrides{would} cleared"),
+                )
+            }
+        };
+        let license = match selection.id {
+            Some(id) => Some(operations.license(id).await?),
+            None => None,
+        };
+        let mut result = json!({"count": count});
+        if let Some(license) = &license {
+            result["license"] = json!(license);
+        }
+        self.format.print(&result, |_| {
+            say!("{done}: {count}")?;
+            license.iter().try_for_each(|license| say!("That is {}.", one_line(&license.name())))
+        })
+    }
+}

@@ -1,0 +1,55 @@
+//! Changes to a selection of licenses, a page at a time, so that no statement holds many locks for long.
+
+use super::types::Interval;
+use super::{Db, Result};
+use crate::model::{Grant, Lane, LicenseNumber, Selection};
+use jiff::Timestamp;
+
+const PAGE: i64 = 10_000;
+
+#[derive(Default)]
+pub struct Selected {
+    pub count: i64,
+    /// When the last page's checks were asked for.
+    pub at: Option<Timestamp>,
+    more_after: Option<LicenseNumber>,
+}
+
+from_row!(Selected { count, at, more_after });
+
+macro_rules! for_each_page {
+    ($db:ident, $selection:ident, $file:literal, $($parameter:tt)+) => {{
+        let Selection { id: license, store, reason, stale, denied_since, note, dry_run } = $selection;
+        let mut total = Selected { more_after: Some(LicenseNumber(0)), ..Selected::default() };
+        while let Some(after) = total.more_after {
+            let page: Selected = $db
+                .one(sql!(
+                    Request,
+                    "licenses/selected" + $file,
+                    after, limit = PAGE, license, store, reason, stale, denied_since, note, dry_run, $($parameter)+
+                ))
+                .await?;
+            total = Selected { count: total.count + page.count, ..page };
+        }
+        Ok(total)
+    }};
+}
+
+impl Db {
+    /// Without a lane, in the background.
+    pub async fn request_checks(&self, selection: &Selection<'_>, lane: Option<Lane>, force: bool) -> Result<Selected> {
+        for_each_page!(self, selection, "inbox/request_checks", lane, force)
+    }
+
+    /// Without a grant, it clears them.
+    pub async fn set_overrides(&self, selection: &Selection<'_>, grant: Option<&Grant>) -> Result<Selected> {
+        for_each_page!(
+            self,
+            selection,
+            "licenses/set_overrides",
+            length = grant.map(|grant| Interval(grant.length)),
+            new_note = grant.map(|grant| &grant.note),
+            entitlements = grant.and_then(|grant| grant.entitlements.as_ref()),
+        )
+    }
+}

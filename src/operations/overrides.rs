@@ -1,0 +1,57 @@
+//! Letting licenses in for a while, whatever the store says.
+
+use super::{Operations, Result, invalid, line_of_text};
+use crate::config::duration;
+use crate::model::{Grant, Reason, Selection};
+use crate::woonoow::json;
+use serde_json::Value;
+use std::time::Duration;
+
+const LONGEST: Duration = Duration::from_secs(366 * 86_400);
+const MAX_NOTE_BYTES: usize = 1000;
+const MAX_ENTITLEMENTS_BYTES: usize = 16 * 1024;
+
+/// Without `entitlements`, each license gets its last valid ones.
+pub fn grant(length: &str, note: &str, entitlements: Option<&Value>) -> Result<Grant> {
+    let length = self::length("for", length)?;
+    let note = line_of_text("note", Some(note), MAX_NOTE_BYTES)?;
+    let storable = |given: &Value| {
+        let fits = (1..=json::MAX_DEPTH).contains(&json::depth(given));
+        let text = Some(json::storable(&given.to_string()).into_owned());
+        text.filter(|text| fits && text.len() <= MAX_ENTITLEMENTS_BYTES).ok_or_else(|| {
+            invalid("entitlements", "must be a JSON object or list of at most 16 KiB, such as {\"seats\": 5}")
+        })
+    };
+    Ok(Grant {
+        length,
+        note: note.ok_or_else(|| invalid("note", "is empty; say why, for the audit trail"))?,
+        entitlements: entitlements.map(storable).transpose()?,
+    })
+}
+
+pub(super) fn length(field: &str, text: &str) -> Result<Duration> {
+    let length = duration::parse(text).map_err(|problem| invalid(field, problem))?;
+    let allowed = !length.is_zero() && length <= LONGEST;
+    allowed
+        .then_some(length)
+        .ok_or_else(|| invalid(field, "must be more than nothing and at most 366d, since every override expires"))
+}
+
+impl Operations {
+    /// Returns how many licenses it now allows.
+    pub async fn set_override(&self, selection: &Selection<'_>, grant: &Grant) -> Result<i64> {
+        if matches!(selection, Selection { id: None, reason: None, denied_since: None, .. }) {
+            let problem = "is missing; name one, such as grace_expired, or a time for denied_since, \
+                           so that denied licenses are not allowed by accident";
+            return Err(invalid("reason", problem));
+        }
+        self.check_selection(selection).await?;
+        Ok(self.db.set_overrides(selection, Some(grant)).await?.count)
+    }
+
+    pub async fn clear_override(&self, selection: &Selection<'_>) -> Result<i64> {
+        self.check_selection(selection).await?;
+        line_of_text("note", selection.note, MAX_NOTE_BYTES)?;
+        Ok(self.db.set_overrides(&Selection { reason: Some(Reason::Override), ..*selection }, None).await?.count)
+    }
+}

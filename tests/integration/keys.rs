@@ -1,0 +1,58 @@
+//! One key has one owner, and repeating a request changes nothing.
+
+use crate::support::world::{World, key};
+use serde_json::json;
+
+#[test]
+fn no_spelling_of_a_key_gives_it_a_second_owner() {
+    let world = World::new();
+    let instance = world.serve();
+    let register = |key: &str, account: &str| {
+        instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": key, "account": account})).0
+    };
+    assert_eq!(register("\u{202a}KEY-A\u{202c}", "acme"), 202);
+    assert_eq!(["KEY-A\u{200e}", "KE\u{200b}Y-A", "key-a", "KEY\u{ad}-A"].map(|key| register(key, "globex")), [409; 4]);
+    assert_eq!(["ＫEY-A", "KÉY-A", "KEY-A<b>", "KEY-A%20", "\u{200e}"].map(|key| register(key, "globex")), [400; 5]);
+    assert_eq!(world.sql("SELECT license_key FROM entitled.licenses"), "KEY-A");
+}
+
+#[test]
+fn spelling_out_the_default_identity_or_changing_case_voids_no_verdict() {
+    let world = World::new();
+    world.import([(1, 0), (2, 0)]);
+    world.store.set(&key(2), "revoked");
+    let instance = world.serve_verified();
+    world.cli("store pause shop");
+    let again = json!({"store": "shop", "license_key": key(1), "client_domain": "app.example.com", "installation_id": "install-1"});
+    assert_eq!(instance.call("POST /v1/licenses", again).1["reason"], "valid");
+
+    for row in [key(2).to_lowercase() + ",", key(2) + ",app.example.com"] {
+        world.try_cli("license import --override-for 7d -", format!("key,client_domain\n{row}\n")).succeeded();
+        assert_eq!(world.state(2), "f|denied", "{row}");
+    }
+    for _ in 0..2 {
+        world
+            .try_cli("license import --override-for 7d -", format!("key,client_domain\n{},b.example\n", key(2)))
+            .succeeded();
+        assert_eq!(world.state(2), "f|unverified");
+    }
+}
+
+#[test]
+fn a_store_that_another_instance_serves_cannot_be_removed() {
+    let world = World::new();
+    let mut instance = world.serve_licenses(1);
+    world.configure("stores.shop = false");
+    world.try_cli("store remove shop", "").failed(65, "on another instance");
+    instance.stop();
+    assert!(world.cli("store remove shop").contains("1 license"));
+}
+
+#[test]
+fn a_webhook_with_half_a_surrogate_pair_is_stored() {
+    let world = World::new();
+    let instance = world.serve();
+    let body = r#"{"event_id":"3f0c8f0e-6a52-4c1d-9d57-0b6f1f6f2a11","event":"license.revoked","data":{"reason":"cut \ud83d"}}"#;
+    assert_eq!(instance.signed("shop", crate::support::world::SECRET, body).send().unwrap().status(), 200);
+    assert_eq!(world.sql("SELECT payload #>> '{data,reason}' FROM entitled.webhook_inbox"), "cut \u{fffd}");
+}
