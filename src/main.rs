@@ -10,6 +10,7 @@ mod db;
 mod http;
 mod model;
 mod operations;
+mod shop;
 mod simulator;
 mod telemetry;
 mod tls;

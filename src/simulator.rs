@@ -11,10 +11,14 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 use serde_json::{Value, json};
 use std::collections::HashMap;
 use std::net::TcpListener;
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
 
 const VALIDATE_PATH: &str = "/wp-json/woonoow/v1/licenses/validate";
+
+const ACTIVATE_PATH: &str = "/wp-json/woonoow/v1/licenses/activate";
+/// Above the ids that tests choose for themselves.
+const FIRST_LICENSE_ID: u64 = 1_000_001;
 
 /// A certificate for 127.0.0.1 and the authority that signed it, in PEM.
 pub struct Certificates {
@@ -44,7 +48,7 @@ pub struct SimulatedStore {
 }
 
 impl SimulatedStore {
-    /// `answer` gets each call to validate, with its JSON body.
+    /// `answer` gets each call to validate or activate, with its JSON body.
     pub fn start<F, R>(answer: F) -> anyhow::Result<Self>
     where
         F: Fn(HttpRequest, Value) -> R + Clone + Send + 'static,
@@ -60,7 +64,8 @@ impl SimulatedStore {
         let validate_url = format!("https://{}{VALIDATE_PATH}", listener.local_addr()?);
         let app = move || {
             let answer = answer.clone();
-            App::new().route(VALIDATE_PATH, web::post().to(move |request, web::Json(body)| answer(request, body)))
+            let routes = web::resource([VALIDATE_PATH, ACTIVATE_PATH]);
+            App::new().service(routes.post(move |request, web::Json(body)| answer(request, body)))
         };
         let (started, server) = mpsc::channel();
         thread::spawn(move || {
@@ -91,19 +96,56 @@ impl Drop for SimulatedStore {
 pub struct Ledger(Mutex<HashMap<String, Value>>);
 
 impl Ledger {
-    /// `record` holds `status`, and any other field that validate is to answer with.
-    pub fn set(&self, key: &str, mut record: Value) {
-        record["valid"] = json!(record["status"] == "active");
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(key.to_owned(), record);
+    /// `record` holds `status`, and any other field that validate is to answer with. With `"activated": false`,
+    /// the key is denied until it is activated.
+    pub fn set(&self, key: &str, record: Value) {
+        self.records().insert(key.to_owned(), record);
     }
 
-    pub fn answer(&self, call: &Value) -> HttpResponse {
-        let key = call["license_key"].as_str().unwrap_or_default();
-        match self.0.lock().unwrap_or_else(PoisonError::into_inner).get(key) {
-            Some(record) if record["status"].is_string() => HttpResponse::Ok().json(record),
-            _ => HttpResponse::NotFound()
-                .json(json!({"code": "invalid_license", "message": "Unknown key.", "data": {"status": 404}})),
+    /// Sets the fields that are not null. A new key with another's `license_id` takes its place.
+    /// Returns the record, and whether it did.
+    pub fn update(&self, key: &str, fields: Value) -> (Value, bool) {
+        let mut records = self.records();
+        let same_id = |other: &String, record: &mut Value| other != key && record["license_id"] == fields["license_id"];
+        let replaced = records.extract_if(same_id).map(|(_, record)| record).next();
+        let regenerated = replaced.is_some();
+        let highest = records.values().filter_map(|record| record["license_id"].as_u64()).max();
+        let fresh = json!({"license_id": highest.map_or(0, |id| id + 1).max(FIRST_LICENSE_ID)});
+        let record = records.entry(key.to_owned()).or_insert(replaced.unwrap_or(fresh));
+        for (name, value) in fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+            record[name] = value.clone();
         }
+        (record.clone(), regenerated)
+    }
+
+    pub fn clear(&self) {
+        self.records().clear();
+    }
+
+    pub fn answer(&self, request: &HttpRequest, call: &Value) -> HttpResponse {
+        let refusal = |code, message| {
+            HttpResponse::NotFound().json(json!({"code": code, "message": message, "data": {"status": 404}}))
+        };
+        let mut records = self.records();
+        let record = records.get_mut(call["license_key"].as_str().unwrap_or_default());
+        match record.filter(|record| record["status"].is_string()) {
+            None => refusal("invalid_license", "Unknown key."),
+            Some(record) if request.path() == ACTIVATE_PATH => {
+                record["activated"] = json!(true);
+                HttpResponse::Ok().json(json!({"success": true, "status": record["status"]}))
+            }
+            Some(record) if record["activated"] == false => {
+                refusal("domain_not_activated", "Not activated for this site.")
+            }
+            Some(record) => {
+                record["valid"] = json!(record["status"] == "active");
+                HttpResponse::Ok().json(record)
+            }
+        }
+    }
+
+    fn records(&self) -> MutexGuard<'_, HashMap<String, Value>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

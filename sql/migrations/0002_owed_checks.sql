@@ -41,6 +41,7 @@ CREATE TABLE entitled.access (
     first_denied_at timestamptz, -- a bare denial that has yet to be said again
     denied_since timestamptz, -- the first denial since it was last valid
     lost_at timestamptz, -- when a verdict took its access or all its entitlements, until one gives them back
+    inactive_at timestamptz, -- the latest check whose answer an activation might change
     override_until timestamptz,
     override_by_import boolean NOT NULL DEFAULT false, -- so it ends at the first valid verdict
     override_note text,
@@ -95,13 +96,15 @@ SELECT id, subscription_id, store FROM entitled.licenses WHERE subscription_id I
 ALTER TABLE entitled.subscriptions ADD PRIMARY KEY (license, subscription_id);
 CREATE INDEX subscriptions_by_id ON entitled.subscriptions (subscription_id, store, license);
 
-DROP INDEX entitled.licenses_by_subscription;
+DROP INDEX entitled.licenses_by_subscription, entitled.licenses_by_account;
 ALTER TABLE entitled.licenses
     DROP generation, DROP outdated_at, DROP valid, DROP store_status, DROP expires_at, DROP entitlements,
     DROP verified_at, DROP grace, DROP doubtful_since, DROP last_error, DROP last_answer, DROP due_at, DROP sweep_at,
     DROP sweep_source, DROP settle_at, DROP settle_for, DROP review_at, DROP override_until, DROP override_note,
     ADD subscription_from_renewal boolean NOT NULL DEFAULT false, -- so any other may take its place
-    ADD has_subscription boolean;
+    ADD has_subscription boolean,
+    -- A key that is to take `license_key`'s place once the store calls it valid.
+    ADD new_key text, ADD new_key_hash bytea, ADD new_key_at timestamptz, ADD new_key_refused_at timestamptz;
 
 -- Keys are now compared without their invisible characters. One that another license has in that form is found as typed.
 WITH cleaned AS (
@@ -114,6 +117,7 @@ WITH cleaned AS (
 UPDATE entitled.licenses l SET key_hash = c.key_hash FROM cleaned c
 WHERE l.id = c.id AND NOT EXISTS (SELECT FROM entitled.licenses WHERE (key_hash, store) = (c.key_hash, c.store));
 
+CREATE INDEX licenses_by_account ON entitled.licenses (account, id) WHERE account IS NOT NULL;
 CREATE INDEX licenses_without_license_id ON entitled.licenses (store, id) WHERE license_id IS NULL;
 CREATE INDEX licenses_without_subscription ON entitled.licenses (store, id)
     WHERE (subscription_id IS NULL OR subscription_from_renewal) AND has_subscription IS NOT FALSE;
@@ -152,6 +156,15 @@ CREATE TABLE entitled.pass_rests (
     PRIMARY KEY (store, kind)
 );
 
+-- Each license's latest activation. It is written before the call, so that requests at the same time make only one.
+CREATE TABLE entitled.activations (
+    license bigint PRIMARY KEY,
+    identity bytea NOT NULL, -- a digest of the key, domain and installation id
+    began_at timestamptz NOT NULL,
+    ended_at timestamptz NOT NULL, -- until there is a result, when its caller counts as lost
+    result jsonb
+);
+
 -- Which stores each running instance serves.
 CREATE TABLE entitled.instances (
     id uuid PRIMARY KEY,
@@ -181,6 +194,6 @@ ALTER TABLE entitled.stores
     ADD forward_after bigint;
 
 -- A table that is published for replication cannot be updated without one.
-ALTER TABLE entitled.change_log ADD PRIMARY KEY (serial);
+ALTER TABLE entitled.change_log ADD PRIMARY KEY (serial), ADD account_entitled boolean;
 
 ANALYZE entitled.access, entitled.subscriptions, entitled.licenses;

@@ -23,10 +23,13 @@ BEGIN
             LATERAL (SELECT * FROM entitled.license_states WHERE id = asked.id OFFSET 0) s
     ), logged AS (
         INSERT INTO entitled.change_log (id, store, license_id, subscription_id, account, cause, before, after)
-        SELECT * FROM compared WHERE before <> after
+        SELECT id, store, license_id, subscription_id, told.account, cause, before, told.after
+        -- A transfer first tells the account that it leaves, in a change that leaves the license as it was.
+        FROM compared c, LATERAL (VALUES (true, c.before ->> 'account', c.before), (false, c.account, c.after)) AS told (leaving, account, after)
+        WHERE CASE WHEN leaving THEN told.account <> c.account ELSE before <> c.after END
         RETURNING *
     ), remembered AS (
-        INSERT INTO entitled.announced SELECT id, after FROM logged
+        INSERT INTO entitled.announced SELECT id, after FROM logged WHERE before <> after
         ON CONFLICT (license) DO UPDATE SET state = excluded.state
     )
     SELECT * FROM logged;

@@ -5,6 +5,7 @@ BEGIN
     -- First, because it waits for whoever is announcing a change of this license.
     DELETE FROM entitled.access WHERE license = OLD.id;
     DELETE FROM entitled.subscriptions WHERE license = OLD.id;
+    DELETE FROM entitled.activations WHERE license = OLD.id;
     WITH last AS (DELETE FROM entitled.announced WHERE license = OLD.id RETURNING state)
     INSERT INTO entitled.change_log (id, store, license_id, subscription_id, account, cause, before)
     VALUES (OLD.id, OLD.store, OLD.license_id, OLD.subscription_id, OLD.account, 'removed',

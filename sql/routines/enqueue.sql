@@ -10,7 +10,7 @@ BEGIN
         SELECT a.*, (
             SELECT o.inbox_id FROM entitled.owed o
             WHERE a.kind = 'own' AND (a.urgent_lane IS NULL OR a.source = 'settle' AND NOT o.background)
-              AND o.license = a.target AND o.through = 'own' AND o.status <> 'failed'
+              AND o.license = a.target AND o.through = 'own' AND o.status <> 'failed' AND o.source <> 'replacement'
             LIMIT 1
         ) AS waiting
         FROM unnest(asks) WITH ORDINALITY a

@@ -17,7 +17,10 @@ SELECT
     a.verified_at, is_.stale,
     CASE WHEN NOT a.valid THEN a.denied_since END AS denied_since,
     CASE WHEN NOT a.valid THEN a.last_valid_entitlements END AS last_valid_entitlements,
-    a.lost_at,
+    a.lost_at, a.inactive_at, l.new_key_refused_at,
+    CASE WHEN l.new_key_at > statement_timestamp() - interval '7 days' THEN
+        CASE WHEN l.new_key_refused_at IS NULL THEN 'pending' ELSE 'refused' END
+    END AS new_key,
     CASE WHEN is_.overridden THEN a.override_until END AS override_until,
     CASE WHEN is_.overridden THEN a.override_note END AS override_note,
     is_.overridden AND a.valid IS FALSE AS store_disagrees,

@@ -4,7 +4,7 @@ CREATE OR REPLACE FUNCTION entitled.store_verdicts(
     of_store text, new_grace interval, settle interval, licenses bigint[], generations integer[], ids_versions integer[],
     began_at timestamptz[], valids boolean[], store_statuses text[], expiries timestamptz[], entitlement_texts text[],
     answers text[], doubts timestamptz[], next_checks timestamptz[], next_sources text[],
-    webhook_times timestamptz[], webhooks bigint[], inbox_ids bigint[], causes text[]
+    webhook_times timestamptz[], webhooks bigint[], inbox_ids bigint[], causes text[], inactives boolean[]
 ) RETURNS TABLE (license bigint, fate text, changed boolean, had_verdict boolean)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
@@ -38,23 +38,24 @@ BEGIN
             ) AS due_at
         FROM unnest(
             licenses, generations, ids_versions, began_at, valids, store_statuses, expiries, entitlement_texts::jsonb[],
-            answers, doubts, next_checks, next_sources, webhook_times, webhooks, inbox_ids, causes
+            answers, doubts, next_checks, next_sources, webhook_times, webhooks, inbox_ids, causes, inactives
         ) AS v (
             license, generation, ids_version, began, valid, store_status, expires_at, entitlements,
-            answer, doubtful_since, next_check_at, next_source, webhook_at, webhook, inbox_id, cause
+            answer, doubtful_since, next_check_at, next_source, webhook_at, webhook, inbox_id, cause, inactive
         ),
             LATERAL (SELECT ctid, * FROM entitled.access WHERE license = v.license OFFSET 0) a
     ), stored AS (
         UPDATE entitled.access a
         SET valid = v.valid, store_status = v.store_status, expires_at = v.expires_at, entitlements = v.entitlements,
             verified_at = v.began, grace = new_grace, doubtful_since = v.doubtful_since, first_denied_at = NULL,
-            last_error = NULL, last_answer = v.answer,
+            last_error = NULL, last_answer = v.answer, inactive_at = CASE WHEN v.inactive THEN v.began END,
             denied_since = CASE WHEN NOT v.valid THEN coalesce(a.denied_since, v.began) END,
-            last_valid_entitlements = CASE WHEN v.takes_away THEN a.entitlements WHEN NOT v.restores THEN a.last_valid_entitlements END,
-            lost_at = CASE
-                WHEN v.takes_away THEN CASE WHEN (a.override_until > now()) IS NOT TRUE THEN clock_timestamp() ELSE a.lost_at END
-                WHEN NOT v.restores THEN a.lost_at
+            last_valid_entitlements = CASE
+                -- A store that is going wrong may first strip a license, and then deny it.
+                WHEN v.takes_away AND (a.lost_at > now() - interval '7 days') IS NOT TRUE THEN a.entitlements
+                WHEN NOT v.restores THEN a.last_valid_entitlements
             END,
+            lost_at = CASE WHEN v.takes_away THEN clock_timestamp() WHEN NOT v.restores THEN a.lost_at END,
             override_until = CASE WHEN NOT v.ends_override THEN a.override_until END,
             override_note = CASE WHEN NOT v.ends_override THEN a.override_note END,
             webhook_at = v.last_webhook_at,

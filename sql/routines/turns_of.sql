@@ -8,7 +8,7 @@ CREATE OR REPLACE FUNCTION entitled.turns_of(
     fan_out_after bigint, fan_out_fault text, calls bigint, page_end bigint, mapped boolean,
     id bigint, license_key text, client_domain text, installation_id text, license_id bigint, subscription_id bigint,
     generation integer, ids_version integer, valid boolean, expires_at timestamptz, doubtful_since timestamptz,
-    first_denied_at timestamptz, webhook_at timestamptz, verified_at timestamptz, failing boolean
+    first_denied_at timestamptz, webhook_at timestamptz, verified_at timestamptz, failing boolean, new_key text
 )
 LANGUAGE plpgsql STRICT SET plan_cache_mode = force_generic_plan
 AS $$
@@ -26,7 +26,7 @@ BEGIN
         l.id IS NOT NULL OR c.fan_out_after > 0 OR fan_out.licenses > 0,
         l.id, l.license_key, l.client_domain, l.installation_id, l.license_id, l.subscription_id,
         l.generation, l.ids_version, l.valid, l.expires_at, l.doubtful_since,
-        l.first_denied_at, l.webhook_at, l.verified_at, l.failing
+        l.first_denied_at, l.webhook_at, l.verified_at, l.failing, l.new_key
     FROM unnest(claimed) c
     LEFT JOIN entitled.webhook_inbox prompt ON prompt.id = c.prompted_by
     CROSS JOIN LATERAL (

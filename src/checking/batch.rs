@@ -15,6 +15,7 @@ pub struct Batch {
     pub verdicts: BTreeMap<LicenseNumber, NewVerdict>,
     pub faults: BTreeMap<LicenseNumber, NewFault>,
     pub webhooks: BTreeMap<LicenseNumber, LatestWebhook>,
+    pub new_keys: BTreeMap<LicenseNumber, NewKeyAnswer>,
     pub named: Vec<NamedIds>,
     pub calls: Vec<Call>,
     pub turns: Vec<EndedTurn>,
@@ -48,6 +49,14 @@ pub struct NewFault {
     pub retry_in: Option<Duration>,
 }
 
+/// What the store has said about a key that is to replace a license's.
+pub struct NewKeyAnswer {
+    pub generation: i32,
+    pub began: Timestamp,
+    pub accepted: bool,
+    pub may_need_activation: bool,
+}
+
 /// The license is checked once more, `settle` after this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LatestWebhook {
@@ -68,6 +77,7 @@ impl Batch {
         self.verdicts.is_empty()
             && self.faults.is_empty()
             && self.webhooks.is_empty()
+            && self.new_keys.is_empty()
             && self.named.is_empty()
             && self.calls.is_empty()
             && self.turns.is_empty()
@@ -87,6 +97,7 @@ impl Batch {
             aside.verdicts.extend(self.verdicts.remove_entry(license));
             aside.faults.extend(self.faults.remove_entry(license));
             aside.webhooks.extend(self.webhooks.remove_entry(license));
+            aside.new_keys.extend(self.new_keys.remove_entry(license));
         }
         aside.named.extend(self.named.extract_if(.., |named| busy.contains(&named.license)));
         aside.turns.extend(self.turns.extract_if(.., |turn| turn.licenses.iter().any(|id| busy.contains(id))));
@@ -100,6 +111,9 @@ impl Batch {
         }
         for (license, fault) in aside.faults {
             self.faults.entry(license).or_insert(fault);
+        }
+        for (license, said) in aside.new_keys {
+            self.new_keys.entry(license).or_insert(said);
         }
         aside.webhooks.into_iter().for_each(|(license, webhook)| self.add_webhook(license, webhook));
         self.named.splice(..0, aside.named);

@@ -221,6 +221,7 @@ impl Board {
                     self.found.calls.push(Call { license, began, probe: false, evidence });
                 }
                 Aside::ControlVerdict(control, call) => self.keep_verdict(&control, call, None),
+                Aside::NewKey(said) => _ = self.found.new_keys.insert(id, said),
             }
         }
         match step {
@@ -230,7 +231,8 @@ impl Board {
                 from: self.trust.controls_from,
                 just_valid: self.recent.get(&id).is_some_and(|recent| recent.valid),
             }),
-            Step::End(call, no_verdict) => self.conclude(id, Some((call, no_verdict))),
+            Step::End(call, no_verdict) => self.conclude(id, Ok((call, no_verdict))),
+            Step::Leave(progress) => self.conclude(id, Err(progress)),
         }
     }
 
@@ -247,8 +249,8 @@ impl Board {
         }
     }
 
-    /// Without an end, the check was given up.
-    fn conclude(&mut self, id: LicenseNumber, end: Option<(Answered, Option<NoVerdict>)>) {
+    /// Without a call that decided it, its turns get the given progress.
+    fn conclude(&mut self, id: LicenseNumber, end: Result<(Answered, Option<NoVerdict>), Progress>) {
         let Some(Running { check, turns, .. }) = self.running.remove(&id) else { return };
         if let Some(next) = self.waiting.get(&id) {
             self.queues[next.group].push_back(id);
@@ -257,15 +259,15 @@ impl Board {
         let mut turns = Vec::from_iter(turns.iter().filter_map(|turn| self.turns.remove_entry(turn)));
         let rows = Vec::from_iter(turns.iter().map(|(_, turn)| &turn.row));
         let progress = match end {
-            None => Progress::Skipped,
-            Some((call, Some(fault))) => {
+            Err(progress) => progress,
+            Ok((call, Some(fault))) => {
                 let retry_in = rows.iter().any(|row| row.leaves_faults_behind());
                 let retry_in = retry_in.then(|| fault.again_in.unwrap_or(2 * self.rules.backoff_base));
                 let origin = origin(&check.license, call.began, call.answer, rows.first().copied());
                 self.found.faults.insert(id, NewFault { origin, fault: fault.clone(), retry_in });
                 Progress::NoVerdict(fault)
             }
-            Some((call, None)) => {
+            Ok((call, None)) => {
                 for row in rows.iter().filter(|row| row.source == Source::Webhook) {
                     self.settle_after(row, &check.license, call.began);
                     self.found.latencies.push(between(row.created_at, call.began) + call.took);
@@ -289,7 +291,10 @@ impl Board {
     fn keep_verdict(&mut self, license: &LicenseToCheck, call: Answered, asker: Option<&ClaimedRow>) {
         let Answered { began, reading: Ok(verdict), answer, .. } = call else { return };
         // A control or a probe runs beside the license's own check, and may be the older of the two.
-        if self.found.verdicts.get(&license.id).is_some_and(|kept| kept.origin.began > began) {
+        // Nor does it ask about a new key first.
+        if license.new_key.is_some()
+            || self.found.verdicts.get(&license.id).is_some_and(|kept| kept.origin.began > began)
+        {
             return;
         }
         // A denied license gets no control, so this may be a store's bad minute just as its customer paid.
@@ -331,15 +336,17 @@ impl Board {
         }
         for id in std::mem::take(&mut self.follow_ups) {
             match self.running.get_mut(&id).and_then(|running| running.check.abandon()) {
-                Some(Step::End(call, no_verdict)) => self.conclude(id, Some((call, no_verdict))),
-                _ => self.conclude(id, None),
+                Some(Step::End(call, no_verdict)) => self.conclude(id, Ok((call, no_verdict))),
+                _ => self.conclude(id, Err(Progress::Skipped)),
             }
         }
     }
 
     pub fn give_up_all(&mut self) {
         self.give_up_waiting();
-        Vec::from_iter(self.running.keys().copied()).into_iter().for_each(|id| self.conclude(id, None));
+        Vec::from_iter(self.running.keys().copied())
+            .into_iter()
+            .for_each(|id| self.conclude(id, Err(Progress::Skipped)));
     }
 
     /// Every verdict is in the database, but for those found since and those in `aside`.

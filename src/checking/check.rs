@@ -3,8 +3,10 @@
 //! A WordPress database error reads as "no such key" for every key, and a flaky store says so now and then.
 //! So the store must first show that it can find another license, and then deny this one again.
 
+use super::batch::NewKeyAnswer;
 use super::breaker::Evidence;
 use super::schedule::LastVerdict;
+use super::turn::Progress;
 use super::{Rules, between, later};
 use crate::model::{LicenseId, LicenseNumber, SubscriptionId};
 use crate::woonoow::answer::Verdict;
@@ -22,6 +24,8 @@ pub struct LicenseToCheck {
     pub generation: i32,
     pub ids_version: i32,
     pub question: Question,
+    /// Asked about first, since the old key may well be dead.
+    pub new_key: Option<Question>,
     pub license_id: Option<LicenseId>,
     pub subscription_id: Option<SubscriptionId>,
     pub last: LastVerdict,
@@ -40,6 +44,8 @@ pub struct Prompt {
     pub expected: bool,
     pub whole_subscription: bool,
     pub urgent: bool,
+    /// Some row wants the license's verdict, also if its new key is refused.
+    pub beyond_new_key: bool,
     /// The latest webhook or registration, after which the store may well answer otherwise.
     pub news_at: Option<Timestamp>,
 }
@@ -61,6 +67,7 @@ pub struct NoVerdict {
     pub again_in: Option<Duration>,
     /// Set for a bare denial that counts as said once.
     pub denied_at: Option<Timestamp>,
+    pub may_need_activation: bool,
 }
 
 /// One call, made.
@@ -85,6 +92,8 @@ pub struct Check {
     /// When its first call began.
     pub began: Timestamp,
     doubt: Option<Doubt>,
+    /// The call about its new key, if that met a fault.
+    new_key_fault: Option<Answered>,
 }
 
 /// A bare denial that is not believed yet.
@@ -96,18 +105,20 @@ struct Doubt {
     denied_before_at: Option<Timestamp>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly every step is an end, and none is kept")]
 pub enum Step {
     Call,
     FindControls,
     /// With the call that decided it.
     End(Answered, Option<NoVerdict>),
+    /// Ends it without a verdict, and without a fault.
+    Leave(Progress),
 }
 
 /// What a step brings besides.
 pub enum Aside {
     Evidence(LicenseNumber, Timestamp, Evidence),
     ControlVerdict(Box<LicenseToCheck>, Answered),
+    NewKey(NewKeyAnswer),
 }
 
 pub struct Setting<'a> {
@@ -123,6 +134,7 @@ impl Prompt {
             expected: self.expected || other.expected,
             whole_subscription: self.whole_subscription || other.whole_subscription,
             urgent: self.urgent || other.urgent,
+            beyond_new_key: self.beyond_new_key || other.beyond_new_key,
             news_at: self.news_at.max(other.news_at),
         }
     }
@@ -130,7 +142,7 @@ impl Prompt {
 
 impl NoVerdict {
     pub fn because(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), again_in: None, denied_at: None }
+        Self { cause: cause.to_string(), again_in: None, denied_at: None, may_need_activation: false }
     }
 
     fn unconfirmed(detail: impl Into<String>) -> Self {
@@ -148,10 +160,23 @@ impl Answered {
         self.reading.as_ref().is_ok_and(|verdict| !verdict.bare)
     }
 
+    fn may_need_activation(&self) -> bool {
+        self.reading.as_ref().map_or_else(|fault| fault.kind == FaultKind::Unsuccessful, Verdict::may_need_activation)
+    }
+
+    fn end(self) -> Step {
+        let may_need_activation = self.may_need_activation();
+        let no_verdict =
+            self.reading.as_ref().err().map(|fault| NoVerdict { may_need_activation, ..NoVerdict::because(fault) });
+        Step::End(self, no_verdict)
+    }
+
     pub fn evidence(&self, license: &LicenseToCheck) -> Evidence {
         match &self.reading {
             Ok(verdict) if verdict.bare => Evidence::Denied,
             Ok(_) => Evidence::Found,
+            // The plugin's own word about one key, such as one that is not activated.
+            Err(fault) if fault.kind == FaultKind::Unsuccessful => Evidence::Denied,
             Err(fault) => Evidence::Fault { fault: fault.clone(), failed_before: license.failing },
         }
     }
@@ -159,14 +184,22 @@ impl Answered {
 
 impl Check {
     pub fn new(license: LicenseToCheck, began: Timestamp) -> Self {
-        Self { license, began, doubt: None }
+        Self { license, began, doubt: None, new_key_fault: None }
     }
 
     pub fn next_question(&self) -> &Question {
-        &self.doubt.as_ref().and_then(|doubt| doubt.controls.front()).unwrap_or(&self.license).question
+        let control = self.doubt.as_ref().and_then(|doubt| doubt.controls.front());
+        control.map(|control| &control.question).or(self.license.new_key.as_ref()).unwrap_or(&self.license.question)
     }
 
     pub fn answered(&mut self, call: Answered, setting: &mut Setting) -> Step {
+        if self.license.new_key.take().is_some() {
+            return self.new_key_answered(call, setting);
+        }
+        // The old key may be denied only because it has been replaced.
+        if let Some(fault) = self.new_key_fault.take().filter(|_| call.is_bare_denial() && !setting.prompt.expected) {
+            return fault.end();
+        }
         let Some(mut doubt) = self.doubt.take() else {
             if call.is_bare_denial() && !setting.prompt.expected {
                 self.doubt = Some(Doubt {
@@ -183,6 +216,34 @@ impl Check {
             Some(control) => self.control_answered(doubt, control, call, setting),
             None if call.is_bare_denial() => self.confirmed(call, doubt.denied_before_at, setting),
             None => self.end(call, Some(doubt.denial.began), setting),
+        }
+    }
+
+    fn new_key_answered(&mut self, call: Answered, setting: &mut Setting) -> Step {
+        let evidence = call.evidence(&self.license);
+        let (is_fault, goes_on) = (evidence.is_fault(), setting.prompt.beyond_new_key);
+        setting.asides.push(Aside::Evidence(self.license.id, call.began, evidence));
+        if is_fault && goes_on {
+            self.new_key_fault = Some(call);
+            return Step::Call;
+        } else if is_fault {
+            return call.end();
+        }
+        let is_this_license =
+            |verdict: &Verdict| verdict.license_id.is_none_or(|id| Some(id) == self.license.license_id);
+        let accepted = call.reading.as_ref().is_ok_and(|verdict| verdict.valid && is_this_license(verdict));
+        let (generation, may_need_activation) = (self.license.generation, call.may_need_activation());
+        setting.asides.push(Aside::NewKey(NewKeyAnswer {
+            generation,
+            began: call.began,
+            accepted,
+            may_need_activation,
+        }));
+        match (accepted, goes_on) {
+            // Its rows come again once the key has been swapped.
+            (true, _) => Step::Leave(Progress::Skipped),
+            (false, true) => Step::Call,
+            (false, false) => Step::Leave(Progress::Satisfied),
         }
     }
 
@@ -262,12 +323,14 @@ impl Check {
             setting.trust.distrusted_until = Some(later(call.began, setting.rules.spell()));
             setting.asides.push(Aside::Evidence(self.license.id, call.began, Evidence::Contradiction));
         }
-        let no_verdict = call.reading.as_ref().err().map(NoVerdict::because);
-        Step::End(call, no_verdict)
+        call.end()
     }
 
     /// For a check that gets no further permit. It has an end of its own only if it has met a fault.
     pub fn abandon(&mut self) -> Option<Step> {
+        if let Some(fault) = self.new_key_fault.take() {
+            return Some(fault.end());
+        }
         let Doubt { denial, control_fault, .. } = self.doubt.take()?;
         Some(Step::End(denial, Some(NoVerdict::because(control_fault?))))
     }

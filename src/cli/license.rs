@@ -1,10 +1,10 @@
 use super::output::{self, Format, cell, one_line, text};
 use super::{overrides, transfer};
 use crate::config::duration;
-use crate::model::{License, LicenseFilter, LicenseNumber};
+use crate::model::{License, LicenseFilter, LicenseNumber, NewKey};
 use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE, StoreCheck};
 use crate::operations::registration::{Awaited, Registration};
-use crate::operations::{Operations, invalid};
+use crate::operations::{Operations, invalid, waiting::Patience};
 use crate::words::{ago, counted, time};
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args, Subcommand};
@@ -73,17 +73,26 @@ pub struct Add {
     /// Take the license from the account that has it
     #[arg(long)]
     transfer: bool,
+    /// Give the key to the license that has this --license-id, once the store calls it valid
+    #[arg(long)]
+    replace_key: bool,
     #[command(flatten)]
     wait: Wait,
 }
 
 #[derive(Args)]
-struct Wait {
+pub struct Wait {
     /// How long to wait for the verdict, such as 5s
     #[arg(long, value_parser = duration::parse, value_name = "DURATION")]
     wait: Option<Duration>,
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
+}
+
+impl Wait {
+    pub fn patience(&self) -> Patience<'static> {
+        Patience::new(self.wait.unwrap_or_default(), future::pending())
+    }
 }
 
 #[derive(Args)]
@@ -174,6 +183,8 @@ async fn add(operations: &Operations, options: Add) -> Result<()> {
         client_domain: options.client_domain,
         installation_id: options.installation_id,
         transfer: options.transfer,
+        replace_key: options.replace_key,
+        ..Registration::default()
     };
     verdict(operations, operations.register(&given, options.wait.wait.is_some()).await?, &options.wait).await
 }
@@ -204,8 +215,7 @@ async fn find(operations: &Operations, options: &Show) -> Result<LicenseNumber> 
 }
 
 async fn verdict(operations: &Operations, awaited: Awaited, options: &Wait) -> Result<()> {
-    let (license, answered) =
-        operations.await_verdict(awaited, options.wait.unwrap_or_default(), future::pending::<()>()).await?;
+    let (license, answered) = operations.await_verdict(awaited, &mut options.patience()).await?;
     options.format.print(&license, |license| {
         table(std::slice::from_ref(license))?;
         if answered {
@@ -221,6 +231,8 @@ pub fn table(licenses: &[License]) -> io::Result<()> {
         let notes = [
             (license.store_disagrees, "store disagrees"),
             (license.stale, "stale"),
+            (license.new_key == Some(NewKey::Pending), "new key pending"),
+            (license.new_key == Some(NewKey::Refused), "new key refused"),
             (!license.reachable_by_webhook, "webhooks cannot reach it"),
         ];
         [

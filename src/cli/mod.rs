@@ -3,7 +3,9 @@
 #[macro_use]
 mod output;
 
+mod account;
 mod demo;
+mod dev;
 mod doctor;
 mod event;
 mod exit;
@@ -11,6 +13,7 @@ mod init;
 mod license;
 mod overrides;
 mod reference;
+mod sandbox;
 mod serve;
 mod status;
 mod store;
@@ -48,12 +51,17 @@ enum Command {
     Serve(serve::Options),
     /// Show the daemon at work against a simulated store
     Demo(demo::Options),
+    /// Run a throwaway daemon with a store that your tests can script
+    Dev(dev::Options),
     /// Bring the database's schema up to date, as serve does
     Migrate,
     /// Check the configuration, the database and each store
     Doctor(output::Format),
     /// Show what is wrong with each store, and what to do
     Status(status::Options),
+    /// Inspect, check, override and erase a customer as a whole
+    #[command(subcommand)]
+    Account(account::Command),
     /// Register, inspect and override licenses
     #[command(subcommand)]
     License(license::Command),
@@ -81,6 +89,8 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
         Command::Init(options) => init::run(config.as_deref().unwrap_or(config::LOCAL_FILE.as_ref()), &options)?,
         Command::Serve(options) => serve::run(&path, &options).await?,
         Command::Demo(options) => demo::run(&options).await?,
+        Command::Dev(options) => dev::run(&options).await?,
+        Command::Account(command) => account::run(&Session::open(&path).await?.operations, command).await?,
         Command::Migrate => serve::migrate(&path).await?,
         Command::Doctor(format) => return doctor::run(&path, format).await,
         Command::Status(options) => return status::run(&path, &options).await,

@@ -39,11 +39,12 @@ impl Format {
         as_table: impl FnOnce(&[T]) -> io::Result<()>,
     ) -> Result<()> {
         self.print(page, |page| if page.data.is_empty() { say!("{none}") } else { as_table(&page.data) })?;
-        if let Some(next) = &page.next {
-            writeln!(io::stderr(), "This is only the first {}. There are more: add --after {next}", page.data.len())?;
-        }
-        Ok(())
+        Ok(more(page.next.as_deref())?)
     }
+}
+
+pub fn more(next: Option<&str>) -> io::Result<()> {
+    next.map_or(Ok(()), |next| writeln!(io::stderr(), "This is only one page. There are more: add --after {next}"))
 }
 
 pub fn one_line(text: &str) -> String {

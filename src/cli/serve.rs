@@ -21,7 +21,7 @@ pub async fn run(path: &Path, options: &Options) -> Result<()> {
     telemetry::output::init(config.log);
     end_process_on_panic();
     let listeners = Listeners::open(&config)?;
-    Daemon::start(config, listeners).await?.run(future::pending()).await
+    Daemon::start(config, listeners, None).await?.run(future::pending()).await
 }
 
 /// A panic would otherwise end one task or thread, and leave the process running without it.

@@ -4,7 +4,7 @@ use crate::config::duration;
 use crate::model::{Health, StoreStatus, Word};
 use crate::operations::stores::Status;
 use crate::telemetry::activity::UNKNOWN_STORE;
-use crate::words::ago;
+use crate::words::{ago, counted};
 use anyhow::Result;
 use std::process::ExitCode;
 use std::{io, path::Path, time::Duration};
@@ -107,6 +107,13 @@ fn report(status: &Status) -> io::Result<()> {
         output::table(Some(["STORE", "REJECTED", "LATEST", "REASON"]), rejections)?;
     }
     say!("")?;
+    for store in status.stores.iter().map(|report| &report.status).filter(|store| store.unreachable_by_webhook > 0) {
+        let licenses = counted(store.unreachable_by_webhook, "license");
+        say!(
+            "{}: Webhooks cannot reach {licenses}. `entitled license import --update-only` fills in ids.",
+            store.store
+        )?;
+    }
     if status.health == Health::Ok {
         say!("Nothing needs attention.")
     } else {

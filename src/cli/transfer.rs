@@ -6,7 +6,7 @@ use crate::operations::import::{ImportOptions, Imported};
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -14,18 +14,8 @@ use std::time::Duration;
 pub struct Import {
     /// A table with a license_key column; - is standard input
     file: PathBuf,
-    /// The store of rows that name none [default: the only store]
-    #[arg(long)]
-    store: Option<String>,
-    /// Allow every license in the file for this long, such as 7d, while the checks catch up
-    #[arg(long, value_name = "DURATION")]
-    override_for: Option<String>,
-    /// Move licenses to the file's accounts, where it has no transfer column
-    #[arg(long)]
-    transfer: bool,
-    /// Check the file and change nothing
-    #[arg(long)]
-    dry_run: bool,
+    #[command(flatten)]
+    options: ImportOptions,
     #[command(flatten)]
     format: Format,
 }
@@ -58,26 +48,27 @@ pub async fn import(operations: &Operations, options: &Import) -> Result<()> {
         .with_style(style)
         .with_finish(ProgressFinish::AndClear);
     progress.enable_steady_tick(Duration::from_millis(100));
-    let Import { store, override_for, transfer, dry_run, .. } = options;
-    let settings = ImportOptions {
-        store: store.as_deref(),
-        override_for: override_for.as_deref(),
-        transfer: *transfer,
-        dry_run: *dry_run,
-    };
-    let imported = operations.import(progress.wrap_read(file), &settings).await;
+    let imported = operations.import(progress.wrap_read(file), &options.options).await;
     drop(progress);
-    options.format.print(&imported?, |Imported { created, updated, unchanged, ignored_columns, dry_run }| {
-        say!(
-            "{}: {created} new, {updated} updated, {unchanged} unchanged.",
-            if *dry_run { "Would import" } else { "Imported" }
-        )?;
-        if ignored_columns.is_empty() {
-            Ok(())
-        } else {
-            say!("Columns not used: {}", one_line(&ignored_columns.join(", ")))
-        }
-    })
+    options.format.print(&imported?, summary)
+}
+
+fn summary(imported: &Imported) -> io::Result<()> {
+    let Imported { created, updated, unchanged, not_registered, skipped, ignored_columns, dry_run } = imported;
+    say!(
+        "{}: {created} new, {updated} updated, {unchanged} unchanged.",
+        if *dry_run { "Would import" } else { "Imported" }
+    )?;
+    if *not_registered > 0 {
+        say!("Not registered, and left out: {not_registered}")?;
+    }
+    if !ignored_columns.is_empty() {
+        say!("Columns not used: {}", one_line(&ignored_columns.join(", ")))?;
+    }
+    if skipped.count > 0 {
+        writeln!(io::stderr(), "Skipped:{}", skipped.list())?;
+    }
+    Ok(())
 }
 
 pub async fn export(operations: &Operations, options: &Export) -> Result<()> {

@@ -9,6 +9,7 @@ use crate::cluster::{self, Cluster};
 use crate::config::{Config, ConfigError};
 use crate::db::{Db, DbError, Postgres, SharedReads};
 use crate::http;
+use crate::shop::Shop;
 use crate::telemetry::journal::{self, About, Topic};
 use actix::MailboxError;
 use actix_web::dev::ServerHandle;
@@ -35,7 +36,6 @@ const HAND_BACK_WITHIN: Duration = Duration::from_secs(3);
 pub struct ActorDied(#[from] MailboxError);
 
 pub struct Daemon {
-    pub webhooks: SocketAddr,
     pub api: SocketAddr,
     config: watch::Sender<Arc<Config>>,
     stopping: watch::Sender<bool>,
@@ -55,7 +55,7 @@ struct Signals {
 
 impl Daemon {
     /// A database that is down does not stop this: the scheduler migrates it when it comes.
-    pub async fn start(config: Config, listeners: Listeners) -> Result<Self> {
+    pub async fn start(config: Config, listeners: Listeners, shop: Option<Arc<Shop>>) -> Result<Self> {
         let signals = Signals {
             terminate: signal(SignalKind::terminate())?,
             interrupt: signal(SignalKind::interrupt())?,
@@ -83,7 +83,7 @@ impl Daemon {
         let state = http::State { db, reads, config: live.clone(), actors: actors.clone(), stopping: stopped };
         let servers = [
             http::serve_webhooks(listeners.webhooks, live, actors.ingest.clone())?,
-            http::serve_api(listeners.api, state)?,
+            http::serve_api(listeners.api, state, shop)?,
         ];
         let servers = servers.map(|server| {
             let handle = server.handle();
@@ -92,7 +92,7 @@ impl Daemon {
         });
         tracing::info!(%webhooks, %api, stores, "entitled {} is listening", env!("CARGO_PKG_VERSION"));
         systemd::ready();
-        Ok(Self { webhooks, api, config, stopping, actors, servers, signals, cluster, db: first })
+        Ok(Self { api, config, stopping, actors, servers, signals, cluster, db: first })
     }
 
     /// Runs until a signal comes, something fatal happens, or `until` ends.
@@ -216,7 +216,7 @@ mod tests {
             let ended = actix::System::new().block_on(async {
                 let config = Config::load(&path)?;
                 let listeners = Listeners::open(&config)?;
-                let mut daemon = Daemon::start(config, listeners).await?;
+                let mut daemon = Daemon::start(config, listeners, None).await?;
                 daemon.supervise().await.expect("an outage of the database is no death");
                 kill(&mut daemon.actors);
                 timeout(Duration::from_secs(60), daemon.run(future::pending())).await?

@@ -8,7 +8,7 @@ use tokio_postgres::types::Json;
 const PUBLISH_BATCH: i64 = 5000;
 
 from_row!(Change {
-    at, id, store, license_id, subscription_id, account, cause;
+    at, id, store, license_id, subscription_id, account, account_entitled, cause;
     |row| cursor: field::<i64>(row, "cursor")?.to_string(),
     before: field::<Json<AnnouncedState>>(row, "before")?.0,
     after: field::<Option<Json<AnnouncedState>>>(row, "after")?.map(|Json(state)| state),

@@ -178,7 +178,9 @@ fn claimed(line: &Row, event: EventNumber, token: Uuid) -> Result<ClaimedRow> {
             expected: field(line, "expected")?,
             whole_subscription: field(line, "whole_subscription")?,
             urgent: lease.lane.is_urgent(),
-            news_at: matches!(source, Source::Webhook | Source::Registration).then_some(created_at),
+            beyond_new_key: source != Source::Replacement,
+            news_at: matches!(source, Source::Webhook | Source::Registration | Source::Replacement)
+                .then_some(created_at),
         },
         mapped: field(line, "mapped")?,
         fault: field(line, "fan_out_fault")?,

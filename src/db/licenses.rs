@@ -8,7 +8,7 @@ use tokio_postgres::Row;
 from_row!(License {
     id, store, license_id, subscription_id, account, entitled, reason, entitled_until, store_status, expires_at,
     entitlements, verified_at, stale, has_subscription, override_until, override_note, store_disagrees, read_at,
-    denied_since, last_valid_entitlements;
+    denied_since, last_valid_entitlements, new_key, new_key_refused_at, inactive_at;
     |row| reachable_by_webhook: !reached_by(row)?.is_empty(), reached_by: reached_by(row)?
 });
 from_row!(LicenseDetails { client_domain, installation_id, created_at, due_at, last_error, last_answer });

@@ -3,6 +3,8 @@
 #[macro_use]
 mod statement;
 
+mod accounts;
+pub mod activations;
 pub mod activity;
 pub mod changes;
 pub mod chores;
@@ -23,4 +25,4 @@ pub mod verdicts;
 
 pub use error::{DbError, Result};
 pub use pool::{Db, Postgres};
-pub use shared_reads::SharedReads;
+pub use shared_reads::{LICENSES_OF_AN_ACCOUNT, SharedReads};

@@ -5,7 +5,7 @@ use super::statement::{FromRow, column};
 use super::types::Interval;
 use super::{Db, DbError, Result};
 use crate::config::Store;
-use crate::model::{ConflictingField, Key, LicenseId, LicenseNumber, Source, SubscriptionId};
+use crate::model::{Conflict, Key, LicenseId, LicenseNumber, Source, SubscriptionId};
 use deadpool_postgres::ClientWrapper;
 use jiff::Timestamp;
 use std::{pin::Pin, time::Duration};
@@ -25,17 +25,30 @@ pub struct Wanted {
     pub transfer: bool,
 }
 
+/// What holds for all rows of a file.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub stores: &'a [&'a Store],
+    pub override_for: Option<Duration>,
+    pub update_only: bool,
+    pub replace_keys: bool,
+    /// Whether a key may take the id of another that the file gives a new one.
+    pub ids_move: bool,
+    /// How many conflicts are named. None is all.
+    pub most_named: Option<i64>,
+}
+
 /// With any conflict, nothing was written.
 pub struct Registered {
     pub id: Option<LicenseNumber>,
     pub total: i64,
     pub created: i64,
     pub updated: i64,
+    pub not_registered: i64,
     pub check_requested_at: Option<Timestamp>,
     pub conflicts: i64,
-    /// The first thousand conflicts.
     pub conflict_lines: Vec<i64>,
-    pub conflict_fields: Vec<ConflictingField>,
+    pub conflict_kinds: Vec<Conflict>,
     raced: bool,
 }
 
@@ -54,7 +67,8 @@ from_row!(Registered {
     check_requested_at,
     conflicts,
     conflict_lines,
-    conflict_fields,
+    conflict_kinds,
+    not_registered,
     raced
 });
 from_row!(Contradiction { line, earlier, field });
@@ -80,7 +94,13 @@ impl Registered {
 }
 
 impl Db {
-    pub async fn register(&self, store: &Store, wanted: &Wanted, check_even_if_valid: bool) -> Result<Registered> {
+    pub async fn register(
+        &self,
+        store: &Store,
+        wanted: &Wanted,
+        replace_keys: bool,
+        check_even_if_valid: bool,
+    ) -> Result<Registered> {
         let key = &wanted.key;
         retrying_races(async || {
             let registered = self
@@ -91,6 +111,10 @@ impl Db {
                     source = Source::Registration,
                     override_for = None::<Interval>,
                     check_even_if_valid,
+                    replace_keys,
+                    update_only = false,
+                    ids_move = false,
+                    most_named = 1_i64,
                     write = true,
                     store = wanted.store,
                     license_key = key.expose(),
@@ -151,11 +175,17 @@ impl Import {
         Ok(())
     }
 
-    /// Ends the staging.
-    pub async fn contradictions(&mut self) -> Result<Vec<Contradiction>> {
+    pub async fn end_staging(&mut self) -> Result<()> {
         self.rows.as_mut().finish().await?;
-        self.client.batch_execute(sql!(Request, "licenses/end_staging").sql).await?;
-        query(&self.client, sql!(Request, "licenses/import_contradictions"))
+        Ok(self.client.batch_execute(sql!(Request, "licenses/end_staging").sql).await?)
+    }
+
+    pub async fn skip(&self, lines: Vec<i64>) -> Result<()> {
+        query(&self.client, sql!(Request, "licenses/skip_lines", lines)).await.map(drop)
+    }
+
+    pub async fn contradictions(&self, most_named: Option<i64>) -> Result<Vec<Contradiction>> {
+        query(&self.client, sql!(Request, "licenses/import_contradictions", most_named))
             .await?
             .iter()
             .map(Contradiction::from_row)
@@ -163,7 +193,8 @@ impl Import {
     }
 
     /// Without `write` it only counts, and locks no license.
-    pub async fn register(&self, stores: &[&Store], override_for: Option<Duration>, write: bool) -> Result<Registered> {
+    pub async fn register(&self, terms: Terms<'_>, write: bool) -> Result<Registered> {
+        let Terms { stores, override_for, update_only, replace_keys, ids_move, most_named } = terms;
         if write {
             query(&self.client, sql!(Request, "licenses/release_moving_ids")).await?;
         }
@@ -176,6 +207,10 @@ impl Import {
                 source = Source::Import,
                 override_for = override_for.map(Interval),
                 check_even_if_valid = false,
+                update_only,
+                replace_keys,
+                ids_move,
+                most_named,
                 write,
             ),
         )

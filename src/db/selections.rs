@@ -2,7 +2,7 @@
 
 use super::types::Interval;
 use super::{Db, Result};
-use crate::model::{Grant, Lane, LicenseNumber, Selection};
+use crate::model::{Grant, Lane, LicenseNumber, Selection, Source};
 use jiff::Timestamp;
 
 const PAGE: i64 = 10_000;
@@ -10,7 +10,7 @@ const PAGE: i64 = 10_000;
 #[derive(Default)]
 pub struct Selected {
     pub count: i64,
-    /// When the last page's checks were asked for.
+    /// When the first checks were asked for.
     pub at: Option<Timestamp>,
     more_after: Option<LicenseNumber>,
 }
@@ -19,17 +19,17 @@ from_row!(Selected { count, at, more_after });
 
 macro_rules! for_each_page {
     ($db:ident, $selection:ident, $file:literal, $($parameter:tt)+) => {{
-        let Selection { id: license, store, reason, stale, denied_since, note, dry_run } = $selection;
+        let Selection { id: license, account, store, reason, stale, denied_since, note, dry_run } = $selection;
         let mut total = Selected { more_after: Some(LicenseNumber(0)), ..Selected::default() };
         while let Some(after) = total.more_after {
             let page: Selected = $db
                 .one(sql!(
                     Request,
                     "licenses/selected" + $file,
-                    after, limit = PAGE, license, store, reason, stale, denied_since, note, dry_run, $($parameter)+
+                    after, limit = PAGE, license, account, store, reason, stale, denied_since, note, dry_run, $($parameter)+
                 ))
                 .await?;
-            total = Selected { count: total.count + page.count, ..page };
+            total = Selected { count: total.count + page.count, at: total.at.or(page.at), ..page };
         }
         Ok(total)
     }};
@@ -37,8 +37,14 @@ macro_rules! for_each_page {
 
 impl Db {
     /// Without a lane, in the background.
-    pub async fn request_checks(&self, selection: &Selection<'_>, lane: Option<Lane>, force: bool) -> Result<Selected> {
-        for_each_page!(self, selection, "inbox/request_checks", lane, force)
+    pub async fn request_checks(
+        &self,
+        selection: &Selection<'_>,
+        source: Source,
+        lane: Option<Lane>,
+        force: bool,
+    ) -> Result<Selected> {
+        for_each_page!(self, selection, "inbox/request_checks", source, lane, force)
     }
 
     /// Without a grant, it clears them.

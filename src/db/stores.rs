@@ -49,6 +49,7 @@ from_row!(StoreStatus {
     grace_expired,
     undercounted,
     never_valid,
+    unreachable_by_webhook,
     long_expired,
     losses_overridden,
     losses_overridden_until;

@@ -25,8 +25,13 @@ from_row!(LastVerdict { valid, expires_at, doubtful_since });
 from_row!(Question { client_domain, installation_id; |row| license_key: field::<&str>(row, "license_key")?.into() });
 from_row!(LicenseToCheck {
     id, generation, ids_version, license_id, subscription_id, verified_at, webhook_at, first_denied_at, failing;
-    |row| question: Question::from_row(row)?, last: LastVerdict::from_row(row)?
+    |row| question: Question::from_row(row)?, last: LastVerdict::from_row(row)?, new_key: new_key(row)?
 });
+
+fn new_key(row: &Row) -> Result<Option<Question>> {
+    let with = |key: &str| Ok(Question { license_key: key.into(), ..Question::from_row(row)? });
+    field::<Option<&str>>(row, "new_key")?.map(with).transpose()
+}
 
 impl LicenseToCheck {
     /// From an outer join.
@@ -62,6 +67,7 @@ impl Db {
             webhooks = column(&webhooks, |webhook| webhook.map(|webhook| webhook.event)),
             events = column(found(), |new| new.origin.event),
             causes = column(found(), |new| new.origin.cause),
+            inactives = column(found(), |new| new.verdict.may_need_activation()),
         ))
         .await
     }
@@ -78,8 +84,24 @@ impl Db {
             causes = column(found(), |new| new.fault.cause.as_str()),
             answers = column(found(), |new| new.origin.answer.as_deref()),
             denials = column(found(), |new| new.fault.denied_at),
+            inactives = column(found(), |new| new.fault.may_need_activation),
             retries = column(found(), |new| new.retry_in.map(Interval)),
             events = column(found(), |new| new.origin.event),
+        ))
+        .await
+    }
+
+    pub async fn store_new_keys(&self, store: &str, batch: &Batch) -> Result<Vec<LicenseNumber>> {
+        let said = || batch.new_keys.values();
+        self.busy(sql!(
+            Durable,
+            "licenses/store_new_keys",
+            store,
+            licenses = column(batch.new_keys.keys(), |license| *license),
+            generations = column(said(), |said| said.generation),
+            began_at = column(said(), |said| said.began),
+            accepted = column(said(), |said| said.accepted),
+            inactive = column(said(), |said| said.may_need_activation),
         ))
         .await
     }

@@ -11,8 +11,10 @@ pub use state::State;
 
 use crate::actors::ingest::Ingest;
 use crate::config::Live;
+use crate::shop::Shop;
 use actix::Addr;
-use actix_web::{App, HttpServer, dev::Server, web};
+use actix_web::dev::{Server, Service};
+use actix_web::{App, HttpServer, http::Method, web};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use std::net::TcpListener;
@@ -51,13 +53,21 @@ pub fn serve_webhooks(listener: TcpListener, config: Live, ingest: Addr<Ingest>)
 }
 
 /// One thread, which also owns the API's connections to the database.
-pub fn serve_api(listener: TcpListener, state: State) -> io::Result<Server> {
+pub fn serve_api(listener: TcpListener, state: State, shop: Option<Arc<Shop>>) -> io::Result<Server> {
     let state = web::Data::new(state);
     let app = move || {
         App::new()
             .app_data(state.clone())
+            // The connection remembers the HEAD, and sends no body.
+            .wrap_fn(|mut request, routes| {
+                if request.method() == Method::HEAD {
+                    request.head_mut().method = Method::GET;
+                }
+                routes.call(request)
+            })
             .configure(monitoring::routes)
             .configure(api::routes)
+            .configure(|app| shop.iter().for_each(|shop| api::dev::routes(app, shop.clone())))
             .configure(dashboard::routes)
     };
     let server = HttpServer::new(app)

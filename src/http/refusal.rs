@@ -1,21 +1,36 @@
 //! How the API and the dashboard answer an operation that was refused.
 
 use crate::db::DbError;
+use crate::model::Code;
 use crate::operations::Refusal;
 use crate::telemetry::journal::{About, Topic};
 use actix_web::http::StatusCode;
 
 /// Also tells the operator, when the fault is not the caller's.
-pub fn report(refusal: &Refusal) -> StatusCode {
+pub fn report(refusal: &Refusal) -> Code {
     match refusal {
-        Refusal::Invalid { .. } => StatusCode::BAD_REQUEST,
-        Refusal::Conflict { .. } => StatusCode::CONFLICT,
-        Refusal::NotFound(_) => StatusCode::NOT_FOUND,
-        Refusal::Gone(_) => StatusCode::GONE,
+        Refusal::Field { code, .. } | Refusal::Missing(code, _) => *code,
         Refusal::Database(error) => {
             Topic::RequestFailed.say(About::default(), format_args!("an API request failed: {error}"));
-            let lasting = matches!(error, DbError::Refused(_));
-            if lasting { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::SERVICE_UNAVAILABLE }
+            if matches!(error, DbError::Refused(_)) { Code::Internal } else { Code::Unavailable }
         }
+    }
+}
+
+pub fn status(code: Code) -> StatusCode {
+    match code {
+        Code::InvalidField | Code::UnknownStore => StatusCode::BAD_REQUEST,
+        Code::Unauthorized => StatusCode::UNAUTHORIZED,
+        Code::Forbidden => StatusCode::FORBIDDEN,
+        Code::LicenseNotFound | Code::AccountNotFound | Code::EventNotFound | Code::RouteNotFound => {
+            StatusCode::NOT_FOUND
+        }
+        Code::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+        Code::BodyTooSlow => StatusCode::REQUEST_TIMEOUT,
+        Code::KeyTaken | Code::LicenseIdTaken | Code::AccountMismatch | Code::StoreInUse => StatusCode::CONFLICT,
+        Code::CursorGone => StatusCode::GONE,
+        Code::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+        Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
     }
 }

@@ -3,7 +3,8 @@
 use crate::actors::{Actors, claimer::Wake, scheduler::Nudge};
 use crate::config::Live;
 use crate::db::{Db, SharedReads};
-use crate::operations::Operations;
+use crate::operations::{Operations, waiting::Patience};
+use std::time::Duration;
 use tokio::sync::watch;
 
 pub struct State {
@@ -37,6 +38,10 @@ impl State {
         if let Some(store) = store {
             self.actors.claimer.do_send(Wake(store.into()));
         }
+    }
+
+    pub fn patience(&self, wait: Duration) -> Patience<'_> {
+        Patience::new(wait, self.stopped())
     }
 
     /// Ends a request's waiting when the daemon stops.

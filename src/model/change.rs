@@ -29,6 +29,8 @@ pub struct Change {
     pub license_id: Option<LicenseId>,
     pub subscription_id: Option<SubscriptionId>,
     pub account: Option<String>,
+    /// Whether that account had access, by any license, when this change got its cursor.
+    pub account_entitled: Option<bool>,
     pub cause: Cause,
     pub before: AnnouncedState,
     /// Null when the license was removed.

@@ -92,9 +92,10 @@ pub struct EventFilter {
     pub until: Option<String>,
     /// The cursor that the previous page gave
     #[arg(long, value_name = "CURSOR")]
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
     pub after: Option<EventNumber>,
     /// How many at most, up to 1000 [default: 100]
     #[arg(long)]
+    #[param(minimum = 1, maximum = 1000)]
     pub limit: Option<i64>,
 }

@@ -1,6 +1,6 @@
 //! Licenses, as a backend and an operator see them.
 
-use super::{LicenseId, LicenseNumber, Reason, SubscriptionId, WebhookType};
+use super::{LicenseId, LicenseNumber, NewKey, Reason, SubscriptionId, WebhookType};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -42,6 +42,13 @@ pub struct License {
     pub override_note: Option<String>,
     /// An override allows it while the store denies it.
     pub store_disagrees: bool,
+    /// Set while a key from `replace_key` waits for the store to call it valid.
+    pub new_key: Option<NewKey>,
+    #[serde(skip)]
+    pub new_key_refused_at: Option<Timestamp>,
+    /// When the latest check began whose answer an activation might change.
+    #[serde(skip)]
+    pub inactive_at: Option<Timestamp>,
     /// The database's time of reading.
     #[serde(skip)]
     pub read_at: Timestamp,
@@ -88,10 +95,11 @@ pub struct LicenseFilter {
     pub store_disagrees: Option<bool>,
     /// The cursor that the previous page gave
     #[arg(long, value_name = "CURSOR")]
-    #[param(value_type = Option<String>)]
+    #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
     pub after: Option<LicenseNumber>,
     /// How many at most, up to 1000 [default: 100]
     #[arg(long)]
+    #[param(minimum = 1, maximum = 1000)]
     pub limit: Option<i64>,
 }
 
@@ -99,6 +107,7 @@ pub struct LicenseFilter {
 #[derive(Clone, Copy, Default)]
 pub struct Selection<'a> {
     pub id: Option<LicenseNumber>,
+    pub account: Option<&'a str>,
     pub store: Option<&'a str>,
     pub reason: Option<Reason>,
     pub stale: bool,
@@ -119,6 +128,12 @@ pub struct Grant {
 }
 
 impl License {
+    /// Whether the store has decided, in a check that began after `since`.
+    pub fn is_answered(&self, since: Option<Timestamp>) -> bool {
+        since.is_none()
+            || [self.verified_at, self.new_key_refused_at].iter().any(|&at| since < at && at <= Some(self.read_at))
+    }
+
     /// With every name that it has, since our id is easily taken for the store's.
     pub fn name(&self) -> String {
         let license_id = self.license_id.map_or("no license_id".to_owned(), |id| format!("license_id {id}"));

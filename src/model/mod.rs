@@ -1,5 +1,7 @@
 //! The things that entitled speaks of, as every layer sees them.
 
+mod account;
+mod activation;
 mod change;
 mod event;
 mod ids;
@@ -8,6 +10,8 @@ mod license;
 mod store;
 mod vocabulary;
 
+pub use account::*;
+pub use activation::*;
 pub use change::*;
 pub use event::*;
 pub use ids::*;

@@ -1,7 +1,6 @@
 //! Stores, as an operator sees them.
 
 use super::Reason;
-use crate::checking::between;
 use crate::words::time;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -40,6 +39,8 @@ pub struct StoreStatus {
     pub has_licenses: bool,
     /// How many have each `reason`.
     pub licenses: BTreeMap<Reason, i64>,
+    /// Licenses with neither of the store's ids.
+    pub unreachable_by_webhook: i64,
     /// Set while too many licenses have lost access.
     pub loss_alarm: Option<Losses>,
     /// Licenses that lost access and have it back only by an override, and when the first of those ends.
@@ -82,11 +83,10 @@ impl Losses {
     pub fn advice(&self, store: &str) -> String {
         let (count, since) = (self.count, time(self.since));
         let status = self.store_status.as_deref().unwrap_or("none");
-        let hours = between(self.since, Timestamp::now()).as_secs() / 3600 + 2;
         format!(
             "{count} licenses have lost access, or all entitlements, since {since}, most with the status \"{status}\". \
              If that is right, run `entitled store acknowledge {store}`. If the store is wrong, let them back in: \
-             entitled license override --store {store} --denied-since {hours}h --for 3d --note incident"
+             entitled license override --store {store} --denied-since '{since}' --for 3d --note incident"
         )
     }
 }

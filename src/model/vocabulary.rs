@@ -1,7 +1,7 @@
 //! Closed sets of words. Each is spelled the same in Postgres, in JSON and on the command line.
 
 macro_rules! words {
-    ($($(#[$doc:meta])* $name:ident { $($(#[$meaning:meta])* $variant:ident = $word:literal,)+ })+) => {$(
+    ($($(#[$doc:meta])* $name:ident { $($(#[$meaning:meta])* $variant:ident = $word:tt,)+ })+) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema, clap::ValueEnum)]
@@ -57,6 +57,8 @@ words! {
         Sweep = "sweep",
         Expiry = "expiry",
         Import = "import",
+        /// Asks only about a license's new key.
+        Replacement = "replacement",
     }
 
     /// Where an open row waits, most pressing first.
@@ -137,6 +139,9 @@ words! {
         Paused = "paused",
         Resumed = "resumed",
         Acknowledged = "acknowledged",
+        Activation = "activation",
+        KeyReplaced = "key_replaced",
+        KeyRefused = "key_refused",
     }
 
     /// In the order of Nagios's exit codes.
@@ -171,12 +176,53 @@ words! {
         Busy = "busy",
     }
 
-    /// The field for which a registration is refused, given what is stored.
-    ConflictingField {
-        /// It is new, and not plain.
-        LicenseKey = "license_key",
-        LicenseId = "license_id",
-        Account = "account",
+    /// Why a registration is refused, given what is stored.
+    Conflict {
+        KeyNotPlain = "key_not_plain",
+        KeyTaken = "key_taken",
+        LicenseIdTaken = "license_id_taken",
+        AccountMismatch = "account_mismatch",
+    }
+
+    /// What the store has said about a key that is to replace a license's.
+    NewKey {
+        Pending = "pending",
+        Refused = "refused",
+    }
+
+    /// What came of `activate`.
+    ActivationOutcome {
+        Activated = "activated",
+        /// The store's verdict is one that no activation would change.
+        NotNeeded = "not_needed",
+        /// The store gave no verdict in time, so nothing was sent.
+        NotTried = "not_tried",
+        OauthRequired = "oauth_required",
+        Refused = "refused",
+        /// The call may or may not have used up an activation.
+        Unclear = "unclear",
+    }
+
+    /// The kind of an error. Later releases may add more.
+    Code {
+        InvalidField = "invalid_field",
+        UnknownStore = "unknown_store",
+        Unauthorized = "unauthorized",
+        Forbidden = "forbidden",
+        LicenseNotFound = "license_not_found",
+        AccountNotFound = "account_not_found",
+        EventNotFound = "event_not_found",
+        RouteNotFound = "route_not_found",
+        MethodNotAllowed = "method_not_allowed",
+        BodyTooSlow = "body_too_slow",
+        KeyTaken = "key_taken",
+        LicenseIdTaken = "license_id_taken",
+        AccountMismatch = "account_mismatch",
+        StoreInUse = "store_in_use",
+        CursorGone = "cursor_gone",
+        BodyTooLarge = "body_too_large",
+        Internal = "internal",
+        Unavailable = "unavailable",
     }
 }
 
@@ -201,7 +247,7 @@ impl From<Source> for Cause {
         match source {
             Source::Webhook => Self::Webhook,
             Source::Settle => Self::Settle,
-            Source::Registration => Self::Registration,
+            Source::Registration | Source::Replacement => Self::Registration,
             Source::Manual => Self::Manual,
             Source::Sweep => Self::Sweep,
             Source::Expiry => Self::Expiry,

@@ -31,11 +31,14 @@ fn is_null(text: &str) -> bool {
 
 /// In every language Excel writes `#` and capitals, as in `#N/A`, `#WERT!` or `#Н/Д`. LibreOffice has `Err:502` too.
 fn is_error(text: &str) -> bool {
-    let numbered = text.strip_prefix("Err:").is_some_and(|code| code.parse::<u16>().is_ok());
+    let numbered = text.split_once(':').is_some_and(|(word, code)| {
+        matches!(word.trim_end(), "Err" | "Fehler" | "Fout" | "Błąd" | "Ошибка") && code.parse::<u16>().is_ok()
+    });
     let is_capitals = |name: &str| !name.is_empty() && !name.contains(|c: char| c.is_lowercase() || c.is_ascii_digit());
     numbered || text.strip_prefix('#').is_some_and(|name| is_capitals(name.trim_end_matches(['0', '!'])))
 }
 
 fn is_rounded(text: &str) -> bool {
-    (text.contains("E+") || text.contains("e+")) && text.replace(',', ".").parse::<f64>().is_ok()
+    // Without a sign or a point, it may be hexadecimal.
+    text.contains(['E', 'e']) && text.contains(['+', '.', ',']) && text.replace(',', ".").parse::<f64>().is_ok()
 }

@@ -1,12 +1,13 @@
 //! Following the feed of changes.
 
 use super::{Operations, Refusal, Result, invalid, page_size};
-use crate::model::Change;
+use crate::model::{Change, Code};
 use crate::telemetry::metrics::METRICS;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-const RESYNC: Refusal = Refusal::Gone(
+const RESYNC: Refusal = Refusal::Missing(
+    Code::CursorGone,
     "this cursor is older than retention, or from another database. To resync: take `next` from \
      GET /v1/changes?after=latest, read every license from GET /v1/licenses, then follow from that cursor",
 );

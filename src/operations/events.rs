@@ -2,11 +2,12 @@
 
 use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, moment, page_size};
 use crate::db::events::Scope;
-use crate::model::{AuditEntry, Event, EventFilter, EventStatus, License};
+use crate::model::{AuditEntry, Code, Event, EventFilter, EventStatus, License};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-const NO_SUCH_EVENT: Refusal = Refusal::NotFound("no such event is in the inbox; it never came, or has been pruned");
+const NO_SUCH_EVENT: Refusal =
+    Refusal::Missing(Code::EventNotFound, "no such event is in the inbox; it never came, or has been pruned");
 
 #[derive(Serialize, ToSchema)]
 pub struct EventStory {

@@ -2,11 +2,14 @@
 
 use super::registration::{Awaited, license_key};
 use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_text, page_size};
-use crate::model::{AuditEntry, Lane, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason, Selection};
+use crate::model::{
+    AuditEntry, Code, Lane, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason, Selection, Source,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
-pub const NO_SUCH_LICENSE: Refusal = Refusal::NotFound("no such license is registered; this is not a denial");
+pub const NO_SUCH_LICENSE: Refusal =
+    Refusal::Missing(Code::LicenseNotFound, "no such license is registered; this is not a denial");
 const MAX_FILTER_BYTES: usize = 1000;
 
 /// Which of a store's licenses to check. Without `all` or `reason`, its stale ones, ahead of background work.
@@ -66,10 +69,12 @@ impl Operations {
 
     /// `force` believes a bare denial without a control check.
     pub async fn check(&self, id: LicenseNumber, force: bool) -> Result<Awaited> {
-        let requested = self
-            .db
-            .request_checks(&Selection { id: Some(id), ..Selection::default() }, Some(Lane::Single), force)
-            .await?;
+        self.check_as(Source::Manual, id, force).await
+    }
+
+    pub(super) async fn check_as(&self, source: Source, id: LicenseNumber, force: bool) -> Result<Awaited> {
+        let selection = Selection { id: Some(id), ..Selection::default() };
+        let requested = self.db.request_checks(&selection, source, Some(Lane::Single), force).await?;
         requested.at.map(|at| Awaited { id, since: Some(at) }).ok_or(NO_SUCH_LICENSE)
     }
 
@@ -82,7 +87,7 @@ impl Operations {
         }
         let selection = Selection { store: Some(store), reason, stale, dry_run, ..Selection::default() };
         self.check_selection(&selection).await?;
-        Ok(self.db.request_checks(&selection, stale.then_some(Lane::Bulk), force).await?.count)
+        Ok(self.db.request_checks(&selection, Source::Manual, stale.then_some(Lane::Bulk), force).await?.count)
     }
 
     /// Returns it as it was.

@@ -1,5 +1,7 @@
 //! One implementation of each thing that the command line, the API and the dashboard do.
 
+pub mod accounts;
+mod activation;
 mod cells;
 pub mod changes;
 pub mod events;
@@ -10,10 +12,11 @@ pub mod licenses;
 pub mod overrides;
 pub mod registration;
 pub mod stores;
+pub mod waiting;
 
 use crate::config::{Config, Store, duration};
 use crate::db::{Db, DbError, SharedReads};
-use crate::model::Selection;
+use crate::model::{Code, Selection};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::Serialize;
 use std::sync::Arc;
@@ -36,19 +39,19 @@ pub type Result<T> = std::result::Result<T, Refusal>;
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("{field} {problem}")]
-    Invalid { field: String, problem: String },
-    #[error("{field} {problem}")]
-    Conflict { field: String, problem: String },
-    #[error("{0}")]
-    NotFound(&'static str),
-    #[error("{0}")]
-    Gone(&'static str),
+    Field { code: Code, field: String, problem: String },
+    #[error("{1}")]
+    Missing(Code, &'static str),
     #[error(transparent)]
     Database(#[from] DbError),
 }
 
 pub fn invalid(field: &str, problem: impl Into<String>) -> Refusal {
-    Refusal::Invalid { field: field.to_owned(), problem: problem.into() }
+    refuse(Code::InvalidField, field, problem)
+}
+
+pub fn refuse(code: Code, field: &str, problem: impl Into<String>) -> Refusal {
+    Refusal::Field { code, field: field.to_owned(), problem: problem.into() }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -99,17 +102,20 @@ pub fn moment(field: &str, given: Option<&str>) -> Result<Option<Timestamp>> {
 
 impl Operations {
     async fn check_selection(&self, selection: &Selection<'_>) -> Result<()> {
-        match (selection.id, selection.store) {
-            (Some(id), _) => self.license(id).await.map(drop),
-            (None, None) => Err(invalid("store", "is missing; name a license or a store")),
-            (None, store) => self.known_store(store).await,
+        match *selection {
+            Selection { id: Some(id), .. } => self.license(id).await.map(drop),
+            Selection { account: Some(name), .. } => {
+                self.account(name, None).await?.licenses.first().map(drop).ok_or(accounts::NO_SUCH_ACCOUNT)
+            }
+            Selection { store: None, .. } => Err(invalid("store", "is missing; name a license or a store")),
+            Selection { store, .. } => self.known_store(store).await,
         }
     }
 
     fn configured_store(&self, id: &str) -> Result<&Arc<Store>> {
         self.config.stores.get(id).ok_or_else(|| {
             let known = self.config.store_ids().into_iter().take(10).collect::<Vec<_>>().join(", ");
-            invalid("store", format!("is not in the configuration, which has: {known}"))
+            refuse(Code::UnknownStore, "store", format!("is not in the configuration, which has: {known}"))
         })
     }
 

@@ -40,7 +40,7 @@ pub(super) fn length(field: &str, text: &str) -> Result<Duration> {
 impl Operations {
     /// Returns how many licenses it now allows.
     pub async fn set_override(&self, selection: &Selection<'_>, grant: &Grant) -> Result<i64> {
-        if matches!(selection, Selection { id: None, reason: None, denied_since: None, .. }) {
+        if matches!(selection, Selection { id: None, account: None, reason: None, denied_since: None, .. }) {
             let problem = "is missing; name one, such as grace_expired, or a time for denied_since, \
                            so that denied licenses are not allowed by accident";
             return Err(invalid("reason", problem));

@@ -1,44 +1,52 @@
 //! Registering a license, and waiting for its verdict.
 
-use super::{Operations, Refusal, Result, invalid, line_of_text};
+use super::waiting::Patience;
+use super::{Operations, Refusal, Result, invalid, line_of_text, refuse};
 use crate::db::registration::Wanted;
-use crate::model::{ConflictingField, Key, License, LicenseId, LicenseNumber, SubscriptionId};
+use crate::model::{Code, Conflict, Key, License, LicenseId, LicenseNumber, SubscriptionId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
-use std::pin::pin;
-use std::time::Duration;
-use tokio::time::{Instant, sleep_until};
 use utoipa::ToSchema;
 
-const MAX_TEXT_BYTES: usize = 255;
-const FIRST_LOOK: Duration = Duration::from_millis(10);
-const SLOWEST_LOOK: Duration = Duration::from_millis(250);
+pub(super) const MAX_TEXT_BYTES: usize = 255;
 
 /// A field that is left out keeps its value.
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Registration {
     pub store: String,
+    #[schema(min_length = 1, max_length = 255)]
     pub license_key: String,
     /// The store's id of the license, as a number or a string of digits.
     #[serde(default)]
-    #[schema(value_type = Option<i64>)]
+    #[schema(value_type = Option<i64>, minimum = 0)]
     pub license_id: Value,
     #[serde(default)]
-    #[schema(value_type = Option<i64>)]
+    #[schema(value_type = Option<i64>, minimum = 0)]
     pub subscription_id: Value,
     /// False spares a lifetime license the checks that follow events of unknown subscriptions.
     pub has_subscription: Option<bool>,
     /// Your own name for the customer.
+    #[schema(max_length = 255)]
     pub account: Option<String>,
     /// Sent in place of the store's `client_domain`. Changing it voids the verdict.
+    #[schema(max_length = 255)]
     pub client_domain: Option<String>,
     /// Sent in place of the store's `installation_id`. Changing it voids the verdict.
+    #[schema(max_length = 255)]
     pub installation_id: Option<String>,
     /// Take the license from the account that has it.
     #[serde(default)]
     pub transfer: bool,
+    /// Give the key to the license that has this `license_id` and `account`, once the store calls it valid.
+    #[serde(default)]
+    pub replace_key: bool,
+    /// Activate the key at the store, if the store's answer shows a need.
+    #[serde(default)]
+    pub activate: bool,
+    /// What the store gave the customer when they approved an activation.
+    pub activation_token: Option<String>,
 }
 
 /// A license, and since when a verdict about it is awaited, if one is.
@@ -66,51 +74,44 @@ impl Operations {
     /// Queues a check, unless the license is valid, unchanged, and the caller will not wait for one.
     pub async fn register(&self, given: &Registration, will_wait: bool) -> Result<Awaited> {
         let wanted = self.wanted(given)?;
-        let registered = self.db.register(self.configured_store(&wanted.store)?, &wanted, will_wait).await?;
-        match (registered.conflict_fields.first(), registered.id) {
+        if given.replace_key && wanted.license_id.is_none() {
+            return Err(invalid("license_id", "is missing; replace_key needs the one that the old key has"));
+        }
+        if given.activation_token.is_some() && !given.activate {
+            return Err(invalid("activate", "must be true when an activation_token is sent"));
+        }
+        let registered =
+            self.db.register(self.configured_store(&wanted.store)?, &wanted, given.replace_key, will_wait).await?;
+        match (registered.conflict_kinds.first(), registered.id) {
             (None, Some(id)) => Ok(Awaited { id, since: registered.check_requested_at }),
-            (field, _) => Err(conflict(field.copied().unwrap_or(ConflictingField::Account))),
+            (kind, _) => Err(conflict(kind.copied().unwrap_or(Conflict::KeyTaken))),
         }
     }
 
-    /// The license, and whether it has the verdict that was awaited. The verdict may be another
-    /// instance's, so this looks in the database, holding no connection between looks.
-    pub async fn await_verdict(
-        &self,
-        awaited: Awaited,
-        wait: Duration,
-        give_up: impl Future,
-    ) -> Result<(License, bool)> {
-        let (deadline, mut pause, mut give_up) = (Instant::now() + wait, FIRST_LOOK, pin!(give_up));
-        loop {
-            let license = self.license(awaited.id).await?;
-            let since = |since| license.verified_at.is_some_and(|at| since < at && at <= license.read_at);
-            let answered = awaited.since.is_none_or(since);
-            if answered || Instant::now() >= deadline {
-                return Ok((license, answered));
-            }
-            tokio::select! {
-                () = sleep_until(deadline.min(Instant::now() + pause)) => pause = (pause * 3 / 2).min(SLOWEST_LOOK),
-                _ = &mut give_up => return Ok((license, false)),
-            }
-        }
+    /// The license, and whether it has the verdict that was awaited.
+    pub async fn await_verdict(&self, awaited: Awaited, patience: &mut Patience<'_>) -> Result<(License, bool)> {
+        patience.look_until(|| self.license(awaited.id), |license| license.is_answered(awaited.since)).await
     }
 }
 
-pub(super) fn conflict(field: ConflictingField) -> Refusal {
-    let problem = match field {
-        ConflictingField::LicenseKey => {
-            return invalid(
-                "license_key",
-                "has < or %, or a character outside ASCII; copy the key from the store again",
-            );
+pub(super) fn conflict(kind: Conflict) -> Refusal {
+    match kind {
+        Conflict::KeyNotPlain => {
+            invalid("license_key", "has < or %, or a character outside ASCII; copy the key from the store again")
         }
-        ConflictingField::LicenseId => "belongs to another key; correct it, or remove the license that has it",
-        ConflictingField::Account => {
-            "differs from the account that has this key; set transfer to true to move the license"
+        Conflict::KeyTaken => {
+            let problem = "differs from the account that has this key; set transfer to true to move the license";
+            refuse(Code::KeyTaken, "account", problem)
         }
-    };
-    Refusal::Conflict { field: field.to_string(), problem: problem.to_owned() }
+        Conflict::LicenseIdTaken => {
+            let problem =
+                "belongs to another key; correct it, or ask to replace that key if the store has made a new one";
+            refuse(Code::LicenseIdTaken, "license_id", problem)
+        }
+        Conflict::AccountMismatch => {
+            refuse(Code::AccountMismatch, "account", "must be the account of the license whose key is replaced")
+        }
+    }
 }
 
 pub(super) fn license_key(given: &str) -> Result<Key> {

@@ -1,9 +1,9 @@
 //! The health of stores, and an operator's hold on them.
 
 use super::health::problems;
-use super::{Operations, Refusal, Result};
+use super::{Operations, Result, refuse};
 use crate::db::activity;
-use crate::model::{Health, LicenseId, LicenseNumber, Reading, StoreData, StoreStatus, SubscriptionId};
+use crate::model::{Code, Health, LicenseId, LicenseNumber, Reading, StoreData, StoreStatus, SubscriptionId};
 use crate::telemetry::breaker_news;
 use crate::woonoow::client::{Question, StoreReply};
 use jiff::Timestamp;
@@ -124,7 +124,7 @@ impl Operations {
         Ok(self.db.acknowledge_losses(store, self.config.checks.loss_alarm).await?)
     }
 
-    async fn close_breaker(&self, store: &str) -> Result<()> {
+    pub async fn close_breaker(&self, store: &str) -> Result<()> {
         breaker_news::tell(store, &self.db.change_breaker(store, |breaker, _| breaker.close_on_trial()).await?);
         Ok(())
     }
@@ -139,10 +139,19 @@ impl Operations {
         if self.config.stores.contains_key(store) || self.db.is_served(store).await? {
             let problem = "is still configured here or on another instance; take it out of every configuration and \
                            reload. An instance that was killed counts for 3 minutes";
-            return Err(Refusal::Conflict { field: "store".into(), problem: problem.into() });
+            return Err(refuse(Code::StoreInUse, "store", problem));
         }
         self.db.remove_store(store).await?;
         Ok(data)
+    }
+
+    /// For a sandbox: deletes the data of its only store, and the changes that this makes.
+    pub async fn start_afresh(&self, store: &str) -> Result<()> {
+        self.db.remove_store(store).await?;
+        self.db.serve_stores(vec![store]).await?;
+        while self.db.publish_changes().await?.is_some() {}
+        self.db.prune_changes(std::time::Duration::ZERO, i64::MAX).await?;
+        Ok(())
     }
 
     /// Makes one real call, also to a store that is paused or down. It stores no verdict, but one closes the breaker.

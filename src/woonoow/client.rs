@@ -1,14 +1,16 @@
-//! Calls a store's pinned validate endpoint, and nothing else.
+//! Calls a store's pinned validate endpoint, the activate endpoint beside it, and nothing else.
 
+use super::activation;
 use super::answer::{self, Answer, Reader, Shape, Verdict};
 use super::fault::{Fault, FaultKind};
 use super::scrub::Scrubber;
-use crate::model::Reading;
+use crate::model::{Activation, Reading};
 use crate::tls::Trust;
 use jiff::tz::TimeZone;
 use reqwest::header::{ACCEPT, HeaderMap};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 use std::{error::Error, sync::OnceLock, time::Duration};
 use url::Url;
 
@@ -56,6 +58,8 @@ struct Request<'a> {
     license_key: &'a str,
     domain: &'a str,
     installation_id: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    activation_token: Option<&'a str>,
 }
 
 pub struct Client {
@@ -79,10 +83,9 @@ impl Client {
     }
 
     pub async fn validate(&self, question: &Question) -> StoreReply {
-        let Endpoint { shape, zone, headers, .. } = &self.endpoint;
-        let header_values = headers.values().filter_map(|value| value.to_str().ok());
-        let scrubber = Scrubber::new(header_values.chain([question.license_key.expose_secret()]));
-        match self.fetch(question).await {
+        let (Endpoint { shape, zone, url, .. }, request) = (&self.endpoint, self.request(question));
+        let scrubber = self.scrubber(&request);
+        match self.fetch(url.clone(), &request).await {
             Ok(answer) => StoreReply {
                 reading: Reader { shape, zone, scrubber: &scrubber }.read(&answer),
                 answer: Some(format!("HTTP {} {}", answer.status, scrubber.excerpt(&answer.body, KEPT_ANSWER_BYTES))),
@@ -91,16 +94,40 @@ impl Client {
         }
     }
 
-    async fn fetch(&self, question: &Question) -> Result<Answer, Fault> {
-        let request = Request {
+    pub async fn activate(&self, question: &Question, token: Option<&SecretString>) -> Activation {
+        let Some(url) = activation::address(&self.endpoint.url) else {
+            return activation::unclear("validate_url has no \"validate\" in it to put \"activate\" for");
+        };
+        let request = Request { activation_token: token.map(ExposeSecret::expose_secret), ..self.request(question) };
+        let answer = self.fetch(url, &request).await;
+        answer.map_or_else(activation::unclear, |answer| activation::read(&answer, &self.scrubber(&request)))
+    }
+
+    /// The same for questions that the store takes for the same.
+    pub fn digest(&self, question: &Question) -> [u8; 32] {
+        let Request { license_key, domain, installation_id, .. } = self.request(question);
+        Sha256::digest([&license_key.to_lowercase(), domain, installation_id].join("\n")).into()
+    }
+
+    fn request<'a>(&'a self, question: &'a Question) -> Request<'a> {
+        Request {
             license_key: question.license_key.expose_secret(),
             domain: question.client_domain.as_ref().unwrap_or(&self.endpoint.client_domain),
             installation_id: question.installation_id.as_ref().unwrap_or(&self.endpoint.installation_id),
-        };
+            activation_token: None,
+        }
+    }
+
+    fn scrubber(&self, request: &Request) -> Scrubber {
+        let header_values = self.endpoint.headers.values().filter_map(|value| value.to_str().ok());
+        Scrubber::new(header_values.chain([request.license_key]).chain(request.activation_token))
+    }
+
+    async fn fetch(&self, url: Url, request: &Request<'_>) -> Result<Answer, Fault> {
         let failed = |error: reqwest::Error| self.transport_fault(&error);
         let http = self.http.get_or_init(|| self.build()).as_ref().map_err(|error| self.transport_fault(error))?;
-        let post = http.post(self.endpoint.url.clone());
-        let mut response = post.header(ACCEPT, "application/json").json(&request).send().await.map_err(failed)?;
+        let mut response =
+            http.post(url).header(ACCEPT, "application/json").json(request).send().await.map_err(failed)?;
 
         let status = response.status().as_u16();
         let mut body = Vec::new();

@@ -1,5 +1,6 @@
 //! The store's protocol. Knows no database.
 
+pub mod activation;
 pub mod answer;
 pub mod client;
 mod dates;

@@ -131,6 +131,7 @@ fn a_fleet_works_behind_pgbouncer_in_transaction_mode() {
     eventually("PgBouncer listens", || world.postgres.directory().join(".s.PGSQL.6432").exists());
     world.configure(&format!("database.url = '{}'", world.postgres.url().replace("port=5432", "port=6432")));
 
+    world.configure("checks.loss_alarm = 'off'");
     let fleet = [world.serve_licenses(100), world.serve()];
     for license in 1..=100 {
         world.store.set(&key(license), "revoked");

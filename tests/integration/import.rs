@@ -95,6 +95,24 @@ fn a_file_may_move_ids_between_its_own_keys() {
 }
 
 #[test]
+fn a_nightly_job_fills_in_ids_creates_nothing_and_names_the_rows_that_it_skips() {
+    let world = World::new();
+    world.try_cli("license import -", "key,id\nA,\nB,\nC,3\nD,\nE,\n").succeeded();
+    assert!(world.cli("status").contains("Webhooks cannot reach 4 licenses"));
+    let file = "key,id,subscription_id\nA,1,10\nB,3,\nUNKNOWN,7,\nD,#N/A,\nE,5,\nE,6,\n";
+    world.try_cli("license import --update-only -", file).failed(65, "nothing was imported");
+    let outcome = world.try_cli("license import --update-only --skip-conflicts -", file);
+    assert!(
+        ["line 3: license_id", "line 5: license_id", "line 7: has"].iter().all(|named| outcome.err.contains(named)),
+        "{}",
+        outcome.err
+    );
+    assert_eq!(outcome.succeeded(), "Imported: 0 new, 1 updated, 0 unchanged.\nNot registered, and left out: 1\n");
+    assert_eq!(world.sql(LICENSES), "A|1|10|\nB|||\nC|3||\nD|||\nE|||");
+    world.try_cli("license import --skip-conflicts -", "key,id\nB,2\n\"D,4\nE,5\n").failed(65, "never closed");
+}
+
+#[test]
 fn a_dry_run_and_a_second_import_change_nothing() {
     let world = World::new();
     let import = |flags: &str| {

@@ -39,6 +39,57 @@ fn spelling_out_the_default_identity_or_changing_case_voids_no_verdict() {
 }
 
 #[test]
+fn a_new_key_takes_the_old_ones_place_only_once_the_store_calls_it_valid() {
+    let world = World::new();
+    world.import([(2, 0)]);
+    world.store.set(&key(1), "active");
+    world.try_cli("license add --license-id 1 --account acme", key(1)).succeeded();
+    let instance = world.serve_verified();
+    let replace = |key: &str, account: &str, wait: &str| {
+        let given =
+            json!({"store": "shop", "license_key": key, "license_id": 1, "account": account, "replace_key": true});
+        let (status, reply) = instance.call(&format!("POST /v1/licenses?wait={wait}"), given);
+        json!([status, reply["id"], reply["entitled"], reply["new_key"], reply["code"]])
+    };
+    let stored = || world.sql("SELECT license_key FROM entitled.licenses WHERE id = 2");
+    world.store.delete(&key(1));
+    world.store.set("KEY-NEW", "active");
+    assert_eq!(replace("KEY-NEW", "globex", "0s"), json!([409, null, null, null, "account_mismatch"]));
+    assert_eq!(replace(&key(2), "acme", "0s")[4], "license_id_taken");
+    assert_eq!((replace("KEY-TYPO", "acme", "60s"), stored()), (json!([200, 2, true, "refused", null]), key(1)));
+
+    world.cli("license override 2 --for 1d --note goodwill");
+    world.cli("store pause shop");
+    instance.notify("license.renewed", json!({"license_id": 1}));
+    assert_eq!(replace("KEY-NEW", "acme", "0s"), json!([202, 2, true, "pending", null]));
+    world.cli("store resume shop");
+    assert_eq!((replace("KEY-NEW", "acme", "60s"), stored()), (json!([200, 2, true, null, null]), "KEY-NEW".into()));
+    world.await_quiet();
+    assert_eq!((world.state(1), world.store.calls_about(&key(1))), ("t|override".into(), 0));
+    assert_eq!(
+        world.sql("SELECT string_agg(cause, ' ' ORDER BY serial) FROM entitled.change_log WHERE id = 2"),
+        "registration override"
+    );
+
+    world.store.set("KEY-NEWER", "active");
+    world.try_cli("license import --replace-keys -", "id,key\n1,KEY-NEWER\n").succeeded();
+    crate::support::eventually_eq(stored, "KEY-NEWER");
+}
+
+#[test]
+fn a_refused_new_key_holds_up_no_revocation() {
+    let world = World::new();
+    let instance = world.serve_licenses(2);
+    world.store.misbehave(|call| (call.key == "KEY-BLOCKED").then(|| actix_web::HttpResponse::Forbidden().finish()));
+    for (license, new_key) in [(1, "KEY-TYPO"), (2, "KEY-BLOCKED")] {
+        world.try_cli(&format!("license add --license-id {license} --replace-key"), new_key).succeeded();
+        world.store.set(&key(license), "revoked");
+        instance.notify("license.revoked", json!({"license_id": license}));
+        world.await_state(license, "f|denied");
+    }
+}
+
+#[test]
 fn a_store_that_another_instance_serves_cannot_be_removed() {
     let world = World::new();
     let mut instance = world.serve_licenses(1);

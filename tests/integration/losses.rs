@@ -19,6 +19,16 @@ fn check_all(world: &World) {
     world.await_quiet();
 }
 
+/// A thousand at a time, so that only a stall runs out of patience.
+fn await_checks_since(world: &World, since: &str) {
+    for count in (1000..=8000).step_by(1000) {
+        world.await_sql(
+            &format!("SELECT count(*) >= {count} FROM entitled.entitlements WHERE verified_at > '{since}'"),
+            "t",
+        );
+    }
+}
+
 fn alarm(world: &World) -> Value {
     world.json("status")["stores"][0]["loss_alarm"]["count"].take()
 }
@@ -38,7 +48,7 @@ fn the_manual_leads_from_a_cutover_through_a_mistaken_expiry_to_a_mended_store()
         panic!()
     };
     shell.run(import);
-    world.await_sql("SELECT count(*) FROM entitled.access WHERE valid IS NULL", "0");
+    await_checks_since(&world, "-infinity");
     world.cli("license override 8000 --for 7d --note goodwill");
     assert_eq!(shell.run(review).matches("expired").count(), 800);
     shell.run(end);
@@ -47,7 +57,9 @@ fn the_manual_leads_from_a_cutover_through_a_mistaken_expiry_to_a_mended_store()
     world.cli("status --nagios");
 
     set(&world, 1001..=2400, "expired");
+    let swept_at = world.sql("SELECT now()");
     world.sweep_now();
+    await_checks_since(&world, &swept_at);
     world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE NOT entitled", "2200");
     world.try_cli("status --nagios", "").failed(2, "1400 licenses have lost access");
     assert!(instance.metrics().contains("entitled_loss_alarm{store=\"shop\"} 1400"));
@@ -62,8 +74,9 @@ fn the_manual_leads_from_a_cutover_through_a_mistaken_expiry_to_a_mended_store()
     world.try_cli("status --nagios", "").failed(1, "1400 licenses that it stopped honouring");
 
     set(&world, 1001..=2400, "active");
+    let mended_at = world.sql("SELECT now()");
     shell.run(recheck);
-    world.await_quiet();
+    await_checks_since(&world, &mended_at);
     assert!(shell.run(end).starts_with("0 licenses."));
     let reasons = "SELECT reason, count(*) FROM entitled.entitlements GROUP BY 1 ORDER BY 1";
     assert_eq!(world.sql(reasons), "denied|800\nvalid|7200");
@@ -103,6 +116,16 @@ fn the_alarm_needs_twenty_and_its_share_and_lasts_until_they_are_back_or_acknowl
     let selection = json!({"store": "shop", "denied_since": "2h", "for": "1d", "note": "n", "dry_run": true});
     assert_eq!(instances[0].call("POST /v1/overrides", selection).1, json!({"count": 44}));
     assert_eq!(instances[0].call("POST /v1/stores/shop/check?reason=denied&dry_run=true", Value::Null).1["count"], 49);
+    let misplaced = json!({"store": "shop", "reason": "denied", "for": "1d", "note": "n"});
+    assert_eq!(instances[0].call("POST /v1/overrides?dry_run=true", misplaced).1["count"], 49);
+    assert_eq!(instances[0].call("DELETE /v1/overrides?store=shop", json!({"dry_run": true})).0, 400);
+    assert_eq!(world.sql(OVERRIDDEN), "0||");
+    let status = world.cli("status");
+    Shell::new(&world).run(status.split_once("let them back in: ").unwrap().1.lines().next().unwrap());
+    assert_eq!((world.sql(OVERRIDDEN), alarm(&world)), ("44|27|70".into(), Value::Null));
+    check_all(&world);
+    world.cli("license override --store shop --clear");
+    assert_eq!(alarm(&world), 44, "they were never back by a verdict");
     set(&world, 27..=70, "active");
     assert_eq!(instances[0].call("POST /v1/stores/shop/check?reason=denied", Value::Null).1["count"], 49);
     eventually_eq(|| alarm(&world), Value::Null);
@@ -121,8 +144,10 @@ fn an_override_gives_the_last_valid_entitlements_or_those_named() {
     world.try_cli("license add --license-id 8005 --account acme", key(1)).succeeded();
     set(&world, 1..=1, "active");
     let instance = world.serve_verified();
-    set(&world, 1..=1, "expired");
     let check = || instance.call("POST /v1/licenses/1/check?wait=60s", Value::Null).1;
+    world.store.set_record(&key(1), json!({"status": "active", "entitlements": false}));
+    assert_eq!(check()["entitlements"], json!({}));
+    set(&world, 1..=1, "expired");
     let denied = check();
     assert_eq!([&denied["entitlements"], &denied["last_valid_entitlements"]], [&json!({}), &json!({"seats": 5})]);
     assert!(denied["denied_since"].is_string() && check()["denied_since"] == denied["denied_since"]);

@@ -4,6 +4,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod accounts;
+mod activation;
 mod api;
 mod changes;
 mod chaos;
@@ -13,6 +15,7 @@ mod configuration;
 mod control;
 mod dashboard;
 mod database;
+mod dev;
 mod fleet;
 mod import;
 mod keys;

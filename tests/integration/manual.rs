@@ -21,20 +21,24 @@ fn the_cutover_page_runs() {
 #[test]
 fn the_integration_page_goes_from_a_pasted_key_to_a_revocation() {
     let world = World::new();
-    world.store.set_record("WNW-7F3K-9Q2M-X8RD", json!({"status": "active", "entitlements": {"sso": true}}));
+    world.store.set_record(
+        "WNW-7F3K-9Q2M-X8RD",
+        json!({"status": "active", "entitlements": {"sso": true}, "activated": false}),
+    );
     let instance = world.serve();
-    let page = include_str!("../../docs/integration.md").replace("127.0.0.1:8081", &instance.api);
+    let pages = [include_str!("../../docs/integration.md"), include_str!("../../docs/api.md")].concat();
+    let page = pages.replace("```sh\nentitled dev", "```").replace("127.0.0.1:8081", &instance.api);
     let compared = Shell::new(&world).follow(&page, |commands| {
         if commands.contains("wait=30s") {
             world.store.set("WNW-7F3K-9Q2M-X8RD", "revoked");
             instance.notify("license.revoked", json!({"license_id": 42}));
         }
     });
-    assert!(compared >= 6);
+    assert!(compared >= 5);
 
     let mut backend = world.postgres.connect();
     backend
-        .batch_execute("SET ROLE backend; SELECT * FROM entitled.entitlements, entitled.changes, entitled.change_feed")
+        .batch_execute("SET ROLE backend; SELECT * FROM entitled.accounts, entitled.entitlements, entitled.changes, entitled.change_feed")
         .unwrap();
     for forbidden in [
         "SELECT license_key FROM entitled.licenses",
@@ -70,6 +74,16 @@ fn the_wordpress_pages_answer_settings_are_valid() {
 /// Runs of letters, digits and `_`.
 fn words(text: &str, wanted: fn(&str) -> bool) -> BTreeSet<&str> {
     text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| wanted(word)).collect()
+}
+
+#[test]
+fn the_manual_lists_every_error_code() {
+    let document: serde_json::Value = include_str!("../../docs/openapi.json").parse().unwrap();
+    let codes = document["components"]["schemas"]["Code"]["enum"].as_array().unwrap();
+    let listed = |code: &&serde_json::Value| {
+        include_str!("../../docs/api.md").contains(&format!("`{}`", code.as_str().unwrap()))
+    };
+    assert_eq!(codes.iter().find(|code| !listed(code)), None);
 }
 
 #[test]

@@ -21,7 +21,7 @@ fn released_migrations_are_unchanged() {
 
 /// Routines are installed only along with a migration. So once a schema version is released, a change to one
 /// needs a new migration, even an empty one.
-const ROUTINES: (usize, &str) = (2, "92a98db9f6001da3586d7ae9865be43f0badfe41ad4b396ced049535b6a82d75");
+const ROUTINES: (usize, &str) = (2, "2516400ab52c19af061521e5d7b28b9cfcc6c3a23b9df0e2e6e0a255c93510ce");
 
 #[test]
 fn changed_routines_come_with_a_new_schema_version() {

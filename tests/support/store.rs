@@ -13,6 +13,7 @@ type Misbehaviour = Arc<dyn Fn(&Call) -> Option<HttpResponse> + Send + Sync>;
 #[derive(Clone)]
 pub struct Call {
     pub at: Instant,
+    pub activates: bool,
     pub key: String,
     pub body: Value,
     pub headers: HashMap<String, String>,
@@ -98,12 +99,14 @@ async fn answer(shared: Arc<Shared>, request: HttpRequest, body: Value) -> HttpR
     let headers = request.headers().iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap().to_owned()));
     let call = Call {
         at: Instant::now(),
+        activates: request.path().ends_with("/activate"),
         key: body["license_key"].as_str().unwrap().to_owned(),
         body,
         headers: headers.collect(),
     };
     let misbehaviour = shared.misbehaviour.lock().unwrap().clone();
-    let response = misbehaviour.and_then(|answer| answer(&call)).unwrap_or_else(|| shared.ledger.answer(&call.body));
+    let response =
+        misbehaviour.and_then(|answer| answer(&call)).unwrap_or_else(|| shared.ledger.answer(&request, &call.body));
     let hold = shared.holds.lock().unwrap().remove(&call.key);
     shared.calls.lock().unwrap().push(call);
     if let Some(released) = hold {

@@ -1,7 +1,7 @@
 -- Without a lane they are made in the background, and only their verdicts are audited.
 queued AS (
     SELECT * FROM entitled.enqueue((
-        SELECT array_agg(entitled.ask(store, id, 'manual', forced => $force, urgent_lane => $lane, not_before => now()) ORDER BY id)
+        SELECT array_agg(entitled.ask(store, id, $source, forced => $force, urgent_lane => $lane, not_before => now()) ORDER BY id)
         FROM entitled.licenses WHERE id = ANY (ARRAY(SELECT id FROM selected)) AND NOT $dry_run
     ))
 ), audited AS (

@@ -17,4 +17,4 @@ SELECT line, earlier, 'license_key' AS field FROM by_key WHERE differs
 UNION ALL
 SELECT line, earlier, 'license_id' FROM by_id WHERE differs
 ORDER BY line
-LIMIT 1000
+LIMIT $most_named

@@ -1,8 +1,10 @@
 -- Follows a `wanted_from_*` file. A field that is left out keeps its value.
 merged AS (
     SELECT w.line, w.store, w.key_hash, l.id, a.valid, a.denied_since,
+        CASE WHEN l.key_hash <> w.key_hash THEN w.license_key END AS new_key,
+        l.key_hash <> w.key_hash AND (l.new_key_hash = w.key_hash AND l.new_key_at > now() - interval '6 days') IS NOT TRUE AS offers_key,
         -- Keys match in any letter case; a spelling that the store has accepted stays.
-        CASE WHEN a.valid OR NOT w.plain THEN l.license_key ELSE w.license_key END AS license_key,
+        CASE WHEN a.valid OR NOT w.plain OR l.key_hash <> w.key_hash THEN l.license_key ELSE w.license_key END AS license_key,
         coalesce(w.license_id, l.license_id) AS license_id,
         coalesce(w.subscription_id, l.subscription_id) AS subscription_id,
         coalesce(w.has_subscription, l.has_subscription) AS has_subscription,
@@ -19,17 +21,24 @@ merged AS (
             OR w.has_subscription IS NOT NULL AND w.has_subscription IS DISTINCT FROM l.has_subscription AS new_hints,
         $override_for IS NOT NULL AND (a.override_until > now()) IS NOT TRUE AS may_get_override,
         CASE
-            WHEN l.id IS NULL AND NOT w.plain THEN 'license_key'
-            WHEN holder.key_hash <> w.key_hash AND holders_row.license_id IS NULL THEN 'license_id'
-            WHEN l.account <> w.account AND NOT w.transfer THEN 'account'
+            WHEN same_key.id IS NULL AND NOT w.plain THEN 'key_not_plain'
+            -- A store's own export has no accounts.
+            WHEN l.key_hash <> w.key_hash THEN CASE
+                WHEN l.account IS DISTINCT FROM w.account AND (w.account IS NOT NULL OR $source <> 'import') THEN 'account_mismatch'
+            END
+            WHEN holder.key_hash <> w.key_hash AND (holders_row.license_id IS NULL OR NOT $ids_move) THEN 'license_id_taken'
+            WHEN l.account <> w.account AND NOT w.transfer THEN 'key_taken'
         END AS conflict
     FROM wanted w
-    LEFT JOIN entitled.licenses l ON (l.key_hash, l.store) = (w.key_hash, w.store)
-    LEFT JOIN entitled.access a ON a.license = l.id
+    LEFT JOIN entitled.licenses same_key ON (same_key.key_hash, same_key.store) = (w.key_hash, w.store)
     LEFT JOIN entitled.licenses holder ON (holder.license_id, holder.store) = (w.license_id, w.store)
     LEFT JOIN wanted holders_row ON (holders_row.key_hash, holders_row.store) = (holder.key_hash, holder.store)
+    LEFT JOIN entitled.licenses l
+        ON l.id = coalesce(same_key.id, CASE WHEN $replace_keys AND holders_row.key_hash IS NULL THEN holder.id END)
+    LEFT JOIN entitled.access a ON a.license = l.id
     LEFT JOIN unnest($stores, $client_domains, $installation_ids) AS usual (store, client_domain, installation_id)
         ON usual.store = w.store
+    WHERE l.id IS NOT NULL OR NOT $update_only
 ), planned AS MATERIALIZED (
     SELECT merged.*, new_identity, license_key <> old_key AS new_spelling,
         -- It bridges the wait for a first verdict, and must not let a denied license back in.
@@ -58,7 +67,7 @@ merged AS (
     SELECT id, subscription_id, store FROM created WHERE subscription_id IS NOT NULL
 ), changing AS (
     SELECT * FROM planned
-    WHERE id IS NOT NULL AND (new_identity OR new_spelling OR new_ids OR new_hints OR new_account OR gets_override)
+    WHERE id IS NOT NULL AND (new_identity OR new_spelling OR offers_key OR new_ids OR new_hints OR new_account OR gets_override)
       AND NOT EXISTS (SELECT FROM conflicts)
 ), locked AS MATERIALIZED (
     -- In one order, so that two registrations cannot deadlock.
@@ -68,6 +77,10 @@ merged AS (
     SET license_key = p.license_key, account = p.account, has_subscription = p.has_subscription,
         client_domain = p.client_domain, installation_id = p.installation_id,
         license_id = coalesce(p.license_id, l.license_id),
+        new_key = CASE WHEN p.offers_key THEN p.new_key ELSE l.new_key END,
+        new_key_hash = CASE WHEN p.offers_key THEN p.key_hash ELSE l.new_key_hash END,
+        new_key_at = CASE WHEN p.offers_key THEN now() ELSE l.new_key_at END,
+        new_key_refused_at = CASE WHEN NOT p.offers_key THEN l.new_key_refused_at END,
         subscription_id = CASE WHEN p.names_subscription THEN p.subscription_id ELSE l.subscription_id END,
         subscription_from_renewal = l.subscription_from_renewal AND NOT p.names_subscription
     FROM changing p
@@ -79,7 +92,7 @@ merged AS (
     RETURNING p.*
 ), updated_access AS (
     UPDATE entitled.access a
-    SET generation = a.generation + (p.new_identity OR p.new_spelling)::integer,
+    SET generation = a.generation + (p.new_identity OR p.new_spelling OR p.offers_key)::integer,
         ids_version = a.ids_version + p.new_ids::integer,
         valid = CASE WHEN NOT p.new_identity THEN a.valid END,
         verified_at = CASE WHEN NOT p.new_identity THEN a.verified_at END,
@@ -99,6 +112,7 @@ merged AS (
     RETURNING p.id, p.store, p.gets_override, p.new_identity,
         concat_ws(', ',
             CASE WHEN p.new_identity THEN 'new identity, verdict voided' END,
+            CASE WHEN p.offers_key THEN 'new key offered' END,
             CASE WHEN p.new_ids THEN 'new store ids' END,
             CASE WHEN p.new_account THEN format('account %s to %s', coalesce(p.old_account, 'none'), p.account) END
         ) AS detail
@@ -118,25 +132,30 @@ merged AS (
     FROM updated_access WHERE NOT gets_override
 ), to_check AS (
     -- An import's checks come from the schedule, a batch at a time.
-    SELECT id, store FROM created_access WHERE $source <> 'import'
+    SELECT id, store, $source AS source FROM created_access WHERE $source <> 'import'
     UNION ALL
-    SELECT id, store FROM planned
-    WHERE $source <> 'import' AND id IS NOT NULL AND conflict IS NULL
+    SELECT id, store, $source FROM planned
+    WHERE $source <> 'import' AND id IS NOT NULL AND conflict IS NULL AND new_key IS NULL
       AND ($check_even_if_valid OR new_identity OR new_ids OR valid IS NOT TRUE)
+    UNION ALL
+    SELECT id, store, 'replacement' FROM planned
+    WHERE new_key IS NOT NULL AND (offers_key OR $source <> 'import') AND $write AND NOT EXISTS (SELECT FROM conflicts)
 )
 SELECT
     coalesce((SELECT min(id) FROM created), (SELECT min(id) FROM planned)) AS id,
     (SELECT count(*) FROM planned) AS total,
+    (SELECT count(*) FROM wanted) - (SELECT count(*) FROM planned) AS not_registered,
     (SELECT count(*) FROM planned WHERE id IS NULL) AS created,
     (SELECT count(*) FROM changing) AS updated,
     $write AND (SELECT count(*) FROM changing) > (SELECT count(*) FROM updated) AS raced,
     (SELECT count(*) FROM conflicts) AS conflicts,
-    ARRAY(SELECT line FROM conflicts ORDER BY line LIMIT 1000) AS conflict_lines,
-    ARRAY(SELECT conflict FROM conflicts ORDER BY line LIMIT 1000) AS conflict_fields,
+    ARRAY(SELECT line FROM conflicts ORDER BY line LIMIT $most_named) AS conflict_lines,
+    ARRAY(SELECT conflict FROM conflicts ORDER BY line LIMIT $most_named) AS conflict_kinds,
     (SELECT entitled.link_subscriptions(array_agg(id), array_agg(subscription_id))::text
      FROM updated WHERE names_subscription AND new_ids) AS linked,
     (SELECT count(*) FROM (SELECT array_agg(id) AS ids, array_agg(cause) AS causes FROM news) n,
         entitled.announce(n.ids, n.causes)) AS announced,
     (SELECT min(created_at) FROM entitled.enqueue((
-        SELECT array_agg(entitled.ask(store, id, $source, urgent_lane => 'single')) FROM to_check
+        SELECT array_agg(entitled.ask(store, id, source, urgent_lane => CASE $source WHEN 'import' THEN 'bulk' ELSE 'single' END))
+        FROM to_check
     ))) AS check_requested_at

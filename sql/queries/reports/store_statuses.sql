@@ -32,6 +32,8 @@ WITH names AS (
 ), not_valid AS (
     SELECT store, count(*) FILTER (WHERE NOT valid) AS denied, count(*) FILTER (WHERE valid IS NULL) AS unverified
     FROM entitled.access WHERE valid IS NOT TRUE GROUP BY 1
+), without_ids AS (
+    SELECT store, count(*) AS unreachable FROM entitled.licenses WHERE license_id IS NULL AND subscription_id IS NULL GROUP BY 1
 ), registered AS (
     SELECT store, count(*) AS licenses FROM entitled.licenses GROUP BY 1
 )
@@ -42,7 +44,7 @@ SELECT store, store = ANY ($configured) AS configured, s.served_at,
     (s.denials_unconfirmed AND doubts_a_valid_license) IS TRUE AS denials_unconfirmed,
     CASE WHEN s.distrusted_until > now() THEN s.distrusted_until END AS distrusted_until,
     s.last_webhook_at, s.last_verdict_at,
-    licenses IS NOT NULL AS has_licenses,
+    licenses IS NOT NULL AS has_licenses, coalesce(unreachable, 0) AS unreachable_by_webhook,
     jsonb_build_object(
         'valid', coalesce(licenses, 0) - by_reason.denied - by_reason.unverified - coalesce(grace + grace_expired + overridden, 0),
         'grace', coalesce(grace, 0), 'grace_expired', coalesce(grace_expired, 0), 'override', coalesce(overridden, 0),
@@ -68,6 +70,7 @@ LEFT JOIN unresolved USING (store)
 LEFT JOIN unsettled USING (store)
 LEFT JOIN not_valid USING (store)
 LEFT JOIN registered USING (store)
+LEFT JOIN without_ids USING (store)
 LEFT JOIN entitled.losses($loss_share) losses USING (store)
 CROSS JOIN LATERAL (
     SELECT coalesce(denied, 0) - coalesce(denied_overridden, 0) AS denied,

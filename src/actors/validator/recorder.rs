@@ -66,6 +66,10 @@ impl Recorder {
             batch.set_aside(&db.store_faults(&store.id, batch).await?, aside);
             batch.faults.clear();
         }
+        if !batch.new_keys.is_empty() {
+            batch.set_aside(&db.store_new_keys(&store.id, batch).await?, aside);
+            batch.new_keys.clear();
+        }
         if !batch.webhooks.is_empty() {
             batch.set_aside(&db.schedule_settles(checks.settle, batch).await?, aside);
             batch.webhooks.clear();

@@ -197,6 +197,7 @@ impl<'a> Database<'a> {
             created_at: row.created_at,
             claimed_at: self.now,
             prompt: Prompt {
+                beyond_new_key: true,
                 expected: false,
                 whole_subscription: kind == TargetKind::Subscription,
                 urgent: row.lane.is_urgent(),
@@ -223,10 +224,11 @@ impl<'a> Database<'a> {
     pub fn take_probe(&mut self, lease: Duration) -> Option<LicenseToCheck> {
         self.breaker.probe_at.filter(|&at| at <= self.now && !self.paused)?;
         self.breaker.probe_at = Some(later(self.now, lease));
-        let (count, start) = (self.licenses.len(), self.now.subsec_microsecond().unsigned_abs() as usize);
-        let unproven =
-            |index: usize| self.licenses[index].known.last.valid != Some(true) && self.breaker.probes % 4 < 3;
-        let avoided = |index: usize| self.licenses[index].known.failing && self.breaker.probes < 4;
+        let (count, probes) = (self.licenses.len(), self.breaker.probes);
+        let leap = (self.breaker.down_since?.as_duration().as_secs_f64() + 0.618034 * f64::from(probes)).fract();
+        let start = (leap * count as f64) as usize;
+        let unproven = |index: usize| self.licenses[index].known.last.valid != Some(true) && probes % 4 < 3;
+        let avoided = |index: usize| self.licenses[index].known.failing && probes % 4 < 3;
         let lap = (start..start + count).map(|index| index % count);
         self.last_probed = lap.min_by_key(|&index| (index == self.last_probed, avoided(index), unproven(index)))?;
         Some(self.licenses[self.last_probed].known.clone())

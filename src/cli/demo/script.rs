@@ -1,25 +1,20 @@
 //! The demo's steps. Each acts as the store or the backend would, and fails unless it sees what it says.
 
-use super::Shop;
-use crate::simulator::{sign, webhook};
+use crate::shop::{PATIENCE, Shop};
+use crate::simulator::webhook;
 use anyhow::{Context, Result, ensure};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
-use std::net::SocketAddr;
-use std::sync::{Arc, atomic::Ordering};
+use std::sync::Arc;
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(30);
 const ACCOUNTS: [&str; 4] = ["acme", "globex", "initech", "hooli"];
 const SPARE_KEY: &str = "DEMO-SPARE-KEY";
 
 pub struct Script {
-    shop: Arc<Shop>,
-    secret: String,
-    token: String,
-    webhook_url: String,
-    api: String,
-    http: reqwest::Client,
+    pub shop: Arc<Shop>,
+    pub token: String,
+    pub api: String,
 }
 
 fn key(license: usize) -> String {
@@ -31,23 +26,6 @@ fn active_until(year: i16) -> Value {
 }
 
 impl Script {
-    pub fn new(shop: Arc<Shop>, secret: String, token: String, webhooks: SocketAddr, api: SocketAddr) -> Result<Self> {
-        let http = reqwest::Client::builder()
-            .tls_certs_only([])
-            .no_proxy()
-            .pool_max_idle_per_host(0)
-            .timeout(PATIENCE)
-            .build()?;
-        Ok(Self {
-            shop,
-            secret,
-            token,
-            webhook_url: format!("http://{webhooks}/webhooks/shop"),
-            api: format!("http://{api}"),
-            http,
-        })
-    }
-
     pub async fn play(&self) -> Result<()> {
         let year = jiff::ZonedDateTime::now().year() + 1;
         self.shop.ledger.set(SPARE_KEY, active_until(year));
@@ -61,12 +39,12 @@ impl Script {
 
         self.shop.ledger.set(&key(1), active_until(year + 1));
         let renewal = webhook("license.renewed", json!({"license_id": 1, "subscription_id": 101, "order_id": 5001}));
-        self.deliver(&renewal, &self.secret, StatusCode::OK).await?;
+        self.deliver(&renewal, &self.shop.secret, StatusCode::OK).await?;
         self.until("acme", "expires_at", &format!("{}-01-31T00:00:00Z", year + 1)).await?;
         say!("  renewal       acme renews: 200, the store is asked, and the expiry moves from {year} to {}", year + 1)?;
 
         ensure!(
-            self.deliver(&renewal, &self.secret, StatusCode::OK).await? == "duplicate\n",
+            self.deliver(&renewal, &self.shop.secret, StatusCode::OK).await? == "duplicate\n",
             "the repeat was stored again"
         );
         say!("  duplicate     the same webhook comes again: 200, and nothing new is stored")?;
@@ -79,26 +57,26 @@ impl Script {
         self.shop.ledger.set(&key(2), json!({"status": "cancelled"}));
         let cancellation =
             webhook("subscription.status_changed", json!({"subscription_id": 102, "new_status": "cancelled"}));
-        self.deliver(&cancellation, &self.secret, StatusCode::OK).await?;
+        self.deliver(&cancellation, &self.shop.secret, StatusCode::OK).await?;
         self.until("globex", "reason", "denied").await?;
         say!("  cancellation  globex cancels: the store confirms it, and access ends")?;
 
         self.shop.ledger.set(&key(4), json!({"status": "revoked"}));
-        self.deliver(&webhook("license.revoked", json!({"license_id": 4})), &self.secret, StatusCode::OK).await?;
+        self.deliver(&webhook("license.revoked", json!({"license_id": 4})), &self.shop.secret, StatusCode::OK).await?;
         let id = &self.until("hooli", "reason", "denied").await?["id"];
         let grant = json!({"for": "7d", "note": "Revoked by mistake; billing is on it"});
         self.call(Method::PUT, &format!("licenses/{id}/override")).json(&grant).send().await?.error_for_status()?;
         self.until("hooli", "reason", "override").await?;
         say!("  override      the store revokes hooli by mistake, and support lets them in for 7 days")?;
 
-        self.shop.down.store(true, Ordering::Relaxed);
+        self.shop.set_down(true);
         let renewal = webhook("license.renewed", json!({"license_id": 3, "subscription_id": 103, "order_id": 5002}));
-        self.deliver(&renewal, &self.secret, StatusCode::OK).await?;
+        self.deliver(&renewal, &self.shop.secret, StatusCode::OK).await?;
         ensure!(self.until("initech", "reason", "grace").await?["entitled"] == true, "the outage locked initech out");
         self.first_of("events?status=failed&source=webhook", "event_type", "license.renewed").await?;
         say!("  outage        the store answers 502 until a renewal fails; initech keeps access under grace")?;
 
-        self.shop.down.store(false, Ordering::Relaxed);
+        self.shop.set_down(false);
         self.until("initech", "reason", "valid").await?;
         Ok(say!("  recovery      the store is back, and initech is checked again unaided")?)
     }
@@ -120,20 +98,13 @@ impl Script {
     }
 
     async fn deliver(&self, event: &Value, secret: &str, expected: StatusCode) -> Result<String> {
-        let body = event.to_string();
-        let response = self
-            .http
-            .post(&self.webhook_url)
-            .header("X-Woonoow-Signature", sign(secret, body.as_bytes()))
-            .body(body)
-            .send()
-            .await?;
+        let response = self.shop.deliver(event, secret).await?;
         ensure!(response.status() == expected, "a webhook got {}, not {expected}", response.status());
         Ok(response.text().await?)
     }
 
     fn call(&self, method: Method, route: &str) -> RequestBuilder {
-        self.http.request(method, format!("{}/v1/{route}", self.api)).bearer_auth(&self.token)
+        self.shop.http.request(method, format!("{}/v1/{route}", self.api)).bearer_auth(&self.token)
     }
 
     /// Reads the account's license, as a backend would, until the field has this value.

@@ -2,9 +2,10 @@
 
 use super::Problem;
 use crate::http::state::{Role, State};
+use crate::model::Code;
 use actix_web::body::BoxBody;
 use actix_web::dev::{ServiceRequest, ServiceResponse};
-use actix_web::http::{Method, StatusCode, header};
+use actix_web::http::{Method, header};
 use actix_web::{ResponseError, middleware::Next, web};
 
 pub async fn require_token(
@@ -20,11 +21,11 @@ pub async fn require_token(
         request.method() == Method::GET || request.path() == "/v1/licenses/lookup" && request.method() == Method::POST;
     let problem = match token.and_then(|token| state.role(token.as_bytes())) {
         None => Problem::new(
-            StatusCode::UNAUTHORIZED,
+            Code::Unauthorized,
             "send `Authorization: Bearer TOKEN`, with a token from the admin or read token file",
         ),
         Some(Role::Read) if !reads => {
-            Problem::new(StatusCode::FORBIDDEN, "a read token cannot change anything; use an admin token")
+            Problem::new(Code::Forbidden, "a read token cannot change anything; use an admin token")
         }
         Some(_) => return next.call(request).await,
     };

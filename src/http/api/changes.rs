@@ -11,10 +11,12 @@ use utoipa::IntoParams;
 #[into_params(parameter_in = Query)]
 pub struct Following {
     /// The `next` of an earlier reply, or `latest`. Without it, from the oldest change that is kept.
+    #[param(pattern = "^([0-9]{0,18}|latest)$")]
     after: Option<String>,
     /// How long to wait for a change when there is none, up to `60s`.
     wait: Option<String>,
     /// How many at most, up to 1000. The default is 100.
+    #[param(minimum = 1, maximum = 1000)]
     limit: Option<i64>,
 }
 

@@ -1,4 +1,4 @@
-use super::input::{Body, Query};
+use super::input::{Body, DryRun, Query};
 use super::{Count, JsonReply};
 use crate::http::State;
 use crate::model::{Event, EventFilter};
@@ -31,9 +31,14 @@ pub async fn retry_one(state: web::Data<State>, id: web::Path<String>) -> JsonRe
 }
 
 /// Retry many events
-#[utoipa::path(post, path = "/v1/events/retry", operation_id = "retry_events", request_body = RetrySelection, responses(
+#[utoipa::path(post, path = "/v1/events/retry", operation_id = "retry_events", params(DryRun), request_body = RetrySelection, responses(
     (status = 200, description = "How many", body = Count),
 ))]
-pub async fn retry_many(state: web::Data<State>, Body(selection): Body<RetrySelection>) -> JsonReply<Count> {
+pub async fn retry_many(
+    state: web::Data<State>,
+    Query(options): Query<DryRun>,
+    Body(given): Body<RetrySelection>,
+) -> JsonReply<Count> {
+    let selection = RetrySelection { dry_run: given.dry_run || options.dry_run, ..given };
     Ok(web::Json(Count { count: state.operations().retry_events(None, &selection).await? }))
 }

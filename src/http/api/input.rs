@@ -2,13 +2,14 @@
 
 use super::Problem;
 use crate::config::duration;
-use crate::model::LicenseNumber;
+use crate::model::{Code, LicenseNumber};
 use crate::operations::{Refusal, invalid};
-use actix_web::{FromRequest, HttpRequest, dev::Payload, http::StatusCode, web};
+use actix_web::{FromRequest, HttpRequest, dev::Payload, web};
 use futures_util::future::LocalBoxFuture;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use std::future::{Ready, ready};
 use std::{fmt::Display, time::Duration};
+use utoipa::IntoParams;
 
 const MAX_BODY: usize = 16 * 1024;
 const BODY_WITHIN: Duration = Duration::from_secs(5);
@@ -17,6 +18,34 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 pub struct Body<T>(pub T);
 pub struct Query<T>(pub T);
 pub struct Id(pub LicenseNumber);
+/// For a route that reads only its query. A `dry_run` in the body must not be passed over.
+pub struct NoFields;
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DryRun {
+    /// Count what it would apply to, and change nothing.
+    #[serde(default)]
+    pub dry_run: bool,
+}
+
+impl FromRequest for NoFields {
+    type Error = actix_web::Error;
+    type Future = LocalBoxFuture<'static, actix_web::Result<Self>>;
+
+    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+        let body = Body::<serde_json::Map<_, _>>::from_request(request, payload);
+        Box::pin(async move {
+            match body.await {
+                Ok(Body(fields)) if !fields.is_empty() => {
+                    Err(Problem::from(invalid("body", "is not read here; put the options in the query")).into())
+                }
+                _ => Ok(Self),
+            }
+        })
+    }
+}
 
 impl<T: DeserializeOwned> FromRequest for Body<T> {
     type Error = actix_web::Error;
@@ -27,8 +56,8 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
         Box::pin(async move {
             let bytes = match tokio::time::timeout(BODY_WITHIN, payload.await?.to_bytes_limited(MAX_BODY)).await {
                 Ok(Ok(Ok(bytes))) => bytes,
-                Ok(Err(_)) => Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body must be at most 16 KiB"))?,
-                _ => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the whole body must arrive within 5 s"))?,
+                Ok(Err(_)) => Err(Problem::new(Code::BodyTooLarge, "the body must be at most 16 KiB"))?,
+                _ => Err(Problem::new(Code::BodyTooSlow, "the whole body must arrive within 5 s"))?,
             };
             let object = serde_json::from_slice::<serde_json::Map<_, _>>(&bytes).map_err(|error| {
                 Problem::from(invalid(
@@ -58,7 +87,8 @@ impl FromRequest for Id {
     type Future = Ready<Result<Self, Problem>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        let not_found = |_| Refusal::NotFound("no such license; a license's id is the number in the `id` field").into();
+        let not_found =
+            |_| Problem::new(Code::LicenseNotFound, "no such license; a license's id is the number in the `id` field");
         ready(request.match_info().query("id").parse().map(Self).map_err(not_found))
     }
 }

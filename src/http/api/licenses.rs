@@ -1,20 +1,18 @@
 use super::input::{self, Body, Id, Query};
-use super::{JsonReply, Problem};
+use super::{JsonReply, Problem, verdict_status};
 use crate::http::State;
-use crate::model::{License, LicenseFilter};
-use crate::operations::registration::{Awaited, Registration};
+use crate::model::{Activation, License, LicenseFilter};
+use crate::operations::registration::Registration;
 use crate::operations::{Page, licenses::NO_SUCH_LICENSE};
-use actix_web::http::StatusCode;
 use actix_web::{HttpResponse, web};
-use serde::Deserialize;
-use std::time::Duration;
+use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct RegisterOptions {
-    /// How long to wait for the store's verdict, up to `60s`.
+    /// How long to wait for the store's verdict, up to `60s`. With `activate` the default is `30s`.
     wait: Option<String>,
 }
 
@@ -33,23 +31,40 @@ pub struct CheckOptions {
 #[serde(deny_unknown_fields)]
 pub struct Lookup {
     store: String,
+    #[schema(min_length = 1, max_length = 255)]
     license_key: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Registered {
+    #[serde(flatten)]
+    license: License,
+    /// Null unless `activate` was sent.
+    activation: Option<Activation>,
 }
 
 /// Register or update a license
 #[utoipa::path(post, path = "/v1/licenses", operation_id = "register_license", params(RegisterOptions), request_body = Registration, responses(
-    (status = 200, description = "With the store's verdict", body = License),
-    (status = 202, description = "As it is now; its check is still to come", body = License),
+    (status = 200, description = "With the store's answer", body = Registered),
+    (status = 202, description = "As it is now; its check is still to come", body = Registered),
 ))]
 pub async fn register(
     state: web::Data<State>,
     Query(options): Query<RegisterOptions>,
     Body(given): Body<Registration>,
 ) -> Result<HttpResponse, Problem> {
-    let wait = input::wait(options.wait.as_deref())?;
-    let awaited = state.operations().register(&given, !wait.is_zero()).await?;
-    state.wake(Some(given.store.trim()));
-    verdict(&state, awaited, wait).await
+    let wait = input::wait(options.wait.as_deref().or(given.activate.then_some("30s")))?;
+    let (operations, mut patience) = (state.operations(), state.patience(wait));
+    let awaited = operations.register(&given, given.activate || !wait.is_zero()).await?;
+    let wake = || state.wake(Some(given.store.trim()));
+    wake();
+    if given.activate {
+        let token = given.activation_token.as_deref().map(Into::into);
+        let (license, answered, activation) = operations.activate(awaited, token, &mut patience, wake).await?;
+        return Ok(verdict_status(answered).json(Registered { license, activation: Some(activation) }));
+    }
+    let (license, answered) = operations.await_verdict(awaited, &mut patience).await?;
+    Ok(verdict_status(answered).json(Registered { license, activation: None }))
 }
 
 /// Ask the store about a license now
@@ -65,12 +80,8 @@ pub async fn check(
     let (wait, operations) = (input::wait(options.wait.as_deref())?, state.operations());
     let awaited = operations.check(id, options.force).await?;
     state.wake(Some(&operations.license(id).await?.store));
-    verdict(&state, awaited, wait).await
-}
-
-async fn verdict(state: &State, awaited: Awaited, wait: Duration) -> Result<HttpResponse, Problem> {
-    let (license, answered) = state.operations().await_verdict(awaited, wait, state.stopped()).await?;
-    Ok(HttpResponse::build(if answered { StatusCode::OK } else { StatusCode::ACCEPTED }).json(license))
+    let (license, answered) = operations.await_verdict(awaited, &mut state.patience(wait)).await?;
+    Ok(verdict_status(answered).json(license))
 }
 
 /// Read a license

@@ -1,21 +1,22 @@
 //! The OpenAPI document, generated from the handlers.
 
-use super::{Problem, changes, events, licenses, overrides, stores};
+use super::{Problem, accounts, changes, events, licenses, overrides, stores};
 use actix_web::web;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::openapi::{Content, Ref, RefOr, ResponseBuilder, Schema, schema::ArrayItems};
 
 #[derive(OpenApi)]
 #[openapi(
     paths(
+        accounts::read, accounts::check, accounts::set_override, accounts::clear_override, accounts::erase,
         licenses::register, licenses::list, licenses::lookup, licenses::read, licenses::remove, licenses::check,
         overrides::set_one, overrides::clear_one, overrides::set_many, overrides::clear_many,
         changes::follow,
         events::list, events::read, events::retry_one, events::retry_many,
         stores::list, stores::pause, stores::resume, stores::check, stores::acknowledge, stores::probe, stores::remove,
     ),
-    components(schemas(Problem)),
+    components(schemas(Problem, crate::model::EventStatus, crate::model::Source)),
     security(("token" = [])),
 )]
 struct Api;
@@ -26,7 +27,7 @@ pub async fn document() -> web::Json<utoipa::openapi::OpenApi> {
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     api.components.get_or_insert_default().add_security_scheme("token", bearer);
     let problem = ResponseBuilder::new()
-        .description("400 bad field, 401 no token, 403 read token, 404 unknown, 409 conflict, 410 cursor too old, 503 database down")
+        .description("An error, whose kind is in `code`")
         .content("application/problem+json", Content::new(Some(Ref::from_schema_name("Problem"))))
         .build();
     for path in api.paths.paths.values_mut() {
@@ -34,5 +35,24 @@ pub async fn document() -> web::Json<utoipa::openapi::OpenApi> {
             operation.responses.responses.insert("default".into(), problem.clone().into());
         }
     }
+    let schemas = api.components.iter_mut().flat_map(|components| &mut components.schemas);
+    schemas.filter(|(name, _)| *name != "Problem").for_each(|(_, schema)| require_all_fields(schema));
     web::Json(api)
+}
+
+/// A reply has every field, null or not, and a generated client should know it. Requests refuse unknown fields.
+fn require_all_fields(schema: &mut RefOr<Schema>) {
+    match schema {
+        RefOr::T(Schema::Object(object)) if object.additional_properties.is_none() => {
+            object.required = object.properties.keys().cloned().collect();
+            object.properties.values_mut().for_each(require_all_fields);
+        }
+        RefOr::T(Schema::AllOf(parts)) => parts.items.iter_mut().for_each(require_all_fields),
+        RefOr::T(Schema::Array(array)) => {
+            if let ArrayItems::RefOrSchema(items) = &mut array.items {
+                require_all_fields(items);
+            }
+        }
+        _ => {}
+    }
 }

@@ -1,4 +1,4 @@
-use super::input::{Body, Id, Query};
+use super::input::{Body, DryRun, Id, NoFields, Query};
 use super::{Count, JsonReply};
 use crate::http::State;
 use crate::model::{License, Reason, Selection};
@@ -12,11 +12,12 @@ use utoipa::{IntoParams, ToSchema};
 #[serde(deny_unknown_fields)]
 pub struct Override {
     /// How long it lasts, such as `7d`; at most `366d`.
-    r#for: String,
+    pub r#for: String,
     /// Why, for the audit trail.
-    note: String,
+    #[schema(min_length = 1, max_length = 1000)]
+    pub note: String,
     /// What to give, in place of the last valid entitlements.
-    entitlements: Option<Value>,
+    pub entitlements: Option<Value>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -28,6 +29,7 @@ pub struct OverrideSelection {
     /// Those that were valid and have lost access, or all entitlements, since this time: an age like `2h`, or a date.
     denied_since: Option<String>,
     r#for: String,
+    #[schema(min_length = 1, max_length = 1000)]
     note: String,
     entitlements: Option<Value>,
     /// Count them and change nothing.
@@ -71,15 +73,19 @@ pub async fn clear_one(state: web::Data<State>, Id(id): Id) -> JsonReply<License
 }
 
 /// Allow a store's licenses that have a given reason, or a recent loss
-#[utoipa::path(post, path = "/v1/overrides", operation_id = "set_overrides", request_body = OverrideSelection, responses(
+#[utoipa::path(post, path = "/v1/overrides", operation_id = "set_overrides", params(DryRun), request_body = OverrideSelection, responses(
     (status = 200, description = "How many", body = Count),
 ))]
-pub async fn set_many(state: web::Data<State>, Body(given): Body<OverrideSelection>) -> JsonReply<Count> {
+pub async fn set_many(
+    state: web::Data<State>,
+    Query(options): Query<DryRun>,
+    Body(given): Body<OverrideSelection>,
+) -> JsonReply<Count> {
     let selection = Selection {
         store: Some(&given.store),
         reason: given.reason,
         denied_since: moment("denied_since", given.denied_since.as_deref())?,
-        dry_run: given.dry_run,
+        dry_run: given.dry_run || options.dry_run,
         ..Selection::default()
     };
     let grant = grant(&given.r#for, &given.note, given.entitlements.as_ref())?;
@@ -92,7 +98,7 @@ pub async fn set_many(state: web::Data<State>, Body(given): Body<OverrideSelecti
 #[utoipa::path(delete, path = "/v1/overrides", operation_id = "clear_overrides", params(OfStore), responses(
     (status = 200, description = "How many", body = Count),
 ))]
-pub async fn clear_many(state: web::Data<State>, Query(given): Query<OfStore>) -> JsonReply<Count> {
+pub async fn clear_many(state: web::Data<State>, Query(given): Query<OfStore>, _: NoFields) -> JsonReply<Count> {
     let (store, note) = (Some(&*given.store), given.note.as_deref());
     let selection = Selection { store, note, dry_run: given.dry_run, ..Selection::default() };
     let count = state.operations().clear_override(&selection).await?;

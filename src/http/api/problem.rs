@@ -1,6 +1,7 @@
 //! Errors as RFC 9457 problem documents.
 
 use crate::http::refusal;
+use crate::model::Code;
 use crate::operations::Refusal;
 use actix_web::http::{StatusCode, header};
 use actix_web::{HttpResponse, ResponseError};
@@ -9,11 +10,12 @@ use serde::Serialize;
 #[derive(Debug, Serialize, thiserror::Error, utoipa::ToSchema)]
 #[error("{detail}")]
 pub struct Problem {
-    /// Always `about:blank`: the status says what kind of problem it is.
+    /// Always `about:blank`: `code` says what kind of problem it is.
     r#type: &'static str,
     title: &'static str,
     status: u16,
-    /// The cause and the fix.
+    code: Code,
+    /// The cause and the fix, for people.
     detail: String,
     /// The field or parameter at fault.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -21,27 +23,28 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
+    pub fn new(code: Code, detail: impl Into<String>) -> Self {
+        let status = refusal::status(code);
         let title = status.canonical_reason().unwrap_or_default();
-        Self { r#type: "about:blank", title, status: status.as_u16(), detail: detail.into(), field: None }
+        Self { r#type: "about:blank", title, status: status.as_u16(), code, detail: detail.into(), field: None }
     }
 }
 
 impl From<Refusal> for Problem {
     fn from(refusal: Refusal) -> Self {
-        let (status, detail) = (refusal::report(&refusal), refusal.to_string());
+        let (code, detail) = (refusal::report(&refusal), refusal.to_string());
         let field = match refusal {
-            Refusal::Invalid { field, .. } | Refusal::Conflict { field, .. } => Some(field),
-            Refusal::Gone(_) => Some("after".to_owned()),
-            Refusal::NotFound(_) | Refusal::Database(_) => None,
+            Refusal::Field { field, .. } => Some(field),
+            Refusal::Missing(Code::CursorGone, _) => Some("after".to_owned()),
+            Refusal::Missing(..) | Refusal::Database(_) => None,
         };
-        Self { field, ..Self::new(status, detail) }
+        Self { field, ..Self::new(code, detail) }
     }
 }
 
 impl ResponseError for Problem {
     fn status_code(&self) -> StatusCode {
-        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+        refusal::status(self.code)
     }
 
     fn error_response(&self) -> HttpResponse {

@@ -1,4 +1,4 @@
-use super::input::Query;
+use super::input::{DryRun, NoFields, Query};
 use super::{Count, JsonReply, Problem};
 use crate::http::State;
 use crate::model::{LicenseNumber, StoreData};
@@ -8,15 +8,6 @@ use crate::operations::stores::{Probe, StoreReport};
 use actix_web::{HttpResponse, web};
 use serde::Deserialize;
 use utoipa::IntoParams;
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct RemoveOptions {
-    /// Count the data and delete nothing.
-    #[serde(default)]
-    dry_run: bool,
-}
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -61,6 +52,7 @@ pub async fn check(
     state: web::Data<State>,
     store: web::Path<String>,
     Query(which): Query<StoreCheck>,
+    _: NoFields,
 ) -> JsonReply<Count> {
     let count = state.operations().check_store(&store, &which).await?;
     state.wake(Some(&store));
@@ -88,13 +80,14 @@ pub async fn probe(
 }
 
 /// Delete the data of a store that is no longer configured
-#[utoipa::path(delete, path = "/v1/stores/{store}", operation_id = "remove_store", params(("store" = String, Path), RemoveOptions), responses(
+#[utoipa::path(delete, path = "/v1/stores/{store}", operation_id = "remove_store", params(("store" = String, Path), DryRun), responses(
     (status = 200, description = "What there was", body = StoreData),
 ))]
 pub async fn remove(
     state: web::Data<State>,
     store: web::Path<String>,
-    Query(options): Query<RemoveOptions>,
+    Query(options): Query<DryRun>,
+    _: NoFields,
 ) -> JsonReply<StoreData> {
     Ok(web::Json(state.operations().remove_store(&store, options.dry_run).await?))
 }

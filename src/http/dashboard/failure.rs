@@ -29,7 +29,7 @@ impl Failure {
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        Self::new(refusal::report(&refusal), refusal.to_string())
+        Self::new(refusal::status(refusal::report(&refusal)), refusal.to_string())
     }
 }
 

@@ -51,7 +51,7 @@ async fn find(operations: &Operations, text: &str) -> Result<(Vec<License>, bool
 /// Text that cannot be a key may still be an account, and the other way round.
 fn if_any<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(Refusal::Invalid { .. } | Refusal::NotFound(_)) => Ok(None),
+        Err(Refusal::Field { .. } | Refusal::Missing(..)) => Ok(None),
         result => result.map(Some),
     }
 }

@@ -1,22 +1,43 @@
-//! Registering a file of licenses, all or nothing.
+//! Registering a file of licenses, in one transaction.
 
 mod lines;
 mod sheet;
 
 use super::registration::{Registration, conflict};
 use super::{Operations, Result, invalid};
+use crate::db::registration::{Import, Registered, Terms};
 use serde::Serialize;
 use sheet::{Column, Row, Sheet};
-use std::{fmt, io::Read};
+use std::io::Read;
 
 const MAX_LINES_NAMED: usize = 1000;
 
-pub struct ImportOptions<'a> {
-    /// For rows that name no store of their own.
-    pub store: Option<&'a str>,
-    pub override_for: Option<&'a str>,
-    pub transfer: bool,
-    pub dry_run: bool,
+/// Skipping a row can leave another's id taken. After so many rounds of that, no id may move.
+const ROUNDS_WITH_MOVING_IDS: usize = 3;
+
+#[derive(clap::Args)]
+pub struct ImportOptions {
+    /// The store of rows that name none [default: the only store]
+    #[arg(long)]
+    store: Option<String>,
+    /// Allow each license without a verdict for this long, such as 7d, or until its first valid one
+    #[arg(long, value_name = "DURATION")]
+    override_for: Option<String>,
+    /// Move licenses to the file's accounts, where it has no transfer column
+    #[arg(long)]
+    transfer: bool,
+    /// Update the licenses that are registered, and create none
+    #[arg(long)]
+    update_only: bool,
+    /// Give a new key to the license that has its license_id, once the store calls it valid
+    #[arg(long)]
+    replace_keys: bool,
+    /// Name each bad row, and import the others
+    #[arg(long)]
+    skip_conflicts: bool,
+    /// Check the file and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 #[derive(Serialize)]
@@ -24,46 +45,64 @@ pub struct Imported {
     pub created: i64,
     pub updated: i64,
     pub unchanged: i64,
+    /// Keys that `--update-only` left out.
+    pub not_registered: i64,
+    pub skipped: BadFile,
     /// The headers that were not used, so that a misspelt one is noticed.
     pub ignored_columns: Vec<String>,
     pub dry_run: bool,
 }
 
 /// Names lines, and never quotes one.
-#[derive(Debug, Default, thiserror::Error)]
+#[derive(Debug, Default, Serialize, thiserror::Error)]
+#[error("nothing was imported; correct these lines and run it again:{}", self.list())]
 pub struct BadFile {
-    lines: Vec<(i64, String)>,
-    unnamed: i64,
+    pub count: i64,
+    /// The first thousand.
+    lines: Vec<BadLine>,
+}
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct BadLine {
+    line: i64,
+    problem: String,
 }
 
 impl BadFile {
     fn add(&mut self, line: i64, problem: impl ToString) {
+        self.count += 1;
         if self.lines.len() < MAX_LINES_NAMED {
-            self.lines.push((line, problem.to_string()));
-        } else {
-            self.unnamed += 1;
+            let bad = BadLine { line, problem: problem.to_string() };
+            self.lines.insert(self.lines.partition_point(|other| *other < bad), bad);
         }
     }
 
     fn at(line: i64, problem: impl ToString) -> Self {
-        Self { lines: vec![(line, problem.to_string())], unnamed: 0 }
+        let mut bad = Self::default();
+        bad.add(line, problem);
+        bad
     }
-}
 
-impl fmt::Display for BadFile {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "nothing was imported; correct these lines and run it again:")?;
-        self.lines.iter().try_for_each(|(line, problem)| write!(f, "\n  line {line}: {problem}"))?;
-        if self.unnamed > 0 { write!(f, "\n  and {} more", self.unnamed) } else { Ok(()) }
+    fn add_conflicts(&mut self, registered: &Registered) {
+        self.count += registered.conflicts - registered.conflict_lines.len() as i64;
+        for (line, kind) in registered.conflict_lines.iter().zip(&registered.conflict_kinds) {
+            self.add(*line, conflict(*kind));
+        }
+    }
+
+    pub fn list(&self) -> String {
+        let named = self.lines.iter().map(|BadLine { line, problem }| format!("\n  line {line}: {problem}"));
+        let unnamed = self.count - self.lines.len() as i64;
+        named.chain((unnamed > 0).then(|| format!("\n  and {unnamed} more"))).collect()
     }
 }
 
 impl Operations {
-    pub async fn import(&self, file: impl Read, options: &ImportOptions<'_>) -> anyhow::Result<Imported> {
+    pub async fn import(&self, file: impl Read, options: &ImportOptions) -> anyhow::Result<Imported> {
         let override_for =
-            options.override_for.map(|text| super::overrides::length("--override-for", text)).transpose()?;
+            options.override_for.as_deref().map(|text| super::overrides::length("--override-for", text)).transpose()?;
         let mut sheet = Sheet::open(file)?;
-        let default_store = options.store.or(self.config.only_store());
+        let default_store = options.store.as_deref().or(self.config.only_store());
         match default_store {
             Some(store) => drop(self.configured_store(store)?),
             None if sheet.has(Column::Store) => {}
@@ -73,55 +112,82 @@ impl Operations {
         }
 
         let mut import = self.db.begin_import().await?;
-        let mut bad = BadFile::default();
+        let (mut bad, mut skipping) = (BadFile::default(), options.skip_conflicts);
         while let Some(row) = sheet.next_row()? {
-            match registration(&row, default_store, options).and_then(|given| self.wanted(&given)) {
+            let whole = row.check_whole().inspect_err(|_| skipping = false);
+            match whole.and_then(|()| self.wanted(&registration(&row, default_store, options)?)) {
                 Ok(wanted) => import.stage(row.line, &wanted).await?,
                 Err(refusal) => bad.add(row.line, refusal),
             }
         }
-        let contradictions = import.contradictions().await?;
-        for found in &contradictions {
-            let difference =
-                if found.field == "license_id" { "license_id, but another key" } else { "key, but other values" };
-            bad.add(found.line, format!("has line {}'s {difference}; keep the right one", found.earlier));
+        import.end_staging().await?;
+
+        let &ImportOptions { update_only, replace_keys, dry_run, .. } = options;
+        let stores = &Vec::from_iter(self.config.stores.values().map(AsRef::as_ref));
+        let most_named = (!skipping).then_some(MAX_LINES_NAMED as i64);
+        let terms = Terms { stores, override_for, update_only, replace_keys, ids_move: true, most_named };
+        let contradicting = contradicting_lines(&import, most_named, &mut bad).await?;
+        if skipping {
+            import.skip(contradicting).await?;
+            skip_conflicts(&import, terms, &mut bad).await?;
+        } else if !contradicting.is_empty() {
+            return Err(bad.into());
         }
-        if contradictions.is_empty() {
-            // Also when lines are bad, so that one run names every line to correct.
-            let stores = Vec::from_iter(self.config.stores.values().map(AsRef::as_ref));
-            let registered = import.register(&stores, override_for, bad.lines.is_empty() && !options.dry_run).await?;
-            bad.unnamed += registered.conflicts - registered.conflict_lines.len() as i64;
-            for (line, field) in registered.conflict_lines.iter().zip(&registered.conflict_fields) {
-                bad.add(*line, conflict(*field));
-            }
-            if bad.lines.is_empty() {
-                if !options.dry_run {
-                    import.commit().await?;
-                }
-                let (created, updated) = (registered.created, registered.updated);
-                let unchanged = registered.total - created - updated;
-                return Ok(Imported {
-                    created,
-                    updated,
-                    unchanged,
-                    ignored_columns: sheet.ignored,
-                    dry_run: options.dry_run,
-                });
-            }
+        // Also when lines are bad, so that one run names every line to correct.
+        let acceptable = skipping || bad.count == 0;
+        let registered = import.register(terms, acceptable && !dry_run).await?;
+        if !acceptable || registered.conflicts > 0 {
+            bad.add_conflicts(&registered);
+            return Err(bad.into());
         }
-        bad.lines.sort();
-        Err(bad.into())
+        if !dry_run {
+            import.commit().await?;
+        }
+        let Registered { total, created, updated, not_registered, .. } = registered;
+        let unchanged = total - created - updated;
+        Ok(Imported {
+            created,
+            updated,
+            unchanged,
+            not_registered,
+            skipped: bad,
+            ignored_columns: sheet.ignored,
+            dry_run,
+        })
     }
 }
 
+/// Both lines of each pair, since either may be the wrong one.
+async fn contradicting_lines(import: &Import, most_named: Option<i64>, bad: &mut BadFile) -> Result<Vec<i64>> {
+    let contradictions = import.contradictions(most_named).await?;
+    for found in &contradictions {
+        let difference =
+            if found.field == "license_id" { "license_id, but another key" } else { "key, but other values" };
+        bad.add(found.line, format!("has line {}'s {difference}; keep the right one", found.earlier));
+    }
+    Ok(contradictions.iter().flat_map(|found| [found.line, found.earlier]).collect())
+}
+
+async fn skip_conflicts(import: &Import, terms: Terms<'_>, bad: &mut BadFile) -> Result<()> {
+    for round in 0.. {
+        let tried = import.register(Terms { ids_move: round < ROUNDS_WITH_MOVING_IDS, ..terms }, false).await?;
+        if tried.conflicts == 0 {
+            break;
+        }
+        bad.add_conflicts(&tried);
+        import.skip(tried.conflict_lines).await?;
+    }
+    Ok(())
+}
+
 fn registration(row: &Row, default_store: Option<&str>, options: &ImportOptions) -> Result<Registration> {
-    row.check_shape()?;
+    row.check_width()?;
     let text = |column| row.cell(column).map(|cell| cell.map(str::to_owned));
     // A spreadsheet writes 7.0 or 7,00 for a number in a column formatted with decimals.
     let id = |column| -> Result<_> { Ok(row.cell(column)?.map(without_zero_decimals).into()) };
     let flag = |column| row.cell(column)?.map(|cell| yes_or_no(column, cell)).transpose();
     let store = row.cell(Column::Store)?;
-    if store.is_some() && options.store.is_some() && store != options.store {
+    if store.is_some() && options.store.is_some() && store != options.store.as_deref() {
         return Err(invalid("store", "differs from --store; leave that flag out, or split the file"));
     }
     Ok(Registration {
@@ -134,6 +200,7 @@ fn registration(row: &Row, default_store: Option<&str>, options: &ImportOptions)
         client_domain: text(Column::ClientDomain)?,
         installation_id: text(Column::InstallationId)?,
         transfer: flag(Column::Transfer)?.unwrap_or(options.transfer),
+        ..Registration::default()
     })
 }
 

@@ -150,19 +150,24 @@ impl Header {
 }
 
 impl Row<'_> {
-    /// Refuses a row whose cells may have slipped, that has swallowed other rows, or that was cut off.
-    pub fn check_shape(&self) -> Result<()> {
-        let width = self.header.record.len();
-        let problem = if self.record.iter().skip(width).any(|cell| !cell.trim_ascii().is_empty()) {
-            "has more cells than the header; put quotes around any cell that holds the separator"
-        } else if self.record.iter().any(|cell| cell.contains(&b'\n') && !self.quotes_properly(cell)) {
+    /// Refuses a row that has swallowed other rows, or shows that the file was cut off.
+    pub fn check_whole(&self) -> Result<()> {
+        let problem = if self.record.iter().any(|cell| cell.contains(&b'\n') && !self.quotes_properly(cell)) {
             "has a quote that is never closed; close or remove it, or export the file again if it was cut off"
-        } else if self.record.len() < width && !self.has_line_end {
+        } else if self.record.len() < self.header.record.len() && !self.has_line_end {
             "is short and ends the file without a line end; export the file again, or end the line if it is whole"
         } else {
             return Ok(());
         };
         Err(invalid("the row", problem))
+    }
+
+    /// Refuses a row whose cells may have slipped.
+    pub fn check_width(&self) -> Result<()> {
+        if self.record.iter().skip(self.header.record.len()).all(|cell| cell.trim_ascii().is_empty()) {
+            return Ok(());
+        }
+        Err(invalid("the row", "has more cells than the header; put quotes around any cell that holds the separator"))
     }
 
     /// The CSV reader forgives a quote that the end of the file closes, or another row's opening one.

@@ -38,6 +38,12 @@ pub struct Verdict {
     pub subscription_id: Option<SubscriptionId>,
 }
 
+impl Verdict {
+    pub fn may_need_activation(&self) -> bool {
+        self.bare || !self.valid && self.store_status.as_ref().is_some_and(|status| listed(&["inactive"], status))
+    }
+}
+
 pub(super) struct Reader<'a> {
     pub shape: &'a Shape,
     pub zone: &'a TimeZone,
@@ -77,8 +83,8 @@ impl Reader<'_> {
         let lifecycle = status.filter(|status| self.is_lifecycle(status));
         // A host's own page can say "suspended" too, about the site.
         let found = lifecycle.is_some() && (http < 300 || !field(body, &self.shape.valid).is_null());
-        let against = status.filter(|status| !self.is_active(status));
-        let word = if valid { status } else { lifecycle.or(code).or(against).or(Some("invalid")) };
+        let against = [lifecycle, code, status].into_iter().flatten().find(|word| !self.is_active(word));
+        let word = if valid { status } else { against.or(Some("invalid")) };
         Ok(Verdict {
             valid,
             bare: !valid && !found,
@@ -174,9 +180,8 @@ impl Reader<'_> {
 
     fn entitlements(&self, body: &Value) -> String {
         let mut entitlements = match field(body, &self.shape.entitlements) {
-            Value::Null => Map::new().into(),
-            // PHP cannot tell an empty map from an empty list.
-            Value::Array(items) if items.is_empty() => Map::new().into(),
+            // PHP has many ways to say none, and cannot tell an empty map from an empty list.
+            none if json::is_empty(none) => Map::new().into(),
             given => given.clone(),
         };
         self.scrubber.data(&mut entitlements);
@@ -185,7 +190,7 @@ impl Reader<'_> {
 }
 
 /// Ignores a BOM and white space before the object, and whatever a cache appends after it.
-fn leading_object(body: &str) -> Option<Value> {
+pub(super) fn leading_object(body: &str) -> Option<Value> {
     let body = body.trim_start_matches(|c: char| c == '\u{feff}' || c.is_whitespace());
     let value = serde_json::Deserializer::from_str(&json::storable(body)).into_iter::<Value>().next()?.ok()?;
     (value.is_object() && json::depth(&value) <= json::MAX_DEPTH).then_some(value)
@@ -211,13 +216,17 @@ fn field<'a>(body: &'a Value, pointer: &str) -> &'a Value {
 
 /// Looks at every depth, but not in the entitlements, whose flags are about features.
 fn speaks_against(value: &Value, entitlements: &Value) -> bool {
-    let members = value.as_object().filter(|_| !std::ptr::eq(value, entitlements));
-    members.into_iter().flatten().any(|(name, member)| {
-        let name = name.to_ascii_lowercase();
-        (name == "success" || name.ends_with("valid")) && json::boolean(member) == Some(false)
-            || name == "error" && !json::is_empty(member)
-            || speaks_against(member, entitlements)
-    })
+    match value {
+        _ if std::ptr::eq(value, entitlements) => false,
+        Value::Array(items) => items.iter().any(|item| speaks_against(item, entitlements)),
+        Value::Object(members) => members.iter().any(|(name, member)| {
+            let name = name.to_ascii_lowercase();
+            (name == "success" || name.ends_with("valid")) && json::boolean(member) == Some(false)
+                || name == "error" && !json::is_empty(member)
+                || speaks_against(member, entitlements)
+        }),
+        _ => false,
+    }
 }
 
 fn is_machine_code(text: &str) -> bool {

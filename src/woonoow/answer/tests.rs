@@ -103,7 +103,7 @@ fn a_lifecycle_status_outside_a_2xx_is_bare_unless_it_stands_beside_valid() {
 #[test]
 fn a_doubt_counts_anywhere_but_in_the_entitlements() {
     let reading = |status, body| word(&read(&Shape::default(), status, body));
-    assert_eq!(reading(200, json!({"status": "active", "site": {"domainValid": "FALSE"}})), "no verdict");
+    assert_eq!(reading(200, json!({"status": "active", "sites": [{"domainValid": "FALSE"}]})), "no verdict");
     assert_eq!(reading(200, json!({"status": "active", "Error": {"message": "No."}})), "no verdict");
     assert_eq!(reading(200, json!({"valid": true, "success": 0})), "no verdict");
     assert_eq!(reading(404, json!({"valid": "no"})), "no verdict");

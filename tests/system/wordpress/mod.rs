@@ -5,6 +5,7 @@ mod site;
 use crate::support::instance::Instance;
 use crate::support::manual::examples;
 use crate::support::world::{SECRET, World, key};
+use serde_json::json;
 use site::{PLUGIN, Site};
 
 const ROUTE: &str = "/woonoow/v1/licenses/validate";
@@ -22,7 +23,7 @@ impl Shop {
         let licenses = [(1, 100), (2, 100), (3, 103), (4, 104)];
         let rows = licenses.map(|(id, subscription)| format!("({id}, {subscription}, '{}')", key(id)));
         site.sql(&format!(
-            "INSERT INTO stand_in_licenses (id, subscription_id, license_key) VALUES {}",
+            "INSERT INTO wp_woonoow_licenses (id, subscription_id, license_key) VALUES {}",
             rows.join(",")
         ));
         world.write("shop.pem", &site.authority);
@@ -64,16 +65,16 @@ fn each_of_the_three_events_changes_the_view() {
     let expiry = "SELECT expires_at AT TIME ZONE 'UTC', entitlements FROM entitled.entitlements WHERE id = 3";
     assert_eq!(world.sql(expiry), "|{}", "a zero date is never, and PHP's empty list an empty map");
 
-    site.sql("UPDATE stand_in_licenses SET expires_at = '2099-01-31 07:00:00' WHERE id = 3");
+    site.sql("UPDATE wp_woonoow_licenses SET expires_at = '2099-01-31 07:00:00' WHERE id = 3");
     assert_eq!(shop.fire("license/renewed", "['license_id' => 3, 'subscription_id' => 103, 'order_id' => 7]"), "200");
     world.await_sql(expiry, "2099-01-31 00:00:00|{}");
 
-    site.sql("UPDATE stand_in_licenses SET status = 'revoked' WHERE id = 4");
+    site.sql("UPDATE wp_woonoow_licenses SET status = 'revoked' WHERE id = 4");
     // The database gives WordPress its ids as strings.
     assert_eq!(shop.fire("license/revoked", "['license_id' => '4']"), "200");
     world.await_state(4, "f|denied");
 
-    site.sql("UPDATE stand_in_licenses SET status = 'cancelled' WHERE subscription_id = 100");
+    site.sql("UPDATE wp_woonoow_licenses SET status = 'cancelled' WHERE subscription_id = 100");
     let data = r#"['subscription_id' => 100, 'new_status' => 'cancelled', 'reason' => "zu teuer / 高い \0"]"#;
     assert_eq!(shop.fire("subscription/status_changed", data), "200");
     world.await_quiet();
@@ -92,7 +93,7 @@ fn a_deactivated_plugin_or_a_missing_table_locks_nobody_out() {
     site.php(&format!("activate_plugin('{PLUGIN}');"));
     world.await_state(1, "t|valid");
 
-    site.sql("RENAME TABLE stand_in_licenses TO mislaid");
+    site.sql("RENAME TABLE wp_woonoow_licenses TO mislaid");
     assert_eq!(shop.fire("license/renewed", "['license_id' => 1]"), "200");
     shop.await_last_error("denial unconfirmed");
     assert_eq!(world.sql("SELECT bool_and(entitled) FROM entitled.entitlements"), "t");
@@ -100,9 +101,30 @@ fn a_deactivated_plugin_or_a_missing_table_locks_nobody_out() {
 
     // In this order, or a retry could find the license again, and the store would be distrusted.
     site.sql("DELETE FROM mislaid WHERE id = 1");
-    site.sql("RENAME TABLE mislaid TO stand_in_licenses");
+    site.sql("RENAME TABLE mislaid TO wp_woonoow_licenses");
     assert_eq!(shop.fire("license/renewed", "['license_id' => 1]"), "200");
     world.await_state(1, "f|denied");
+}
+
+#[test]
+fn a_pasted_key_is_activated_once_and_the_manuals_export_fills_in_its_ids() {
+    let Shop { world, site, instance } = &Shop::open(&format!("/?rest_route={ROUTE}"));
+    site.sql("INSERT INTO wp_woonoow_licenses (id, subscription_id, license_key, domain) VALUES (5, 105, 'KEY-UNUSED', ''), (6, 0, 'KEY-USED', 'other.example')");
+    let paste = |key: &str| {
+        let reply =
+            instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": key, "activate": true})).1;
+        json!([reply["entitled"], reply["activation"]["outcome"], reply["activation"]["code"]])
+    };
+    assert_eq!(paste("KEY-UNUSED"), json!([true, "activated", null]));
+    assert_eq!(paste("KEY-UNUSED"), json!([true, "not_needed", null]));
+    assert_eq!(paste("KEY-USED"), json!([false, "refused", "activation_limit_reached"]));
+
+    let export = site.query(examples(include_str!("../../../docs/cutover.md"), "Keep ids in step", "sql")[0]);
+    world.try_cli("license import --update-only --skip-conflicts -", export).succeeded();
+    assert_eq!(
+        world.sql("SELECT license_id, subscription_id FROM entitled.entitlements WHERE id > 4 ORDER BY id"),
+        "5|105\n6|"
+    );
 }
 
 #[test]

@@ -75,6 +75,13 @@ impl Site {
         assert_eq!(self.php(&format!("$wpdb->query(\"{statement}\"); echo $wpdb->last_error;")), "");
     }
 
+    /// What `wp db query --raw` prints into a pipe.
+    pub fn query(&self, statement: &str) -> String {
+        output(
+            self.command("mariadb --no-defaults --socket=mysql.sock -u root --batch --raw wordpress -e").arg(statement),
+        )
+    }
+
     pub fn write(&self, name: &str, text: &str) {
         let path = self.path(name);
         fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, text)).unwrap();

@@ -2,7 +2,7 @@
 
 /**
  * Plugin Name: WooNooW stand-in
- * Description: Sends WooNooW's three documented webhooks, and serves validate from a table. For tests only.
+ * Description: Sends WooNooW's three documented webhooks, and serves validate and activate from a table. For tests only.
  */
 
 function stand_in_send(string $event, array $data): void
@@ -36,7 +36,7 @@ function stand_in_validate(WP_REST_Request $request): WP_Error|array
 {
     global $wpdb;
     $license = $wpdb->get_row($wpdb->prepare(
-        'SELECT * FROM stand_in_licenses WHERE license_key = %s AND domain = %s',
+        'SELECT * FROM wp_woonoow_licenses WHERE license_key = %s AND domain = %s',
         $request['license_key'],
         $request['domain'],
     ));
@@ -51,9 +51,20 @@ function stand_in_validate(WP_REST_Request $request): WP_Error|array
     ];
 }
 
+/** A license has one activation. */
+function stand_in_activate(WP_REST_Request $request): WP_Error|array
+{
+    global $wpdb;
+    $unused = ['license_key' => $request['license_key'], 'domain' => ''];
+    if (!$wpdb->update('wp_woonoow_licenses', ['domain' => $request['domain']], $unused)) {
+        return new WP_Error('activation_limit_reached', 'No activation is left.', ['status' => 400]);
+    }
+    return ['success' => true, 'license_key' => $request['license_key'], 'status' => 'active'];
+}
+
 register_activation_hook(__FILE__, function (): void {
     global $wpdb;
-    $wpdb->query("CREATE TABLE IF NOT EXISTS stand_in_licenses (
+    $wpdb->query("CREATE TABLE IF NOT EXISTS wp_woonoow_licenses (
         id bigint PRIMARY KEY,
         subscription_id bigint NOT NULL,
         license_key varchar(64) NOT NULL,
@@ -63,12 +74,14 @@ register_activation_hook(__FILE__, function (): void {
     )");
 });
 
-add_action('rest_api_init', fn () => register_rest_route('woonoow/v1', '/licenses/validate', [
-    'methods' => 'POST',
-    'callback' => 'stand_in_validate',
-    'permission_callback' => '__return_true',
-    'args' => array_fill_keys(['license_key', 'domain', 'installation_id'], ['required' => true]),
-]));
+foreach (['validate', 'activate'] as $route) {
+    add_action('rest_api_init', fn () => register_rest_route('woonoow/v1', "/licenses/$route", [
+        'methods' => 'POST',
+        'callback' => "stand_in_$route",
+        'permission_callback' => '__return_true',
+        'args' => array_fill_keys(['license_key', 'domain', 'installation_id'], ['required' => true]),
+    ]));
+}
 add_action('woonoow/license/renewed', fn (array $data) => stand_in_send('license.renewed', $data));
 add_action('woonoow/license/revoked', fn (array $data) => stand_in_send('license.revoked', $data));
 add_action('woonoow/subscription/status_changed', fn (array $data) => stand_in_send('subscription.status_changed', $data));

@@ -1,0 +1,1 @@
+SELECT entitled.erase_account($account)

@@ -1,0 +1,1 @@
+SELECT * FROM entitled.states_of_accounts($accounts, $after, $limit)

@@ -1,0 +1,1 @@
+SELECT * FROM entitled.accounts WHERE account = $account

@@ -1,0 +1,1 @@
+SELECT result FROM entitled.activations WHERE (license, identity) = ($license, $identity) AND result IS NOT NULL

@@ -1,0 +1,34 @@
+-- Removes an account's licenses, and takes its name and notes out of the past. Returns how many licenses it had.
+CREATE OR REPLACE FUNCTION entitled.erase_account(name text) RETURNS bigint
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    held bigint[] := ARRAY(
+        SELECT license FROM entitled.access WHERE license = ANY (ARRAY(SELECT id FROM entitled.licenses WHERE account = name))
+        ORDER BY license FOR NO KEY UPDATE
+    );
+    count bigint;
+BEGIN
+    WITH removed AS (DELETE FROM entitled.licenses WHERE id = ANY (held) AND account = name RETURNING id, store)
+    INSERT INTO entitled.audit (store, license, action, detail) SELECT store, id, 'removed', 'its account was erased' FROM removed;
+    GET DIAGNOSTICS count = ROW_COUNT;
+
+    -- The changes also show which licenses it had earlier, and until when.
+    WITH scrubbed AS (
+        UPDATE entitled.change_log
+        SET account = nullif(account, name), account_entitled = CASE WHEN account <> name THEN account_entitled END,
+            before = CASE WHEN before ->> 'account' = name THEN before || '{"account": null}' ELSE before END,
+            after = CASE WHEN after ->> 'account' = name THEN after || '{"account": null}' ELSE after END
+        WHERE account = name OR cause <> 'sweep' AND before ->> 'account' = name
+        RETURNING id, at
+    ), once_held AS (
+        SELECT id, max(at) AS until FROM scrubbed GROUP BY id
+    ), notes AS (
+        UPDATE entitled.access SET override_note = 'erased'
+        WHERE license = ANY (ARRAY(SELECT id FROM once_held)) AND strpos(override_note, name) > 0
+    )
+    UPDATE entitled.audit a SET detail = 'erased' FROM once_held h
+    WHERE a.license = h.id AND a.action IN ('override', 'updated') AND (a.at <= h.until OR strpos(a.detail, name) > 0);
+    RETURN count;
+END
+$$;

@@ -1,0 +1,85 @@
+use super::license::{self, Wait};
+use super::output::{self, Format, one_line};
+use super::overrides::Change;
+use crate::model::{Account, LicenseNumber, Selection};
+use crate::operations::Operations;
+use crate::words::counted;
+use anyhow::Result;
+use serde_json::json;
+use std::io;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Say whether an account has access, and list its licenses
+    Show {
+        account: String,
+        /// The cursor that the previous page gave
+        #[arg(long, value_name = "CURSOR")]
+        after: Option<LicenseNumber>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Ask the stores about all its licenses now
+    Check {
+        account: String,
+        /// Count its licenses and check none
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        wait: Wait,
+    },
+    /// Allow all its licenses for a while, whatever the store says
+    Override {
+        account: String,
+        #[command(flatten)]
+        change: Change,
+    },
+    /// Remove its licenses and keys, and its name and notes from the audit trail and past changes
+    Erase {
+        account: String,
+        /// Count its licenses and erase nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+}
+
+pub async fn run(operations: &Operations, command: Command) -> Result<()> {
+    match command {
+        Command::Show { account, after, format } => format.print(&operations.account(&account, after).await?, show),
+        Command::Check { account, dry_run, wait } => {
+            let (count, since) = operations.check_account(&account, dry_run).await?;
+            if dry_run {
+                return wait
+                    .format
+                    .print(&json!({"count": count}), |_| say!("Would check {}.", counted(count, "license")));
+            }
+            let (account, answered) = operations.await_account(&account, since, &mut wait.patience()).await?;
+            wait.format.print(&account, |account| {
+                show(account)?;
+                if answered { Ok(()) } else { say!("Its checks are queued.") }
+            })
+        }
+        Command::Override { account, change } => {
+            change.apply(operations, Selection { account: Some(account.trim()), ..Selection::default() }).await
+        }
+        Command::Erase { account, dry_run, format } => {
+            let count = operations.erase_account(&account, dry_run).await?;
+            let done = if dry_run { "Would erase" } else { "Erased" };
+            format.print(&json!({"count": count}), |_| {
+                say!("{done} {}, with {}.", one_line(&account), counted(count, "license"))
+            })
+        }
+    }
+}
+
+fn show(Account { access, licenses, next }: &Account) -> io::Result<()> {
+    let name = one_line(&access.account);
+    if licenses.is_empty() && !access.entitled {
+        return say!("{name} has no access, because no license is registered for it.");
+    }
+    say!("{name} has {}.\n", if access.entitled { "access" } else { "no access" })?;
+    license::table(licenses)?;
+    output::more(next.as_deref())
+}

@@ -1,0 +1,54 @@
+//! The real daemon, with a private Postgres in a temporary directory, against a simulated store.
+
+use super::init::random_text;
+use crate::config::Config;
+use crate::daemon::{Daemon, Listeners};
+use crate::shop::Shop;
+use anyhow::{Context, Result};
+use std::fs;
+use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use tempfile::TempDir;
+
+pub const ANY_PORT: &str = "127.0.0.1:0";
+
+/// Keep it until the daemon has ended. Dropping it deletes all data.
+pub struct Sandbox {
+    pub shop: Arc<Shop>,
+    pub token: String,
+    pub config: PathBuf,
+    pub directory: TempDir,
+}
+
+impl Sandbox {
+    /// `checks` are further lines for that table of the configuration.
+    pub async fn start(api: SocketAddr, token: Option<String>, checks: &str) -> Result<(Self, Daemon)> {
+        let api = TcpListener::bind(api).with_context(|| format!("cannot listen on {api}; choose another address"))?;
+        let listeners = Listeners { webhooks: TcpListener::bind(ANY_PORT)?, api };
+        let (webhooks, api) = (listeners.webhooks.local_addr()?, listeners.api.local_addr()?);
+        let shop = Arc::new(Shop::open(format!("http://{webhooks}/webhooks/shop"), random_text()?)?);
+        let token = token.map_or_else(random_text, Ok)?;
+        let validate_url = &shop.server.validate_url;
+        let settings = format!(
+            include_str!("sandbox.toml"),
+            webhooks = webhooks,
+            api = api,
+            checks = checks,
+            validate_url = validate_url
+        );
+
+        let directory = tempfile::Builder::new().prefix("entitled-").tempdir()?;
+        for (name, text) in [
+            ("shop.secret", &shop.secret),
+            ("admin.token", &token),
+            ("store-ca.pem", &shop.server.authority),
+            ("entitled.toml", &settings),
+        ] {
+            fs::write(directory.path().join(name), text)?;
+        }
+        let config = directory.path().join("entitled.toml");
+        let daemon = Daemon::start(Config::load(&config)?, listeners, Some(shop.clone())).await?;
+        Ok((Self { shop, token, config, directory }, daemon))
+    }
+}

@@ -1,0 +1,124 @@
+use super::input::{self, Body, DryRun, NoFields, Query};
+use super::overrides::Override;
+use super::{Count, JsonReply, Problem, verdict_status};
+use crate::http::State;
+use crate::model::{Account, LicenseNumber, Selection};
+use crate::operations::overrides::grant;
+use actix_web::{HttpResponse, web};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub struct Name {
+    /// Your own name for the customer, percent-encoded.
+    #[param(min_length = 1)]
+    account: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Paging {
+    /// The `next` of an earlier reply.
+    #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
+    after: Option<LicenseNumber>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct CheckOptions {
+    /// How long to wait for the verdicts, up to `60s`.
+    wait: Option<String>,
+    /// Count its licenses and check none.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ChangedAccount {
+    /// How many licenses the request applied to.
+    count: i64,
+    #[serde(flatten)]
+    account: Account,
+}
+
+/// Read whether an account has access
+#[utoipa::path(get, path = "/v1/accounts/{account}", operation_id = "read_account", params(Name, Paging), responses(
+    (status = 200, description = "Also for an account without licenses, which is not entitled", body = Account),
+))]
+pub async fn read(state: web::Data<State>, name: web::Path<Name>, Query(paging): Query<Paging>) -> JsonReply<Account> {
+    Ok(web::Json(state.operations().account(&name.account, paging.after).await?))
+}
+
+/// Ask the stores about all of an account's licenses now
+#[utoipa::path(post, path = "/v1/accounts/{account}/check", operation_id = "check_account", params(Name, CheckOptions), responses(
+    (status = 200, description = "With the verdicts", body = ChangedAccount),
+    (status = 202, description = "As it is now; some checks are still to come", body = ChangedAccount),
+))]
+pub async fn check(
+    state: web::Data<State>,
+    name: web::Path<Name>,
+    Query(options): Query<CheckOptions>,
+    _: NoFields,
+) -> Result<HttpResponse, Problem> {
+    let (wait, operations) = (input::wait(options.wait.as_deref())?, state.operations());
+    let (count, since) = operations.check_account(&name.account, options.dry_run).await?;
+    operations.account(&name.account, None).await?.licenses.iter().for_each(|license| state.wake(Some(&license.store)));
+    let (account, answered) = operations.await_account(&name.account, since, &mut state.patience(wait)).await?;
+    Ok(verdict_status(answered).json(ChangedAccount { count, account }))
+}
+
+/// Allow all of an account's licenses for a while, whatever the store says
+#[utoipa::path(post, path = "/v1/accounts/{account}/override", operation_id = "override_account", params(Name, DryRun), request_body = Override, responses(
+    (status = 200, description = "The account", body = ChangedAccount),
+))]
+pub async fn set_override(
+    state: web::Data<State>,
+    name: web::Path<Name>,
+    Query(options): Query<DryRun>,
+    Body(given): Body<Override>,
+) -> JsonReply<ChangedAccount> {
+    let grant = grant(&given.r#for, &given.note, given.entitlements.as_ref())?;
+    let count = state.operations().set_override(&selection(&name, &options), &grant).await?;
+    changed(&state, &name, count).await
+}
+
+/// End an account's overrides
+#[utoipa::path(delete, path = "/v1/accounts/{account}/override", operation_id = "clear_account_overrides", params(Name, DryRun), responses(
+    (status = 200, description = "The account", body = ChangedAccount),
+))]
+pub async fn clear_override(
+    state: web::Data<State>,
+    name: web::Path<Name>,
+    Query(options): Query<DryRun>,
+    _: NoFields,
+) -> JsonReply<ChangedAccount> {
+    let count = state.operations().clear_override(&selection(&name, &options)).await?;
+    changed(&state, &name, count).await
+}
+
+fn selection<'a>(name: &'a Name, options: &DryRun) -> Selection<'a> {
+    Selection { account: Some(name.account.trim()), dry_run: options.dry_run, ..Selection::default() }
+}
+
+async fn changed(state: &State, name: &Name, count: i64) -> JsonReply<ChangedAccount> {
+    state.wake(None);
+    Ok(web::Json(ChangedAccount { count, account: state.operations().account(&name.account, None).await? }))
+}
+
+/// Remove an account's licenses and keys, and its name and notes from the past
+#[utoipa::path(delete, path = "/v1/accounts/{account}", operation_id = "erase_account", params(Name, DryRun), responses(
+    (status = 200, description = "How many licenses it had", body = Count),
+))]
+pub async fn erase(
+    state: web::Data<State>,
+    name: web::Path<Name>,
+    Query(options): Query<DryRun>,
+    _: NoFields,
+) -> JsonReply<Count> {
+    let count = state.operations().erase_account(&name.account, options.dry_run).await?;
+    state.wake(None);
+    Ok(web::Json(Count { count }))
+}

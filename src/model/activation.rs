@@ -1,0 +1,24 @@
+//! Activating a key at its store.
+
+use super::ActivationOutcome;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+#[derive(Deserialize, Serialize, ToSchema)]
+pub struct Activation {
+    pub outcome: ActivationOutcome,
+    /// With `oauth_required`: where to send the customer. It may hold their key.
+    pub oauth_redirect: Option<String>,
+    /// With `oauth_required`: the store's `state`.
+    pub state: Option<String>,
+    /// With `refused`: the store's code.
+    pub code: Option<String>,
+    /// The store's words for a refusal, or why the outcome is unclear.
+    pub message: Option<String>,
+}
+
+impl From<ActivationOutcome> for Activation {
+    fn from(outcome: ActivationOutcome) -> Self {
+        Self { outcome, oauth_redirect: None, state: None, code: None, message: None }
+    }
+}

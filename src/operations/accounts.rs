@@ -1,0 +1,67 @@
+//! Reading, checking and erasing a customer as a whole.
+
+use super::registration::MAX_TEXT_BYTES;
+use super::waiting::Patience;
+use super::{Operations, Page, Refusal, Result, line_of_text};
+use crate::db::LICENSES_OF_AN_ACCOUNT as PAGE;
+use crate::model::{Account, AccountAccess, Code, Lane, LicenseNumber, Selection, Source};
+use jiff::Timestamp;
+
+pub const NO_SUCH_ACCOUNT: Refusal =
+    Refusal::Missing(Code::AccountNotFound, "no license is registered for this account");
+
+/// As a registration would have stored it. None for a name that cannot be registered.
+pub fn stored_name(given: &str) -> Option<String> {
+    line_of_text("account", Some(given), MAX_TEXT_BYTES).ok().flatten()
+}
+
+impl Operations {
+    /// An account that nobody has registered is simply not entitled.
+    pub async fn account(&self, given: &str, after: Option<LicenseNumber>) -> Result<Account> {
+        let without_licenses = || AccountAccess::of(given, &[]);
+        let Some(name) = stored_name(given) else {
+            return Ok(Account { access: without_licenses(), licenses: Vec::new(), next: None });
+        };
+        let licenses = match after {
+            None => self.reads.account(name.clone()).await?,
+            Some(after) => self.db.licenses_of_accounts(std::slice::from_ref(&name), after, PAGE + 1).await?,
+        };
+        let Page { data: licenses, next } = Page::new(licenses, PAGE, |license| license.id);
+        let access = match (after, &next) {
+            (None, None) => AccountAccess::of(&name, &licenses),
+            _ => self.db.account_access(&name).await?.unwrap_or_else(without_licenses),
+        };
+        Ok(Account { access, licenses, next })
+    }
+
+    /// Returns how many licenses that is, and when their checks were asked for.
+    pub async fn check_account(&self, given: &str, dry_run: bool) -> Result<(i64, Option<Timestamp>)> {
+        let account = self.account(given, None).await?;
+        if account.licenses.is_empty() {
+            return Ok((0, None));
+        }
+        let selection = Selection { account: Some(&account.access.account), dry_run, ..Selection::default() };
+        let lane = if account.next.is_none() { Lane::Single } else { Lane::Bulk };
+        let requested = self.db.request_checks(&selection, Source::Manual, Some(lane), false).await?;
+        Ok((requested.count, requested.at))
+    }
+
+    /// The account, and whether each license on its first page has had a verdict since then.
+    pub async fn await_account(
+        &self,
+        name: &str,
+        since: Option<Timestamp>,
+        patience: &mut Patience<'_>,
+    ) -> Result<(Account, bool)> {
+        let answered = |account: &Account| account.licenses.iter().all(|license| license.is_answered(since));
+        patience.look_until(|| self.account(name, None), answered).await
+    }
+
+    /// Returns how many licenses it had. Its past is scrubbed also when that is none.
+    pub async fn erase_account(&self, given: &str, dry_run: bool) -> Result<i64> {
+        match stored_name(given) {
+            Some(name) if !dry_run => Ok(self.db.erase_account(&name).await?),
+            _ => Ok(self.check_account(given, true).await?.0),
+        }
+    }
+}

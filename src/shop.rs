@@ -1,0 +1,43 @@
+//! The store of `demo` and `dev`: the simulator, with an outage switch and a way to send its webhooks.
+
+use crate::simulator::{Ledger, SimulatedStore, sign};
+use actix_web::HttpResponse;
+use serde_json::Value;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::{future, time::Duration};
+
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Shop {
+    pub ledger: Arc<Ledger>,
+    pub server: SimulatedStore,
+    pub secret: String,
+    /// For loopback only. It keeps no connection, so any thread may use it.
+    pub http: reqwest::Client,
+    down: Arc<AtomicBool>,
+    webhook_url: String,
+}
+
+impl Shop {
+    pub fn open(webhook_url: String, secret: String) -> anyhow::Result<Self> {
+        let (ledger, down) = (Arc::<Ledger>::default(), Arc::<AtomicBool>::default());
+        let (answering, is_down) = (ledger.clone(), down.clone());
+        let server = SimulatedStore::start(move |request, call| {
+            let down = is_down.load(Ordering::Relaxed);
+            future::ready(if down { HttpResponse::BadGateway().finish() } else { answering.answer(&request, &call) })
+        })?;
+        let http = reqwest::Client::builder().tls_certs_only([]).no_proxy().pool_max_idle_per_host(0);
+        Ok(Self { ledger, server, secret, http: http.timeout(PATIENCE).build()?, down, webhook_url })
+    }
+
+    pub fn set_down(&self, down: bool) {
+        self.down.store(down, Ordering::Relaxed);
+    }
+
+    pub async fn deliver(&self, event: &Value, secret: &str) -> reqwest::Result<reqwest::Response> {
+        let body = event.to_string();
+        let request = self.http.post(&self.webhook_url).header("X-Woonoow-Signature", sign(secret, body.as_bytes()));
+        request.body(body).send().await
+    }
+}

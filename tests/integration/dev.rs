@@ -1,0 +1,126 @@
+//! `entitled dev`, and the example backend against it.
+
+use crate::support::world::{World, entitled};
+use crate::support::{eventually, eventually_eq, http_client, signal};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use std::fs;
+use std::process::{Child, Command};
+use tempfile::NamedTempFile;
+
+/// Stopped gently, so that a test that fails leaves no Postgres behind.
+struct Program(Child, NamedTempFile);
+
+impl Program {
+    fn start(command: &mut Command, ready: &str) -> Self {
+        let output = NamedTempFile::new().unwrap();
+        let program = Self(command.stdout(output.reopen().unwrap()).spawn().unwrap(), output);
+        eventually(ready, || program.printed().contains(ready));
+        program
+    }
+
+    fn printed(&self) -> String {
+        fs::read_to_string(self.1.path()).unwrap()
+    }
+
+    fn variable(&self, name: &str) -> String {
+        self.printed().lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('=')).unwrap().to_owned()
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        signal(&self.0, Signal::SIGTERM);
+        self.0.wait().unwrap();
+    }
+}
+
+fn request(base: &str, line: &str, body: Value) -> (u16, Value) {
+    let (method, path) = line.split_once(' ').unwrap();
+    let request = http_client().build().unwrap().request(method.parse().unwrap(), format!("{base}{path}"));
+    let request = request.bearer_auth("test").header("x-account", "a/b+c@example.com");
+    let response = if body.is_null() { request } else { request.json(&body) }.send().unwrap();
+    (response.status().as_u16(), response.json().unwrap_or_default())
+}
+
+#[test]
+fn the_example_backend_takes_a_customer_from_purchase_to_erasure() {
+    assert!(include_str!("../../examples/entitled.js").lines().count() < 80);
+    let (home, unused) = (tempfile::tempdir().unwrap(), World::new());
+    let mut command = entitled();
+    command.args(["dev", "--token", "test"]).env("TMPDIR", home.path()).env("DATABASE_URL", unused.postgres.url());
+    let dev = Program::start(command.env("ENTITLED_CONFIG", unused.path("entitled.toml")), "Ready");
+    let url = dev.variable("ENTITLED_URL");
+    let backend = |variable: &str, ready: &str| {
+        let mut node = Command::new("node");
+        node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/backend.js")).env(variable, unused.path("cursor"));
+        let program =
+            Program::start(node.env("ENTITLED_URL", &url).env("ENTITLED_TOKEN", "test").env("PORT", "0"), ready);
+        let address: Value = program.printed().lines().next().unwrap().parse().unwrap();
+        (format!("http://127.0.0.1:{}", address["port"]), program)
+    };
+    let ((one, follower), (two, _other)) = (backend("CURSOR_FILE", "Following"), backend("UNUSED", "port"));
+    let store =
+        |key: &str, record: Value| assert_eq!(request(&url, &format!("PUT /dev/licenses/{key}"), record).0, 200);
+    let paste = |given: Value| request(&one, "POST /key", given);
+    let gate = |vm: &str| request(vm, "GET /sso", Value::Null).0;
+    let heard = |line: &str| eventually(line, || follower.printed().trim_end().ends_with(line));
+
+    store("BASIC", json!({"status": "active", "entitlements": {"seats": 1}, "activated": false}));
+    assert_eq!(paste(json!({"key": "BASIC"})), (200, json!("Welcome.")));
+    assert_eq!(gate(&two), 402);
+    heard(r#"[1,"a/b+c@example.com",true]"#);
+
+    store("PRO", json!({"status": "active", "entitlements": {"sso": true}, "license_id": 7, "subscription_id": 70}));
+    assert_eq!((paste(json!({"key": "PRO"})).0, gate(&two)), (200, 200));
+    heard(r#"[2,"a/b+c@example.com",true]"#);
+    store("BASIC", json!({"status": "revoked"}));
+    heard(r#"[1,"a/b+c@example.com",true]"#);
+
+    store("PRO", json!({"status": "cancelled"}));
+    heard(r#"[2,"a/b+c@example.com",false]"#);
+    assert_eq!(gate(&one), 402);
+    store("PRO", json!({"status": "active", "webhook": false}));
+    heard(r#"[2,"a/b+c@example.com",true]"#);
+
+    let before = follower.printed();
+    store("PRO-2", json!({"status": "active", "license_id": 7, "activated": false}));
+    assert_eq!(paste(json!({"key": "PRO-TYPO", "replaces": 7})), (402, json!("Unknown key.")));
+    assert_eq!((paste(json!({"key": "PRO-2", "replaces": 7})).0, gate(&one)), (200, 200));
+    assert_eq!(follower.printed(), before, "a new key is no change");
+
+    signal(&dev.0, Signal::SIGSTOP);
+    let while_frozen = [gate(&one), gate(&two)];
+    signal(&dev.0, Signal::SIGCONT);
+    assert_eq!(while_frozen, [200; 2]);
+
+    assert_eq!((request(&two, "DELETE /account", Value::Null).0, gate(&one)), (200, 402));
+    eventually("both removals are heard", || follower.printed().matches(",null,null]").count() == 2);
+    assert_eq!(unused.sql("SELECT to_regnamespace('entitled')"), "");
+    drop(dev);
+    assert_eq!(home.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn its_store_goes_down_and_resets_and_serve_has_none_of_its_routes() {
+    let dev = Program::start(entitled().args(["dev", "--token", "test"]), "Ready");
+    let call = |line: &str, body| request(&dev.variable("ENTITLED_URL"), line, body);
+    let register =
+        |wait: &str| call(&format!("POST /v1/licenses?wait={wait}"), json!({"store": "shop", "license_key": "K"}));
+    let mut database = postgres::Client::connect(&dev.variable("ENTITLED_DATABASE_URL"), postgres::NoTls).unwrap();
+    let mut entitled = || database.query("SELECT FROM entitled.entitlements WHERE entitled", &[]).unwrap().len();
+    call("PUT /dev/licenses/K", json!({"status": "active"}));
+    call("PUT /dev/outage", json!({"down": true}));
+    assert_eq!(register("300ms").0, 202);
+    call("PUT /dev/outage", json!({"down": false}));
+    eventually_eq(&mut entitled, 1);
+    assert_eq!((call("POST /dev/reset", Value::Null).0, entitled()), (204, 0));
+    assert_eq!(call("GET /v1/changes", Value::Null).1["data"], json!([]));
+    assert_eq!(register("60s").1["reason"], "denied");
+
+    let world = World::new();
+    let instance = world.serve();
+    for route in ["PUT /dev/licenses/K", "PUT /dev/outage", "POST /dev/reset"] {
+        assert_eq!(instance.call(route, json!({})).0, 404);
+    }
+}
