@@ -6,7 +6,8 @@
 //! root keeps it somewhere private.
 
 use crate::config::{Database, Server};
-use anyhow::{Context, Result, bail, ensure};
+use crate::db::DbError;
+use anyhow::{Context, Result, ensure};
 use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid, User};
@@ -76,7 +77,8 @@ impl Cluster {
         while !(self.listening() && self.pid_file_line(7).as_deref() == Some("ready")) {
             let stopped = !self.listening() && child.as_mut().is_none_or(|child| !matches!(child.try_wait(), Ok(None)));
             if Instant::now() > deadline || stopped && starts == MAX_STARTS {
-                bail!("the embedded Postgres did not start; {} says why", self.log_path().display());
+                let cause = format!("the embedded Postgres did not start; {} says why", self.log_path().display());
+                return Err(DbError::Unavailable(cause).into());
             }
             if stopped {
                 // A server that is still on its way out makes the next one refuse.

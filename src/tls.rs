@@ -49,9 +49,33 @@ impl Trust {
     }
 }
 
-/// For Postgres's weaker modes: never checks the host name, and the chain only against `trust`.
-pub fn lax_client_config(trust: Option<&Trust>) -> ClientConfig {
-    let verifier = Arc::new(AnyName(trust.map(Trust::roots)));
+/// What Postgres's weaker modes check. None checks the host name.
+#[derive(Debug)]
+pub enum Check {
+    /// So an X.509 v1 certificate will do, as the Postgres manual's recipe makes them.
+    Nothing,
+    /// That the server has its certificate's key, which channel binding relies on.
+    Signature,
+    Chain(Trust),
+}
+
+/// With the fix, for the refusals that rustls passes on only by name.
+pub fn explained(error: &dyn std::error::Error) -> String {
+    let text = error.to_string();
+    let fix = if text.contains("UnsupportedCertVersion") {
+        "the certificate is X.509 version 1, which cannot be verified; issue one with a subjectAltName"
+    } else if text.contains("CaUsedAsEndEntity") {
+        "the server presents an authority's own certificate; issue one with CA:FALSE and a subjectAltName"
+    } else if text.contains("not valid for any names") {
+        "the certificate has no subjectAltName, and its common name does not count; issue one that has"
+    } else {
+        return text;
+    };
+    fix.to_owned()
+}
+
+pub fn lax_client_config(check: Check) -> ClientConfig {
+    let verifier = Arc::new(check);
     client_builder().dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()
 }
 
@@ -84,10 +108,13 @@ fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
         .with_context(|| format!("cannot read PEM certificates from {}", path.display()))
 }
 
-#[derive(Debug)]
-struct AnyName(Option<Arc<RootCertStore>>);
+impl Check {
+    fn passes_unread(&self, certificate: &CertificateDer) -> bool {
+        matches!(self, Self::Nothing) && ParsedCertificate::try_from(certificate).is_err()
+    }
+}
 
-impl ServerCertVerifier for AnyName {
+impl ServerCertVerifier for Check {
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer,
@@ -96,10 +123,10 @@ impl ServerCertVerifier for AnyName {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.0 {
+        if let Self::Chain(trust) = self {
             let certificate = ParsedCertificate::try_from(certificate)?;
             let algorithms = PROVIDER.signature_verification_algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(&certificate, roots, intermediates, now, algorithms)?;
+            verify_server_cert_signed_by_trust_anchor(&certificate, &trust.roots(), intermediates, now, algorithms)?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -110,6 +137,9 @@ impl ServerCertVerifier for AnyName {
         certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        if self.passes_unread(certificate) {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         crypto::verify_tls12_signature(message, certificate, signed, &PROVIDER.signature_verification_algorithms)
     }
 
@@ -119,6 +149,9 @@ impl ServerCertVerifier for AnyName {
         certificate: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        if self.passes_unread(certificate) {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         crypto::verify_tls13_signature(message, certificate, signed, &PROVIDER.signature_verification_algorithms)
     }
 

@@ -1,7 +1,7 @@
 //! Figures beside their references and targets, as a Markdown table.
 
 use crate::plan::Plan;
-use crate::rig::{POSTGRES_SETTINGS, usage};
+use crate::rig::POSTGRES_SETTINGS;
 use crate::support::postgres::program;
 use crate::support::process;
 use std::process::Command;
@@ -70,8 +70,8 @@ pub fn conditions(plan: Plan) -> String {
         "{}\n{} cores of {}, {:.0} GiB, shared with Postgres and the load. Node {}.\n{} over a Unix socket, with `{}`.\n",
         if plan.smoke { "A smoke run: these figures mean nothing." } else { "Medians of three rounds." },
         std::thread::available_parallelism().unwrap(),
-        usage::field("/proc/cpuinfo", "model name").unwrap_or("an unnamed processor".into()),
-        usage::mebibytes("/proc/meminfo", "MemTotal").unwrap() / 1024.0,
+        process::field("/proc/cpuinfo", "model name").unwrap_or("an unnamed processor".into()),
+        process::mebibytes("/proc/meminfo", "MemTotal").unwrap() / 1024.0,
         version(&mut Command::new("node")),
         version(&mut Command::new(program("postgres"))),
         POSTGRES_SETTINGS.join("`, `"),

@@ -193,6 +193,11 @@ ALTER TABLE entitled.stores
     ADD unmapped_licenses boolean, ADD unmapped_subscriptions boolean, ADD brought_forward_at timestamptz,
     ADD forward_after bigint;
 
+ALTER TABLE entitled.change_feed
+    ADD published_at timestamptz,
+    ADD home text, -- which copy of the data this is
+    ADD lost_cursors int8range[] NOT NULL DEFAULT '{}'; -- an earlier copy may have given these out
+
 -- A table that is published for replication cannot be updated without one.
 ALTER TABLE entitled.change_log ADD PRIMARY KEY (serial), ADD account_entitled boolean;
 

@@ -7,6 +7,7 @@ AS $$
 DECLARE
     last_cursor bigint;
 BEGIN
+    PERFORM entitled.notice_restore();
     -- A statement of its own, so that the next one sees all that the last holder saw.
     SELECT head INTO last_cursor FROM entitled.change_feed
     WHERE (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL FOR NO KEY UPDATE;
@@ -32,7 +33,7 @@ BEGIN
     ), lost AS (
         SELECT store, cause, count(*) FROM published WHERE lost GROUP BY 1, 2
     )
-    UPDATE entitled.change_feed SET head = (SELECT max(cursor) FROM published)
+    UPDATE entitled.change_feed SET head = (SELECT max(cursor) FROM published), published_at = now()
     WHERE EXISTS (SELECT FROM published)
     RETURNING head, (SELECT count(*) FROM published),
         (SELECT coalesce(jsonb_agg(jsonb_build_array(store, cause, count)), '[]') FROM lost);

@@ -4,7 +4,7 @@ CREATE OR REPLACE FUNCTION entitled.turns_of(
     claimed entitled.webhook_inbox[], licenses_a_turn bigint, settle interval
 ) RETURNS TABLE (
     inbox_id bigint, lane text, attempts integer, source text, target_kind text, created_at timestamptz,
-    claimed_at timestamptz, expected boolean, whole_subscription boolean, renewed_subscription jsonb,
+    claimed_at timestamptz, expected boolean, whole_subscription boolean, renewed_subscription text,
     fan_out_after bigint, fan_out_fault text, calls bigint, page_end bigint, mapped boolean,
     id bigint, license_key text, client_domain text, installation_id text, license_id bigint, subscription_id bigint,
     generation integer, ids_version integer, valid boolean, expires_at timestamptz, doubtful_since timestamptz,
@@ -21,7 +21,7 @@ BEGIN
         -- A settle, or a sweep that took over from a failed row, stands for the row that prompted it.
         c.forced OR 'license.revoked' IN (c.event_type, prompt.event_type) IS TRUE,
         'subscription' IN (c.target_kind, prompt.target_kind) IS TRUE,
-        CASE WHEN c.event_type = 'license.renewed' THEN c.payload #> '{data,subscription_id}' END,
+        CASE WHEN c.event_type = 'license.renewed' THEN c.payload #>> '{data,subscription_id}' END,
         c.fan_out_after, c.fan_out_fault, c.calls, fan_out.page_end,
         l.id IS NOT NULL OR c.fan_out_after > 0 OR fan_out.licenses > 0,
         l.id, l.license_key, l.client_domain, l.installation_id, l.license_id, l.subscription_id,

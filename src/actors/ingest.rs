@@ -2,6 +2,7 @@
 
 use super::Ping;
 use super::claimer::{LeaseClaimer, Wake};
+use super::scheduler::{RetryScheduler, WriteFailed};
 use crate::config::{Live, StoreId};
 use crate::db::{self, Db, DbError, inbox::Stored};
 use crate::telemetry::journal::{About, Topic};
@@ -40,14 +41,15 @@ pub struct Ingest {
     db: Db,
     config: Live,
     claimer: Addr<LeaseClaimer>,
+    scheduler: Addr<RetryScheduler>,
     backlog: VecDeque<Deliver>,
     backlog_bytes: usize,
     committing: bool,
 }
 
 impl Ingest {
-    pub fn new(db: Db, config: Live, claimer: Addr<LeaseClaimer>) -> Self {
-        Self { db, config, claimer, backlog: VecDeque::new(), backlog_bytes: 0, committing: false }
+    pub fn new(db: Db, config: Live, claimer: Addr<LeaseClaimer>, scheduler: Addr<RetryScheduler>) -> Self {
+        Self { db, config, claimer, scheduler, backlog: VecDeque::new(), backlog_bytes: 0, committing: false }
     }
 
     fn take_batch(&mut self) -> Vec<Deliver> {
@@ -92,7 +94,7 @@ impl Handler<Commit> for Ingest {
         let batch = self.take_batch();
         self.committing = !batch.is_empty();
         if self.committing {
-            let commit = commit(self.db.clone(), self.claimer.clone(), batch);
+            let commit = commit(self.db.clone(), self.claimer.clone(), self.scheduler.clone(), batch);
             ctx.spawn(commit.into_actor(self).map(|(), _, ctx| ctx.notify(Commit)));
         }
     }
@@ -106,12 +108,15 @@ impl Handler<Ping> for Ingest {
     }
 }
 
-async fn commit(db: Db, claimer: Addr<LeaseClaimer>, batch: Vec<Deliver>) {
+async fn commit(db: Db, claimer: Addr<LeaseClaimer>, scheduler: Addr<RetryScheduler>, batch: Vec<Deliver>) {
     let result = match store(&db, &batch).await {
         // The connection may only have been stale.
         Err(DbError::Unavailable(_)) => store(&db, &batch).await,
         result => result,
     };
+    if result.is_err() {
+        scheduler.do_send(WriteFailed);
+    }
     match result {
         Err(DbError::Refused(_)) if batch.len() > 1 => {
             // One bad row must not fail its neighbours.

@@ -41,12 +41,17 @@ impl Actors {
         let (latest_sender, latest) = watch::channel(LatestRound::default());
         let claimer_context = Context::new();
         let claimer = claimer_context.address();
-        let (lookout, chores) = (postgres.pool(1, LOOKOUT_TIMEOUT), postgres.pool(3, CHORE_TIMEOUT));
+        let sizes = config.borrow().connections;
+        let (lookout, chores) = (postgres.pool(1, LOOKOUT_TIMEOUT), postgres.pool(sizes.chores, CHORE_TIMEOUT));
         let scheduler = RetryScheduler::new(lookout, chores, config.clone(), claimer.clone(), latest_sender).start();
-        claimer_context.run(LeaseClaimer::new(postgres.pool(5, WORK_TIMEOUT), config.clone(), scheduler.clone()));
+        claimer_context.run(LeaseClaimer::new(
+            postgres.pool(sizes.checks, WORK_TIMEOUT),
+            config.clone(),
+            scheduler.clone(),
+        ));
 
         // Its own thread and connection, so that no amount of checking delays an acknowledgement.
-        let ingest = Ingest::new(postgres.pool(1, INGEST_TIMEOUT), config.clone(), claimer.clone());
+        let ingest = Ingest::new(postgres.pool(1, INGEST_TIMEOUT), config.clone(), claimer.clone(), scheduler.clone());
         let ingest = Ingest::start_in_arbiter(&Arbiter::new().handle(), |_| ingest);
         Self { ingest, claimer, scheduler, latest }
     }

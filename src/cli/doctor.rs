@@ -5,8 +5,7 @@ use super::output::{self, Format};
 use crate::checking::schedule::SPREAD;
 use crate::config::{Config, Store, duration};
 use crate::db::migrate::KNOWN_VERSION;
-use crate::db::stores::ServerSettings;
-use crate::model::{Health, Reading, StoreStatus, Word};
+use crate::model::{Health, Reading, StoreStatus, Trouble, Word};
 use crate::operations::Operations;
 use crate::operations::stores::{Probe, made_up_question};
 use crate::words::counted;
@@ -50,11 +49,6 @@ pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
     let status_of = |store: &Store| statuses.iter().find(|status| *status.store == *store.id);
     let stores = operations.config.stores.values().map(|store| examine(operations, store, status_of(store)));
     findings.extend(stream::iter(stores).buffered(STORES_AT_ONCE).concat().await);
-    for StoreStatus { store, .. } in statuses.iter().filter(|status| !status.configured && !status.served) {
-        let detail =
-            format!("has data, but no instance serves it; configure it, or run `entitled store remove {store}`");
-        findings.push(finding(Warning, format!("store {store}"), detail));
-    }
 
     let report = Report { health: findings.iter().map(|finding| finding.health).max().unwrap_or(Fine), findings };
     format.print(&report, |report| {
@@ -71,6 +65,7 @@ pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
 
 fn configuration(config: &Config) -> Vec<Finding> {
     let mut findings = vec![finding(Fine, "configuration", format!("{} is valid", config.path.display()))];
+    findings.extend(config.check_credentials().err().map(|error| finding(Critical, "secrets", error.problem)));
     if config.stores.is_empty() {
         findings.push(finding(Warning, "configuration", "no store is configured; add a [stores.NAME] table"));
     }
@@ -107,62 +102,44 @@ fn configuration(config: &Config) -> Vec<Finding> {
 
 async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Result<Vec<StoreStatus>> {
     let db = &operations.db;
-    let version = db.schema_version().await?;
-    findings.extend(server(&db.server_settings().await?));
-    if version < KNOWN_VERSION {
+    let (version, server) = (db.schema_version().await?, db.server_settings().await?);
+    findings.push(finding(Fine, "database", format!("Postgres {}", server.version)));
+    if !server.autovacuum {
+        findings.push(finding(Warning, "database", "autovacuum is off, so the inbox will slow down; turn it on"));
+    }
+    if server.fsync && server.full_page_writes {
+        findings.push(finding(Fine, "durability", "fsync and full_page_writes are on"));
+    } else if !server.full_page_writes && !operations.config.durable_without_fsync {
         findings.push(finding(
             Warning,
-            "schema",
-            format!("version {version}; `entitled serve` or `entitled migrate` brings it to {KNOWN_VERSION}"),
+            "durability",
+            "full_page_writes is off, which only some file systems make safe",
         ));
+    }
+    if version < KNOWN_VERSION {
+        if version == 0 {
+            server.check_fit()?;
+        }
+        let detail = format!("version {version}; `entitled serve` or `entitled migrate` brings it to {KNOWN_VERSION}");
+        findings.push(finding(Warning, "schema", detail));
+        let problems = operations.database_problems().await?;
+        findings.extend(problems.iter().map(|problem| finding(problem.health, "database", &problem.words)));
         return Ok(Vec::new());
     }
     findings.push(finding(Fine, "schema", format!("version {version}")));
-    Ok(db.store_statuses(&operations.config).await?)
-}
 
-fn server(settings: &ServerSettings) -> Vec<Finding> {
-    let durable = settings.fsync && settings.full_page_writes;
-    let rules = [
-        (!settings.read_only, Fine, "database", format!("Postgres {}", settings.version)),
-        (settings.read_only, Critical, "database", "it is read-only; point the URL at the primary".into()),
-        (
-            settings.encoding != "UTF8",
-            Warning,
-            "database",
-            format!("its encoding is {}; use a UTF8 database", settings.encoding),
-        ),
-        (
-            !settings.autovacuum,
-            Warning,
-            "database",
-            "autovacuum is off, so the inbox will slow down; turn it on".into(),
-        ),
-        (durable, Fine, "durability", "fsync and full_page_writes are on".into()),
-        (
-            !settings.fsync,
-            Critical,
-            "durability",
-            "fsync is off, so a power cut can lose acknowledged webhooks; turn it on".into(),
-        ),
-        (
-            !settings.full_page_writes,
-            Warning,
-            "durability",
-            "full_page_writes is off, which only some file systems make safe".into(),
-        ),
-        (
-            settings.synchronous_commit == "off",
-            Fine,
-            "durability",
-            "synchronous_commit is off; entitled turns it on for its own commits".into(),
-        ),
-    ];
-    rules
-        .into_iter()
-        .filter(|(applies, ..)| *applies)
-        .map(|(_, health, check, detail)| finding(health, check, detail))
-        .collect()
+    let status = operations.status().await?;
+    findings.insert(0, finding(Fine, "access", &status.access));
+    for (store, problem) in status.all_problems() {
+        // This is also run just before a start.
+        let health = if problem.kind == Trouble::Unserved { Warning } else { problem.health };
+        findings.push(finding(
+            health,
+            store.map_or("database".into(), |store| format!("store {store}")),
+            &problem.words,
+        ));
+    }
+    Ok(status.stores.into_iter().map(|store| store.status).collect())
 }
 
 async fn examine(operations: &Operations, store: &Store, status: Option<&StoreStatus>) -> Vec<Finding> {

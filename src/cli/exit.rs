@@ -37,7 +37,7 @@ pub fn code(error: &anyhow::Error) -> u8 {
     };
     match database {
         Some(DbError::Unavailable(_) | DbError::Raced(_)) => UNAVAILABLE,
-        Some(DbError::Login(_) | DbError::Schema(_)) => CONFIG,
+        Some(DbError::Login(_) | DbError::Denied(_) | DbError::Schema(_)) => CONFIG,
         Some(DbError::Refused(_)) => SOFTWARE,
         None if error.is::<ConfigError>() => CONFIG,
         None if error.is::<BadFile>() => BAD_INPUT,

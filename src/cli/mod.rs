@@ -78,7 +78,15 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // To Nagios, the usual code for a wrong command line means CRITICAL.
+        Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--nagios") => {
+            say!("ENTITLED UNKNOWN - {error}").ok();
+            return status::NAGIOS_UNKNOWN.into();
+        }
+        Err(error) => error.exit(),
+    };
     crate::tls::install_provider();
     actix::System::new().block_on(dispatch(cli)).unwrap_or_else(|error| exit::report(&error))
 }
@@ -118,9 +126,13 @@ impl Session {
         Ok(Self { operations: Operations { db, reads, config: config.into() }, _cluster: cluster })
     }
 
-    /// Sets up an empty database, but leaves an upgrade to `serve` or `migrate`.
     async fn open(path: &Path) -> Result<Self> {
-        let session = Self::unchecked(Config::load(path)?)?;
+        Self::with(Config::load(path)?).await
+    }
+
+    /// Sets up an empty database, but leaves an upgrade to `serve` or `migrate`.
+    async fn with(config: Config) -> Result<Self> {
+        let session = Self::unchecked(config)?;
         match session.operations.db.schema_version().await? {
             0 => drop(session.operations.db.migrate().await?),
             version if version < KNOWN_VERSION => {

@@ -25,8 +25,9 @@ impl Sandbox {
     /// `checks` are further lines for that table of the configuration.
     pub async fn start(api: SocketAddr, token: Option<String>, checks: &str) -> Result<(Self, Daemon)> {
         let api = TcpListener::bind(api).with_context(|| format!("cannot listen on {api}; choose another address"))?;
-        let listeners = Listeners { webhooks: TcpListener::bind(ANY_PORT)?, api };
-        let (webhooks, api) = (listeners.webhooks.local_addr()?, listeners.api.local_addr()?);
+        let webhooks = TcpListener::bind(ANY_PORT)?;
+        let (webhooks, api, listeners) =
+            (webhooks.local_addr()?, api.local_addr()?, Listeners { webhooks: vec![webhooks], api: vec![api] });
         let shop = Arc::new(Shop::open(format!("http://{webhooks}/webhooks/shop"), random_text()?)?);
         let token = token.map_or_else(random_text, Ok)?;
         let validate_url = &shop.server.validate_url;

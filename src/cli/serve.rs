@@ -16,7 +16,7 @@ pub struct Options {
 pub async fn run(path: &Path, options: &Options) -> Result<()> {
     let config = Config::load(path)?;
     if options.check {
-        return Ok(());
+        return Ok(config.check_credentials()?);
     }
     telemetry::output::init(config.log);
     end_process_on_panic();

@@ -1,7 +1,7 @@
 use super::output::{self, Format, one_line};
 use super::{Session, exit};
-use crate::config::duration;
-use crate::model::{Health, StoreStatus, Word};
+use crate::config::{Config, duration};
+use crate::model::{Health, StoreStatus, Trouble, Word};
 use crate::operations::stores::Status;
 use crate::telemetry::activity::UNKNOWN_STORE;
 use crate::words::{ago, counted};
@@ -9,20 +9,31 @@ use anyhow::Result;
 use std::process::ExitCode;
 use std::{io, path::Path, time::Duration};
 
-const NAGIOS_UNKNOWN: u8 = 3;
+pub const NAGIOS_UNKNOWN: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Print one line, and exit 0 for OK, 1 for WARNING, 2 for CRITICAL or 3 for UNKNOWN
     #[arg(long, conflicts_with = "json")]
     nagios: bool,
+    /// Print a line for each critical problem, which stays the same for as long as that lasts
+    #[arg(long, conflicts_with_all = ["json", "nagios"])]
+    alerts: bool,
     #[command(flatten)]
     format: Format,
 }
 
 pub async fn run(path: &Path, options: &Options) -> Result<ExitCode> {
-    let status = async { anyhow::Ok(Session::open(path).await?.operations.status().await?) }.await;
-    if options.nagios {
+    let status = async {
+        let config =
+            if options.nagios || options.alerts { Config::load_without_secrets(path) } else { Config::load(path) };
+        anyhow::Ok(Session::with(config?).await?.operations.status().await?)
+    };
+    let status = status.await;
+    if options.alerts {
+        alerts(status)?;
+        return Ok(ExitCode::SUCCESS);
+    } else if options.nagios {
         return Ok(nagios(status)?.into());
     }
     options.format.print(&status?, report)?;
@@ -30,11 +41,19 @@ pub async fn run(path: &Path, options: &Options) -> Result<ExitCode> {
 }
 
 fn problems(status: &Status) -> impl Iterator<Item = String> {
-    let mut stores = Vec::from_iter(&status.stores);
-    stores.sort_by_key(|store| std::cmp::Reverse(store.health));
-    stores
-        .into_iter()
-        .flat_map(|store| store.problems.iter().map(|problem| format!("{}: {}", store.status.store, one_line(problem))))
+    status.all_problems().into_iter().map(|(store, problem)| {
+        one_line(&store.map_or_else(|| problem.words.clone(), |store| format!("{store}: {}", problem.words)))
+    })
+}
+
+fn alerts(status: Result<Status>) -> Result<()> {
+    if status.as_ref().is_err_and(|error| exit::code(error) == exit::UNAVAILABLE) {
+        return Ok(say!("{}", Trouble::Database)?);
+    }
+    for (store, problem) in status?.all_problems().iter().filter(|(_, problem)| problem.health == Health::Critical) {
+        say!("{}{}", problem.kind, store.map(|store| format!(" {store}")).unwrap_or_default())?;
+    }
+    Ok(())
 }
 
 fn nagios(status: Result<Status>) -> io::Result<u8> {
@@ -61,11 +80,15 @@ fn nagios(status: Result<Status>) -> io::Result<u8> {
         total(|store| store.failed_unresolved),
         total(|store| store.stale),
     )?;
+    if status.health != Health::Ok {
+        say!("{}", status.access)?;
+    }
     lines.try_for_each(|line| say!("{line}"))?;
     Ok(status.health as u8)
 }
 
 fn report(status: &Status) -> io::Result<()> {
+    say!("{}\n", status.access)?;
     let rows = status.stores.iter().map(|report| {
         let store = &report.status;
         [

@@ -1,11 +1,11 @@
 //! Which Postgres to use, and how to reach it.
 
 use super::{Files, Wrong, file, wrong};
-use crate::tls::{self, Trust};
+use crate::tls::{self, Check, Trust};
 use anyhow::{Context, anyhow, bail};
 use std::path::{Path, PathBuf};
 use std::{env, error::Error};
-use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres::config::{ChannelBinding, Host, SslMode, TargetSessionAttrs};
 
 const DEFAULT_SOCKET_DIRECTORY: &str = "/run/postgresql";
 
@@ -19,6 +19,23 @@ pub enum Database {
 pub struct Server {
     pub connection: tokio_postgres::Config,
     pub tls: rustls::ClientConfig,
+}
+
+/// The sizes of an instance's pools, besides one connection for deliveries and one that watches the database.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Connections {
+    pub gate: usize,
+    pub requests: usize,
+    pub checks: usize,
+    pub chores: usize,
+}
+
+impl Connections {
+    pub(super) fn share(all: usize) -> Self {
+        let spare = all - 6;
+        let (gate, requests, chores) = (1 + spare / 5, 1 + spare * 3 / 10, 1 + spare / 5);
+        Self { gate, requests, chores, checks: all - 2 - gate - requests - chores }
+    }
 }
 
 impl PartialEq for Server {
@@ -35,7 +52,7 @@ impl Database {
             }
             (None, None, Some(directory)) => return Ok(Self::Embedded(files.directory.join(directory))),
             (Some(url), None, None) => ("database.url", url),
-            (None, Some(path), None) => ("database.url_file", files.secret("database.url_file", &path)?),
+            (None, Some(path), None) => ("database.url_file", files.only_line("database.url_file", &path)?),
             (None, None, None) => match env::var("DATABASE_URL") {
                 Ok(url) if !url.is_empty() => ("DATABASE_URL", url),
                 _ => {
@@ -56,7 +73,7 @@ impl Server {
     pub fn on_socket(directory: &Path, user: &str, database: &str) -> Self {
         let mut connection = tokio_postgres::Config::new();
         connection.host_path(directory).user(user).dbname(database);
-        Self { connection, tls: tls::lax_client_config(None) }
+        Self { connection, tls: tls::lax_client_config(Check::Nothing) }
     }
 
     /// The driver knows neither `sslrootcert` nor the verifying modes, so those are handled here, as libpq does.
@@ -65,7 +82,8 @@ impl Server {
             bail!("is not a Postgres URL; write it like \"postgres://user:password@host/database\"");
         }
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let (mut mode, mut root_file, mut others) = (None, None, Vec::new());
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        let (mut mode, mut root_file, mut others) = (variable("PGSSLMODE"), variable("PGSSLROOTCERT"), Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match url::form_urlencoded::parse(pair.replace('+', "%2B").as_bytes()).next() {
                 Some((name, value)) if name == "sslmode" => mode = Some(value.into_owned()),
@@ -79,23 +97,35 @@ impl Server {
                 anyhow!("{cause}; correct or remove it, and percent-encode any special character in the password")
             })?;
 
+        if let Some(password) =
+            variable("PGPASSWORD").filter(|_| connection.get_password().is_none_or(<[u8]>::is_empty))
+        {
+            connection.password(password);
+        }
+
         let trust = root_file.as_deref().map(|file| match file {
             "system" => Ok(Trust::System),
             path => Trust::from_pem_file(&resolve(Path::new(path))).context("sslrootcert"),
         });
         let trust = trust.transpose()?;
-        let default_mode = if matches!(trust, Some(Trust::System)) { "verify-full" } else { "prefer" };
-        let (ssl_mode, tls) = match mode.as_deref().unwrap_or(default_mode) {
-            "disable" => (SslMode::Disable, tls::lax_client_config(None)),
-            "allow" | "prefer" => (SslMode::Prefer, tls::lax_client_config(trust.as_ref())),
-            "require" => (SslMode::Require, tls::lax_client_config(trust.as_ref())),
-            "verify-ca" => (
-                SslMode::Require,
-                tls::lax_client_config(Some(&trust.context("sslmode=verify-ca needs sslrootcert; add it")?)),
-            ),
-            "verify-full" => (SslMode::Require, trust.unwrap_or(Trust::System).client_config()),
+        let weak = match &trust {
+            Some(trust) => Check::Chain(trust.clone()),
+            None if connection.get_channel_binding() == ChannelBinding::Require => Check::Signature,
+            None => Check::Nothing,
+        };
+        let (ssl_mode, mut tls) = match (mode.as_deref().unwrap_or("prefer"), trust) {
+            ("disable", _) => (SslMode::Disable, tls::lax_client_config(Check::Nothing)),
+            // Anyone can get a certificate from the system's roots, so only its name shows anything.
+            ("allow" | "prefer" | "require" | "verify-ca", trust @ Some(Trust::System)) | ("verify-full", trust) => {
+                (SslMode::Require, trust.unwrap_or(Trust::System).client_config())
+            }
+            ("allow" | "prefer", _) => (SslMode::Prefer, tls::lax_client_config(weak)),
+            ("verify-ca", None) => bail!("sslmode=verify-ca needs sslrootcert; add it"),
+            ("require" | "verify-ca", _) => (SslMode::Require, tls::lax_client_config(weak)),
             _ => bail!("sslmode is unknown; use disable, prefer, require, verify-ca or verify-full"),
         };
+        // `sslnegotiation=direct` needs it.
+        tls.alpn_protocols = vec![b"postgresql".to_vec()];
         if connection.get_hosts().is_empty() && connection.get_hostaddrs().is_empty() {
             connection.host_path(DEFAULT_SOCKET_DIRECTORY);
         }

@@ -31,6 +31,9 @@ pub struct Database {
     pub url: Option<String>,
     pub url_file: Option<PathBuf>,
     pub embedded_dir: Option<PathBuf>,
+    pub connections: Option<usize>,
+    #[serde(default)]
+    pub durable_without_fsync: bool,
 }
 
 #[derive(Deserialize)]
@@ -85,6 +88,8 @@ pub struct Checks {
     pub retention: Duration,
     #[serde(with = "duration")]
     pub drain: Duration,
+    #[serde(with = "duration")]
+    pub down_alert: Duration,
     /// A share of the licenses checked within an hour. `None` is off.
     #[serde(deserialize_with = "share_or_off")]
     pub loss_alarm: Option<f64>,
@@ -112,6 +117,7 @@ impl Default for Checks {
             grace: Some(Duration::from_secs(72 * HOUR)),
             retention: Duration::from_secs(90 * 24 * HOUR),
             drain: Duration::from_secs(3),
+            down_alert: Duration::from_secs(15 * 60),
             loss_alarm: Some(0.05),
         }
     }

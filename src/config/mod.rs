@@ -6,7 +6,7 @@ mod file;
 mod secrets;
 mod store;
 
-pub use database::{Database, Server};
+pub use database::{Connections, Database, Server};
 pub use file::{Checks, Log, LogFormat};
 pub use secrets::Tokens;
 pub use store::Store;
@@ -22,6 +22,8 @@ use std::{fmt, fs};
 pub const LOCAL_FILE: &str = "entitled.toml";
 const SYSTEM_FILE: &str = "/etc/entitled/entitled.toml";
 
+const SYSTEM_SECRETS: &str = "/etc/entitled/secrets";
+
 pub type StoreId = Arc<str>;
 
 /// Always the latest configuration that was loaded without error.
@@ -30,12 +32,16 @@ pub type Live = tokio::sync::watch::Receiver<Arc<Config>>;
 pub struct Config {
     pub path: PathBuf,
     pub database: Database,
+    pub connections: Connections,
+    pub durable_without_fsync: bool,
     pub webhooks: Webhooks,
     pub api: Api,
     pub checks: Checks,
     pub log: Log,
     pub stores: BTreeMap<StoreId, Arc<Store>>,
     pub secret_files: Vec<SecretFile>,
+    /// Every file that it names.
+    named_files: Vec<PathBuf>,
 }
 
 pub struct Webhooks {
@@ -72,10 +78,31 @@ pub fn default_path() -> PathBuf {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, ConfigError> {
-        Self::read(path).map_err(|Wrong(problem)| ConfigError { file: path.to_owned(), problem })
+        Self::read(path, Files::beside(path)).map_err(|Wrong(problem)| ConfigError { file: path.to_owned(), problem })
     }
 
-    fn read(path: &Path) -> Result<Self, Wrong> {
+    /// For a monitor, which only reads the database. Its stores cannot be called, and it has no tokens.
+    pub fn load_without_secrets(path: &Path) -> Result<Self, ConfigError> {
+        let files = Files { unread: true, ..Files::beside(path) };
+        Self::read(path, files).map_err(|Wrong(problem)| ConfigError { file: path.to_owned(), problem })
+    }
+
+    /// Root can follow a link that the packaged service will never be handed.
+    pub fn check_credentials(&self) -> Result<(), ConfigError> {
+        let is_passed_over = |path: &&PathBuf| {
+            let below = path.ancestors().take_while(|part| part.starts_with(SYSTEM_SECRETS) && *part != SYSTEM_SECRETS);
+            Path::new("/run/systemd/system").exists() && below.into_iter().any(Path::is_symlink)
+        };
+        self.named_files.iter().find(is_passed_over).map_or(Ok(()), |link| {
+            let problem = format!(
+                "{} is a symbolic link, which systemd does not hand to the service; put a copy there",
+                link.display()
+            );
+            Err(ConfigError { file: self.path.clone(), problem })
+        })
+    }
+
+    fn read(path: &Path, files: Files) -> Result<Self, Wrong> {
         let text = fs::read_to_string(path).map_err(|error| {
             wrong(
                 "cannot read it",
@@ -84,13 +111,18 @@ impl Config {
         })?;
         let file = file::parse(&text)?;
         file.checks.check()?;
-        let files = Files::beside(path);
         let stores = file.stores.into_iter().map(|(id, settings)| {
             let store = Store::new(&id, settings, &file.checks, &files)?;
             Ok((store.id.clone(), Arc::new(store)))
         });
         let config = Self {
             path: path.to_owned(),
+            connections: Connections::share(file::within(
+                "database.connections",
+                file.database.connections.unwrap_or(16),
+                6..=200,
+            )?),
+            durable_without_fsync: file.database.durable_without_fsync,
             database: Database::new(file.database, &files)?,
             webhooks: Webhooks::new(file.webhooks, &files)?,
             api: Api {
@@ -102,6 +134,7 @@ impl Config {
             checks: file.checks,
             log: file.log,
             secret_files: files.read.take(),
+            named_files: files.named.take(),
         };
         if config.api.listen == config.webhooks.listen && config.api.listen.port() != 0 {
             return Err(wrong("api.listen", "is the same as webhooks.listen; the private listener needs its own port"));
@@ -132,6 +165,7 @@ impl Config {
 impl Webhooks {
     fn new(file: file::Webhooks, files: &Files) -> Result<Self, Wrong> {
         let tls = match (file.tls_cert_file, file.tls_key_file) {
+            _ if files.unread => None,
             (None, None) => None,
             (Some(certificate), Some(key)) => Some(Arc::new(
                 crate::tls::server_identity(&files.resolve(&certificate), &files.resolve(&key))

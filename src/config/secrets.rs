@@ -12,8 +12,11 @@ const MAX_FILE_BYTES: u64 = 64 * 1024;
 
 pub(super) struct Files {
     pub directory: PathBuf,
-    credentials: Option<PathBuf>,
+    pub credentials: Option<PathBuf>,
+    /// Secrets stay unread, but for the database's.
+    pub unread: bool,
     pub read: RefCell<Vec<SecretFile>>,
+    pub named: RefCell<Vec<PathBuf>>,
 }
 
 /// What `doctor` needs to know about a file of secrets.
@@ -27,7 +30,9 @@ impl Files {
         Self {
             directory: config.parent().map(Path::to_owned).unwrap_or_default(),
             credentials: env::var_os("CREDENTIALS_DIRECTORY").map(PathBuf::from),
+            unread: false,
             read: RefCell::default(),
+            named: RefCell::default(),
         }
     }
 
@@ -36,7 +41,9 @@ impl Files {
         let names = [path.to_owned(), path.to_string_lossy().replace('/', "_").into()];
         let mut credentials =
             self.credentials.iter().flat_map(|directory| names.iter().map(|name| directory.join(name)));
-        credentials.find(|path| path.exists()).unwrap_or_else(|| self.directory.join(path))
+        let found = credentials.find(|path| path.exists()).unwrap_or_else(|| self.directory.join(path));
+        self.named.borrow_mut().push(std::path::absolute(&found).unwrap_or_default());
+        found
     }
 
     /// The lines that are not blank, without what an editor adds around them.
@@ -59,26 +66,30 @@ impl Files {
             _ if text.len() as u64 > MAX_FILE_BYTES => {
                 Err(wrong(key, format!("{} is past 64 KiB; name the right file", path.display())))
             }
-            lines if lines.is_empty() => Err(wrong(key, format!("{} is empty; put the value in it", path.display()))),
             lines => {
                 let shortest_line =
                     lines.iter().filter(|line| lines.len() == 1 || !line.starts_with('#')).map(String::len).min();
-                self.read.borrow_mut().push(SecretFile { path, shortest_line: shortest_line.unwrap_or(0) });
+                self.read.borrow_mut().push(SecretFile { path, shortest_line: shortest_line.unwrap_or(usize::MAX) });
                 Ok(lines)
             }
         }
     }
 
     pub fn secret(&self, key: &str, path: &Path) -> Result<String, Wrong> {
-        let [secret] = self
-            .lines(key, path)?
-            .try_into()
-            .map_err(|_| wrong(key, format!("{} has several lines; keep one value in each file", path.display())))?;
-        Ok(secret)
+        if self.unread { Ok("unread".to_owned()) } else { self.only_line(key, path) }
     }
 
+    pub fn only_line(&self, key: &str, path: &Path) -> Result<String, Wrong> {
+        match &self.lines(key, path)?[..] {
+            [] => Err(wrong(key, format!("{} is empty; put the value in it", path.display()))),
+            [line] => Ok(line.clone()),
+            _ => Err(wrong(key, format!("{} has several lines; keep one value in each file", path.display()))),
+        }
+    }
+
+    /// An empty file admits nobody, which is how its last token is revoked.
     pub fn tokens(&self, key: &str, path: Option<PathBuf>) -> Result<Tokens, Wrong> {
-        let lines = path.map(|path| self.lines(key, &path)).transpose()?.unwrap_or_default();
+        let lines = path.filter(|_| !self.unread).map(|path| self.lines(key, &path)).transpose()?.unwrap_or_default();
         // A note that counted as a token would be a guessable one.
         let tokens: Vec<_> = lines.iter().filter(|line| !line.starts_with('#')).collect();
         if tokens.iter().any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {

@@ -107,7 +107,10 @@ fn endpoint(
         value.set_sensitive(true);
         headers.insert(name, value);
     }
-    let trust = file.ca_file.map_or(Ok(Trust::System), |path| Trust::from_pem_file(&files.resolve(&path)));
+    let trust = file
+        .ca_file
+        .filter(|_| !files.unread)
+        .map_or(Ok(Trust::System), |path| Trust::from_pem_file(&files.resolve(&path)));
     let proxy = file.proxy.map(|text| {
         let url = Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         url.and_then(|url| reqwest::Proxy::all(url).ok())

@@ -13,7 +13,7 @@ use crate::shop::Shop;
 use crate::telemetry::journal::{self, About, Topic};
 use actix::MailboxError;
 use actix_web::dev::ServerHandle;
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use std::net::SocketAddr;
 use std::pin::pin;
@@ -21,10 +21,10 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{MissedTickBehavior, sleep, timeout};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
-const API_CONNECTIONS: usize = 6;
 const API_TIMEOUT: Duration = Duration::from_secs(20);
 /// Lets connections that were already accepted send their request before the workers stop.
 const AFTER_LAST_ACCEPT: Duration = Duration::from_millis(200);
@@ -42,7 +42,8 @@ pub struct Daemon {
     actors: Actors,
     servers: [ServerHandle; 2],
     signals: Signals,
-    cluster: Option<Cluster>,
+    cluster: Option<Arc<Cluster>>,
+    cluster_restart: Option<JoinHandle<()>>,
     /// For the start and the end.
     db: Db,
 }
@@ -73,13 +74,13 @@ impl Daemon {
             Err(error) => return Err(error.into()),
         }
         first.reconnect();
-        let (webhooks, api) = (listeners.webhooks.local_addr()?, listeners.api.local_addr()?);
-        let stores = config.stores.len();
+        let (webhooks, api) = (listeners.webhooks[0].local_addr()?, listeners.api[0].local_addr()?);
+        let (stores, connections) = (config.stores.len(), config.connections);
         let (config, live) = watch::channel(Arc::new(config));
         let (stopping, stopped) = watch::channel(false);
         let actors = Actors::start(&postgres, &live);
-        let db = postgres.pool(API_CONNECTIONS, API_TIMEOUT);
-        let reads = SharedReads::new(db.clone());
+        let db = postgres.pool(connections.requests, API_TIMEOUT);
+        let reads = SharedReads::new(postgres.pool(connections.gate, API_TIMEOUT));
         let state = http::State { db, reads, config: live.clone(), actors: actors.clone(), stopping: stopped };
         let servers = [
             http::serve_webhooks(listeners.webhooks, live, actors.ingest.clone())?,
@@ -92,7 +93,17 @@ impl Daemon {
         });
         tracing::info!(%webhooks, %api, stores, "entitled {} is listening", env!("CARGO_PKG_VERSION"));
         systemd::ready();
-        Ok(Self { api, config, stopping, actors, servers, signals, cluster, db: first })
+        Ok(Self {
+            api,
+            config,
+            stopping,
+            actors,
+            servers,
+            signals,
+            cluster: cluster.map(Arc::new),
+            cluster_restart: None,
+            db: first,
+        })
     }
 
     /// Runs until a signal comes, something fatal happens, or `until` ends.
@@ -114,7 +125,13 @@ impl Daemon {
         result
     }
 
-    async fn supervise(&self) -> Result<()> {
+    async fn supervise(&mut self) -> Result<()> {
+        if let Err(error) = std::fs::File::open("/dev/null") {
+            let message = format_args!(
+                "no file or connection can be opened, so deliveries wait ({error}); raise LimitNOFILE, or find who holds them"
+            );
+            Topic::OutOfFiles.say(About::default(), message);
+        }
         journal::summarise_floods(false);
         let Ok(answered) = timeout(HEARTBEAT, self.actors.ping()).await else { return Ok(()) };
         answered.map_err(ActorDied)?;
@@ -123,10 +140,10 @@ impl Daemon {
             Some(error @ DbError::Schema(_)) => return Err(error.into()),
             Some(error) => {
                 systemd::alive(&format!("Refusing deliveries: {error}"));
-                self.cluster
-                    .iter()
-                    .try_for_each(Cluster::restart_if_stopped)
-                    .context("the embedded Postgres has stopped")?;
+                if self.cluster_restart.as_ref().is_none_or(JoinHandle::is_finished) {
+                    self.cluster_restart =
+                        self.cluster.clone().map(|cluster| spawn_blocking(move || restart(&cluster)));
+                }
             }
             None => systemd::alive(&format!("Running: {}", latest.summary)),
         }
@@ -142,6 +159,7 @@ impl Daemon {
                 self.config.send_replace(Arc::new(loaded));
                 self.actors.claimer.do_send(claimer::Reload);
                 self.actors.scheduler.do_send(Nudge);
+                systemd::reloaded("");
             }
             Err(error) => {
                 let cause = error.to_string();
@@ -149,9 +167,9 @@ impl Daemon {
                     About::default().because(&cause),
                     format_args!("the reload failed, and the old settings keep running: {cause}"),
                 );
+                systemd::reloaded(&cause);
             }
         }
-        systemd::ready();
     }
 
     /// Answers what is in flight, and at the same time drains the checks.
@@ -177,9 +195,16 @@ impl Daemon {
     }
 }
 
+/// It is tried again and again, since a full disk may be given room.
+fn restart(cluster: &Cluster) {
+    if let Err(error) = cluster.restart_if_stopped() {
+        Topic::WorkFailed.say(About::default(), format_args!("{error:#}"));
+    }
+}
+
 fn reloadable(running: &Config, loaded: Config) -> Result<Config, ConfigError> {
     let fixed = [
-        ("database", running.database != loaded.database),
+        ("database", running.database != loaded.database || running.connections != loaded.connections),
         ("webhooks.listen", running.webhooks.listen != loaded.webhooks.listen),
         ("webhooks.tls_cert_file", running.webhooks.tls.is_some() != loaded.webhooks.tls.is_some()),
         ("api.listen", running.api.listen != loaded.api.listen),

@@ -4,37 +4,41 @@ use crate::config::{Config, ConfigError};
 use listenfd::ListenFd;
 use sd_notify::NotifyState;
 use std::net::{SocketAddr, TcpListener};
-use std::{env, time::Duration};
+use std::{env, fs, path::PathBuf, time::Duration};
 
 pub struct Listeners {
-    pub webhooks: TcpListener,
-    pub api: TcpListener,
+    pub webhooks: Vec<TcpListener>,
+    pub api: Vec<TcpListener>,
 }
 
 impl Listeners {
-    /// A passed socket is the API's if it is named `api`, and the first other one takes webhooks.
+    /// Passed sockets are the API's if they are named `api`, and all others take webhooks.
     pub fn open(config: &Config) -> anyhow::Result<Self> {
-        let names = env::var("LISTEN_FDNAMES").unwrap_or_default();
-        let api_place = names.split(':').position(|name| name == "api");
-        let mut passed = ListenFd::from_env();
-        let mut open = |place: Option<usize>, key: &str, address: SocketAddr| -> anyhow::Result<TcpListener> {
-            if let Some(listener) = place.map(|place| passed.take_tcp_listener(place)).transpose()?.flatten() {
-                let passed = listener.local_addr()?;
-                if passed != address {
-                    tracing::warn!("{key} is {address}, but the socket unit decides, and it says {passed}");
-                }
-                return Ok(listener);
+        let (names, mut passed) = (env::var("LISTEN_FDNAMES").unwrap_or_default(), ListenFd::from_env());
+        let (mut webhooks, mut api) = (Vec::new(), Vec::new());
+        for place in 0..passed.len() {
+            let listeners = if names.split(':').nth(place) == Some("api") { &mut api } else { &mut webhooks };
+            listeners.extend(passed.take_tcp_listener(place)?);
+        }
+        let or_bind = |passed: Vec<TcpListener>, key: &str, address: SocketAddr| {
+            if passed.is_empty() {
+                return bind(address).map(|listener| vec![listener]).map_err(|error| {
+                    let fix = "choose another address, or stop what uses this one";
+                    ConfigError {
+                        file: config.path.clone(),
+                        problem: format!("{key}: cannot listen on {address}: {error}; {fix}"),
+                    }
+                });
             }
-            bind(address).map_err(|error| {
-                let problem = format!(
-                    "{key}: cannot listen on {address}: {error}; choose another address, or stop what uses this one"
-                );
-                ConfigError { file: config.path.clone(), problem }.into()
-            })
+            let addresses = Vec::from_iter(passed.iter().flat_map(TcpListener::local_addr));
+            if !addresses.contains(&address) {
+                tracing::warn!("{key} is {address}, but the socket unit decides, and it says {addresses:?}");
+            }
+            Ok(passed)
         };
         Ok(Self {
-            webhooks: open(Some(usize::from(api_place == Some(0))), "webhooks.listen", config.webhooks.listen)?,
-            api: open(api_place, "api.listen", config.api.listen)?,
+            webhooks: or_bind(webhooks, "webhooks.listen", config.webhooks.listen)?,
+            api: or_bind(api, "api.listen", config.api.listen)?,
         })
     }
 }
@@ -68,6 +72,15 @@ pub fn alive(status: &str) {
 
 pub fn reloading() {
     notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now())));
+}
+
+/// For the unit's `ExecReload=`, which cannot judge the configuration itself: systemd 257 gives it no credentials.
+pub fn reloaded(problem: &str) {
+    if let Some(directory) = env::var_os("RUNTIME_DIRECTORY").map(PathBuf::from) {
+        let draft = directory.join("reloading");
+        fs::write(&draft, problem).and_then(|()| fs::rename(&draft, directory.join("reloaded"))).ok();
+    }
+    ready();
 }
 
 pub fn stopping() {

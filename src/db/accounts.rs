@@ -1,11 +1,11 @@
 //! Reading and erasing accounts.
 
 use super::statement::field;
-use super::{Db, Result};
+use super::{Db, Result, Rows};
 use crate::model::{AccountAccess, License, LicenseNumber};
 use tokio_postgres::types::Json;
 
-from_row!(AccountAccess { account, entitled, entitled_until, stale; |row| entitlements: field::<Json<_>>(row, "entitlements")?.0 });
+from_row!(AccountAccess { account, entitled, entitled_until, stale, entitlements_cut; |row| entitlements: field::<Json<_>>(row, "entitlements")?.0 });
 
 impl Db {
     /// Up to `limit` of each.
@@ -14,8 +14,8 @@ impl Db {
         accounts: &[String],
         after: LicenseNumber,
         limit: i64,
-    ) -> Result<Vec<License>> {
-        self.all(sql!(Alone, "accounts/licenses", accounts = Vec::from_iter(accounts), after, limit)).await
+    ) -> Result<Rows<License>> {
+        self.page(sql!(Alone, "accounts/licenses", accounts = Vec::from_iter(accounts), after, limit)).await
     }
 
     pub async fn account_access(&self, account: &str) -> Result<Option<AccountAccess>> {

@@ -1,6 +1,6 @@
 //! The feed of changes.
 
-use super::statement::{FromRow, field};
+use super::statement::{FromRow, Only, field};
 use super::{Db, DbError, Result};
 use crate::model::{AnnouncedState, Cause, Change};
 use tokio_postgres::types::Json;
@@ -17,7 +17,11 @@ from_row!(Change {
 pub struct Feed {
     pub head: i64,
     pub pruned_through: i64,
+    /// The cursor that was asked about may be from a copy of the data that a restore has replaced.
+    pub lost: bool,
     pub changes: Vec<Change>,
+    /// The last change's cursor, or else the head.
+    pub next: i64,
 }
 
 pub struct Published {
@@ -41,12 +45,19 @@ impl Db {
         self.first(sql!(Durable, "feed/publish", limit = PUBLISH_BATCH)).await
     }
 
+    pub async fn feed_stalled_since(&self) -> Result<Option<jiff::Timestamp>> {
+        Ok(self.first(sql!(Unflushed, "feed/stalled_since")).await?.map(|Only(since)| since))
+    }
+
     pub async fn changes(&self, after: i64, limit: i64) -> Result<Feed> {
-        let rows = self.rows(sql!(Alone, "feed/list", after, limit)).await?;
+        let rows = self.raw_page(sql!(Alone, "feed/list", after, limit)).await?.rows;
         let bounds = rows.first().ok_or_else(|| DbError::Refused("entitled.change_feed is empty".into()))?;
         let changes = rows.iter().filter(|row| matches!(field::<Option<i64>>(row, "cursor"), Ok(Some(_))));
+        let (head, last) = (field(bounds, "head")?, rows.last().unwrap_or(bounds));
         Ok(Feed {
-            head: field(bounds, "head")?,
+            head,
+            next: field::<Option<i64>>(last, "cursor")?.unwrap_or(head),
+            lost: field(bounds, "lost")?,
             pruned_through: field(bounds, "pruned_through")?,
             changes: changes.map(Change::from_row).collect::<Result<_>>()?,
         })

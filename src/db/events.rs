@@ -1,6 +1,6 @@
 //! Finding and retrying inbox rows.
 
-use super::{Db, Result};
+use super::{Db, Result, Rows};
 use crate::model::{AuditEntry, Event, EventFilter, EventNumber, EventStatus, License};
 use jiff::Timestamp;
 use uuid::Uuid;
@@ -36,10 +36,10 @@ from_row!(Event {
 from_row!(AuditEntry { at, action, detail, license, event, event_id, event_type });
 
 impl Db {
-    pub async fn list_events(&self, filter: &EventFilter, scope: &Scope, limit: i64) -> Result<Vec<Event>> {
+    pub async fn list_events(&self, filter: &EventFilter, scope: &Scope, limit: i64) -> Result<Rows<Event>> {
         let EventFilter { store, status, source, license_id, subscription_id, order_id, after, .. } = filter;
         let Scope { id, event_id, since, until } = scope;
-        self.all(sql!(
+        self.page(sql!(
             Request,
             "inbox/list",
             after,
@@ -63,7 +63,7 @@ impl Db {
     }
 
     pub async fn event_licenses(&self, event: EventNumber, limit: i64) -> Result<Vec<License>> {
-        self.all(sql!(Request, "inbox/licenses_of_event", event, limit)).await
+        Ok(self.page(sql!(Request, "inbox/licenses_of_event", event, limit)).await?.rows)
     }
 
     pub async fn retry_events(

@@ -165,7 +165,7 @@ impl Db {
 }
 
 fn claimed(line: &Row, event: EventNumber, token: Uuid) -> Result<ClaimedRow> {
-    let renewed_subscription: Option<serde_json::Value> = field(line, "renewed_subscription")?;
+    let renewed_subscription = field::<Option<&str>>(line, "renewed_subscription")?.map(serde_json::Value::from);
     let lease = Lease { event, token, attempts: field(line, "attempts")?, lane: field(line, "lane")? };
     let (source, created_at) = (field(line, "source")?, field(line, "created_at")?);
     Ok(ClaimedRow {

@@ -1,7 +1,7 @@
 //! Reading licenses, and an operator's changes to them.
 
 use super::statement::{FromRow, Only, field};
-use super::{Db, Result};
+use super::{Db, Result, Rows};
 use crate::model::{AuditEntry, Key, License, LicenseDetails, LicenseFilter, LicenseNumber, WebhookType};
 use tokio_postgres::Row;
 
@@ -18,8 +18,8 @@ fn reached_by(row: &Row) -> Result<Vec<WebhookType>> {
 }
 
 impl Db {
-    pub async fn licenses_by_id(&self, licenses: Vec<LicenseNumber>) -> Result<Vec<License>> {
-        self.all(sql!(Alone, "licenses/by_id", licenses)).await
+    pub async fn licenses_by_id(&self, licenses: Vec<LicenseNumber>) -> Result<Rows<License>> {
+        self.page(sql!(Alone, "licenses/by_id", licenses)).await
     }
 
     pub async fn license_in_full(&self, id: LicenseNumber) -> Result<Option<(License, LicenseDetails)>> {
@@ -33,10 +33,10 @@ impl Db {
         Ok(ids.into_iter().map(|Only(id)| id).collect())
     }
 
-    pub async fn list_licenses(&self, filter: &LicenseFilter, limit: i64) -> Result<Vec<License>> {
+    pub async fn list_licenses(&self, filter: &LicenseFilter, limit: i64) -> Result<Rows<License>> {
         let LicenseFilter { store, license_id, subscription_id, account, entitled, reason, stale, after, .. } = filter;
         let after = after.unwrap_or_default();
-        self.all(sql!(
+        self.page(sql!(
             Request,
             "licenses/list",
             after,
@@ -61,7 +61,7 @@ impl Db {
         limit: i64,
         with_keys: bool,
     ) -> Result<Vec<(License, LicenseDetails, Option<String>)>> {
-        let rows = self.rows(sql!(Request, "licenses/export", after, limit, store, with_keys)).await?;
+        let rows = self.raw_page(sql!(Request, "licenses/export", after, limit, store, with_keys)).await?.rows;
         rows.iter()
             .map(|row| Ok((License::from_row(row)?, LicenseDetails::from_row(row)?, field(row, "license_key")?)))
             .collect()

@@ -2,6 +2,7 @@
 
 use super::pool::query;
 use super::statement::{FromRow, Only};
+use super::stores::ServerSettings;
 use super::{Db, DbError, Result};
 use tokio_postgres::Client;
 
@@ -30,7 +31,7 @@ const ROUTINES: &[&str] = &routines! {
     satisfies, reason, is_stale, owed, license_states, unsettled, entitlements, changes, licenses_to_check, states_of,
     unverified_state, announce, announce_removal, insert_events, ask, enqueue, targets, claim_rows, turns_of,
     take_permits, lock_or_skip, store_verdicts, store_faults, schedule_settles, link_subscriptions, learn_ids,
-    ask_for_pass, finish_rows, review, losses, accounts, states_of_accounts, publish, erase_account, store_new_keys,
+    ask_for_pass, finish_rows, review, losses, accounts, states_of_accounts, notice_restore, publish, erase_account, store_new_keys,
 };
 
 #[derive(Default)]
@@ -69,6 +70,8 @@ impl Db {
         }
         if found.version < KNOWN_VERSION {
             if found.version == 0 {
+                let server = query(&client, sql!(Request, "schema/server_settings")).await?;
+                server.iter().try_for_each(|row| ServerSettings::from_row(row)?.check_fit())?;
                 client.batch_execute(sql!(Request, "schema/create_schema").sql).await?;
             }
             for (version, migration) in (1..).zip(&MIGRATIONS).filter(|(version, _)| *version > found.version) {

@@ -8,6 +8,7 @@ pub mod activations;
 pub mod activity;
 pub mod changes;
 pub mod chores;
+mod connect;
 mod error;
 pub mod events;
 pub mod fleet;
@@ -24,5 +25,5 @@ mod types;
 pub mod verdicts;
 
 pub use error::{DbError, Result};
-pub use pool::{Db, Postgres};
+pub use pool::{Db, Postgres, Rows};
 pub use shared_reads::{LICENSES_OF_AN_ACCOUNT, SharedReads};

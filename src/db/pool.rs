@@ -1,16 +1,18 @@
 //! Connections, and the one way a statement is run.
 
+use super::connect::Hosts;
 use super::statement::{FromRow, Mode, Only, Statement};
 use super::{DbError, Result};
 use crate::config::Server;
-use deadpool_postgres::{Manager, Object, Pool, Runtime};
+use deadpool_postgres::{Manager, ManagerConfig, Object, Pool, Runtime};
+use futures_util::TryStreamExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 use tokio_postgres::{Client, Row, types::FromSql};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
+const PAGE_BYTES: usize = 2 * 1024 * 1024;
 const RACE_RETRIES: usize = 3;
 
 /// Settings are made for each transaction, because a pooler does not keep a session's. The idle
@@ -27,8 +29,15 @@ const NOT_DURABLE: &str = "SET LOCAL synchronous_commit = off;";
 
 /// A server, from which each part of the daemon makes a pool that no other can exhaust.
 pub struct Postgres {
-    server: Server,
+    hosts: Hosts,
     schema_known: Arc<AtomicBool>,
+}
+
+/// As many of a statement's rows as fit in a page's bytes, and at least one.
+pub struct Rows<T> {
+    pub rows: Vec<T>,
+    /// There were more.
+    pub cut: bool,
 }
 
 #[derive(Clone)]
@@ -40,26 +49,18 @@ pub struct Db {
 
 impl Postgres {
     /// Connects to nothing yet.
-    pub fn new(mut server: Server) -> Self {
-        if server.connection.get_application_name().is_none() {
-            server.connection.application_name("entitled");
-        }
-        server.connection.keepalives_idle(Duration::from_secs(30));
-        if server.connection.get_hosts().len() > 1 && server.connection.get_connect_timeout().is_none() {
-            // Leaves time for the next host.
-            server.connection.connect_timeout(Duration::from_secs(1));
-        }
-        Self { server, schema_known: Arc::default() }
+    pub fn new(server: Server) -> Self {
+        Self { hosts: Hosts::new(&server.connection, server.tls), schema_known: Arc::default() }
     }
 
     /// A connection dies with the runtime that opened it, so use each pool on one thread.
     pub fn pool(&self, size: usize, timeout: Duration) -> Db {
-        let manager = Manager::new(self.server.connection.clone(), MakeRustlsConnect::new(self.server.tls.clone()));
+        let manager = Manager::from_connect(Default::default(), self.hosts.clone(), ManagerConfig::default());
         let pool = Pool::builder(manager)
             .max_size(size)
             .queue_mode(deadpool_postgres::QueueMode::Lifo)
             .runtime(Runtime::Tokio1)
-            .create_timeout(Some(CONNECT_TIMEOUT))
+            .create_timeout(Some(self.hosts.timeout_for_all()))
             .wait_timeout(Some(timeout))
             .build()
             .expect("a pool that names its runtime builds");
@@ -102,16 +103,30 @@ impl Db {
         self.rows(statement).await.map(drop)
     }
 
+    /// For rows that hold a store's JSON.
+    pub(super) async fn page<T: FromRow>(&self, statement: Statement<'_>) -> Result<Rows<T>> {
+        let Rows { rows, cut } = self.raw_page(statement).await?;
+        Ok(Rows { rows: rows.into_iter().map(|row| T::from_row(&row)).collect::<Result<_>>()?, cut })
+    }
+
+    pub(super) async fn raw_page(&self, statement: Statement<'_>) -> Result<Rows<Row>> {
+        self.rows_within(PAGE_BYTES, statement).await
+    }
+
     pub(super) async fn rows(&self, statement: Statement<'_>) -> Result<Vec<Row>> {
+        Ok(self.rows_within(usize::MAX, statement).await?.rows)
+    }
+
+    async fn rows_within(&self, bytes: usize, statement: Statement<'_>) -> Result<Rows<Row>> {
         if !self.schema_known() {
             return Err(DbError::Unavailable("it has not been reached since the start".into()));
         }
-        retrying_races(|| self.attempt(statement)).await
+        retrying_races(|| self.attempt(bytes, statement)).await
     }
 
-    pub(super) async fn attempt(&self, statement: Statement<'_>) -> Result<Vec<Row>> {
+    pub(super) async fn attempt(&self, bytes: usize, statement: Statement<'_>) -> Result<Rows<Row>> {
         let client = self.pool.get().await?;
-        let result = tokio::time::timeout(self.timeout, self.pipelined(&client, statement))
+        let result = tokio::time::timeout(self.timeout, self.pipelined(&client, bytes, statement))
             .await
             .unwrap_or_else(|_| Err(DbError::Unavailable(format!("no answer within {:?}", self.timeout))));
         if let Err(DbError::Unavailable(_)) = result {
@@ -123,15 +138,15 @@ impl Db {
     }
 
     /// One round trip, in which no lock waits on this process.
-    async fn pipelined(&self, client: &Client, statement: Statement<'_>) -> Result<Vec<Row>> {
+    async fn pipelined(&self, client: &Client, bytes: usize, statement: Statement<'_>) -> Result<Rows<Row>> {
         if statement.mode == Mode::Alone {
-            return query(client, statement).await;
+            return query_within(client, bytes, statement).await;
         }
         let begin = self.begin(statement.mode);
         let (begun, rows, committed) = tokio::join!(
             biased;
             client.batch_execute(&begin),
-            query(client, statement),
+            query_within(client, bytes, statement),
             client.batch_execute("COMMIT"),
         );
         begun?;
@@ -150,7 +165,7 @@ impl Db {
     pub(super) async fn long_transaction(&self) -> Result<deadpool_postgres::ClientWrapper> {
         let client = Object::take(self.pool.get().await?);
         let begin = format!("{} SET LOCAL statement_timeout = 0;", self.begin(Mode::Request));
-        tokio::time::timeout(CONNECT_TIMEOUT, client.batch_execute(&begin))
+        tokio::time::timeout(BEGIN_TIMEOUT, client.batch_execute(&begin))
             .await
             .map_err(|_| DbError::Unavailable("no answer".into()))??;
         Ok(client)
@@ -168,6 +183,21 @@ pub(super) async fn retrying_races<T, F: Future<Output = Result<T>>>(attempt: im
 }
 
 pub(super) async fn query(client: &Client, statement: Statement<'_>) -> Result<Vec<Row>> {
+    Ok(query_within(client, usize::MAX, statement).await?.rows)
+}
+
+async fn query_within(client: &Client, bytes: usize, statement: Statement<'_>) -> Result<Rows<Row>> {
     let typed: Vec<_> = statement.parameters.iter().map(|parameter| parameter.typed()).collect();
-    Ok(client.query_typed(statement.sql, &typed).await?)
+    let mut stream = std::pin::pin!(client.query_typed_raw(statement.sql, typed).await?);
+    let (mut rows, mut taken) = (Vec::new(), 0);
+    while let Some(row) = stream.try_next().await? {
+        if taken >= bytes {
+            // Read to the end, so that the connection's next user does not wait for the rest.
+            while stream.try_next().await?.is_some() {}
+            return Ok(Rows { rows, cut: true });
+        }
+        taken += row.raw_size_bytes();
+        rows.push(row);
+    }
+    Ok(Rows { rows, cut: false })
 }

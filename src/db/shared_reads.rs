@@ -1,28 +1,32 @@
-//! Reads that arrive together share one statement, which costs far more to start than for a further row.
+//! The gate's reads, on connections of their own. Those that arrive together share one statement, which costs far
+//! more to start than for a further row.
 
-use super::{Db, Result};
+use super::{Db, Result, Rows};
 use crate::model::{License, LicenseNumber};
 use futures_util::future::{BoxFuture, FutureExt, Shared};
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// One runs while the other's answers go out. Reads gather while both are busy; a lone one goes at once.
 const STATEMENTS_AT_ONCE: usize = 2;
 pub const LICENSES_OF_AN_ACCOUNT: i64 = 100;
 
-type Found<K> = Arc<HashMap<K, Vec<License>>>;
-
 #[derive(Clone)]
-pub struct SharedReads {
+pub struct SharedReads(Arc<Gate>);
+
+struct Gate {
+    db: Db,
     by_id: Arc<Reads<LicenseNumber>>,
     by_account: Arc<Reads<String>>,
+    /// Large reads take turns, so that they leave connections for the rest.
+    large: Semaphore,
 }
 
 /// What licenses are read by.
 trait Lookup: Clone + Hash + Ord + Send + Sync + 'static {
-    fn read(db: &Db, wanted: Vec<Self>) -> impl Future<Output = Result<Vec<License>>> + Send;
+    fn read(db: &Db, wanted: Vec<Self>) -> impl Future<Output = Result<Rows<License>>> + Send;
     fn of(license: &License) -> Self;
 }
 
@@ -35,26 +39,52 @@ struct Reads<K> {
 
 struct Batch<K> {
     wanted: Vec<K>,
-    found: Shared<BoxFuture<'static, Result<Found<K>>>>,
+    found: Shared<BoxFuture<'static, Result<Arc<Found<K>>>>>,
+}
+
+struct Found<K> {
+    whole: HashMap<K, Vec<License>>,
+    /// The rows were too large, so what is not in `whole` is unknown.
+    cut: bool,
 }
 
 impl SharedReads {
     pub fn new(db: Db) -> Self {
-        Self { by_id: Reads::new(db.clone()), by_account: Reads::new(db) }
+        let (by_id, by_account) = (Reads::new(db.clone()), Reads::new(db.clone()));
+        Self(Arc::new(Gate { db, by_id, by_account, large: Semaphore::new(1) }))
+    }
+
+    pub fn db(&self) -> &Db {
+        &self.0.db
+    }
+
+    /// Hold the permit while using the connections.
+    pub async fn for_large_read(&self) -> (&Db, Option<SemaphorePermit<'_>>) {
+        (&self.0.db, self.0.large.acquire().await.ok())
     }
 
     pub async fn license(&self, id: LicenseNumber) -> Result<Option<License>> {
-        Ok(self.by_id.get(id).await?.pop())
+        Ok(self.read(&self.0.by_id, id).await?.rows.pop())
     }
 
     /// Its first page, with one to spare.
-    pub async fn account(&self, account: String) -> Result<Vec<License>> {
-        self.by_account.get(account).await
+    pub async fn account(&self, account: String) -> Result<Rows<License>> {
+        self.read(&self.0.by_account, account).await
+    }
+
+    async fn read<K: Lookup>(&self, reads: &Arc<Reads<K>>, key: K) -> Result<Rows<License>> {
+        let shared = reads.join(key.clone()).await?;
+        match shared.whole.get(&key) {
+            None if shared.cut => drop(shared),
+            rows => return Ok(Rows { rows: rows.cloned().unwrap_or_default(), cut: false }),
+        }
+        let (db, _turn) = self.for_large_read().await;
+        K::read(db, vec![key]).await
     }
 }
 
 impl Lookup for LicenseNumber {
-    async fn read(db: &Db, wanted: Vec<Self>) -> Result<Vec<License>> {
+    async fn read(db: &Db, wanted: Vec<Self>) -> Result<Rows<License>> {
         db.licenses_by_id(wanted).await
     }
 
@@ -64,7 +94,7 @@ impl Lookup for LicenseNumber {
 }
 
 impl Lookup for String {
-    async fn read(db: &Db, wanted: Vec<Self>) -> Result<Vec<License>> {
+    async fn read(db: &Db, wanted: Vec<Self>) -> Result<Rows<License>> {
         db.licenses_of_accounts(&wanted, LicenseNumber(0), LICENSES_OF_AN_ACCOUNT + 1).await
     }
 
@@ -78,27 +108,25 @@ impl<K: Lookup> Reads<K> {
         Arc::new(Self { db, turns: Semaphore::new(STATEMENTS_AT_ONCE), unsent: Mutex::default() })
     }
 
-    async fn get(self: &Arc<Self>, key: K) -> Result<Vec<License>> {
-        let found = {
-            let mut unsent = self.unsent();
-            let batch =
-                unsent.get_or_insert_with(|| Batch { wanted: Vec::new(), found: self.clone().send().boxed().shared() });
-            batch.wanted.push(key.clone());
-            batch.found.clone()
-        };
-        Ok(found.await?.get(&key).cloned().unwrap_or_default())
+    fn join(self: &Arc<Self>, key: K) -> impl Future<Output = Result<Arc<Found<K>>>> + use<K> {
+        let mut unsent = self.unsent();
+        let batch =
+            unsent.get_or_insert_with(|| Batch { wanted: Vec::new(), found: self.clone().send().boxed().shared() });
+        batch.wanted.push(key);
+        batch.found.clone()
     }
 
-    async fn send(self: Arc<Self>) -> Result<Found<K>> {
+    async fn send(self: Arc<Self>) -> Result<Arc<Found<K>>> {
         let _turn = self.turns.acquire().await;
         let mut wanted = self.unsent().take().map(|batch| batch.wanted).unwrap_or_default();
         wanted.sort();
         wanted.dedup();
-        let mut found = HashMap::<_, Vec<_>>::with_capacity(wanted.len());
-        for license in K::read(&self.db, wanted).await? {
-            found.entry(K::of(&license)).or_default().push(license);
-        }
-        Ok(Arc::new(found))
+        let mut whole = HashMap::<_, Vec<_>>::with_capacity(wanted.len());
+        let Rows { rows, cut } = K::read(&self.db, wanted).await?;
+        let unfinished = rows.last().filter(|_| cut).map(K::of);
+        rows.into_iter().for_each(|license| whole.entry(K::of(&license)).or_default().push(license));
+        unfinished.map(|key| whole.remove(&key));
+        Ok(Arc::new(Found { whole, cut }))
     }
 
     fn unsent(&self) -> MutexGuard<'_, Option<Batch<K>>> {

@@ -19,9 +19,26 @@ pub struct ServerSettings {
     pub fsync: bool,
     pub full_page_writes: bool,
     pub autovacuum: bool,
-    pub synchronous_commit: String,
     pub encoding: String,
     pub read_only: bool,
+    pub may_create: bool,
+}
+
+impl ServerSettings {
+    /// For a schema that is yet to be made.
+    pub fn check_fit(&self) -> Result<()> {
+        let problem = if self.encoding != "UTF8" {
+            format!(
+                "the database's encoding is {}, which cannot hold every webhook; create one with ENCODING UTF8",
+                self.encoding
+            )
+        } else if !self.may_create {
+            "the database role may not create the schema; as an administrator, run CREATE SCHEMA entitled AUTHORIZATION that_role".into()
+        } else {
+            return Ok(());
+        };
+        Err(DbError::Schema(problem))
+    }
 }
 
 from_row!(StoreStatus {
@@ -49,6 +66,7 @@ from_row!(StoreStatus {
     grace_expired,
     undercounted,
     never_valid,
+    access_until,
     unreachable_by_webhook,
     long_expired,
     losses_overridden,
@@ -58,7 +76,7 @@ from_row!(StoreStatus {
 from_row!(Losses { since, count, store_status });
 from_row!(AlarmChange { store, raised; |row| losses: alarm(row)? });
 from_row!(StoreData { licenses, events, audit_rows });
-from_row!(ServerSettings { version, fsync, full_page_writes, autovacuum, synchronous_commit, encoding, read_only });
+from_row!(ServerSettings { version, fsync, full_page_writes, autovacuum, encoding, read_only, may_create });
 
 fn alarm(row: &Row) -> Result<Option<Losses>> {
     field::<Option<bool>>(row, "alarm")?.filter(|&alarm| alarm).map(|_| Losses::from_row(row)).transpose()
@@ -97,9 +115,17 @@ impl Db {
         self.run(sql!(Request, "stores/remove", store)).await
     }
 
+    /// Fails while the disk is full. A role that may not try it learns nothing.
+    pub async fn check_room(&self) -> Result<()> {
+        match self.attempt(0, sql!(Unflushed, "schema/check_room")).await {
+            Err(error @ DbError::Unavailable(_)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Needs no schema.
     pub async fn server_settings(&self) -> Result<ServerSettings> {
-        let rows = self.attempt(sql!(Alone, "schema/server_settings")).await?;
+        let rows = self.attempt(usize::MAX, sql!(Alone, "schema/server_settings")).await?.rows;
         rows.first().map_or_else(|| Err(DbError::Refused("it returned no row".into())), ServerSettings::from_row)
     }
 }

@@ -3,7 +3,7 @@
 use crate::model::*;
 use bytes::{BufMut, BytesMut};
 use std::{error::Error, time::Duration};
-use tokio_postgres::types::{FromSql, IsNull, ToSql, Type, accepts, to_sql_checked};
+use tokio_postgres::types::{FromSql, IsNull, Json, ToSql, Type, accepts, to_sql_checked};
 
 type Converted<T> = Result<T, Box<dyn Error + Sync + Send>>;
 
@@ -90,6 +90,14 @@ carried_as!(
     String, TEXT, TEXT_ARRAY, |word| word.word().to_owned(), |word| Self::from_word(&word);
     Reason, Source, Lane, TargetKind, EventStatus, Outcome, Cause, Action, Conflict, Fate, NewKey
 );
+
+impl FromSql<'_> for StoredJson {
+    fn from_sql(kind: &Type, raw: &[u8]) -> Converted<Self> {
+        Ok(Json::from_sql(kind, raw)?.0)
+    }
+
+    accepts!(JSONB);
+}
 
 /// Sent as microseconds alone: an interval's days would stretch with a change of clocks.
 #[derive(Debug)]

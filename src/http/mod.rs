@@ -4,6 +4,7 @@ mod api;
 mod dashboard;
 mod monitoring;
 mod refusal;
+mod reply_budget;
 mod state;
 mod webhooks;
 
@@ -14,7 +15,7 @@ use crate::config::Live;
 use crate::shop::Shop;
 use actix::Addr;
 use actix_web::dev::{Server, Service};
-use actix_web::{App, HttpServer, http::Method, web};
+use actix_web::{App, HttpServer, http::Method, middleware, web};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use std::net::TcpListener;
@@ -28,7 +29,7 @@ const MAX_WEBHOOK_THREADS: usize = 4;
 /// Every delivery is answered within this.
 const SHUTDOWN_SECONDS: u64 = 8;
 
-pub fn serve_webhooks(listener: TcpListener, config: Live, ingest: Addr<Ingest>) -> io::Result<Server> {
+pub fn serve_webhooks(listeners: Vec<TcpListener>, config: Live, ingest: Addr<Ingest>) -> io::Result<Server> {
     let with_tls = config.borrow().webhooks.tls.is_some();
     let certificate = Arc::new(LiveCertificate(config.clone()));
     let threads = thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, MAX_WEBHOOK_THREADS));
@@ -40,24 +41,26 @@ pub fn serve_webhooks(listener: TcpListener, config: Live, ingest: Addr<Ingest>)
     let server = HttpServer::new(app)
         .workers(threads)
         .max_connections(MAX_CONNECTIONS / threads)
+        // A refused connection that lingered would keep its buffers.
+        .client_disconnect_timeout(Duration::ZERO)
         .client_request_timeout(HEAD_TIMEOUT)
         .tcp_nodelay(true)
         .shutdown_timeout(SHUTDOWN_SECONDS)
         .disable_signals();
-    let server = if with_tls {
-        server.listen_rustls_0_23(listener, crate::tls::server_config(certificate))?
-    } else {
-        server.listen(listener)?
-    };
-    Ok(server.run())
+    let server = listeners.into_iter().try_fold(server, |server, listener| match with_tls {
+        true => server.listen_rustls_0_23(listener, crate::tls::server_config(certificate.clone())),
+        false => server.listen(listener),
+    });
+    Ok(server?.run())
 }
 
 /// One thread, which also owns the API's connections to the database.
-pub fn serve_api(listener: TcpListener, state: State, shop: Option<Arc<Shop>>) -> io::Result<Server> {
+pub fn serve_api(listeners: Vec<TcpListener>, state: State, shop: Option<Arc<Shop>>) -> io::Result<Server> {
     let state = web::Data::new(state);
     let app = move || {
         App::new()
             .app_data(state.clone())
+            .wrap(middleware::from_fn(reply_budget::hold))
             // The connection remembers the HEAD, and sends no body.
             .wrap_fn(|mut request, routes| {
                 if request.method() == Method::HEAD {
@@ -74,11 +77,13 @@ pub fn serve_api(listener: TcpListener, state: State, shop: Option<Arc<Shop>>) -
         .workers(1)
         .max_connections(MAX_CONNECTIONS)
         .client_request_timeout(HEAD_TIMEOUT)
+        // Or a long poll whose client has gone would keep its connection.
+        .h1_allow_half_closed(false)
         .keep_alive(Duration::from_secs(75))
         .tcp_nodelay(true)
         .shutdown_timeout(SHUTDOWN_SECONDS)
         .disable_signals();
-    Ok(server.listen(listener)?.run())
+    Ok(listeners.into_iter().try_fold(server, HttpServer::listen)?.run())
 }
 
 /// A reload renews the certificate.

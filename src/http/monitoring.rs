@@ -1,8 +1,9 @@
 //! The routes that need no token: health, readiness and metrics.
 
 use super::State;
-use crate::model::{StoreStatus, Word};
-use crate::telemetry::metrics::{ByReason, ByStore, METRICS};
+use crate::model::{Health, StoreStatus, Word};
+use crate::operations::stores::Status;
+use crate::telemetry::metrics::{ByKind, ByReason, ByStore, METRICS};
 use actix_web::{HttpResponse, web};
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 use prometheus_client::registry::Registry;
@@ -51,14 +52,16 @@ async fn health(state: web::Data<State>) -> HttpResponse {
 }
 
 async fn readiness(state: web::Data<State>) -> HttpResponse {
-    let obstacle = match timeout(READY_WITHIN, state.db.server_settings()).await {
+    let (db, watched) = (state.reads.db(), state.actors.latest.borrow().database_error.is_none());
+    let obstacle = match timeout(READY_WITHIN, db.server_settings()).await {
         _ if *state.stopping.borrow() => "stopping",
         Ok(Ok(_)) if !state.db.schema_known() => "the database is not migrated yet",
-        Ok(Ok(settings)) if !settings.read_only => return HttpResponse::Ok().body("ready\n"),
-        Ok(Ok(_)) => {
-            state.db.reconnect();
+        Ok(Ok(settings)) if settings.read_only => {
+            db.reconnect();
             "the database is read-only"
         }
+        Ok(Ok(_)) if watched => return HttpResponse::Ok().body("ready\n"),
+        Ok(Ok(_)) => "the database takes no writes",
         _ => "the database is unavailable",
     };
     HttpResponse::ServiceUnavailable().body(format!("{obstacle}\n"))
@@ -66,22 +69,34 @@ async fn readiness(state: web::Data<State>) -> HttpResponse {
 
 async fn metrics(state: web::Data<State>) -> actix_web::Result<HttpResponse> {
     let config = state.config.borrow().clone();
-    let statuses = timeout(GAUGES_WITHIN, state.db.store_statuses(&config)).await.ok().and_then(Result::ok);
+    let status = timeout(GAUGES_WITHIN, state.operations().status()).await.ok().and_then(Result::ok);
+    let statuses = Vec::from_iter(status.iter().flat_map(|status| &status.stores).map(|store| &store.status));
     let mut registry = Registry::with_prefix("entitled");
+    config.stores.keys().for_each(|store| METRICS.start_at_zero(store));
     METRICS.register(&mut registry);
 
+    let (health, problems) = (Gauge::<i64>::default(), Family::<ByKind, Gauge>::default());
+    health.set(status.as_ref().map_or(Health::Critical, |status| status.health) as i64);
+    for (store, problem) in status.iter().flat_map(Status::all_problems) {
+        problems
+            .get_or_create(&ByKind { store: store.unwrap_or_default().into(), kind: problem.kind.word() })
+            .set(problem.health as i64);
+    }
+    registry.register("health", "As `status` judges it: 0 ok, 1 warning, 2 critical", health);
+    registry.register("problem", "Each problem that `status` names: 1 warning, 2 critical", problems);
+
     let database_up = Gauge::<i64>::default();
-    database_up.set((statuses.is_some() && state.actors.latest.borrow().database_error.is_none()).into());
+    database_up.set((status.is_some() && state.actors.latest.borrow().database_error.is_none()).into());
     registry.register("database_up", "1 while this instance can write to the database", database_up);
     for (name, help, reading) in GAUGES {
         let gauges = Family::<ByStore, Gauge>::default();
-        for status in statuses.iter().flatten().filter(|status| status.configured) {
+        for status in statuses.iter().filter(|status| status.configured) {
             gauges.get_or_create(&ByStore { store: status.store.as_str().into() }).set(reading(status));
         }
         registry.register(name, help, gauges);
     }
     let licenses = Family::<ByReason, Gauge>::default();
-    for status in statuses.iter().flatten().filter(|status| status.configured) {
+    for status in statuses.iter().filter(|status| status.configured) {
         for (reason, &count) in &status.licenses {
             licenses.get_or_create(&ByReason { store: status.store.as_str().into(), reason: reason.word() }).set(count);
         }

@@ -12,7 +12,7 @@ pub fn report(refusal: &Refusal) -> Code {
         Refusal::Field { code, .. } | Refusal::Missing(code, _) => *code,
         Refusal::Database(error) => {
             Topic::RequestFailed.say(About::default(), format_args!("an API request failed: {error}"));
-            if matches!(error, DbError::Refused(_)) { Code::Internal } else { Code::Unavailable }
+            if matches!(error, DbError::Refused(_) | DbError::Denied(_)) { Code::Internal } else { Code::Unavailable }
         }
     }
 }

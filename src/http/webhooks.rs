@@ -3,7 +3,7 @@
 use crate::actors::ingest::{Deliver, Ingest, Receipt};
 use crate::config::{Live, Store, StoreId};
 use crate::db::inbox::Stored;
-use crate::operations::health::BAD_SIGNATURE;
+use crate::model::{Rejected, Word};
 use crate::telemetry::activity::{self, UNKNOWN_STORE};
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByOutcome, METRICS};
@@ -13,12 +13,16 @@ use actix::Addr;
 use actix_web::http::{Method, StatusCode, header};
 use actix_web::{HttpRequest, HttpResponse, web};
 use std::time::Duration;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 const BODY_WITHIN: Duration = Duration::from_secs(5);
 /// The sender waits 10 s.
 const ANSWER_WITHIN: Duration = Duration::from_secs(7);
+
+/// Real deliveries are far smaller, so strangers who send large bodies slowly crowd out only each other.
+const SMALL_BODY: u64 = 4096;
+static LARGE_BODIES: Semaphore = Semaphore::const_new(256);
 
 pub struct Receiver {
     config: Live,
@@ -29,14 +33,14 @@ pub struct Receiver {
 
 #[derive(Clone, Copy)]
 enum Unaccepted {
-    UnknownStore,
-    NoSignature,
-    BadSignature,
     Malformed(Malformed),
-    TooLarge,
-    Incomplete,
-    BacklogFull,
-    NotCommitted,
+    Rejected(Rejected),
+}
+
+impl From<Rejected> for Unaccepted {
+    fn from(rejected: Rejected) -> Self {
+        Self::Rejected(rejected)
+    }
 }
 
 /// With or without a last slash, because WordPress follows a redirect with a GET and loses the event.
@@ -82,18 +86,20 @@ impl Receiver {
         let header = |name| request.headers().get(name).map(header::HeaderValue::as_bytes);
         let declared = header("content-length").and_then(|length| str::from_utf8(length).ok()?.parse::<u64>().ok());
         if declared > Some(webhook::MAX_BODY as u64) {
-            return Err(Unaccepted::TooLarge);
+            return Err(Rejected::TooLarge.into());
         }
+        let is_large = declared.is_none_or(|length| length > SMALL_BODY);
+        let _place = is_large.then(|| LARGE_BODIES.try_acquire()).transpose().map_err(|_| Rejected::Crowded)?;
         let body = match timeout_at(arrived + BODY_WITHIN, body.to_bytes_limited(webhook::MAX_BODY)).await {
             Ok(Ok(Ok(body))) => body,
-            Ok(Err(_)) => return Err(Unaccepted::TooLarge),
-            Ok(Ok(Err(_))) | Err(_) => return Err(Unaccepted::Incomplete),
+            Ok(Err(_)) => return Err(Rejected::TooLarge.into()),
+            Ok(Ok(Err(_))) | Err(_) => return Err(Rejected::Incomplete.into()),
         };
 
         let secrets = store.map_or(&self.decoy[..], |store| &store.secrets);
         let signer = header(signature::HEADER).map(|claimed| signature::signer(secrets, claimed, &body));
-        let store = store.ok_or(Unaccepted::UnknownStore)?;
-        let signer = signer.ok_or(Unaccepted::NoSignature)?.ok_or(Unaccepted::BadSignature)?;
+        let store = store.ok_or(Rejected::UnknownStore)?;
+        let signer = signer.ok_or(Rejected::NoSignature)??;
         let event = Webhook::parse(&body, header(webhook::ID_HEADER)).map_err(Unaccepted::Malformed)?;
         drop(body);
 
@@ -101,8 +107,8 @@ impl Receiver {
         self.ingest.do_send(Deliver { store: store.id.clone(), event, signer: signer.label.clone(), receipt });
         match timeout_at(arrived + ANSWER_WITHIN, committed).await {
             Ok(Ok(Receipt::Committed(stored))) => Ok(stored),
-            Ok(Ok(Receipt::BacklogFull)) => Err(Unaccepted::BacklogFull),
-            _ => Err(Unaccepted::NotCommitted),
+            Ok(Ok(Receipt::BacklogFull)) => Err(Rejected::BacklogFull.into()),
+            _ => Err(Rejected::NotCommitted.into()),
         }
     }
 }
@@ -110,19 +116,20 @@ impl Receiver {
 impl Unaccepted {
     /// Tells the operator the whole reason, and returns the metric's label with the sender's answer.
     fn answer(self, store: &StoreId) -> (&'static str, HttpResponse) {
-        let (status, outcome, reason) = match self {
-            Self::UnknownStore => (StatusCode::UNAUTHORIZED, "unauthorized", "unknown store"),
-            Self::NoSignature => (StatusCode::UNAUTHORIZED, "unauthorized", "no signature"),
-            Self::BadSignature => (StatusCode::UNAUTHORIZED, "unauthorized", BAD_SIGNATURE),
-            Self::Malformed(malformed) => (StatusCode::BAD_REQUEST, "malformed", malformed.reason()),
-            Self::TooLarge => (StatusCode::PAYLOAD_TOO_LARGE, "too_large", "the body must be at most 64 KiB"),
-            Self::Incomplete => (StatusCode::REQUEST_TIMEOUT, "incomplete", "the whole body must arrive within 5 s"),
-            Self::BacklogFull => {
-                (StatusCode::SERVICE_UNAVAILABLE, "backlog_full", "too many deliveries are waiting; try again")
+        use Rejected::*;
+        let (status, outcome) = match self {
+            Self::Malformed(_) => (StatusCode::BAD_REQUEST, "malformed"),
+            Self::Rejected(UnknownStore | NoSignature | BadSignature | SecretWithLineEnd) => {
+                (StatusCode::UNAUTHORIZED, "unauthorized")
             }
-            Self::NotCommitted => {
-                (StatusCode::INTERNAL_SERVER_ERROR, "not_committed", "the event could not be stored; try again")
-            }
+            Self::Rejected(TooLarge) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::Rejected(Incomplete) => (StatusCode::REQUEST_TIMEOUT, "incomplete"),
+            Self::Rejected(Crowded | BacklogFull) => (StatusCode::SERVICE_UNAVAILABLE, "backlog_full"),
+            Self::Rejected(NotCommitted) => (StatusCode::INTERNAL_SERVER_ERROR, "not_committed"),
+        };
+        let reason = match self {
+            Self::Malformed(malformed) => malformed.reason(),
+            Self::Rejected(rejected) => rejected.word(),
         };
         activity::count_rejection(store.clone(), reason);
         let unauthorized = status == StatusCode::UNAUTHORIZED;

@@ -17,7 +17,9 @@ pub struct AccountAccess {
     /// Whether any of its licenses is stale.
     pub stale: bool,
     /// Those of each license that is entitled.
-    pub entitlements: Vec<serde_json::Value>,
+    pub entitlements: Vec<super::StoredJson>,
+    /// True when they are over 8 MiB together. The list is then empty; page through `licenses` instead.
+    pub entitlements_cut: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -41,6 +43,7 @@ impl AccountAccess {
             entitled_until: ends.and_then(|ends| ends.into_iter().max()),
             stale: licenses.iter().any(|license| license.stale),
             entitlements: entitled().map(|license| license.entitlements.clone()).collect(),
+            entitlements_cut: false,
         }
     }
 }

@@ -15,7 +15,7 @@ pub struct AnnouncedState {
     pub store_status: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
-    pub entitlements: serde_json::Value,
+    pub entitlements: super::StoredJson,
     pub account: Option<String>,
 }
 

@@ -32,7 +32,7 @@ pub struct Event {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub processed_at: Option<Timestamp>,
     pub last_error: Option<String>,
-    pub payload: serde_json::Value,
+    pub payload: super::StoredJson,
 }
 
 impl Event {

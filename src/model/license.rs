@@ -22,7 +22,7 @@ pub struct License {
     pub store_status: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
-    pub entitlements: serde_json::Value,
+    pub entitlements: super::StoredJson,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub verified_at: Option<Timestamp>,
     pub stale: bool,
@@ -30,7 +30,7 @@ pub struct License {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub denied_since: Option<Timestamp>,
     /// Set while the store denies it, if it was ever valid.
-    pub last_valid_entitlements: Option<serde_json::Value>,
+    pub last_valid_entitlements: Option<super::StoredJson>,
     /// Whether `reached_by` has any event.
     pub reachable_by_webhook: bool,
     /// The events that name one of its ids. Others reach it later, if at all.

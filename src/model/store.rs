@@ -39,6 +39,9 @@ pub struct StoreStatus {
     pub has_licenses: bool,
     /// How many have each `reason`.
     pub licenses: BTreeMap<Reason, i64>,
+    /// When the first license in grace loses access, unless the store answers.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub access_until: Option<Timestamp>,
     /// Licenses with neither of the store's ids.
     pub unreachable_by_webhook: i64,
     /// Set while too many licenses have lost access.

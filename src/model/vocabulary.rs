@@ -144,6 +144,44 @@ words! {
         KeyRefused = "key_refused",
     }
 
+    /// The kind of a problem that `status` reports.
+    Trouble {
+        Database = "database",
+        Encoding = "encoding",
+        Durability = "durability",
+        FeedStopped = "feed_stopped",
+        DeliveriesRefused = "deliveries_refused",
+        DeliveriesRejected = "deliveries_rejected",
+        LossAlarm = "loss_alarm",
+        LossesOverridden = "losses_overridden",
+        GraceEnded = "grace_ended",
+        GraceEnding = "grace_ending",
+        NeverValid = "never_valid",
+        LongExpired = "long_expired",
+        Unserved = "unserved",
+        Retired = "retired",
+        StoreDown = "store_down",
+        DenialsUnconfirmed = "denials_unconfirmed",
+        Distrusted = "distrusted",
+        Backlog = "backlog",
+        EventsFailed = "events_failed",
+        Paused = "paused",
+        Stale = "stale",
+    }
+
+    /// Why a delivery was not taken, where the reason is not that it was malformed.
+    Rejected {
+        UnknownStore = "unknown store",
+        NoSignature = "no signature",
+        BadSignature = "bad signature",
+        SecretWithLineEnd = "signed with a line end after the secret",
+        TooLarge = "the body must be at most 64 KiB",
+        Incomplete = "the whole body must arrive within 5 s",
+        Crowded = "too many large bodies are arriving; try again",
+        BacklogFull = "too many deliveries are waiting; try again",
+        NotCommitted = "the event could not be stored; try again",
+    }
+
     /// In the order of Nagios's exit codes.
     Health {
         Ok = "ok",

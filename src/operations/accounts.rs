@@ -29,7 +29,10 @@ impl Operations {
         let Page { data: licenses, next } = Page::new(licenses, PAGE, |license| license.id);
         let access = match (after, &next) {
             (None, None) => AccountAccess::of(&name, &licenses),
-            _ => self.db.account_access(&name).await?.unwrap_or_else(without_licenses),
+            _ => {
+                let (db, _turn) = self.reads.for_large_read().await;
+                db.account_access(&name).await?.unwrap_or_else(without_licenses)
+            }
         };
         Ok(Account { access, licenses, next })
     }

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 const RESYNC: Refusal = Refusal::Missing(
     Code::CursorGone,
-    "this cursor is older than retention, or from another database. To resync: take `next` from \
+    "this cursor is older than retention, lost in a restore, or from another database. To resync: take `next` from \
      GET /v1/changes?after=latest, read every license from GET /v1/licenses, then follow from that cursor",
 );
 
@@ -31,23 +31,28 @@ impl Operations {
         let size = page_size(limit)?;
         let cursor = match after {
             None | Some("") => None,
-            Some("latest") => return Ok(Changes { data: Vec::new(), next: self.db.changes(0, 0).await?.head }),
+            Some("latest") => {
+                self.publish().await;
+                return Ok(Changes { data: Vec::new(), next: self.db.changes(0, 0).await?.head });
+            }
             Some(text) => {
                 Some(text.parse::<u64>().ok().and_then(|cursor| i64::try_from(cursor).ok()).ok_or_else(|| {
                     invalid("after", "is not a cursor; pass the `next` of an earlier reply, or `latest`")
                 })?)
             }
         };
-        // So that a caller sees what it has just done. Should this fail, the scheduler publishes it later.
+        self.publish().await;
+        let feed = self.db.changes(cursor.unwrap_or(0), size).await?;
+        if feed.lost || cursor.is_some_and(|cursor| !(feed.pruned_through..=feed.head).contains(&cursor)) {
+            return Err(RESYNC);
+        }
+        Ok(Changes { next: feed.next, data: feed.changes })
+    }
+
+    /// So that a caller sees what it has just done. Should this fail, the scheduler publishes it later.
+    async fn publish(&self) {
         if let Ok(Some(published)) = self.db.publish_changes().await {
             METRICS.count_losses(&published.losses);
         }
-        let feed = self.db.changes(cursor.unwrap_or(0), size).await?;
-        let cursor = cursor.unwrap_or(feed.pruned_through);
-        if !(feed.pruned_through..=feed.head).contains(&cursor) {
-            return Err(RESYNC);
-        }
-        // Cursors have no gaps.
-        Ok(Changes { next: cursor + feed.changes.len() as i64, data: feed.changes })
     }
 }

@@ -55,7 +55,7 @@ impl Operations {
             return Err(invalid("id", "must be an event's number or its UUID"));
         }
         let filter = EventFilter { store: store.map(str::to_owned), ..EventFilter::default() };
-        let mut found = self.db.list_events(&filter, &scope, 2).await?;
+        let mut found = self.db.list_events(&filter, &scope, 2).await?.rows;
         if found.len() > 1 {
             return Err(invalid("id", "is an event of several stores; name the store, or use the event's number"));
         }

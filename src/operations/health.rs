@@ -1,109 +1,284 @@
-//! What is wrong with a store, and what to do about it.
+//! The one judgement of health, which `status`, `doctor`, the metrics and the dashboard all show.
 
 use super::stores::Rejection;
 use crate::checking::between;
-use crate::config::duration;
-use crate::model::{Health, Reason, StoreStatus};
+use crate::config::{Config, duration};
+use crate::db::{DbError, stores::ServerSettings};
+use crate::model::{Health, Reason, Rejected, StoreStatus, Trouble, Word};
 use crate::words::{counted, time};
 use Health::{Critical, Warning};
 use jiff::Timestamp;
 use std::time::Duration;
 
 const REJECTIONS_MATTER_FOR: Duration = Duration::from_secs(24 * 3600);
+/// Longer than the store waits between its first retries.
+const REFUSALS_MATTER_FOR: Duration = Duration::from_secs(15 * 60);
 /// Fewer are support's daily work, or mistyped keys.
 const MANY: i64 = 20;
-pub const BAD_SIGNATURE: &str = "bad signature";
 
-/// Worst first.
-pub fn problems(status: &StoreStatus, rejections: &[Rejection]) -> Vec<(Health, String)> {
-    let StoreStatus { store, failed_unresolved, stale, grace_ending, grace_expired, .. } = status;
-    let age = |at: Timestamp| between(at, Timestamp::now());
-    let licenses =
-        |count, noun| format!("{}{}", if status.undercounted { "at least " } else { "" }, counted(count, noun));
-    let only_forged = |rejection: &Rejection| {
-        rejection.reason == BAD_SIGNATURE
-            && age(rejection.last_at) < REJECTIONS_MATTER_FOR
-            && Some(rejection.last_at) > status.last_webhook_at
-    };
-    let mut found = Vec::new();
-    let mut say = |health, words: String| found.push((health, words));
+/// In JSON, only its words.
+pub struct Problem {
+    pub health: Health,
+    pub kind: Trouble,
+    /// What is wrong, and what to do.
+    pub words: String,
+}
 
+impl serde::Serialize for Problem {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.words.serialize(serializer)
+    }
+}
+
+#[derive(Default)]
+struct Problems(Vec<Problem>);
+
+impl Problems {
+    fn add(&mut self, health: Health, kind: Trouble, words: impl Into<String>) {
+        self.0.push(Problem { health, kind, words: words.into() });
+    }
+
+    fn worst_first(mut self) -> Vec<Problem> {
+        self.0.sort_by_key(|problem| std::cmp::Reverse(problem.health));
+        self.0
+    }
+}
+
+pub fn worst<'a>(problems: impl IntoIterator<Item = &'a Problem>) -> Health {
+    problems.into_iter().map(|problem| problem.health).max().unwrap_or(Health::Ok)
+}
+
+fn age(at: Timestamp) -> Duration {
+    between(at, Timestamp::now())
+}
+
+/// Whether customers have access, and until when.
+pub fn access(stores: &[&StoreStatus]) -> String {
+    let total = |reason| stores.iter().filter_map(|store| store.licenses.get(&reason)).sum::<i64>();
+    let all: i64 = Reason::ALL.iter().copied().map(total).sum();
+    let (entitled, in_grace) =
+        (total(Reason::Valid) + total(Reason::Grace) + total(Reason::Override), total(Reason::Grace));
+    let at_most = if stores.iter().any(|store| store.undercounted) { "At most " } else { "" };
+    let mut sentences = vec![format!(
+        "{at_most}{entitled} of {} {} access.",
+        counted(all, "license"),
+        if all == 1 { "has" } else { "have" }
+    )];
+    let lost: i64 = stores.iter().filter_map(|store| Some(store.loss_alarm.as_ref()?.count)).sum();
+    for (count, state) in [
+        (lost, "Lost lately"),
+        (total(Reason::GraceExpired), "Locked out, though the store never denied them"),
+        (total(Reason::Unverified), "Waiting for the store's first answer"),
+    ] {
+        sentences.extend((count > 0).then(|| format!("{state}: {count}.")));
+    }
+    if let Some(until) = stores.iter().filter_map(|store| store.access_until).min() {
+        sentences.push(format!("Unless the store answers, {in_grace} will lose it, the first at {}.", time(until)));
+    } else if stores.iter().any(|store| store.down_since.or(store.paused_at).is_some()) {
+        sentences.push("Nobody is about to lose it for want of an answer.".into());
+    }
+    sentences.join(" ")
+}
+
+pub fn of_database(server: &ServerSettings, unwritable: Option<DbError>, config: &Config) -> Vec<Problem> {
+    let mut found = Problems::default();
+    if server.read_only {
+        found.add(
+            Critical,
+            Trouble::Database,
+            "The database is read-only, so deliveries are refused. Point the URL at the primary.",
+        );
+    } else if let Some(error) = unwritable {
+        found.add(
+            Critical,
+            Trouble::Database,
+            format!("Deliveries are refused, because {error}. Make room on its disk."),
+        );
+    }
+    if server.encoding != "UTF8" {
+        let cause =
+            format!("The database's encoding is {}, so a webhook with other characters is lost", server.encoding);
+        found.add(Critical, Trouble::Encoding, format!("{cause}. Restore a dump into a UTF8 database."));
+    }
+    if !config.durable_without_fsync && !server.fsync {
+        let remedy = "Turn it on, or set database.durable_without_fsync if the host makes commits durable otherwise.";
+        found.add(
+            Critical,
+            Trouble::Durability,
+            format!("fsync is off, so a power cut can lose acknowledged webhooks. {remedy}"),
+        );
+    }
+    found.worst_first()
+}
+
+/// Of what belongs to no one store.
+pub fn of_fleet(
+    database: Vec<Problem>,
+    feed_stalled_since: Option<Timestamp>,
+    misdirected: &[Rejection],
+    last_webhook_at: Option<Timestamp>,
+) -> Vec<Problem> {
+    let mut found = Problems(database);
+    if let Some(since) = feed_stalled_since {
+        let cause = format!(
+            "The change feed has stood still for {}, so backends hear of nothing",
+            duration::display(age(since))
+        );
+        found.add(
+            Critical,
+            Trouble::FeedStopped,
+            format!("{cause}. See whether an instance runs, and what its journal says."),
+        );
+    }
+    if misdirected.iter().any(|seen| age(seen.last_at) < REJECTIONS_MATTER_FOR && Some(seen.last_at) > last_webhook_at)
+    {
+        let words =
+            "The latest delivery was for an unknown store. Compare the URL in WordPress with: entitled store list";
+        found.add(Warning, Trouble::DeliveriesRejected, words);
+    }
+    found.worst_first()
+}
+
+pub fn of_store(status: &StoreStatus, rejections: &[Rejection], config: &Config) -> Vec<Problem> {
+    let mut found = Problems::default();
+    of_access(status, &mut found);
+    of_checks(status, config, &mut found);
+    for seen in rejections.iter().filter(|seen| Some(seen.last_at) > status.last_webhook_at) {
+        let remedy = match Rejected::from_word(&seen.reason) {
+            Some(Rejected::NotCommitted | Rejected::BacklogFull) if age(seen.last_at) < REFUSALS_MATTER_FOR => {
+                let words = format!("Its deliveries are being refused ({}). Look at the database.", seen.reason);
+                found.add(Critical, Trouble::DeliveriesRefused, words);
+                continue;
+            }
+            Some(Rejected::NotCommitted | Rejected::BacklogFull) => continue,
+            Some(Rejected::BadSignature) => "had a bad signature. Compare the secret in WordPress with secret_files",
+            Some(Rejected::SecretWithLineEnd) => {
+                "was signed with a line end after the secret. Set it in WordPress without one"
+            }
+            Some(Rejected::NoSignature) => {
+                "had no signature. Set the secret in WordPress, and let any proxy pass its header"
+            }
+            _ => "was malformed or incomplete. Look for a proxy that alters it",
+        };
+        if age(seen.last_at) < REJECTIONS_MATTER_FOR {
+            found.add(Warning, Trouble::DeliveriesRejected, format!("Its latest delivery {remedy}."));
+            break;
+        }
+    }
+    if status.stale > 0 {
+        let (licenses, store) = (at_least(status, status.stale), &status.store);
+        let remedy = format!("entitled license list --store {store} --stale true");
+        found.add(
+            Warning,
+            Trouble::Stale,
+            format!("The store's answer is overdue for {licenses}. To see which: {remedy}"),
+        );
+    }
+    found.worst_first()
+}
+
+fn at_least(status: &StoreStatus, count: i64) -> String {
+    format!("{}{}", if status.undercounted { "at least " } else { "" }, counted(count, "license"))
+}
+
+fn of_access(status: &StoreStatus, found: &mut Problems) {
+    let store = &status.store;
     if let Some(losses) = &status.loss_alarm {
-        say(Critical, losses.advice(store));
+        found.add(Critical, Trouble::LossAlarm, losses.advice(store));
     }
-    if *grace_expired > 0 {
-        let licenses = licenses(*grace_expired, "license");
+    if status.grace_expired > 0 {
+        let licenses = at_least(status, status.grace_expired);
         let remedy = format!("entitled license override --store {store} --reason grace_expired --for 7d --note outage");
-        say(Critical, format!("Grace has ended for {licenses}. To give access back: {remedy}"));
+        found.add(
+            Critical,
+            Trouble::GraceEnded,
+            format!("Grace has ended for {licenses}. To give access back: {remedy}"),
+        );
     }
-    if status.configured && !status.served {
-        say(Critical, "No instance is serving it. Start one: systemctl start entitled".into());
+    if status.grace_ending > 0 {
+        let licenses = at_least(status, status.grace_ending);
+        found.add(
+            Critical,
+            Trouble::GraceEnding,
+            format!("Grace ends within a day for {licenses}, unless the store answers."),
+        );
     }
-    if let Some(since) = status.down_since {
+    if let Some(until) = status.losses_overridden_until.filter(|_| status.losses_overridden >= MANY) {
+        let cause = format!(
+            "{} licenses that it stopped honouring are in by override, some only until {}",
+            status.losses_overridden,
+            time(until)
+        );
+        found.add(
+            Warning,
+            Trouble::LossesOverridden,
+            format!("{cause}. Once it is mended: entitled license check --store {store} --all"),
+        );
+    }
+    if status.never_valid && status.licenses.get(&Reason::Denied) >= Some(&MANY) {
+        found.add(
+            Warning,
+            Trouble::NeverValid,
+            "It has denied every license. Check that they were activated with this client_domain.",
+        );
+    }
+    if status.long_expired > 0 {
+        let cause =
+            format!("It still calls {} valid over 30 days past expiry", counted(status.long_expired, "license"));
+        found.add(Warning, Trouble::LongExpired, format!("{cause}. Check its cron, and answer.expires_at."));
+    }
+}
+
+fn of_checks(status: &StoreStatus, config: &Config, found: &mut Problems) {
+    let store = &status.store;
+    match (status.configured, status.served) {
+        (true, false) => {
+            found.add(Critical, Trouble::Unserved, "No instance is serving it. Start one: systemctl start entitled")
+        }
+        (false, false) => {
+            let words =
+                format!("It has data, but no instance serves it. Configure it, or: entitled store remove {store}");
+            found.add(Warning, Trouble::Retired, words);
+        }
+        (_, true) => {}
+    }
+    if let Some(down_for) = status.down_since.map(age) {
+        let health = if down_for >= config.checks.down_alert { Critical } else { Warning };
         let cause = status.last_error.as_deref().unwrap_or_default();
-        say(Critical, format!("Down for {}: {cause}.", duration::display(age(since))));
+        found.add(health, Trouble::StoreDown, format!("Down for {}: {cause}.", duration::display(down_for)));
     }
     if status.denials_unconfirmed {
         let cause =
             "It denies licenses that were valid, and its controls too. Check client_domain and the store's database";
-        say(Critical, format!("{cause}. Only if the denials are real: entitled license check --force --store {store}"));
-    }
-    if *grace_ending > 0 {
-        let licenses = licenses(*grace_ending, "license");
-        say(Critical, format!("Grace ends within a day for {licenses}, unless the store answers."));
-    }
-    if let Some(until) = status.losses_overridden_until.filter(|_| status.losses_overridden >= MANY) {
-        let (count, until) = (status.losses_overridden, time(until));
-        let remedy = format!("entitled license check --store {store} --all");
-        say(
-            Warning,
-            format!(
-                "{count} licenses that it stopped honouring are in by override, some only until {until}. Once it is mended: {remedy}"
-            ),
-        );
-    }
-    if status.never_valid && status.licenses.get(&Reason::Denied) >= Some(&MANY) {
-        say(Warning, "It has denied every license. Check that they were activated with this client_domain.".into());
+        let remedy = format!("entitled license check --force --store {store}");
+        found.add(Critical, Trouble::DenialsUnconfirmed, format!("{cause}. Only if the denials are real: {remedy}"));
     }
     if status.distrusted_until.is_some() {
         let cause = "It has called a valid license unknown, so its denials without a status lock nobody out for now";
-        say(Warning, format!("{cause}. Look for a failing database, replica or cache at the store."));
-    }
-    if status.long_expired > 0 {
-        let licenses = counted(status.long_expired, "license");
-        say(
+        found.add(
             Warning,
-            format!("It still calls {licenses} valid over 30 days past expiry. Check its cron, and answer.expires_at."),
+            Trouble::Distrusted,
+            format!("{cause}. Look for a failing database, replica or cache at the store."),
         );
     }
     if status.backlog_too_old() {
-        say(Warning, "Events wait more than 15 minutes for their check. Raise calls_per_second or concurrency.".into());
-    }
-    if *failed_unresolved > 0 {
-        let events = counted(*failed_unresolved, "failed event");
-        say(
+        found.add(
             Warning,
-            format!("{events} with no verdict since. Mend the cause, then: entitled event retry --store {store}"),
+            Trouble::Backlog,
+            "Events wait more than 15 minutes for their check. Raise calls_per_second or concurrency.",
         );
+    }
+    if status.failed_unresolved > 0 {
+        let events = counted(status.failed_unresolved, "failed event");
+        let words =
+            format!("{events} with no verdict since. Mend the cause, then: entitled event retry --store {store}");
+        found.add(Warning, Trouble::EventsFailed, words);
     }
     if status.paused_at.is_some() {
-        say(Warning, format!("Paused, so nothing is checked and grace runs. To go on: entitled store resume {store}"));
-    }
-    if !status.configured && !status.served {
-        say(
+        found.add(
             Warning,
-            format!("It has data, but no instance serves it. Configure it, or: entitled store remove {store}"),
+            Trouble::Paused,
+            format!("Paused, so nothing is checked and grace runs. To go on: entitled store resume {store}"),
         );
     }
-    if rejections.iter().any(only_forged) {
-        say(
-            Warning,
-            "Its latest delivery had a bad signature. Compare the secret in WordPress with secret_files.".into(),
-        );
-    }
-    if *stale > 0 {
-        let licenses = licenses(*stale, "stale license");
-        say(Warning, format!("{licenses}. To see which: entitled license list --store {store} --stale true"));
-    }
-    found
 }

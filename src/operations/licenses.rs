@@ -56,8 +56,11 @@ impl Operations {
     /// In one store there is at most one.
     pub async fn licenses_with_key(&self, store: Option<&str>, key: &str) -> Result<Vec<License>> {
         self.known_store(store).await?;
-        let ids = self.db.license_ids_by_key(store, &license_key(key)?).await?;
-        Ok(self.db.licenses_by_id(ids).await?)
+        let mut found = Vec::new();
+        for id in self.reads.db().license_ids_by_key(store, &license_key(key)?).await? {
+            found.extend(self.reads.license(id).await?);
+        }
+        Ok(found)
     }
 
     pub async fn list_licenses(&self, filter: &LicenseFilter) -> Result<Page<License>> {

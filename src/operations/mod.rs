@@ -15,7 +15,7 @@ pub mod stores;
 pub mod waiting;
 
 use crate::config::{Config, Store, duration};
-use crate::db::{Db, DbError, SharedReads};
+use crate::db::{Db, DbError, Rows, SharedReads};
 use crate::model::{Code, Selection};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::Serialize;
@@ -63,8 +63,8 @@ pub struct Page<T> {
 
 impl<T> Page<T> {
     /// `rows` were fetched with one to spare, which shows whether another page follows.
-    fn new<I: ToString>(mut rows: Vec<T>, size: i64, id: impl Fn(&T) -> I) -> Self {
-        let more = rows.len() as i64 > size;
+    fn new<I: ToString>(Rows { mut rows, cut }: Rows<T>, size: i64, id: impl Fn(&T) -> I) -> Self {
+        let more = cut || rows.len() as i64 > size;
         rows.truncate(size as usize);
         Self { next: rows.last().filter(|_| more).map(|last| id(last).to_string()), data: rows }
     }

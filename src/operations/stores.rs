@@ -1,6 +1,6 @@
 //! The health of stores, and an operator's hold on them.
 
-use super::health::problems;
+use super::health::{self, Problem};
 use super::{Operations, Result, refuse};
 use crate::db::activity;
 use crate::model::{Code, Health, LicenseId, LicenseNumber, Reading, StoreData, StoreStatus, SubscriptionId};
@@ -20,7 +20,8 @@ pub struct StoreReport {
     pub status: StoreStatus,
     pub health: Health,
     /// What is wrong and what to do, worst first.
-    pub problems: Vec<String>,
+    #[schema(value_type = Vec<String>)]
+    pub problems: Vec<Problem>,
     /// What to set in WordPress.
     pub webhook_url: Option<String>,
     pub secrets: Vec<SecretReport>,
@@ -43,9 +44,13 @@ pub struct Rejection {
     pub last_at: Timestamp,
 }
 
-#[derive(Serialize, ToSchema)]
+#[derive(Serialize)]
 pub struct Status {
+    /// Whether customers have access, and until when.
+    pub access: String,
     pub health: Health,
+    /// Those that belong to no one store.
+    pub problems: Vec<Problem>,
     pub stores: Vec<StoreReport>,
     /// Deliveries to a store id that is not configured.
     pub unknown_store_rejections: Vec<Rejection>,
@@ -72,6 +77,19 @@ pub struct Probe {
     pub subscription_id: Option<SubscriptionId>,
 }
 
+impl Status {
+    /// Each with its store, if it has one. Worst first.
+    pub fn all_problems(&self) -> Vec<(Option<&str>, &Problem)> {
+        let of_stores = self
+            .stores
+            .iter()
+            .flat_map(|store| store.problems.iter().map(|problem| (Some(&*store.status.store), problem)));
+        let mut all = Vec::from_iter(self.problems.iter().map(|problem| (None, problem)).chain(of_stores));
+        all.sort_by_key(|(_, problem)| std::cmp::Reverse(problem.health));
+        all
+    }
+}
+
 impl Operations {
     pub async fn status(&self) -> Result<Status> {
         let uses = self.db.secret_uses().await?;
@@ -88,10 +106,10 @@ impl Operations {
                 last_signed_at: signed.get(&(&*status.store, &*secret.label)).copied(),
             });
             let rejections = rejected.remove(&status.store).unwrap_or_default();
-            let problems = problems(&status, &rejections);
+            let problems = health::of_store(&status, &rejections, &self.config);
             StoreReport {
-                health: problems.first().map_or(Health::Ok, |(health, _)| *health),
-                problems: problems.into_iter().map(|(_, words)| words).collect(),
+                health: health::worst(&problems),
+                problems,
                 webhook_url: configured.map(|store| self.config.webhook_url(&store.id)),
                 secrets: secrets.collect(),
                 rejections,
@@ -99,11 +117,21 @@ impl Operations {
             }
         };
         let stores: Vec<_> = self.db.store_statuses(&self.config).await?.into_iter().map(report).collect();
-        Ok(Status {
-            health: stores.iter().map(|store| store.health).max().unwrap_or(Health::Ok),
-            unknown_store_rejections: rejected.remove(crate::telemetry::activity::UNKNOWN_STORE).unwrap_or_default(),
-            stores,
-        })
+        let statuses = Vec::from_iter(stores.iter().map(|store| &store.status));
+        let unknown_store_rejections = rejected.remove(crate::telemetry::activity::UNKNOWN_STORE).unwrap_or_default();
+        let problems = health::of_fleet(
+            self.database_problems().await?,
+            self.db.feed_stalled_since().await?,
+            &unknown_store_rejections,
+            statuses.iter().filter_map(|store| store.last_webhook_at).max(),
+        );
+        let health = health::worst(stores.iter().flat_map(|store| &store.problems).chain(&problems));
+        Ok(Status { access: health::access(&statuses), health, problems, stores, unknown_store_rejections })
+    }
+
+    /// Needs no schema.
+    pub async fn database_problems(&self) -> Result<Vec<Problem>> {
+        Ok(health::of_database(&self.db.server_settings().await?, self.db.check_room().await.err(), &self.config))
     }
 
     /// Deliveries and verdicts in each of the last 24 hours, over all stores, oldest first.

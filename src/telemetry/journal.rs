@@ -33,6 +33,7 @@ pub enum Topic {
     WorkFailed,
     ChoreFailed,
     StoreDistrusted,
+    OutOfFiles,
     LossAlarm,
     LossAlarmEnded,
 }
@@ -57,14 +58,18 @@ impl Topic {
                 (Level::WARN, None)
             }
             Self::EventUnmapped | Self::LicenseChanged | Self::LossAlarmEnded => (Level::INFO, None),
-            Self::WorkFailed | Self::ChoreFailed => (Level::ERROR, None),
+            Self::WorkFailed | Self::ChoreFailed | Self::OutOfFiles => (Level::ERROR, None),
         }
     }
 
     /// How many entries about one store are written in a window before the rest are only counted.
     fn allowance(self) -> u64 {
         match self {
-            Self::SignaturesRejected | Self::DeliveryRefused | Self::RequestFailed | Self::WorkFailed => 1,
+            Self::SignaturesRejected
+            | Self::DeliveryRefused
+            | Self::RequestFailed
+            | Self::WorkFailed
+            | Self::OutOfFiles => 1,
             Self::StoreDown | Self::StoreBack | Self::DatabaseLost | Self::DatabaseBack | Self::ReloadFailed => 30,
             _ => 10,
         }

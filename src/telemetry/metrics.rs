@@ -1,7 +1,7 @@
 //! This instance's counters. Every label is a configured store or a word from this code.
 
 use crate::config::StoreId;
-use crate::model::{Cause, Word};
+use crate::model::{Cause, Reading, Word};
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::{counter::Counter, family::Family, info::Info};
@@ -37,6 +37,12 @@ struct ByCause {
     cause: &'static str,
 }
 
+#[derive(Clone, Debug, EncodeLabelSet, Eq, Hash, PartialEq)]
+pub struct ByKind {
+    pub store: StoreId,
+    pub kind: &'static str,
+}
+
 pub struct Metrics {
     access_lost: Family<ByCause, Counter>,
     pub call_seconds: Family<ByStore, Histogram, fn() -> Histogram>,
@@ -60,6 +66,31 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 });
 
 impl Metrics {
+    /// Prometheus sees no increase in a series that is born with its first count.
+    pub fn start_at_zero(&self, store: &StoreId) {
+        let outcomes = [
+            "stored",
+            "duplicate",
+            "unauthorized",
+            "malformed",
+            "too_large",
+            "incomplete",
+            "backlog_full",
+            "not_committed",
+        ];
+        outcomes
+            .into_iter()
+            .for_each(|outcome| _ = self.deliveries.get_or_create(&ByOutcome { store: store.clone(), outcome }));
+        for result in Reading::ALL.iter().map(|reading| reading.word()) {
+            _ = self.calls.get_or_create(&ByResult { store: store.clone(), result });
+        }
+        for cause in Cause::ALL.iter().map(|cause| cause.word()) {
+            _ = self.access_lost.get_or_create(&ByCause { store: store.clone(), cause });
+        }
+        _ = self.sweep_changes.get_or_create(&ByStore { store: store.clone() });
+        _ = self.events_failed.get_or_create(&ByStore { store: store.clone() });
+    }
+
     pub fn count_losses(&self, losses: &[(String, Cause, u64)]) {
         for (store, cause, count) in losses {
             self.access_lost

@@ -7,7 +7,7 @@ use super::scrub::Scrubber;
 use crate::model::{Activation, Reading};
 use crate::tls::Trust;
 use jiff::tz::TimeZone;
-use reqwest::header::{ACCEPT, HeaderMap};
+use reqwest::header::{ACCEPT, ACCEPT_ENCODING, HeaderMap};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -126,8 +126,14 @@ impl Client {
     async fn fetch(&self, url: Url, request: &Request<'_>) -> Result<Answer, Fault> {
         let failed = |error: reqwest::Error| self.transport_fault(&error);
         let http = self.http.get_or_init(|| self.build()).as_ref().map_err(|error| self.transport_fault(error))?;
-        let mut response =
-            http.post(url).header(ACCEPT, "application/json").json(request).send().await.map_err(failed)?;
+        let mut response = http
+            .post(url)
+            .header(ACCEPT, "application/json")
+            .header(ACCEPT_ENCODING, "identity")
+            .json(request)
+            .send()
+            .await
+            .map_err(failed)?;
 
         let status = response.status().as_u16();
         let mut body = Vec::new();
@@ -164,7 +170,7 @@ impl Client {
         }
         // The outermost error quotes the URL, which may hold a password.
         let causes = std::iter::successors(error.source(), |&cause| cause.source());
-        let root = causes.last().map_or_else(|| "request failed".to_owned(), ToString::to_string);
+        let root = causes.last().map_or_else(|| "request failed".to_owned(), crate::tls::explained);
         if root.contains("certificate") { FaultKind::Certificate } else { FaultKind::Unreachable }.because(root)
     }
 }

@@ -24,6 +24,7 @@ pub enum FaultKind {
     RequestIncomplete,
     PhpOutput,
     NotJson,
+    Compressed,
     TooLarge,
     ConfiguredFault,
     UnknownShape,
@@ -52,6 +53,7 @@ impl FaultKind {
             }
             Self::PhpOutput => ("PHP output before the JSON", "turn off display_errors on the store"),
             Self::NotJson => ("not the plugin's answer", "check validate_url; plain permalinks need ?rest_route="),
+            Self::Compressed => ("compressed answer", "make the store or its CDN honour Accept-Encoding: identity"),
             Self::TooLarge => ("answer past 256 KiB", "check validate_url"),
             Self::ConfiguredFault => ("listed in fault_codes", "see what the store means by this code"),
             Self::UnknownShape => {

@@ -1,5 +1,6 @@
 //! `X-Woonoow-Signature: sha256=<HMAC-SHA256 of the raw body>`.
 
+use crate::model::Rejected;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
 use std::sync::Arc;
@@ -9,6 +10,8 @@ pub const HEADER: &str = "x-woonoow-signature";
 
 pub struct SigningSecret {
     keyed: Hmac<Sha256>,
+    /// With a line end after it, as `wp option update` stores what it reads from a file.
+    mistaken: Hmac<Sha256>,
     /// The file it came from, as configured.
     pub file: String,
     /// The file and 16 bits of a digest: enough to notice new contents, too few to guess them.
@@ -18,21 +21,30 @@ pub struct SigningSecret {
 impl SigningSecret {
     pub fn new(file: &str, secret: &[u8]) -> Self {
         let fingerprint = hex::encode(&Sha256::digest(secret)[..2]);
+        let keyed = |key: &[u8]| Hmac::new_from_slice(key).expect("HMAC takes a key of any length");
         Self {
-            keyed: Hmac::new_from_slice(secret).expect("HMAC takes a key of any length"),
+            keyed: keyed(secret),
+            mistaken: keyed(&[secret, b"\n"].concat()),
             file: file.to_owned(),
             label: format!("{file}#{fingerprint}").into(),
         }
     }
 }
 
-/// The secret that signed this body, if any did.
-pub fn signer<'a>(secrets: &'a [SigningSecret], header: &[u8], body: &[u8]) -> Option<&'a SigningSecret> {
+/// The secret that signed this body, or what is wrong with the signature.
+pub fn signer<'a>(secrets: &'a [SigningSecret], header: &[u8], body: &[u8]) -> Result<&'a SigningSecret, Rejected> {
     let mut claimed = [0; 32];
-    hex::decode_to_slice(header.strip_prefix(b"sha256=")?, &mut claimed).ok()?;
-    secrets.iter().find(|secret| {
-        let actual = secret.keyed.clone().chain_update(body).finalize().into_bytes();
-        actual.as_slice().ct_eq(&claimed).into()
+    hex::decode_to_slice(header.strip_prefix(b"sha256=").unwrap_or_default(), &mut claimed)
+        .map_err(|_| Rejected::BadSignature)?;
+    let signed = |keyed: &Hmac<Sha256>| {
+        keyed.clone().chain_update(body).finalize().into_bytes().as_slice().ct_eq(&claimed).into()
+    };
+    secrets.iter().find(|secret| signed(&secret.keyed)).ok_or_else(|| {
+        if secrets.iter().any(|secret| signed(&secret.mistaken)) {
+            Rejected::SecretWithLineEnd
+        } else {
+            Rejected::BadSignature
+        }
     })
 }
 
@@ -46,7 +58,7 @@ mod tests {
 
     fn signed_by(header: &str, body: &[u8]) -> Option<String> {
         let secrets = [SigningSecret::new("new", b"other"), SigningSecret::new("old", b"Jefe")];
-        signer(&secrets, header.as_bytes(), body).map(|secret| secret.file.clone())
+        signer(&secrets, header.as_bytes(), body).ok().map(|secret| secret.file.clone())
     }
 
     #[test]

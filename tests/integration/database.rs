@@ -1,13 +1,12 @@
-//! Every way to reach Postgres, and trouble with it.
+//! Trouble with Postgres, and the embedded cluster.
 
 use crate::support::link::Link;
-use crate::support::postgres::{self, Postgres};
-use crate::support::simulator::{Certificates, webhook};
+use crate::support::postgres::Postgres;
+use crate::support::simulator::webhook;
 use crate::support::world::{World, key};
-use crate::support::{eventually, eventually_eq, free_port, instance::Instance};
+use crate::support::{eventually, eventually_eq, instance::Instance};
 use serde_json::json;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 fn deliver(instance: &Instance) -> u16 {
     instance.deliver("shop", &webhook("license.revoked", json!({"license_id": 1})))
@@ -77,70 +76,6 @@ fn an_acknowledged_event_survives_a_crash_with_synchronous_commit_off() {
     world.postgres.crash();
     world.postgres.restart();
     assert_eq!(world.sql("SELECT count(*) FROM entitled.webhook_inbox"), "20");
-}
-
-#[test]
-fn tls_modes_verify_what_libpq_would() {
-    let (made, keys) = (Certificates::generate().unwrap(), tempfile::tempdir().unwrap());
-    let (certificate, private_key, hba) = (keys.path().join("crt"), keys.path().join("key"), keys.path().join("hba"));
-    fs::write(&certificate, made.certificate).unwrap();
-    fs::write(&private_key, made.key).unwrap();
-    fs::write(&hba, "local all all trust\nhostssl all all 127.0.0.1/32 trust\n").unwrap();
-    fs::set_permissions(&private_key, fs::Permissions::from_mode(0o600)).unwrap();
-    [keys.path(), &private_key].into_iter().for_each(postgres::give_to_server);
-    let port = free_port();
-    let settings = format!(
-        "listen_addresses = '127.0.0.1'\nssl = on\nssl_cert_file = {certificate:?}\nssl_key_file = {private_key:?}\nhba_file = {hba:?}"
-    );
-    let world = World::on(Postgres::start_on(port, &settings.replace('"', "'")));
-    world.write("right.pem", made.authority);
-
-    for (host, options, code) in [
-        ("127.0.0.1", "sslmode=verify-full&sslrootcert=right.pem", 0),
-        ("127.0.0.1", "sslmode=verify-full&sslrootcert=shop.pem", 69),
-        ("127.0.0.1", "sslmode=verify-full", 69),
-        ("localhost", "sslmode=verify-full&sslrootcert=right.pem", 69),
-        ("localhost", "sslmode=verify-ca&sslrootcert=right.pem", 0),
-        ("127.0.0.1", "sslmode=require&sslrootcert=shop.pem", 69),
-        ("127.0.0.1", "sslmode=require", 0),
-        ("127.0.0.1", "sslmode=disable", 78),
-    ] {
-        world.configure(&format!("database.url = 'postgresql://entitled@{host}:{port}/postgres?{options}'"));
-        let outcome = world.try_cli("migrate", "");
-        assert_eq!(outcome.code, code, "{host} {options}: {}", outcome.err);
-    }
-}
-
-#[test]
-fn a_fleet_works_behind_pgbouncer_in_transaction_mode() {
-    struct Pooler(std::process::Child);
-    impl Drop for Pooler {
-        fn drop(&mut self) {
-            self.0.kill().and_then(|()| self.0.wait()).ok();
-        }
-    }
-    let world = World::new();
-    let directory = world.postgres.directory().display();
-    let ini = world.postgres.directory().join("pgbouncer.ini");
-    let settings = format!(
-        "[databases]\npostgres = host={directory} user=entitled\n[pgbouncer]\nunix_socket_dir = {directory}\nlisten_port = 6432\n\
-         auth_type = any\npool_mode = transaction\ndefault_pool_size = 3\n"
-    );
-    fs::write(&ini, settings).unwrap();
-    let _pooler = Pooler(postgres::unprivileged("/usr/sbin/pgbouncer").arg("--quiet").arg(&ini).spawn().unwrap());
-    eventually("PgBouncer listens", || world.postgres.directory().join(".s.PGSQL.6432").exists());
-    world.configure(&format!("database.url = '{}'", world.postgres.url().replace("port=5432", "port=6432")));
-
-    world.configure("checks.loss_alarm = 'off'");
-    let fleet = [world.serve_licenses(100), world.serve()];
-    for license in 1..=100 {
-        world.store.set(&key(license), "revoked");
-        fleet[license % 2].notify("license.revoked", json!({"license_id": license}));
-    }
-    world.await_quiet();
-    assert_eq!(fleet[0].get("/v1/changes?limit=1000")["data"].as_array().unwrap().len(), 200);
-    assert_eq!(fleet[1].get("/v1/licenses?entitled=true")["data"], json!([]));
-    assert!(fleet.iter().all(|instance| !instance.log().contains("ERROR")));
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn the_manual_names_every_metric_and_the_alert_rules_no_other() {
     instance.get("/v1/changes");
     world.store.fail_with(502);
     instance.notify("license.renewed", json!({"license_id": 1}));
-    eventually("an event fails", || instance.metrics().contains("entitled_events_failed_total"));
+    eventually("an event fails", || instance.metrics().contains("entitled_events_failed_total{store=\"shop\"} 1"));
 
     let names = |text| words(text, |word| word.starts_with("entitled_"));
     let metrics = instance.metrics();

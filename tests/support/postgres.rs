@@ -19,8 +19,11 @@ pub struct Postgres {
     client: Mutex<Option<Client>>,
 }
 
-/// A program of the newest Postgres, which Debian keeps off PATH.
+/// A program in the directory `ENTITLED_TEST_POSTGRES`, or else of the newest Postgres, which Debian keeps off PATH.
 pub fn program(name: &str) -> PathBuf {
+    if let Some(directory) = std::env::var_os("ENTITLED_TEST_POSTGRES") {
+        return Path::new(&directory).join(name);
+    }
     let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
     versions
         .map(|version| version.path().join("bin").join(name))
@@ -72,7 +75,11 @@ impl Postgres {
 
     /// `settings` are lines for `postgresql.conf`.
     pub fn start_on(port: u16, settings: &str) -> Self {
-        let directory = tempfile::Builder::new().prefix("entitled-pg-").tempdir().unwrap();
+        Self::start_in(&std::env::temp_dir(), port, settings)
+    }
+
+    pub fn start_in(parent: &Path, port: u16, settings: &str) -> Self {
+        let directory = tempfile::Builder::new().prefix("entitled-pg-").tempdir_in(parent).unwrap();
         give_to_server(directory.path());
         let data = directory.path().join("data");
         let mut initdb = unprivileged(program("initdb"));

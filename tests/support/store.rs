@@ -100,7 +100,7 @@ async fn answer(shared: Arc<Shared>, request: HttpRequest, body: Value) -> HttpR
     let call = Call {
         at: Instant::now(),
         activates: request.path().ends_with("/activate"),
-        key: body["license_key"].as_str().unwrap().to_owned(),
+        key: body["license_key"].as_str().unwrap_or_default().to_owned(),
         body,
         headers: headers.collect(),
     };

@@ -2,7 +2,8 @@
 
 use crate::plan::Plan;
 use crate::report::{Row, number};
-use crate::rig::{Rig, nginx::SEATS, usage::cpu_seconds};
+use crate::rig::{Rig, nginx::SEATS};
+use crate::support::process::cpu_seconds;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 

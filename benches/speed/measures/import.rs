@@ -1,7 +1,8 @@
 //! `license import` of a large file into empty tables.
 
 use crate::report::{Row, number};
-use crate::rig::{Rig, usage::peak_memory};
+use crate::rig::Rig;
+use crate::support::process::peak_memory;
 use crate::{plan::Plan, support::world::key};
 use std::process::Stdio;
 use std::thread::sleep;

@@ -1,7 +1,8 @@
 //! The daemon's peak resident memory, with a new process for each figure.
 
 use crate::report::{Row, number};
-use crate::rig::{Rig, deliveries::Deliveries, fill::INBOX, nginx::SEATS, usage::peak_memory};
+use crate::rig::{Rig, deliveries::Deliveries, fill::INBOX, nginx::SEATS};
+use crate::support::process::peak_memory;
 use crate::{plan::Plan, support::instance::Instance};
 use std::{thread::sleep, time::Duration};
 

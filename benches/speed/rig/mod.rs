@@ -6,7 +6,6 @@ pub mod fill;
 pub mod load;
 pub mod nginx;
 pub mod peer;
-pub mod usage;
 
 use crate::support::instance::Instance;
 use crate::support::postgres::Postgres;

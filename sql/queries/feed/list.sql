@@ -1,5 +1,4 @@
 -- One snapshot for the bounds and the page, so that pruning cannot open a gap between them.
-SELECT f.head, f.pruned_through, c.*
+SELECT f.head, f.pruned_through, $after <@ ANY (f.lost_cursors) AS lost, c.*
 FROM entitled.change_feed f
 LEFT JOIN LATERAL (SELECT * FROM entitled.changes WHERE cursor > $after ORDER BY cursor LIMIT $limit) c ON true
-ORDER BY c.cursor

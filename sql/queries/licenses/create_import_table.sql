@@ -1,3 +1,5 @@
+SELECT entitled.notice_restore();
+
 CREATE TEMPORARY TABLE import (
     line bigint, store text COLLATE "C", license_key text, key_hash bytea, hash_as_typed bytea, plain boolean,
     license_id bigint, subscription_id bigint, has_subscription boolean, account text COLLATE "C", client_domain text,

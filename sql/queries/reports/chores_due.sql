@@ -11,7 +11,8 @@ SELECT now(),
     review IS NOT NULL AS reviews,
     EXISTS (SELECT FROM entitled.access WHERE lost_at > now() - interval '1 hour' OFFSET 19) AS many_losses,
     least(lease, review, now()) - interval '15 seconds' AS low_water,
-    (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL AS unpublished,
+    (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL
+        OR CASE WHEN NOT pg_is_in_recovery() THEN (SELECT home <> entitled.home() FROM entitled.change_feed) ELSE false END AS unpublished,
     (SELECT head FROM entitled.change_feed) AS head,
     current_setting('transaction_read_only')::boolean AS read_only,
     (SELECT coalesce(max(version), 0) FROM entitled.migrations WHERE breaking) AS last_breaking

@@ -19,6 +19,7 @@ WITH names AS (
 ), unsettled AS (
     SELECT store, count(*) FILTER (WHERE stale) AS stale,
         count(*) FILTER (WHERE reason = 'grace') AS grace,
+        min(grace_ends_at) FILTER (WHERE reason = 'grace') AS access_until,
         count(*) FILTER (WHERE reason = 'grace' AND grace_ends_at < now() + interval '1 day') AS grace_ending,
         count(*) FILTER (WHERE reason = 'grace_expired') AS grace_expired,
         count(*) FILTER (WHERE reason = 'override') AS overridden,
@@ -53,7 +54,7 @@ SELECT store, store = ANY ($configured) AS configured, s.served_at,
     CASE WHEN licenses = not_valid.denied + not_valid.unverified THEN NOT EXISTS (
         SELECT FROM entitled.access a WHERE a.store = names.store AND valid IS NOT TRUE AND last_valid_entitlements IS NOT NULL
     ) ELSE false END AS never_valid,
-    coalesce(long_expired, 0) AS long_expired, coalesce(losses_overridden, 0) AS losses_overridden, losses_overridden_until,
+    access_until, coalesce(long_expired, 0) AS long_expired, coalesce(losses_overridden, 0) AS losses_overridden, losses_overridden_until,
     losses.alarm, losses.since, losses.count, losses.store_status,
     coalesce(backlog, 0) AS backlog, coalesce(background_backlog, 0) AS background_backlog,
     greatest(0, extract(epoch FROM now() - oldest))::bigint AS backlog_age_seconds,

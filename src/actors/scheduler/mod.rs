@@ -25,6 +25,7 @@ const BREATH: Duration = Duration::from_millis(25);
 const POLLS_A_SURVEY: u32 = 60;
 /// So often the low water is cleared, in case work has turned up behind it.
 const POLLS_A_DEEP_LOOK: u32 = 10;
+const ROOM_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// Less is left to wear off by itself.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
@@ -37,6 +38,11 @@ pub struct SpendAttempts(pub Vec<(Lease, NoVerdict)>);
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Nudge;
+
+/// Deliveries could not be stored, so the next round sees whether the disk is full.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct WriteFailed;
 
 #[derive(Clone, Default)]
 pub struct LatestRound {
@@ -79,6 +85,7 @@ struct Seen {
     deep_look: Option<Instant>,
     survey: Option<Instant>,
     losses: Option<Instant>,
+    room: Option<Instant>,
 }
 
 impl RetryScheduler {
@@ -99,7 +106,8 @@ impl RetryScheduler {
         if elapsed(&mut self.seen.deep_look, config.checks.poll_interval() * POLLS_A_DEEP_LOOK) {
             self.seen.low_water = Timestamp::UNIX_EPOCH;
         }
-        let look = look(self.lookout.clone(), config.checks.lease, self.seen.low_water);
+        let check_room = elapsed(&mut self.seen.room, ROOM_CHECK_INTERVAL);
+        let look = look(self.lookout.clone(), config.checks.lease, self.seen.low_water, check_room);
         ctx.spawn(look.into_actor(self).map(move |looked, scheduler, ctx| {
             scheduler.watch_database(looked.as_ref().err().cloned());
             match looked {
@@ -107,7 +115,10 @@ impl RetryScheduler {
                     scheduler.plan(due, &config);
                     scheduler.start_chores(&config, ctx);
                 }
-                Err(_) => scheduler.chores.values_mut().for_each(|chore| chore.unjudged = None),
+                Err(_) => {
+                    scheduler.seen.room = None;
+                    scheduler.chores.values_mut().for_each(|chore| chore.unjudged = None);
+                }
             }
             let pause = if scheduler.nudged { BREATH } else { config.checks.poll_interval() };
             scheduler.timer = Some(ctx.run_later(pause, Self::round));
@@ -219,7 +230,11 @@ impl Standby {
     fn judge(&mut self, chore: Chore) {
         let Some((error, took)) = self.unjudged.take() else { return };
         let before = self.strikes;
-        self.strikes += if matches!(error, DbError::Refused(_)) || took >= super::CHORE_TIMEOUT { 2 } else { 1 };
+        self.strikes += if matches!(error, DbError::Refused(_) | DbError::Denied(_)) || took >= super::CHORE_TIMEOUT {
+            2
+        } else {
+            1
+        };
         if before < 2 && self.strikes >= 2 {
             let message = format_args!("{} has failed, and is tried again: {error}", chore.doing());
             Topic::ChoreFailed.say(About::default().because(chore.doing()), message);
@@ -228,9 +243,12 @@ impl Standby {
 }
 
 /// The outer error is the database's as a whole.
-async fn look(db: Db, lease: Duration, low_water: Timestamp) -> db::Result<db::Result<Due>> {
+async fn look(db: Db, lease: Duration, low_water: Timestamp, check_room: bool) -> db::Result<db::Result<Due>> {
     if !db.schema_known() {
         db.migrate().await?;
+    }
+    if check_room {
+        db.check_room().await?;
     }
     match db.chores_due(lease, low_water).await {
         Ok(due) if due.read_only => {
@@ -265,6 +283,15 @@ impl Handler<SpendAttempts> for RetryScheduler {
     fn handle(&mut self, SpendAttempts(spent): SpendAttempts, _: &mut Context<Self>) -> Self::Result {
         let (db, backoff) = (self.workplace.db.clone(), self.config.borrow().checks.backoff());
         Box::pin(async move { attempts::spend(&db, &backoff, spent, false).await })
+    }
+}
+
+impl Handler<WriteFailed> for RetryScheduler {
+    type Result = ();
+
+    fn handle(&mut self, _: WriteFailed, ctx: &mut Context<Self>) {
+        self.seen.room = None;
+        self.nudge(ctx);
     }
 }
 

@@ -6,6 +6,9 @@ use actix_web::web;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
+/// Leaves most of the listener's connections to others.
+static LONG_POLLS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2048);
+
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -30,6 +33,7 @@ pub async fn follow(state: web::Data<State>, Query(given): Query<Following>) -> 
     if !found.data.is_empty() || wait.is_zero() {
         return Ok(web::Json(found));
     }
+    let _place = LONG_POLLS.try_acquire().map_err(|_| super::busy("2,048 requests are waiting for changes already"))?;
     // The scheduler watches the feed's head for everyone, so waiting holds no connection.
     let mut latest = state.actors.latest.clone();
     let moved = tokio::select! {

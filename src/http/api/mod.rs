@@ -63,6 +63,10 @@ pub fn routes(app: &mut web::ServiceConfig) {
     );
 }
 
+pub fn busy(cause: &str) -> Problem {
+    Problem::new(Code::Unavailable, format!("{cause}; try again"))
+}
+
 fn verdict_status(answered: bool) -> HttpResponseBuilder {
     if answered { HttpResponse::Ok() } else { HttpResponse::Accepted() }
 }

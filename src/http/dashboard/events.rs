@@ -69,6 +69,12 @@ pub async fn retry_failed(state: web::Data<State>, Action(form): Action) -> Page
 }
 
 impl EventPage<'_> {
+    /// Laid out, unless it has a number that only Postgres can hold.
+    fn payload(&self) -> String {
+        let text = self.event.payload.to_string();
+        text.parse::<serde_json::Value>().map_or(text, |tree| format!("{tree:#}"))
+    }
+
     fn explanation(&self) -> &'static str {
         match (self.event.status, self.event.outcome) {
             (EventStatus::Failed, _) => "Every attempt ended without a verdict. Mend the cause, then retry it.",

@@ -8,7 +8,7 @@ use super::scrub::Scrubber;
 use super::{dates, json};
 use crate::model::{LicenseId, SubscriptionId};
 use jiff::{Timestamp, tz::TimeZone};
-use reqwest::header::{HeaderMap, LOCATION, RETRY_AFTER, WWW_AUTHENTICATE};
+use reqwest::header::{CONTENT_ENCODING, HeaderMap, LOCATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use serde_json::{Map, Value};
 use std::borrow::Cow;
 
@@ -199,7 +199,9 @@ pub(super) fn leading_object(body: &str) -> Option<Value> {
 fn not_json(answer: &Answer) -> FaultKind {
     let challenged = ["cf-mitigated", "sg-captcha"].iter().any(|name| answer.headers.contains_key(*name));
     let body = answer.body.trim();
-    if challenged || matches!(answer.status, 202 | 403) {
+    if answer.headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
+        FaultKind::Compressed
+    } else if challenged || matches!(answer.status, 202 | 403) {
         FaultKind::Firewall
     } else if answer.status == 401 || answer.headers.contains_key(WWW_AUTHENTICATE) {
         FaultKind::RestLockedDown

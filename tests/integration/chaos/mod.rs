@@ -56,6 +56,7 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
             traffic.await_deliveries(random.usize(10..40));
             fleet.suffer(fault, &mut random);
             assert_passes_start_no_grace(&world, sweep);
+            assert_status_agrees_with_the_view(&world);
         }
         traffic.await_deliveries(20);
         drop(stop);
@@ -96,6 +97,21 @@ fn assert_passes_start_no_grace(world: &World, sweep_seconds: u64) {
          AND entitled_until < verified_at + interval '72h' + 0.75 * interval '{sweep_seconds}s' - interval '1ms'"
     ));
     assert_eq!(early, "0", "licenses whose grace began early");
+}
+
+/// Both in one statement, so that they see the same rows at the same time.
+fn assert_status_agrees_with_the_view(world: &World) {
+    let status = include_str!("../../../sql/queries/reports/store_statuses.sql");
+    let status = status.replace("$configured", "'{shop}'::text[]").replace("$loss_share", "0.05");
+    let both = world.sql(&format!(
+        "SELECT jsonb_build_array(
+            (SELECT licenses || jsonb_build_object('stale', stale) FROM ({status}) status),
+            (SELECT jsonb_object_agg(reason, count) || jsonb_build_object('stale', sum(stale))
+             FROM (SELECT reason, count(*), sum(stale::integer) AS stale FROM entitled.entitlements GROUP BY 1) view))"
+    ));
+    let [mut status, mut view]: [BTreeMap<String, i64>; 2] = serde_json::from_str(&both).unwrap();
+    [&mut status, &mut view].into_iter().for_each(|counts| counts.retain(|_, count| *count != 0));
+    assert_eq!(status, view);
 }
 
 fn differences(world: &World, truth: &BTreeMap<i64, Value>) -> Vec<String> {

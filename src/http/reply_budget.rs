@@ -1,0 +1,36 @@
+//! Bounds the memory that large replies hold while their clients read them.
+
+use actix_web::body::{BodySize, BoxBody, MessageBody, SizedStream};
+use actix_web::dev::{ServiceRequest, ServiceResponse};
+use actix_web::{ResponseError, middleware::Next};
+use futures_util::stream;
+use std::convert::Infallible;
+use tokio::sync::Semaphore;
+
+/// A smaller reply, such as the gate's usual one, fits its connection's own buffer.
+const PIECE: usize = 16 * 1024;
+static UNSENT_BYTES: Semaphore = Semaphore::const_new(32 * 1024 * 1024);
+
+pub async fn hold(request: ServiceRequest, next: Next<BoxBody>) -> actix_web::Result<ServiceResponse> {
+    let response = next.call(request).await?;
+    let size = match response.response().body().size() {
+        BodySize::Sized(size) if size > PIECE as u64 => size,
+        _ => return Ok(response),
+    };
+    let Ok(share) = UNSENT_BYTES.try_acquire_many(size.try_into().unwrap_or(u32::MAX)) else {
+        return Ok(
+            response.into_response(super::api::busy("too many large replies are waiting to be read").error_response())
+        );
+    };
+    // In pieces, or the connection would copy all of it, and give the share back at once.
+    Ok(response.map_body(|_, body| match body.try_into_bytes() {
+        Err(body) => body,
+        Ok(bytes) => {
+            let pieces = (0..bytes.len()).step_by(PIECE).map(move |start| {
+                let _held = &share;
+                Ok::<_, Infallible>(bytes.slice(start..bytes.len().min(start + PIECE)))
+            });
+            SizedStream::new(size, stream::iter(pieces)).boxed()
+        }
+    }))
+}

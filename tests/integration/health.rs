@@ -1,0 +1,159 @@
+//! Health tells the truth, and every way to ask gives the same answer.
+
+use crate::support::simulator::webhook;
+use crate::support::world::{READ_TOKEN, SECRET, World, key};
+use crate::support::{eventually, eventually_eq, postgres::Postgres};
+use serde_json::json;
+
+#[test]
+fn status_counts_what_the_view_has_before_any_instance_has_looked() {
+    let world = World::new();
+    world.serve_licenses(30).stop();
+    world.sql(
+        "UPDATE entitled.access SET next_check_at = due, review_at = due
+         FROM (VALUES (1, 12, now() - interval '4 days'), (13, 20, now() - interval '1 hour')) late (first, last, due)
+         WHERE license BETWEEN first AND last",
+    );
+    world.cli("store pause shop");
+    let status = world.json("status");
+    let counts = &status["stores"][0]["licenses"];
+    assert_eq!([&counts["grace_expired"], &counts["grace"], &counts["valid"]], [12, 8, 10]);
+    assert_eq!(
+        world.sql("SELECT count(*) FILTER (WHERE entitled), count(*) FILTER (WHERE stale) FROM entitled.entitlements"),
+        "18|20"
+    );
+    assert_eq!(status["stores"][0]["stale"], 20);
+
+    let access = "18 of 30 licenses have access. Locked out, though the store never denied them: 12. Unless the store answers, 8";
+    assert!(world.cli("status").starts_with(access));
+    world.try_cli("doctor", "").failed(1, "Grace has ended for 12 licenses");
+    world.try_cli("status --nagios", "").failed(2, access);
+    let metrics = world.serve().metrics();
+    assert!(
+        metrics.contains("entitled_health 2\n")
+            && metrics.contains("entitled_grace_expired_licenses{store=\"shop\"} 12\n")
+    );
+}
+
+#[test]
+fn the_feed_goes_on_under_a_publication_and_is_critical_when_it_stops() {
+    let world = World::new();
+    world.cli("migrate");
+    world.sql("CREATE PUBLICATION everything FOR ALL TABLES");
+    let instance = world.serve_licenses(1);
+    world.await_sql("SELECT count(*) FROM entitled.changes", "1");
+    instance.call("DELETE /v1/licenses/1", json!(null));
+    world.await_sql("SELECT count(*) FROM entitled.changes", "2");
+
+    world.sql("ALTER TABLE entitled.change_log ADD CONSTRAINT stuck CHECK (cursor IS NULL) NOT VALID");
+    world.import([(2, 0)]);
+    world.await_state(2, "t|valid");
+    world.sql("UPDATE entitled.change_log SET at = at - interval '1 minute' WHERE cursor IS NULL; UPDATE entitled.change_feed SET published_at = NULL");
+    world.try_cli("status --nagios", "").failed(2, "The change feed has stood still");
+    assert_eq!(world.cli("status --alerts"), "feed_stopped\n");
+
+    world.sql("ALTER TABLE entitled.change_log DROP CONSTRAINT stuck");
+    eventually_eq(|| world.cli("status --alerts"), "");
+}
+
+#[test]
+fn a_store_that_is_merely_down_is_critical_only_after_the_threshold() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    world.store.fail_with(502);
+    instance.notify("license.renewed", json!({"license_id": 1}));
+    world.await_sql("SELECT down_since IS NOT NULL FROM entitled.stores", "t");
+    world.try_cli("status --nagios", "").failed(1, "Down for");
+    assert_eq!(world.cli("status --alerts"), "");
+
+    world.configure("checks.down_alert = '100ms'");
+    instance.reload();
+    eventually_eq(|| world.cli("status --alerts"), "store_down shop\n");
+    assert!(instance.metrics().contains("entitled_problem{store=\"shop\",kind=\"store_down\"} 2\n"));
+}
+
+#[test]
+fn a_monitor_needs_no_secret_and_a_wrong_flag_is_unknown() {
+    let world = World::new();
+    let _instance = world.serve_licenses(1);
+    let grants = crate::support::manual::examples(include_str!("../../docs/monitoring.md"), "Nagios", "sql");
+    world.sql(grants[0]);
+    world.configure(&format!("database.url = '{}'", world.postgres.url().replace("user=entitled", "user=nagios")));
+    for secret in ["shop.secret", "admin.token", "read.token"] {
+        std::fs::remove_file(world.path(secret)).unwrap();
+    }
+    assert!(world.cli("status --nagios").starts_with("ENTITLED OK"));
+    assert!(
+        world.postgres.connect().batch_execute("SET ROLE nagios; SELECT license_key FROM entitled.licenses").is_err()
+    );
+    world.try_cli("status --nagios --verbose", "").failed(3, "ENTITLED UNKNOWN");
+}
+
+#[test]
+fn a_rejected_delivery_is_a_warning_that_names_its_cause() {
+    let world = World::new();
+    let instance = world.serve();
+    assert!(instance.metrics().contains("entitled_deliveries_total{store=\"shop\",outcome=\"unauthorized\"} 0\n"));
+    let warns = |words: &str| eventually(words, || world.try_cli("status --nagios", "").out.contains(words));
+    let body = webhook("license.renewed", json!({"license_id": 1})).to_string();
+
+    assert_eq!(instance.signed("shpo", SECRET, &body).send().unwrap().status(), 401);
+    warns("WARNING - The latest delivery was for an unknown store");
+    assert_eq!(instance.signed("shop", &format!("{SECRET}\n"), &body).send().unwrap().status(), 401);
+    warns("signed with a line end after the secret");
+    assert_eq!(instance.signed("shop", SECRET, "{").send().unwrap().status(), 400);
+    warns("was malformed");
+    assert_eq!(instance.signed("shop", SECRET, &body).send().unwrap().status(), 200);
+    warns("ENTITLED OK");
+}
+
+#[test]
+fn a_database_that_is_unfit_is_named_with_its_remedy() {
+    let world = World::on(Postgres::start_on(5432, "listen_addresses = ''\nfsync = off"));
+    world.sql("CREATE ROLE tenant LOGIN");
+    world.sql("CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0");
+    let url = world.postgres.url();
+    for (wrong, remedy) in [
+        (url.replace("user=entitled", "user=tenant"), "CREATE SCHEMA entitled AUTHORIZATION"),
+        (url.replace("/postgres?", "/latin?"), "ENCODING UTF8"),
+    ] {
+        world.configure(&format!("database.url = '{wrong}'"));
+        world.try_cli("serve", "").failed(78, remedy);
+        world.try_cli("doctor", "").failed(1, remedy);
+    }
+
+    world.sql("CREATE SCHEMA entitled AUTHORIZATION tenant");
+    world.configure(&format!("database.url = '{}'", url.replace("user=entitled", "user=tenant")));
+    let _instance = world.serve_licenses(1);
+    assert_eq!(world.cli("status --alerts"), "durability\n");
+    world.configure("database.durable_without_fsync = true");
+    assert!(world.cli("status --nagios").starts_with("ENTITLED OK"));
+}
+
+#[test]
+fn head_and_405_follow_the_standard_and_a_compressed_answer_is_named() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    assert_eq!(instance.request("HEAD /readyz").send().unwrap().status(), 200);
+    let wrong = instance.request("PATCH /v1/licenses").bearer_auth(crate::support::world::ADMIN_TOKEN).send().unwrap();
+    assert_eq!((wrong.status().as_u16(), wrong.headers()["allow"].to_str().unwrap()), (405, "GET, POST"));
+
+    world.store.misbehave(|_| {
+        Some(actix_web::HttpResponse::Ok().insert_header(("Content-Encoding", "gzip")).body(&b"\x1f\x8b\x08"[..]))
+    });
+    assert!(world.cli("store probe shop").contains("compressed"));
+    assert_eq!(world.store.calls().pop().unwrap().headers["accept-encoding"], "identity");
+}
+
+#[test]
+fn emptying_a_token_file_revokes_its_token() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    let lookup = json!({"store": "shop", "license_key": key(1)});
+    let read =
+        || instance.request("POST /v1/licenses/lookup").bearer_auth(READ_TOKEN).json(&lookup).send().unwrap().status();
+    assert_eq!(read(), 200);
+    world.write("read.token", "");
+    instance.reload();
+    assert_eq!(read(), 401);
+}
