@@ -18,11 +18,22 @@ groups:
           summary: "entitled on {{ $labels.instance }} cannot write to its database, and refuses deliveries."
 
       - alert: EntitledStoreDown
-        expr: max by (store) (entitled_breaker_open) == 1
-        for: 15m
-        labels: { severity: warning }
+        # It turns from 1 to 2 after `down_alert`.
+        expr: max by (store) (entitled_problem{kind="store_down"}) == 2
+        labels: { severity: critical }
         annotations:
           summary: "Store {{ $labels.store }} gives no verdicts, and grace is running. See `entitled status`."
+
+      - alert: EntitledCritical
+        # Whatever else `status` calls critical.
+        expr: >-
+          max by (store, kind) (
+            entitled_problem{kind!~"database|store_down|denials_unconfirmed|loss_alarm|grace_ending|grace_ended"}
+          ) == 2
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "entitled has a critical problem: {{ $labels.kind }} {{ $labels.store }}. See `entitled status`."
 
       - alert: EntitledDenialsUnconfirmed
         expr: max by (store) (entitled_denials_unconfirmed) == 1

@@ -4,6 +4,8 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod alert_rules;
 mod dashboard;
+mod full_disk;
 mod systemd;
 mod wordpress;

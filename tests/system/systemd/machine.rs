@@ -12,11 +12,11 @@ use tempfile::TempDir;
 
 /// From the host's own mirror. The last step only downloads, so that the manual's commands do the installing.
 const BOOTSTRAP: &str = r#"
-    read -r mirror suite < <(apt-get indextargets --format '$(REPO_URI) $(CODENAME)' 'Label: Debian' | sort -k 2)
+    read -r mirror _ < <(apt-get indextargets --format '$(REPO_URI) $(CODENAME)' 'Label: Debian' | sort -k 2)
     rm -rf "$1.new"
-    debootstrap --variant=minbase --include=systemd-sysv,dbus "$suite" "$1.new" "$mirror"
+    debootstrap --variant=minbase --include=systemd-sysv,dbus "${1##*/}" "$1.new" "$mirror"
     echo 'APT::Install-Recommends "false";' > "$1.new/etc/apt/apt.conf.d/lean"
-    chroot "$1.new" apt-get install -y -qq --download-only postgresql nginx-light ca-certificates tzdata
+    chroot "$1.new" apt-get install -y -qq --download-only postgresql nginx-light ca-certificates tzdata bsd-mailx curl jq
     mv "$1.new" "$1"
 "#;
 
@@ -28,9 +28,9 @@ pub struct Machine {
 
 impl Machine {
     /// Also moves this thread, and those that it starts from now on, into the machine's network.
-    pub fn boot() -> Self {
+    pub fn boot(suite: &str) -> Self {
         let scratch = Path::new(env!("CARGO_TARGET_TMPDIR"));
-        let image = scratch.join("debian");
+        let image = scratch.join(suite);
         if !image.exists() {
             output(Command::new("bash").args(["-euc", BOOTSTRAP, "bootstrap"]).arg(&image));
         }

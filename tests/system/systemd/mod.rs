@@ -13,6 +13,7 @@ use reqwest::blocking::Client;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::{fs, thread};
 
@@ -34,19 +35,28 @@ fn steps(heading: &str) -> Vec<&'static str> {
 }
 
 /// Of the binary under test.
-fn build_package() -> PathBuf {
+static PACKAGE: LazyLock<PathBuf> = LazyLock::new(|| {
     let package = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("entitled_test.deb");
     let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["deb", "--no-build", "--no-strip", "--compress-type", "gzip", "--fast", "--profile", profile]);
     output(cargo.arg("--output").arg(&package).current_dir(env!("CARGO_MANIFEST_DIR")));
     package
+});
+
+#[test]
+fn the_package_runs_on_debian_12() {
+    follow_the_manual("bookworm");
 }
 
-/// One test, since each stage needs the booted machine that the last one left.
 #[test]
-fn the_package_runs_as_the_manual_says() {
-    let server = Server::install();
+fn the_package_runs_on_debian_13() {
+    follow_the_manual("trixie");
+}
+
+/// Each stage needs the booted machine that the last one left.
+fn follow_the_manual(suite: &str) {
+    let server = Server::install(suite);
     server.processes_a_delivery();
     server.refuses_no_delivery_while(|| {
         server.machine.shell("systemctl restart entitled; systemctl reload entitled; systemctl restart entitled");
@@ -56,15 +66,15 @@ fn the_package_runs_as_the_manual_says() {
     server.keeps_its_settings_when_a_reload_fails();
     server.tells_the_journal_of_a_failed_event();
     server.is_replaced_when_frozen_but_not_when_its_database_is_down();
-    server.raises_an_alert_from_its_timer();
+    server.alerts_once_when_a_problem_begins_and_once_when_it_clears();
+    server.follows_systemd_and_debian_policy();
     server.comes_back_from_a_backup();
     server.leaves_only_its_database_when_purged();
 }
 
 impl Server {
-    fn install() -> Self {
-        let package = build_package();
-        let machine = Machine::boot();
+    fn install(suite: &str) -> Self {
+        let (package, machine) = (&*PACKAGE, Machine::boot(suite));
         fs::copy(package, machine.path("/srv/entitled_test.deb")).unwrap();
         machine.shell(steps("Install")[1]);
 
@@ -206,15 +216,49 @@ impl Server {
         assert_eq!(self.renew(&self.secret("shop")), 200);
     }
 
-    fn raises_an_alert_from_its_timer(&self) {
-        self.machine.write("/usr/local/bin/mail", "#!/bin/sh\ncat > /srv/mail\n");
-        self.machine.shell("chmod +x /usr/local/bin/mail");
-        self.machine.shell(examples(include_str!("../../../docs/monitoring.md"), "Status", "sh")[0]);
-        self.machine.shell("systemctl start entitled-status; systemctl stop postgresql postgresql@*");
-        assert_ne!(self.machine.try_shell("systemctl start entitled-status").code, 0);
-        let mail = || fs::read_to_string(self.machine.path("/srv/mail")).unwrap_or_default();
-        eventually("root has mail", || mail().starts_with("ENTITLED CRITICAL"));
-        self.machine.shell("systemctl start postgresql");
+    fn alerts_once_when_a_problem_begins_and_once_when_it_clears(&self) {
+        let alerts = |language| examples(include_str!("../../../docs/monitoring.md"), "Get alerts", language);
+        self.machine.shell(alerts("sh")[0]);
+        let look_twice_after = |command: &str| {
+            self.machine.shell(&format!("{command}; for _ in 1 2; do systemctl start entitled-status || true; done"));
+        };
+        let states =
+            || self.machine.try_shell("cat /var/mail/* | sed -n 's/^Subject: ENTITLED \\(\\w*\\).*/\\1/p'").out;
+        look_twice_after("true");
+        look_twice_after("systemctl stop postgresql postgresql@*");
+        eventually_eq(states, "CRITICAL\n");
+        look_twice_after("systemctl start postgresql");
+        eventually("the all-clear comes", || states().lines().count() > 1);
+        assert!(matches!(&*states(), "CRITICAL\nOK\n" | "CRITICAL\nWARNING\n"), "{}", states());
+
+        self.store.forget_calls();
+        self.store.misbehave(|call| call.key.is_empty().then(|| actix_web::HttpResponse::Ok().finish()));
+        self.machine
+            .shell(&alerts("sh")[1].replace("https://chat.example/hooks/TOKEN", &self.store.server.validate_url));
+        let posted = self.store.calls().into_iter().find(|call| call.key.is_empty()).unwrap();
+        assert!(posted.body["text"].as_str().unwrap().starts_with("ENTITLED "));
+        self.store.behave();
+    }
+
+    fn follows_systemd_and_debian_policy(&self) {
+        self.machine
+            .write("/etc/systemd/system/entitled.socket.d/second.conf", "[Socket]\nListenStream=127.0.0.1:8090\n");
+        self.machine.shell("systemctl daemon-reload; systemctl stop entitled.socket; systemctl start entitled");
+        let event = webhook("license.renewed", json!({"license_id": 1}));
+        assert_eq!(self.deliver(&DIRECT.replace("8080", "8090"), &self.secret("shop"), &event), 200);
+
+        let secret = "/etc/entitled/secrets/shop.secret";
+        self.machine.shell(&format!("mv {secret} /srv/linked; ln -s /srv/linked {secret}"));
+        self.machine.try_shell("entitled serve --check").failed(78, "is a symbolic link");
+        self.machine.shell(&format!("mv /srv/linked {secret}"));
+
+        let process = self.property("MainPID");
+        self.machine.write("/usr/sbin/policy-rc.d", "#!/bin/sh\nexit 101\n");
+        self.machine.shell(&format!("chmod +x /usr/sbin/policy-rc.d\n{}rm /usr/sbin/policy-rc.d", steps("Upgrade")[0]));
+        assert_eq!(self.property("MainPID"), process);
+
+        self.machine.shell("apt-get remove -y entitled; apt-get install -y ./entitled_*.deb");
+        assert_eq!([self.property("UnitFileState"), self.property("ActiveState")], ["enabled", "active"]);
     }
 
     fn comes_back_from_a_backup(&self) {
@@ -233,10 +277,4 @@ impl Server {
         assert!(self.http.post(DIRECT).send().is_err());
         assert_eq!(self.sql("SELECT count(*) FROM entitled.entitlements"), "2");
     }
-}
-
-#[test]
-fn promtool_accepts_the_alert_rules() {
-    let rules = concat!(env!("CARGO_MANIFEST_DIR"), "/packaging/alerts.yml");
-    output(Command::new("promtool").args(["check", "rules", "--lint=all", "--lint-fatal", rules]));
 }

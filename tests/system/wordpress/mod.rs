@@ -138,3 +138,34 @@ fn the_manuals_filter_stands_in_for_the_options() {
     shop.site.write("wordpress/wp-content/mu-plugins/entitled.php", &filter);
     assert_eq!(shop.fire("license/renewed", "['license_id' => 1]"), "200");
 }
+
+#[test]
+fn the_manuals_crontab_line_runs_what_is_due() {
+    let site = Site::start();
+    site.write(
+        "wordpress/wp-content/mu-plugins/retry.php",
+        "<?php add_action('retry', fn () => update_option('retried', 'yes'));",
+    );
+    // Its own jobs would look for updates.
+    site.php("_set_cron_array([]); wp_schedule_single_event(time() - 1, 'retry');");
+    let line = examples(include_str!("../../../docs/wordpress.md"), "Give the store a real cron", "text")[0];
+    site.as_cron(&line.trim_start_matches("* ").replace("/var/www/shop", "wordpress"));
+    assert_eq!(site.php("echo get_option('retried');"), "yes");
+}
+
+/// Debian has no wp-cli. `wp option update` stores its standard input as it comes, as this does.
+#[test]
+fn the_manuals_secret_line_leaves_no_line_end() {
+    let shop = Shop::open(&format!("/wp-json{ROUTE}"));
+    shop.site.write("shop.secret", &format!("{SECRET}\n"));
+    let wp = r#"wp() { php -r 'require "wordpress/wp-load.php"; update_option($argv[1], $argv[2] ?? stream_get_contents(STDIN));' "${@:3}"; }"#;
+    shop.site.as_cron(&format!("{wp}\nwp option update woonoow_license_webhook_secret < shop.secret"));
+    assert_eq!(shop.fire("license/renewed", "['license_id' => 1]"), "401");
+
+    let lines = examples(include_str!("../../../docs/wordpress.md"), "Point the store", "sh")[0];
+    shop.site.as_cron(&format!(
+        "{wp}\n{}",
+        lines.replace("https://hooks.example.com", &format!("http://{}", shop.instance.webhooks))
+    ));
+    assert_eq!(shop.fire("license/renewed", "['license_id' => 1]"), "200");
+}

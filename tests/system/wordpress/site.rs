@@ -75,6 +75,12 @@ impl Site {
         assert_eq!(self.php(&format!("$wpdb->query(\"{statement}\"); echo $wpdb->last_error;")), "");
     }
 
+    /// In the site's directory, with the short PATH that cron gives.
+    #[track_caller]
+    pub fn as_cron(&self, script: &str) {
+        output(self.command("bash -ec").arg(script).env("PATH", "/usr/bin:/bin"));
+    }
+
     /// What `wp db query --raw` prints into a pipe.
     pub fn query(&self, statement: &str) -> String {
         output(
