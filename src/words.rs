@@ -20,3 +20,14 @@ pub fn counted(count: i64, noun: &str) -> String {
         (_, None) => format!("{count} {noun}s"),
     }
 }
+
+pub trait Figure {
+    /// With commas between thousands.
+    fn grouped(&self) -> String;
+}
+
+impl Figure for i64 {
+    fn grouped(&self) -> String {
+        indicatif::HumanCount(self.unsigned_abs()).to_string()
+    }
+}

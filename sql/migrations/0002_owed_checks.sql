@@ -118,6 +118,7 @@ UPDATE entitled.licenses l SET key_hash = c.key_hash FROM cleaned c
 WHERE l.id = c.id AND NOT EXISTS (SELECT FROM entitled.licenses WHERE (key_hash, store) = (c.key_hash, c.store));
 
 CREATE INDEX licenses_by_account ON entitled.licenses (account, id) WHERE account IS NOT NULL;
+CREATE INDEX licenses_by_new_key ON entitled.licenses (new_key_hash) WHERE new_key_hash IS NOT NULL;
 CREATE INDEX licenses_without_license_id ON entitled.licenses (store, id) WHERE license_id IS NULL;
 CREATE INDEX licenses_without_subscription ON entitled.licenses (store, id)
     WHERE (subscription_id IS NULL OR subscription_from_renewal) AND has_subscription IS NOT FALSE;
@@ -147,6 +148,27 @@ FROM entitled.stores, LATERAL (VALUES
 WHERE owed;
 
 CREATE INDEX inbox_pending ON entitled.webhook_inbox (trusted_store_id, lane, next_attempt_at) WHERE status = 'pending';
+
+-- For finding finished events. An id is cut short, since a longer text might not fit in an index.
+CREATE INDEX inbox_done_by_own ON entitled.webhook_inbox (target_id) WHERE status = 'done' AND target_kind = 'own' AND NOT background;
+CREATE INDEX inbox_done_by_license ON entitled.webhook_inbox ((left(payload #>> '{data,license_id}', 20)) COLLATE "C")
+    WHERE status = 'done' AND payload #>> '{data,license_id}' IS NOT NULL;
+CREATE INDEX inbox_done_by_subscription ON entitled.webhook_inbox ((left(payload #>> '{data,subscription_id}', 20)) COLLATE "C")
+    WHERE status = 'done' AND payload #>> '{data,subscription_id}' IS NOT NULL;
+CREATE INDEX inbox_done_by_order ON entitled.webhook_inbox ((left(payload #>> '{data,order_id}', 20)) COLLATE "C")
+    WHERE status = 'done' AND payload #>> '{data,order_id}' IS NOT NULL;
+
+-- A request sets its actor once for its transaction, so no statement can forget it.
+ALTER TABLE entitled.audit ADD actor text COLLATE "C", ALTER store DROP NOT NULL;
+ALTER TABLE entitled.audit ALTER actor SET DEFAULT nullif(current_setting('entitled.actor', true), '');
+CREATE INDEX audit_by_actor ON entitled.audit (actor, id) WHERE actor IS NOT NULL;
+CREATE INDEX audit_by_action ON entitled.audit (action, id) WHERE action <> 'valid';
+
+-- Dashboard sessions that have ended, and forms that have been sent, with what came of them.
+CREATE TABLE entitled.marks (id uuid PRIMARY KEY, until timestamptz NOT NULL, result text);
+
+-- Licenses that lost and gained access. Written under the feed's lock.
+CREATE TABLE entitled.hourly_access (hour timestamptz PRIMARY KEY, lost bigint NOT NULL, gained bigint NOT NULL);
 
 -- When a store's next pass of each kind may start. The row's lock orders those who ask for one.
 CREATE TABLE entitled.pass_rests (

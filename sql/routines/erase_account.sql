@@ -28,7 +28,9 @@ BEGIN
         WHERE license = ANY (ARRAY(SELECT id FROM once_held)) AND strpos(override_note, name) > 0
     )
     UPDATE entitled.audit a SET detail = 'erased' FROM once_held h
-    WHERE a.license = h.id AND a.action IN ('override', 'updated') AND (a.at <= h.until OR strpos(a.detail, name) > 0);
+    WHERE a.license = h.id AND (a.action IN ('override', 'updated') AND (a.at <= h.until OR strpos(a.detail, name) > 0)
+        OR a.action = 'removed' AND a.detail = 'account ' || name);
+    INSERT INTO entitled.audit (action) VALUES ('erased');
     RETURN count;
 END
 $$;

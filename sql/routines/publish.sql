@@ -29,9 +29,14 @@ BEGIN
     ), published AS (
         UPDATE entitled.change_log c SET cursor = last_cursor + n.place, account_entitled = n.account_entitled
         FROM numbered n WHERE c.serial = n.serial
-        RETURNING c.cursor, c.store, c.cause, c.before -> 'entitled' = 'true' AND (c.after -> 'entitled' = 'true') IS NOT TRUE AS lost
+        RETURNING c.cursor, c.store, c.cause, c.before -> 'entitled' = 'true' AS had, (c.after -> 'entitled' = 'true') IS TRUE AS has
     ), lost AS (
-        SELECT store, cause, count(*) FROM published WHERE lost GROUP BY 1, 2
+        SELECT store, cause, count(*) FROM published WHERE had AND NOT has GROUP BY 1, 2
+    ), tallied AS (
+        INSERT INTO entitled.hourly_access AS h
+        SELECT date_trunc('hour', now(), 'UTC'), count(*) FILTER (WHERE had), count(*) FILTER (WHERE has)
+        FROM published WHERE had <> has HAVING count(*) > 0
+        ON CONFLICT (hour) DO UPDATE SET lost = h.lost + excluded.lost, gained = h.gained + excluded.gained
     )
     UPDATE entitled.change_feed SET head = (SELECT max(cursor) FROM published), published_at = now()
     WHERE EXISTS (SELECT FROM published)

@@ -69,11 +69,11 @@ fn configuration(config: &Config) -> Vec<Finding> {
     if config.stores.is_empty() {
         findings.push(finding(Warning, "configuration", "no store is configured; add a [stores.NAME] table"));
     }
-    if config.api.listen.ip().is_unspecified() {
+    if config.api.listen.ip().is_unspecified() && config.api.tls.is_none() {
         findings.push(finding(
             Warning,
             "configuration",
-            "api.listen takes plain HTTP on every address; bind it to a private one",
+            "api.listen takes plain HTTP on every address; bind it to a private one, or set api.tls_cert_file",
         ));
     }
     let before = findings.len();

@@ -87,7 +87,7 @@ fn story(EventStory { event, licenses, timeline }: &EventStory) -> io::Result<()
         ("last_error", event.last_error.clone()),
         ("payload", text(Some(&event.payload).filter(|_| event.source == Source::Webhook))),
     ])?;
-    output::timeline(timeline)?;
+    super::audit::timeline(timeline)?;
     if licenses.is_empty() {
         return Ok(());
     }

@@ -289,5 +289,5 @@ fn story(LicenseStory { license, details, explanation, timeline }: &LicenseStory
         ("last_error", details.last_error.clone()),
         ("last_answer", details.last_answer.clone()),
     ])?;
-    output::timeline(timeline)
+    super::audit::timeline(timeline)
 }

@@ -4,6 +4,7 @@
 mod output;
 
 mod account;
+mod audit;
 mod demo;
 mod dev;
 mod doctor;
@@ -22,9 +23,11 @@ mod transfer;
 use crate::cluster::{self, Cluster};
 use crate::config::{self, Config};
 use crate::db::{DbError, Postgres, SharedReads, migrate::KNOWN_VERSION};
+use crate::model::{Caller, Role};
 use crate::operations::Operations;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use nix::unistd::{Uid, User};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -68,6 +71,9 @@ enum Command {
     /// Inspect and retry the inbox's events
     #[command(subcommand)]
     Event(event::Command),
+    /// See who did what
+    #[command(subcommand)]
+    Audit(audit::Command),
     /// Pause, probe and remove stores
     #[command(subcommand)]
     Store(store::Command),
@@ -99,6 +105,7 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
         Command::Demo(options) => demo::run(&options).await?,
         Command::Dev(options) => dev::run(&options).await?,
         Command::Account(command) => account::run(&Session::open(&path).await?.operations, command).await?,
+        Command::Audit(command) => audit::run(&Session::open(&path).await?.operations, command).await?,
         Command::Migrate => serve::migrate(&path).await?,
         Command::Doctor(format) => return doctor::run(&path, format).await,
         Command::Status(options) => return status::run(&path, &options).await,
@@ -123,10 +130,11 @@ impl Session {
         let (server, cluster) = cluster::reach(&config.database)?;
         let db = Postgres::new(server).pool(2, COMMAND_TIMEOUT);
         let reads = SharedReads::new(db.clone());
-        Ok(Self { operations: Operations { db, reads, config: config.into() }, _cluster: cluster })
+        Ok(Self { operations: Operations::new(&db, reads, config.into(), system_user()), _cluster: cluster })
     }
 
     async fn open(path: &Path) -> Result<Self> {
+        crate::telemetry::output::init_for_command();
         Self::with(Config::load(path)?).await
     }
 
@@ -144,4 +152,11 @@ impl Session {
         }
         Ok(session)
     }
+}
+
+/// Whoever can run a command can reach the database, and so may do anything.
+fn system_user() -> Caller {
+    let behind_sudo = std::env::var("SUDO_USER").ok().filter(|name| !name.is_empty());
+    let name = behind_sudo.or_else(|| Some(User::from_uid(Uid::current()).ok()??.name));
+    Caller { name: output::one_line(&name.unwrap_or_else(|| Uid::current().to_string())).into(), role: Role::Admin }
 }

@@ -1,8 +1,6 @@
 //! Tables for people, JSON for scripts. Text from stores and customers cannot steer a terminal.
 
-use crate::model::AuditEntry;
 use crate::operations::Page;
-use crate::words::time;
 use anyhow::Result;
 use comfy_table::{Table, presets};
 use serde::Serialize;
@@ -64,18 +62,6 @@ pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<
 /// Leaves out what has no value.
 pub fn fields<const N: usize>(fields: [(&str, Option<String>); N]) -> io::Result<()> {
     table(None, fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))
-}
-
-pub fn timeline(entries: &[AuditEntry]) -> io::Result<()> {
-    if entries.is_empty() {
-        return Ok(());
-    }
-    say!("")?;
-    let rows = entries.iter().map(|entry| {
-        let event = entry.event.map(|id| format!("{id} {}", entry.event_type.as_deref().unwrap_or_default()));
-        [time(entry.at), entry.action.to_string(), cell(entry.license), cell(event), cell(entry.detail.as_ref())]
-    });
-    table(Some(["TIME", "WHAT", "LICENSE", "EVENT", "DETAIL"]), rows)
 }
 
 pub fn text(value: Option<impl ToString>) -> Option<String> {

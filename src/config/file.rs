@@ -59,11 +59,28 @@ pub struct Api {
     pub listen: SocketAddr,
     pub admin_token_file: Option<PathBuf>,
     pub read_token_file: Option<PathBuf>,
+    pub tokens: BTreeMap<String, Token>,
+    pub tls_cert_file: Option<PathBuf>,
+    pub tls_key_file: Option<PathBuf>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Token {
+    pub file: PathBuf,
+    pub role: crate::model::Role,
 }
 
 impl Default for Api {
     fn default() -> Self {
-        Self { listen: (Ipv4Addr::LOCALHOST, 8081).into(), admin_token_file: None, read_token_file: None }
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8081).into(),
+            admin_token_file: None,
+            read_token_file: None,
+            tokens: BTreeMap::new(),
+            tls_cert_file: None,
+            tls_key_file: None,
+        }
     }
 }
 

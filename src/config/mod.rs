@@ -1,14 +1,15 @@
 //! The configuration, checked and with its secrets read. `file` is the TOML as written.
 
+mod api;
 mod database;
 pub mod duration;
 mod file;
 mod secrets;
 mod store;
 
+pub use api::{Api, Token};
 pub use database::{Connections, Database, Server};
 pub use file::{Checks, Log, LogFormat};
-pub use secrets::Tokens;
 pub use store::Store;
 
 use rustls::sign::CertifiedKey;
@@ -49,12 +50,6 @@ pub struct Webhooks {
     pub tls: Option<Arc<CertifiedKey>>,
     pub public_url: Option<url::Url>,
     pub max_backlog: usize,
-}
-
-pub struct Api {
-    pub listen: SocketAddr,
-    pub admin_tokens: Tokens,
-    pub read_tokens: Tokens,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -125,11 +120,7 @@ impl Config {
             durable_without_fsync: file.database.durable_without_fsync,
             database: Database::new(file.database, &files)?,
             webhooks: Webhooks::new(file.webhooks, &files)?,
-            api: Api {
-                listen: file.api.listen,
-                admin_tokens: files.tokens("api.admin_token_file", file.api.admin_token_file)?,
-                read_tokens: files.tokens("api.read_token_file", file.api.read_token_file)?,
-            },
+            api: Api::new(file.api, &files)?,
             stores: stores.collect::<Result<_, Wrong>>()?,
             checks: file.checks,
             log: file.log,
@@ -138,9 +129,6 @@ impl Config {
         };
         if config.api.listen == config.webhooks.listen && config.api.listen.port() != 0 {
             return Err(wrong("api.listen", "is the same as webhooks.listen; the private listener needs its own port"));
-        }
-        if config.api.admin_tokens.overlaps(&config.api.read_tokens) {
-            return Err(wrong("api.read_token_file", "holds an admin token; give each role its own tokens"));
         }
         Ok(config)
     }
@@ -163,16 +151,19 @@ impl Config {
 }
 
 impl Webhooks {
-    fn new(file: file::Webhooks, files: &Files) -> Result<Self, Wrong> {
-        let tls = match (file.tls_cert_file, file.tls_key_file) {
-            _ if files.unread => None,
-            (None, None) => None,
-            (Some(certificate), Some(key)) => Some(Arc::new(
-                crate::tls::server_identity(&files.resolve(&certificate), &files.resolve(&key))
-                    .map_err(|error| wrong("webhooks.tls_cert_file and tls_key_file", error))?,
-            )),
-            _ => return Err(wrong("webhooks.tls_cert_file and tls_key_file", "only one is set; set both or neither")),
+    /// Whether the URL that is shown for them leads only to this machine.
+    pub fn url_is_local(&self) -> bool {
+        let address = match self.public_url.as_ref().and_then(url::Url::host) {
+            Some(url::Host::Domain(name)) => return name == "localhost",
+            Some(url::Host::Ipv4(address)) => address.into(),
+            Some(url::Host::Ipv6(address)) => address.into(),
+            None => self.listen.ip(),
         };
+        address.is_loopback() || address.is_unspecified()
+    }
+
+    fn new(file: file::Webhooks, files: &Files) -> Result<Self, Wrong> {
+        let tls = files.certificate("webhooks", file.tls_cert_file, file.tls_key_file)?;
         let public_url = file.public_url.map(|text| {
             let url = url::Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "https" | "http"));
             url.ok_or_else(|| wrong("webhooks.public_url", "is not a URL; write it like \"https://hooks.example.com\""))

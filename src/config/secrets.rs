@@ -1,12 +1,12 @@
 //! Files that the configuration names.
 
 use super::{Wrong, wrong};
-use sha2::{Digest, Sha256};
+use rustls::sign::CertifiedKey;
 use std::cell::RefCell;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{env, fs};
-use subtle::{Choice, ConstantTimeEq};
 
 const MAX_FILE_BYTES: u64 = 64 * 1024;
 
@@ -88,35 +88,36 @@ impl Files {
     }
 
     /// An empty file admits nobody, which is how its last token is revoked.
-    pub fn tokens(&self, key: &str, path: Option<PathBuf>) -> Result<Tokens, Wrong> {
-        let lines = path.filter(|_| !self.unread).map(|path| self.lines(key, &path)).transpose()?.unwrap_or_default();
+    pub fn tokens(&self, key: &str, path: &Path) -> Result<Vec<String>, Wrong> {
+        let lines = if self.unread { Vec::new() } else { self.lines(key, path)? };
         // A note that counted as a token would be a guessable one.
-        let tokens: Vec<_> = lines.iter().filter(|line| !line.starts_with('#')).collect();
+        let tokens: Vec<_> = lines.into_iter().filter(|line| !line.starts_with('#')).collect();
         if tokens.iter().any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(wrong(
                 key,
                 "a token has spaces or is not ASCII; put one token on each line, and start notes with #",
             ));
         }
-        Ok(Tokens(tokens.into_iter().map(|token| Sha256::digest(token).into()).collect()))
-    }
-}
-
-/// Kept as digests, so that comparing takes the same time whatever the length.
-pub struct Tokens(Vec<[u8; 32]>);
-
-impl Tokens {
-    pub fn admit(&self, token: &[u8]) -> bool {
-        let digest = Sha256::digest(token);
-        self.0.iter().fold(Choice::from(0), |found, known| found | known.ct_eq(digest.as_slice())).into()
+        Ok(tokens)
     }
 
-    /// Keys that exist for as long as their tokens do, on every instance that has them.
-    pub fn digests(&self) -> &[[u8; 32]] {
-        &self.0
-    }
-
-    pub(super) fn overlaps(&self, other: &Self) -> bool {
-        self.0.iter().any(|digest| other.0.contains(digest))
+    /// Of the listener that this table describes.
+    pub fn certificate(
+        &self,
+        table: &str,
+        certificate: Option<PathBuf>,
+        key: Option<PathBuf>,
+    ) -> Result<Option<Arc<CertifiedKey>>, Wrong> {
+        let settings = format!("{table}.tls_cert_file and tls_key_file");
+        match (certificate, key) {
+            _ if self.unread => Ok(None),
+            (None, None) => Ok(None),
+            (Some(certificate), Some(key)) => {
+                crate::tls::server_identity(&self.resolve(&certificate), &self.resolve(&key))
+                    .map(|identity| Some(identity.into()))
+                    .map_err(|error| wrong(settings, error))
+            }
+            _ => Err(wrong(settings, "only one is set; set both or neither")),
+        }
     }
 }

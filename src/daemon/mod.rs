@@ -208,6 +208,7 @@ fn reloadable(running: &Config, loaded: Config) -> Result<Config, ConfigError> {
         ("webhooks.listen", running.webhooks.listen != loaded.webhooks.listen),
         ("webhooks.tls_cert_file", running.webhooks.tls.is_some() != loaded.webhooks.tls.is_some()),
         ("api.listen", running.api.listen != loaded.api.listen),
+        ("api.tls_cert_file", running.api.tls.is_some() != loaded.api.tls.is_some()),
         ("log", running.log != loaded.log),
     ];
     match fixed.into_iter().find(|(_, changed)| *changed) {

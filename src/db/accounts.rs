@@ -1,13 +1,30 @@
 //! Reading and erasing accounts.
 
-use super::statement::field;
+use super::statement::{Only, field};
 use super::{Db, Result, Rows};
 use crate::model::{AccountAccess, License, LicenseNumber};
 use tokio_postgres::types::Json;
 
 from_row!(AccountAccess { account, entitled, entitled_until, stale, entitlements_cut; |row| entitlements: field::<Json<_>>(row, "entitlements")?.0 });
 
+pub struct Customers {
+    pub count: i64,
+    pub entitled: i64,
+}
+
+from_row!(Customers { count, entitled });
+
 impl Db {
+    pub async fn count_customers(&self) -> Result<Customers> {
+        self.one(sql!(Request, "accounts/count")).await
+    }
+
+    /// `capitals` is `small`, letter for letter.
+    pub async fn accounts_in_any_case(&self, small: &str, capitals: &str, limit: i64) -> Result<Vec<String>> {
+        let found = self.all(sql!(Request, "accounts/find_in_any_case", small, capitals, limit)).await?;
+        Ok(found.into_iter().map(|Only(account)| account).collect())
+    }
+
     /// Up to `limit` of each.
     pub async fn licenses_of_accounts(
         &self,

@@ -9,6 +9,9 @@ pub struct Hour {
     pub hour: Timestamp,
     pub deliveries: i64,
     pub verdicts: i64,
+    /// Licenses that lost and gained access.
+    pub lost: i64,
+    pub gained: i64,
 }
 
 pub struct SecretUse {
@@ -24,7 +27,7 @@ pub struct Rejections {
     pub last_at: Timestamp,
 }
 
-from_row!(Hour { hour, deliveries, verdicts });
+from_row!(Hour { hour, deliveries, verdicts, lost, gained });
 from_row!(SecretUse { store, secret, last_signed_at });
 from_row!(Rejections { store, reason, count, last_at });
 

@@ -8,7 +8,7 @@ use uuid::Uuid;
 /// The part of a filter that is worked out from what the operator typed.
 #[derive(Default)]
 pub struct Scope {
-    pub id: Option<EventNumber>,
+    pub ids: Option<Vec<EventNumber>>,
     pub event_id: Option<Uuid>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -33,29 +33,26 @@ from_row!(Event {
     last_error,
     payload,
 });
-from_row!(AuditEntry { at, action, detail, license, event, event_id, event_type });
+macro_rules! matching {
+    ($filter:ident, $scope:ident, $file:literal, $($parameter:tt)+) => {
+        sql!(
+            Request,
+            "inbox/matching" + $file,
+            store = $filter.store, status = $filter.status, source = $filter.source, license = $filter.license,
+            license_id = $filter.license_id, subscription_id = $filter.subscription_id, order_id = $filter.order_id,
+            ids = $scope.ids, event_id = $scope.event_id, since = $scope.since, until = $scope.until,
+            $($parameter)+
+        )
+    };
+}
 
 impl Db {
     pub async fn list_events(&self, filter: &EventFilter, scope: &Scope, limit: i64) -> Result<Rows<Event>> {
-        let EventFilter { store, status, source, license_id, subscription_id, order_id, after, .. } = filter;
-        let Scope { id, event_id, since, until } = scope;
-        self.page(sql!(
-            Request,
-            "inbox/list",
-            after,
-            limit,
-            id,
-            event_id,
-            store,
-            status,
-            source,
-            license_id,
-            subscription_id,
-            order_id,
-            since,
-            until
-        ))
-        .await
+        self.page(matching!(filter, scope, "inbox/list", after = filter.after, limit)).await
+    }
+
+    pub async fn count_events(&self, filter: &EventFilter, scope: &Scope, limit: i64) -> Result<i64> {
+        self.value(matching!(filter, scope, "inbox/count", limit)).await
     }
 
     pub async fn event_timeline(&self, event: EventNumber, limit: i64) -> Result<Vec<AuditEntry>> {
@@ -73,7 +70,7 @@ impl Db {
         scope: &Scope,
         dry_run: bool,
     ) -> Result<i64> {
-        let Scope { id, since, until, .. } = scope;
-        self.value(sql!(Request, "inbox/retry", id, store, status, since, until, dry_run)).await
+        let Scope { ids, since, until, .. } = scope;
+        self.value(sql!(Request, "inbox/retry", ids, store, status, since, until, dry_run)).await
     }
 }

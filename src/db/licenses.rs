@@ -2,7 +2,7 @@
 
 use super::statement::{FromRow, Only, field};
 use super::{Db, Result, Rows};
-use crate::model::{AuditEntry, Key, License, LicenseDetails, LicenseFilter, LicenseNumber, WebhookType};
+use crate::model::{Key, License, LicenseDetails, LicenseFilter, LicenseNumber, WebhookType};
 use tokio_postgres::Row;
 
 from_row!(License {
@@ -71,7 +71,9 @@ impl Db {
         Ok(!self.rows(sql!(Request, "licenses/remove", license)).await?.is_empty())
     }
 
-    pub async fn license_timeline(&self, license: LicenseNumber, limit: i64) -> Result<Vec<AuditEntry>> {
-        self.all(sql!(Request, "reports/license_timeline", license, limit)).await
+    pub async fn licenses_with_hashes(&self, hashes: &[[u8; 32]]) -> Result<Vec<(LicenseNumber, Vec<u8>)>> {
+        let key_hashes = Vec::from_iter(hashes.iter().map(|hash| &hash[..]));
+        let rows = self.rows(sql!(Unflushed, "licenses/find_by_keys", key_hashes)).await?;
+        rows.iter().map(|row| Ok((field(row, "id")?, field(row, "key_hash")?))).collect()
     }
 }

@@ -3,9 +3,10 @@
 #[macro_use]
 mod statement;
 
-mod accounts;
+pub mod accounts;
 pub mod activations;
 pub mod activity;
+mod audit;
 pub mod changes;
 pub mod chores;
 mod connect;
@@ -15,6 +16,7 @@ pub mod fleet;
 pub mod inbox;
 pub mod leases;
 pub mod licenses;
+mod marks;
 pub mod migrate;
 mod pool;
 pub mod registration;

@@ -45,6 +45,8 @@ pub struct Db {
     pool: Pool,
     timeout: Duration,
     schema_known: Arc<AtomicBool>,
+    /// Whom the audit trail names for what is written through this.
+    actor: Option<Arc<str>>,
 }
 
 impl Postgres {
@@ -64,11 +66,15 @@ impl Postgres {
             .wait_timeout(Some(timeout))
             .build()
             .expect("a pool that names its runtime builds");
-        Db { pool, timeout, schema_known: self.schema_known.clone() }
+        Db { pool, timeout, schema_known: self.schema_known.clone(), actor: None }
     }
 }
 
 impl Db {
+    pub fn acting_as(&self, actor: Arc<str>) -> Self {
+        Self { actor: Some(actor), ..self.clone() }
+    }
+
     pub fn schema_known(&self) -> bool {
         self.schema_known.load(Ordering::Relaxed)
     }
@@ -142,17 +148,23 @@ impl Db {
         if statement.mode == Mode::Alone {
             return query_within(client, bytes, statement).await;
         }
-        let begin = self.begin(statement.mode);
-        let (begun, rows, committed) = tokio::join!(
+        let (begun, named, rows, committed) = tokio::join!(
             biased;
-            client.batch_execute(&begin),
+            async { client.batch_execute(&self.begin(statement.mode)).await },
+            self.name_actor(client),
             query_within(client, bytes, statement),
             client.batch_execute("COMMIT"),
         );
         begun?;
+        named?;
         let rows = rows?;
         committed?;
         Ok(rows)
+    }
+
+    async fn name_actor(&self, client: &Client) -> Result<()> {
+        let Some(actor) = self.actor.as_deref() else { return Ok(()) };
+        query(client, sql!(Alone, "audit/act_as", actor)).await.map(drop)
     }
 
     fn begin(&self, mode: Mode) -> String {
@@ -168,6 +180,7 @@ impl Db {
         tokio::time::timeout(BEGIN_TIMEOUT, client.batch_execute(&begin))
             .await
             .map_err(|_| DbError::Unavailable("no answer".into()))??;
+        self.name_actor(&client).await?;
         Ok(client)
     }
 }

@@ -5,7 +5,7 @@ use super::statement::{FromRow, column};
 use super::types::Interval;
 use super::{Db, DbError, Result};
 use crate::config::Store;
-use crate::model::{Conflict, Key, LicenseId, LicenseNumber, Source, SubscriptionId};
+use crate::model::{Action, Conflict, Key, LicenseId, LicenseNumber, Source, SubscriptionId};
 use deadpool_postgres::ClientWrapper;
 use jiff::Timestamp;
 use std::{pin::Pin, time::Duration};
@@ -218,7 +218,8 @@ impl Import {
         Registered::from_row(rows.first().ok_or_else(|| DbError::Refused("it returned no row".into()))?)?.unless_raced()
     }
 
-    pub async fn commit(self) -> Result<()> {
+    pub async fn commit(self, store: Option<&str>, detail: &str) -> Result<()> {
+        query(&self.client, sql!(Request, "audit/add", action = Action::Imported, store, detail)).await?;
         // The planner would otherwise take a million new rows for none until autovacuum comes round.
         Ok(self
             .client

@@ -3,7 +3,7 @@
 use super::statement::{FromRow, field};
 use super::{Db, DbError, Result};
 use crate::config::Config;
-use crate::model::{Losses, StoreData, StoreStatus};
+use crate::model::{EventNumber, Holdup, LicenseNumber, Losses, StoreData, StoreStatus};
 use tokio_postgres::{Row, types::Json};
 
 pub struct AlarmChange {
@@ -73,6 +73,7 @@ from_row!(StoreStatus {
     losses_overridden_until;
     |row| licenses: field::<Json<_>>(row, "licenses")?.0, loss_alarm: alarm(row)?
 });
+from_row!(Holdup { store, paused_at, probe_at, served, next_attempt_at });
 from_row!(Losses { since, count, store_status });
 from_row!(AlarmChange { store, raised; |row| losses: alarm(row)? });
 from_row!(StoreData { licenses, events, audit_rows });
@@ -97,6 +98,11 @@ impl Db {
     /// Returns how many losses the alarm was about, or 0 without one.
     pub async fn acknowledge_losses(&self, store: &str, share: Option<f64>) -> Result<i64> {
         self.value(sql!(Request, "stores/acknowledge", store, share)).await
+    }
+
+    /// One for each store at which a check of one of these waits.
+    pub async fn holdups(&self, licenses: Vec<LicenseNumber>, events: Vec<EventNumber>) -> Result<Vec<Holdup>> {
+        self.all(sql!(Unflushed, "stores/read_holdups", licenses, events)).await
     }
 
     pub async fn store_exists(&self, store: &str) -> Result<bool> {

@@ -2,6 +2,7 @@
 
 mod api;
 mod dashboard;
+mod guard;
 mod monitoring;
 mod refusal;
 mod reply_budget;
@@ -11,7 +12,7 @@ mod webhooks;
 pub use state::State;
 
 use crate::actors::ingest::Ingest;
-use crate::config::Live;
+use crate::config::{Config, Live};
 use crate::shop::Shop;
 use actix::Addr;
 use actix_web::dev::{Server, Service};
@@ -30,8 +31,7 @@ const MAX_WEBHOOK_THREADS: usize = 4;
 const SHUTDOWN_SECONDS: u64 = 8;
 
 pub fn serve_webhooks(listeners: Vec<TcpListener>, config: Live, ingest: Addr<Ingest>) -> io::Result<Server> {
-    let with_tls = config.borrow().webhooks.tls.is_some();
-    let certificate = Arc::new(LiveCertificate(config.clone()));
+    let tls = tls(&config, |config| config.webhooks.tls.clone());
     let threads = thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, MAX_WEBHOOK_THREADS));
     let app = move || {
         App::new()
@@ -47,15 +47,16 @@ pub fn serve_webhooks(listeners: Vec<TcpListener>, config: Live, ingest: Addr<In
         .tcp_nodelay(true)
         .shutdown_timeout(SHUTDOWN_SECONDS)
         .disable_signals();
-    let server = listeners.into_iter().try_fold(server, |server, listener| match with_tls {
-        true => server.listen_rustls_0_23(listener, crate::tls::server_config(certificate.clone())),
-        false => server.listen(listener),
+    let server = listeners.into_iter().try_fold(server, |server, listener| match tls.clone() {
+        Some(tls) => server.listen_rustls_0_23(listener, tls),
+        None => server.listen(listener),
     });
     Ok(server?.run())
 }
 
 /// One thread, which also owns the API's connections to the database.
 pub fn serve_api(listeners: Vec<TcpListener>, state: State, shop: Option<Arc<Shop>>) -> io::Result<Server> {
+    let tls = tls(&state.config, |config| config.api.tls.clone());
     let state = web::Data::new(state);
     let app = move || {
         App::new()
@@ -83,15 +84,26 @@ pub fn serve_api(listeners: Vec<TcpListener>, state: State, shop: Option<Arc<Sho
         .tcp_nodelay(true)
         .shutdown_timeout(SHUTDOWN_SECONDS)
         .disable_signals();
-    Ok(listeners.into_iter().try_fold(server, HttpServer::listen)?.run())
+    let server = listeners.into_iter().try_fold(server, |server, listener| match tls.clone() {
+        Some(tls) => server.listen_rustls_0_23(listener, tls),
+        None => server.listen(listener),
+    });
+    Ok(server?.run())
+}
+
+type CertificateIn = fn(&Config) -> Option<Arc<CertifiedKey>>;
+
+fn tls(config: &Live, certificate: CertificateIn) -> Option<rustls::ServerConfig> {
+    certificate(&config.borrow())?;
+    Some(crate::tls::server_config(Arc::new(LiveCertificate(config.clone(), certificate))))
 }
 
 /// A reload renews the certificate.
-struct LiveCertificate(Live);
+struct LiveCertificate(Live, CertificateIn);
 
 impl ResolvesServerCert for LiveCertificate {
     fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
-        self.0.borrow().webhooks.tls.clone()
+        self.1(&self.0.borrow())
     }
 }
 

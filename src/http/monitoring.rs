@@ -1,7 +1,7 @@
 //! The routes that need no token: health, readiness and metrics.
 
 use super::State;
-use crate::model::{Health, StoreStatus, Word};
+use crate::model::{Caller, Health, Role, StoreStatus, Word};
 use crate::operations::stores::Status;
 use crate::telemetry::metrics::{ByKind, ByReason, ByStore, METRICS};
 use actix_web::{HttpResponse, web};
@@ -69,7 +69,8 @@ async fn readiness(state: web::Data<State>) -> HttpResponse {
 
 async fn metrics(state: web::Data<State>) -> actix_web::Result<HttpResponse> {
     let config = state.config.borrow().clone();
-    let status = timeout(GAUGES_WITHIN, state.operations().status()).await.ok().and_then(Result::ok);
+    let operations = state.operations(Caller { name: "metrics".into(), role: Role::Read });
+    let status = timeout(GAUGES_WITHIN, operations.status()).await.ok().and_then(Result::ok);
     let statuses = Vec::from_iter(status.iter().flat_map(|status| &status.stores).map(|store| &store.status));
     let mut registry = Registry::with_prefix("entitled");
     config.stores.keys().for_each(|store| METRICS.start_at_zero(store));

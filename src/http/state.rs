@@ -3,6 +3,7 @@
 use crate::actors::{Actors, claimer::Wake, scheduler::Nudge};
 use crate::config::Live;
 use crate::db::{Db, SharedReads};
+use crate::model::Caller;
 use crate::operations::{Operations, waiting::Patience};
 use std::time::Duration;
 use tokio::sync::watch;
@@ -15,21 +16,9 @@ pub struct State {
     pub stopping: watch::Receiver<bool>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
-    Read,
-    Admin,
-}
-
 impl State {
-    pub fn operations(&self) -> Operations {
-        Operations { db: self.db.clone(), reads: self.reads.clone(), config: self.config.borrow().clone() }
-    }
-
-    pub fn role(&self, token: &[u8]) -> Option<Role> {
-        let api = &self.config.borrow().api;
-        let (admin, read) = (api.admin_tokens.admit(token), api.read_tokens.admit(token));
-        admin.then_some(Role::Admin).or(read.then_some(Role::Read))
+    pub fn operations(&self, caller: Caller) -> Operations {
+        Operations::new(&self.db, self.reads.clone(), self.config.borrow().clone(), caller)
     }
 
     /// Spares a request's work the wait for the next poll.

@@ -1,6 +1,6 @@
-//! Inbox rows and the audit trail, as an operator sees them.
+//! Inbox rows, as an operator sees them.
 
-use super::{Action, EventNumber, EventStatus, LicenseId, LicenseNumber, Outcome, Source, SubscriptionId};
+use super::{EventNumber, EventStatus, LicenseId, LicenseNumber, Outcome, Source, SubscriptionId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -49,19 +49,6 @@ impl Event {
     }
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct AuditEntry {
-    #[schema(value_type = String, format = DateTime)]
-    pub at: Timestamp,
-    pub action: Action,
-    pub detail: Option<String>,
-    pub license: Option<LicenseNumber>,
-    pub event: Option<EventNumber>,
-    #[schema(value_type = Option<String>, format = "uuid")]
-    pub event_id: Option<Uuid>,
-    pub event_type: Option<String>,
-}
-
 #[derive(Clone, Default, Deserialize, IntoParams, clap::Args)]
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -75,6 +62,9 @@ pub struct EventFilter {
     /// Only those from this source
     #[arg(long)]
     pub source: Option<Source>,
+    /// All that concern the license with this id of ours: its webhooks, its subscriptions', and its checks
+    #[arg(long, value_name = "ID")]
+    pub license: Option<LicenseNumber>,
     /// Webhooks that name this license of the store's
     #[arg(long)]
     pub license_id: Option<LicenseId>,

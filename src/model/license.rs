@@ -120,6 +120,7 @@ pub struct Selection<'a> {
 }
 
 /// An override that has been checked.
+#[derive(Clone)]
 pub struct Grant {
     pub length: std::time::Duration,
     pub note: String,

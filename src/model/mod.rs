@@ -2,6 +2,8 @@
 
 mod account;
 mod activation;
+mod audit;
+mod caller;
 mod change;
 mod event;
 mod ids;
@@ -13,6 +15,8 @@ mod vocabulary;
 
 pub use account::*;
 pub use activation::*;
+pub use audit::*;
+pub use caller::*;
 pub use change::*;
 pub use event::*;
 pub use ids::*;

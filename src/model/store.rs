@@ -94,6 +94,16 @@ impl Losses {
     }
 }
 
+/// What stands between a waiting check and its store.
+pub struct Holdup {
+    pub store: String,
+    pub paused_at: Option<Timestamp>,
+    /// Set while the store is down.
+    pub probe_at: Option<Timestamp>,
+    pub served: bool,
+    pub next_attempt_at: Timestamp,
+}
+
 #[derive(Serialize, ToSchema)]
 pub struct StoreData {
     pub licenses: i64,

@@ -142,6 +142,20 @@ words! {
         Activation = "activation",
         KeyReplaced = "key_replaced",
         KeyRefused = "key_refused",
+        Imported = "imported",
+        KeysExported = "keys_exported",
+        Erased = "erased",
+        Probed = "probed",
+        StoreRemoved = "store_removed",
+        SignedIn = "signed_in",
+    }
+
+    /// What a token is for.
+    Role {
+        Read = "read",
+        Backend = "backend",
+        Support = "support",
+        Admin = "admin",
     }
 
     /// The kind of a problem that `status` reports.

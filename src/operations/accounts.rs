@@ -4,7 +4,7 @@ use super::registration::MAX_TEXT_BYTES;
 use super::waiting::Patience;
 use super::{Operations, Page, Refusal, Result, line_of_text};
 use crate::db::LICENSES_OF_AN_ACCOUNT as PAGE;
-use crate::model::{Account, AccountAccess, Code, Lane, LicenseNumber, Selection, Source};
+use crate::model::{Account, AccountAccess, Action, Code, Lane, LicenseNumber, Selection, Source};
 use jiff::Timestamp;
 
 pub const NO_SUCH_ACCOUNT: Refusal =
@@ -46,6 +46,7 @@ impl Operations {
         let selection = Selection { account: Some(&account.access.account), dry_run, ..Selection::default() };
         let lane = if account.next.is_none() { Lane::Single } else { Lane::Bulk };
         let requested = self.db.request_checks(&selection, Source::Manual, Some(lane), false).await?;
+        self.tell_of_selection(Action::CheckRequested, &selection, requested.count);
         Ok((requested.count, requested.at))
     }
 
@@ -63,7 +64,16 @@ impl Operations {
     /// Returns how many licenses it had. Its past is scrubbed also when that is none.
     pub async fn erase_account(&self, given: &str, dry_run: bool) -> Result<i64> {
         match stored_name(given) {
-            Some(name) if !dry_run => Ok(self.db.erase_account(&name).await?),
+            Some(name) if !dry_run => {
+                let count = self.db.erase_account(&name).await?;
+                self.tell(
+                    Action::Erased,
+                    None,
+                    None,
+                    format_args!("an account with {}", crate::words::counted(count, "license")),
+                );
+                Ok(count)
+            }
             _ => Ok(self.check_account(given, true).await?.0),
         }
     }

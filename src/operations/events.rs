@@ -2,7 +2,8 @@
 
 use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, moment, page_size};
 use crate::db::events::Scope;
-use crate::model::{AuditEntry, Code, Event, EventFilter, EventStatus, License};
+use crate::model::{Action, AuditEntry, Code, Event, EventFilter, EventNumber, EventStatus, License};
+use crate::words::counted;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -47,11 +48,17 @@ impl Operations {
         Ok(Page::new(events, size, |event| event.id))
     }
 
+    /// Counts no further than `most`.
+    pub async fn count_events(&self, filter: &EventFilter, most: i64) -> Result<i64> {
+        Ok(self.db.count_events(filter, &period(&filter.since, &filter.until)?, most).await?)
+    }
+
     /// By our id, or by the store's `event_id`.
     pub async fn event(&self, name: &str, store: Option<&str>) -> Result<Event> {
         self.known_store(store).await?;
-        let scope = Scope { id: name.parse().ok(), event_id: name.parse().ok(), ..Scope::default() };
-        if scope.id.is_none() && scope.event_id.is_none() {
+        let scope =
+            Scope { ids: name.parse().ok().map(|id| vec![id]), event_id: name.parse().ok(), ..Scope::default() };
+        if scope.ids.is_none() && scope.event_id.is_none() {
             return Err(invalid("id", "must be an event's number or its UUID"));
         }
         let filter = EventFilter { store: store.map(str::to_owned), ..EventFilter::default() };
@@ -77,10 +84,29 @@ impl Operations {
         }
         let mut scope = period(&selection.since, &selection.until)?;
         if let Some(name) = one {
-            scope.id = Some(self.event(name, store).await?.id);
+            scope.ids = Some(vec![self.event(name, store).await?.id]);
         }
         let status = status.or(one.is_none().then_some(EventStatus::Failed));
-        Ok(self.db.retry_events(store, status, &scope, selection.dry_run).await?)
+        self.retry(store, status, &scope, selection.dry_run).await
+    }
+
+    /// Those of these that have still failed.
+    pub async fn retry_failed(&self, ids: Vec<EventNumber>) -> Result<i64> {
+        self.retry(None, Some(EventStatus::Failed), &Scope { ids: Some(ids), ..Scope::default() }, false).await
+    }
+
+    async fn retry(
+        &self,
+        store: Option<&str>,
+        status: Option<EventStatus>,
+        scope: &Scope,
+        dry_run: bool,
+    ) -> Result<i64> {
+        let count = self.db.retry_events(store, status, scope, dry_run).await?;
+        if !dry_run && count > 0 {
+            self.tell(Action::RetryRequested, store, None, counted(count, "event"));
+        }
+        Ok(count)
     }
 }
 

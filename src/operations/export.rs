@@ -24,6 +24,9 @@ const COLUMNS: [&str; 14] = [
 impl Operations {
     pub async fn export(&self, store: Option<&str>, with_keys: bool, out: impl Write) -> anyhow::Result<()> {
         self.known_store(store).await?;
+        if with_keys {
+            self.record(crate::model::Action::KeysExported, store, None).await?;
+        }
         let mut csv = csv::Writer::from_writer(out);
         csv.write_record(COLUMNS.into_iter().chain(with_keys.then_some("license_key")))?;
         let mut after = Default::default();

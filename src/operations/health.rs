@@ -5,7 +5,7 @@ use crate::checking::between;
 use crate::config::{Config, duration};
 use crate::db::{DbError, stores::ServerSettings};
 use crate::model::{Health, Reason, Rejected, StoreStatus, Trouble, Word};
-use crate::words::{counted, time};
+use crate::words::{Figure, counted, time};
 use Health::{Critical, Warning};
 use jiff::Timestamp;
 use std::time::Duration;
@@ -60,9 +60,10 @@ pub fn access(stores: &[&StoreStatus]) -> String {
         (total(Reason::Valid) + total(Reason::Grace) + total(Reason::Override), total(Reason::Grace));
     let at_most = if stores.iter().any(|store| store.undercounted) { "At most " } else { "" };
     let mut sentences = vec![format!(
-        "{at_most}{entitled} of {} {} access.",
-        counted(all, "license"),
-        if all == 1 { "has" } else { "have" }
+        "{at_most}{} of {} {} access.",
+        entitled.grouped(),
+        all.grouped(),
+        if all == 1 { "license has" } else { "licenses have" }
     )];
     let lost: i64 = stores.iter().filter_map(|store| Some(store.loss_alarm.as_ref()?.count)).sum();
     for (count, state) in [
@@ -70,10 +71,14 @@ pub fn access(stores: &[&StoreStatus]) -> String {
         (total(Reason::GraceExpired), "Locked out, though the store never denied them"),
         (total(Reason::Unverified), "Waiting for the store's first answer"),
     ] {
-        sentences.extend((count > 0).then(|| format!("{state}: {count}.")));
+        sentences.extend((count > 0).then(|| format!("{state}: {}.", count.grouped())));
     }
     if let Some(until) = stores.iter().filter_map(|store| store.access_until).min() {
-        sentences.push(format!("Unless the store answers, {in_grace} will lose it, the first at {}.", time(until)));
+        sentences.push(format!(
+            "Unless the store answers, {} will lose it, the first at {}.",
+            in_grace.grouped(),
+            time(until)
+        ));
     } else if stores.iter().any(|store| store.down_since.or(store.paused_at).is_some()) {
         sentences.push("Nobody is about to lose it for want of an answer.".into());
     }

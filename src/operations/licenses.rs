@@ -3,7 +3,8 @@
 use super::registration::{Awaited, license_key};
 use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_text, page_size};
 use crate::model::{
-    AuditEntry, Code, Lane, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason, Selection, Source,
+    Action, AuditEntry, AuditFilter, Code, Lane, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason,
+    Selection, Source,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
@@ -49,7 +50,9 @@ impl Operations {
 
     pub async fn license_story(&self, id: LicenseNumber) -> Result<LicenseStory> {
         let (license, details) = self.db.license_in_full(id).await?.ok_or(NO_SUCH_LICENSE)?;
-        let timeline = self.db.license_timeline(id, STORY_LENGTH).await?;
+        let of_license = AuditFilter { license: Some(id), ..AuditFilter::default() };
+        let mut timeline = self.db.list_audit(&of_license, None, STORY_LENGTH).await?.rows;
+        timeline.reverse();
         Ok(LicenseStory { explanation: explain(&license, &details), license, details, timeline })
     }
 
@@ -72,12 +75,14 @@ impl Operations {
 
     /// `force` believes a bare denial without a control check.
     pub async fn check(&self, id: LicenseNumber, force: bool) -> Result<Awaited> {
+        self.admin_only("force", force)?;
         self.check_as(Source::Manual, id, force).await
     }
 
     pub(super) async fn check_as(&self, source: Source, id: LicenseNumber, force: bool) -> Result<Awaited> {
         let selection = Selection { id: Some(id), ..Selection::default() };
         let requested = self.db.request_checks(&selection, source, Some(Lane::Single), force).await?;
+        self.tell_of_selection(Action::CheckRequested, &selection, requested.count);
         requested.at.map(|at| Awaited { id, since: Some(at) }).ok_or(NO_SUCH_LICENSE)
     }
 
@@ -90,33 +95,37 @@ impl Operations {
         }
         let selection = Selection { store: Some(store), reason, stale, dry_run, ..Selection::default() };
         self.check_selection(&selection).await?;
-        Ok(self.db.request_checks(&selection, Source::Manual, stale.then_some(Lane::Bulk), force).await?.count)
+        let count = self.db.request_checks(&selection, Source::Manual, stale.then_some(Lane::Bulk), force).await?.count;
+        self.tell_of_selection(Action::CheckRequested, &selection, count);
+        Ok(count)
     }
 
     /// Returns it as it was.
     pub async fn remove_license(&self, id: LicenseNumber) -> Result<License> {
         let license = self.license(id).await?;
-        self.db.remove_license(id).await?.then_some(license).ok_or(NO_SUCH_LICENSE)
+        self.db.remove_license(id).await?.then_some(()).ok_or(NO_SUCH_LICENSE)?;
+        self.tell(Action::Removed, Some(&license.store), Some(id), format_args!("license {id}"));
+        Ok(license)
     }
 }
 
 /// Why the customer has access or has none, in plain words.
 fn explain(license: &License, details: &LicenseDetails) -> String {
     let status = license.store_status.as_deref().unwrap_or("valid");
-    let obstacle = details
-        .last_error
-        .as_deref()
-        .unwrap_or("its check has not run; see whether the store is paused, down or unserved");
+    let obstacle = details.last_error.as_deref().unwrap_or("the store has not been asked yet");
+    let denial = match store_message(details) {
+        Some(message) => format!("the store denies it and says \"{message}\""),
+        None if matches!(status, "valid" | "active") => "the store denies it and gives no reason".to_owned(),
+        None => format!("the store denies it and says \"{status}\""),
+    };
     let mut words = match license.reason {
         Reason::Valid => format!("Has access: the store says it is {status}."),
         Reason::Grace => format!("Has access on its last verdict, while there is no newer one: {obstacle}."),
         Reason::GraceExpired => {
             format!("Locked out, though the store never denied it: grace ran out with no verdict: {obstacle}.")
         }
-        Reason::Denied => format!("Locked out: the store denies it and says \"{status}\"."),
-        Reason::Override if license.store_disagrees => {
-            format!("Has access by an override, though the store says \"{status}\".")
-        }
+        Reason::Denied => format!("Locked out: {denial}."),
+        Reason::Override if license.store_disagrees => format!("Has access by an override, though {denial}."),
         Reason::Override => "Has access by an override.".to_owned(),
         Reason::Unverified => format!("No access yet, because the store has given no verdict: {obstacle}."),
     };
@@ -128,4 +137,11 @@ fn explain(license: &License, details: &LicenseDetails) -> String {
         _ => "",
     });
     words
+}
+
+/// The words for people in the answer that gave the verdict.
+fn store_message(details: &LicenseDetails) -> Option<String> {
+    let answer = details.last_answer.as_deref().filter(|_| details.last_error.is_none())?;
+    let body: serde_json::Value = answer[answer.find('{')?..].parse().ok()?;
+    Some(body["message"].as_str()?.trim().trim_end_matches('.').to_owned()).filter(|message| !message.is_empty())
 }

@@ -2,6 +2,7 @@
 
 pub mod accounts;
 mod activation;
+mod audit;
 mod cells;
 pub mod changes;
 pub mod events;
@@ -11,12 +12,13 @@ pub mod import;
 pub mod licenses;
 pub mod overrides;
 pub mod registration;
+pub mod search;
 pub mod stores;
 pub mod waiting;
 
 use crate::config::{Config, Store, duration};
 use crate::db::{Db, DbError, Rows, SharedReads};
-use crate::model::{Code, Selection};
+use crate::model::{Caller, Code, Power, Selection};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::Serialize;
 use std::sync::Arc;
@@ -27,11 +29,15 @@ const MAX_PAGE: i64 = 1000;
 /// The most entries of a timeline, or licenses of an event, that are shown.
 const STORY_LENGTH: i64 = 200;
 
+#[derive(Clone)]
 pub struct Operations {
     pub db: Db,
     pub reads: SharedReads,
     pub config: Arc<Config>,
+    pub caller: Caller,
 }
+
+pub const FORBIDDEN: Refusal = Refusal::Missing(Code::Forbidden, "this token's role may not do that; ask an admin");
 
 pub type Result<T> = std::result::Result<T, Refusal>;
 
@@ -101,6 +107,18 @@ pub fn moment(field: &str, given: Option<&str>) -> Result<Option<Timestamp>> {
 }
 
 impl Operations {
+    pub fn new(db: &Db, reads: SharedReads, config: Arc<Config>, caller: Caller) -> Self {
+        Self { db: db.acting_as(caller.name.clone()), reads, config, caller }
+    }
+
+    /// For an option that takes more than its route does.
+    fn admin_only(&self, field: &str, is_given: bool) -> Result<()> {
+        if is_given && !self.caller.role.may(Power::Administer) {
+            return Err(refuse(Code::Forbidden, field, "is for admins only; leave it out"));
+        }
+        Ok(())
+    }
+
     async fn check_selection(&self, selection: &Selection<'_>) -> Result<()> {
         match *selection {
             Selection { id: Some(id), .. } => self.license(id).await.map(drop),

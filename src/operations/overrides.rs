@@ -2,19 +2,18 @@
 
 use super::{Operations, Result, invalid, line_of_text};
 use crate::config::duration;
-use crate::model::{Grant, Reason, Selection};
+use crate::model::{Action, Grant, Reason, Selection};
 use crate::woonoow::json;
 use serde_json::Value;
 use std::time::Duration;
 
 const LONGEST: Duration = Duration::from_secs(366 * 86_400);
-const MAX_NOTE_BYTES: usize = 1000;
 const MAX_ENTITLEMENTS_BYTES: usize = 16 * 1024;
 
 /// Without `entitlements`, each license gets its last valid ones.
 pub fn grant(length: &str, note: &str, entitlements: Option<&Value>) -> Result<Grant> {
     let length = self::length("for", length)?;
-    let note = line_of_text("note", Some(note), MAX_NOTE_BYTES)?;
+    let note = self::note(note)?;
     let storable = |given: &Value| {
         let fits = (1..=json::MAX_DEPTH).contains(&json::depth(given));
         let text = Some(json::storable(&given.to_string()).into_owned());
@@ -27,6 +26,11 @@ pub fn grant(length: &str, note: &str, entitlements: Option<&Value>) -> Result<G
         note: note.ok_or_else(|| invalid("note", "is empty; say why, for the audit trail"))?,
         entitlements: entitlements.map(storable).transpose()?,
     })
+}
+
+/// Pasted text may have tabs and line breaks.
+fn note(given: &str) -> Result<Option<String>> {
+    line_of_text("note", Some(&given.replace(['\t', '\r', '\n'], " ")), super::search::MAX_TEXT_BYTES)
 }
 
 pub(super) fn length(field: &str, text: &str) -> Result<Duration> {
@@ -45,13 +49,23 @@ impl Operations {
                            so that denied licenses are not allowed by accident";
             return Err(invalid("reason", problem));
         }
+        self.admin_only("entitlements", grant.entitlements.is_some())?;
         self.check_selection(selection).await?;
-        Ok(self.db.set_overrides(selection, Some(grant)).await?.count)
+        let grant = Grant { note: self.without_keys(&grant.note).await?, ..grant.clone() };
+        let count = self.db.set_overrides(selection, Some(&grant)).await?.count;
+        self.tell_of_selection(Action::Override, selection, count);
+        Ok(count)
     }
 
     pub async fn clear_override(&self, selection: &Selection<'_>) -> Result<i64> {
         self.check_selection(selection).await?;
-        line_of_text("note", selection.note, MAX_NOTE_BYTES)?;
-        Ok(self.db.set_overrides(&Selection { reason: Some(Reason::Override), ..*selection }, None).await?.count)
+        let note = match selection.note {
+            Some(given) => Some(self.without_keys(&note(given)?.unwrap_or_default()).await?),
+            None => None,
+        };
+        let overridden = Selection { reason: Some(Reason::Override), note: note.as_deref(), ..*selection };
+        let count = self.db.set_overrides(&overridden, None).await?.count;
+        self.tell_of_selection(Action::OverrideCleared, selection, count);
+        Ok(count)
     }
 }

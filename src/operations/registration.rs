@@ -3,7 +3,7 @@
 use super::waiting::Patience;
 use super::{Operations, Refusal, Result, invalid, line_of_text, refuse};
 use crate::db::registration::Wanted;
-use crate::model::{Code, Conflict, Key, License, LicenseId, LicenseNumber, SubscriptionId};
+use crate::model::{Action, Code, Conflict, Key, License, LicenseId, LicenseNumber, SubscriptionId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -83,7 +83,13 @@ impl Operations {
         let registered =
             self.db.register(self.configured_store(&wanted.store)?, &wanted, given.replace_key, will_wait).await?;
         match (registered.conflict_kinds.first(), registered.id) {
-            (None, Some(id)) => Ok(Awaited { id, since: registered.check_requested_at }),
+            (None, Some(id)) => {
+                if registered.created + registered.updated > 0 {
+                    let action = if registered.created > 0 { Action::Registered } else { Action::Updated };
+                    self.tell(action, Some(&wanted.store), Some(id), format_args!("license {id}"));
+                }
+                Ok(Awaited { id, since: registered.check_requested_at })
+            }
             (kind, _) => Err(conflict(kind.copied().unwrap_or(Conflict::KeyTaken))),
         }
     }

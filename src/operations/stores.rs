@@ -3,7 +3,7 @@
 use super::health::{self, Problem};
 use super::{Operations, Result, refuse};
 use crate::db::activity;
-use crate::model::{Code, Health, LicenseId, LicenseNumber, Reading, StoreData, StoreStatus, SubscriptionId};
+use crate::model::{Action, Code, Health, LicenseId, LicenseNumber, Reading, StoreData, StoreStatus, SubscriptionId};
 use crate::telemetry::breaker_news;
 use crate::woonoow::client::{Question, StoreReply};
 use jiff::Timestamp;
@@ -134,22 +134,20 @@ impl Operations {
         Ok(health::of_database(&self.db.server_settings().await?, self.db.check_room().await.err(), &self.config))
     }
 
-    /// Deliveries and verdicts in each of the last 24 hours, over all stores, oldest first.
-    pub async fn hourly_activity(&self) -> Result<Vec<activity::Hour>> {
-        Ok(self.db.hourly_activity().await?)
-    }
-
     /// Resuming also closes the breaker, on the operator's word that the store is back.
     pub async fn set_paused(&self, store: &str, paused: bool) -> Result<()> {
         self.known_store(Some(store)).await?;
         self.db.set_paused(store, paused).await?;
+        self.tell(if paused { Action::Paused } else { Action::Resumed }, Some(store), None, store);
         if paused { Ok(()) } else { self.close_breaker(store).await }
     }
 
     /// Ends the loss alarm on the operator's word that the losses are right. Returns how many there were.
     pub async fn acknowledge(&self, store: &str) -> Result<i64> {
         self.known_store(Some(store)).await?;
-        Ok(self.db.acknowledge_losses(store, self.config.checks.loss_alarm).await?)
+        let count = self.db.acknowledge_losses(store, self.config.checks.loss_alarm).await?;
+        self.tell(Action::Acknowledged, Some(store), None, format_args!("{count} lost at {store}"));
+        Ok(count)
     }
 
     pub async fn close_breaker(&self, store: &str) -> Result<()> {
@@ -170,6 +168,7 @@ impl Operations {
             return Err(refuse(Code::StoreInUse, "store", problem));
         }
         self.db.remove_store(store).await?;
+        self.tell(Action::StoreRemoved, Some(store), None, store);
         Ok(data)
     }
 
@@ -185,6 +184,7 @@ impl Operations {
     /// Makes one real call, also to a store that is paused or down. It stores no verdict, but one closes the breaker.
     pub async fn probe(&self, store: &str, license: Option<LicenseNumber>) -> Result<Probe> {
         let probe = self.ask_store(store, license).await?;
+        self.record(Action::Probed, Some(store), Some(&probe.reading.to_string())).await?;
         if probe.reading != Reading::NoVerdict {
             self.close_breaker(store).await?;
         }

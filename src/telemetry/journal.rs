@@ -36,6 +36,7 @@ pub enum Topic {
     OutOfFiles,
     LossAlarm,
     LossAlarmEnded,
+    Action,
 }
 
 impl Topic {
@@ -57,7 +58,7 @@ impl Topic {
             Self::AttemptFailed | Self::DeliveryRefused | Self::RequestFailed | Self::StoreDistrusted => {
                 (Level::WARN, None)
             }
-            Self::EventUnmapped | Self::LicenseChanged | Self::LossAlarmEnded => (Level::INFO, None),
+            Self::EventUnmapped | Self::LicenseChanged | Self::LossAlarmEnded | Self::Action => (Level::INFO, None),
             Self::WorkFailed | Self::ChoreFailed | Self::OutOfFiles => (Level::ERROR, None),
         }
     }
@@ -71,6 +72,7 @@ impl Topic {
             | Self::WorkFailed
             | Self::OutOfFiles => 1,
             Self::StoreDown | Self::StoreBack | Self::DatabaseLost | Self::DatabaseBack | Self::ReloadFailed => 30,
+            Self::Action => 600,
             _ => 10,
         }
     }
@@ -90,7 +92,7 @@ impl Topic {
 
     fn write(self, about: &About, repeats: Option<u64>, message: &dyn Display) {
         let (level, message_id) = self.priority_and_id();
-        let About { store, event_id, license, license_id, cause, attempt } = *about;
+        let About { store, event_id, license, license_id, cause, attempt, actor } = *about;
         let (license, license_id) = (license.map(|id| id.0), license_id.map(|id| id.0));
         let event_id = event_id.map(tracing::field::display);
         let message = message.to_string().replace(char::is_control, " ");
@@ -105,6 +107,7 @@ impl Topic {
                     license_id,
                     cause,
                     attempt,
+                    actor,
                     repeats,
                     "{message}"
                 )
@@ -127,6 +130,7 @@ pub struct About<'a> {
     pub license_id: Option<LicenseId>,
     pub cause: Option<&'a str>,
     pub attempt: Option<i32>,
+    pub actor: Option<&'a str>,
 }
 
 impl<'a> About<'a> {

@@ -3,25 +3,35 @@
 use crate::config::{Log, LogFormat};
 use std::os::unix::fs::MetadataExt;
 use std::{env, fs, io};
+use tracing::Level;
 use tracing_journald::{Priority, PriorityMappings};
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
 
 pub fn init(log: Log) {
-    let journal = (log.format == LogFormat::Auto && stderr_is_the_journal()).then(tracing_journald::layer);
-    let output = match journal {
-        Some(Ok(journal)) => {
-            let priorities =
-                PriorityMappings { info: Priority::Informational, debug: Priority::Debug, ..PriorityMappings::new() };
-            journal.with_field_prefix(None).with_priority_mappings(priorities).boxed()
-        }
+    let output = match (log.format == LogFormat::Auto && stderr_is_the_journal()).then(journal) {
+        Some(Ok(journal)) => journal.boxed(),
         _ if log.format == LogFormat::Json => {
             fmt::layer().json().flatten_event(true).with_target(false).with_writer(io::stderr).boxed()
         }
         _ => fmt::layer().with_target(false).with_writer(io::stderr).boxed(),
     };
-    // Libraries stay silent at every level: the Postgres driver would log bound parameters, keys included.
-    let only_ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), log.level());
-    tracing_subscriber::registry().with(output).with(only_ours).init();
+    tracing_subscriber::registry().with(output).with(only_ours(log.level())).init();
+}
+
+/// A command's own output is for its user, so what it does goes to the journal, where there is one.
+pub fn init_for_command() {
+    tracing_subscriber::registry().with(journal().ok()).with(only_ours(Level::INFO)).init();
+}
+
+fn journal() -> io::Result<tracing_journald::Layer> {
+    let priorities =
+        PriorityMappings { info: Priority::Informational, debug: Priority::Debug, ..PriorityMappings::new() };
+    Ok(tracing_journald::layer()?.with_field_prefix(None).with_priority_mappings(priorities))
+}
+
+/// Libraries stay silent at every level: the Postgres driver would log bound parameters, keys included.
+fn only_ours(level: Level) -> Targets {
+    Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
 }
 
 /// The variable alone is not enough, since a child whose output goes elsewhere inherits it.

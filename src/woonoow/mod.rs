@@ -6,7 +6,7 @@ pub mod client;
 mod dates;
 pub mod fault;
 pub mod json;
-mod scrub;
+pub mod scrub;
 pub mod signature;
 pub mod webhook;
 

@@ -70,7 +70,7 @@ fn occurrences<'a>(text: &str, needles: impl Iterator<Item = &'a str>) -> Vec<Ra
         .collect()
 }
 
-fn mask(text: &str, mut ranges: Vec<Range<usize>>) -> String {
+pub fn mask(text: &str, mut ranges: Vec<Range<usize>>) -> String {
     ranges.sort_by_key(|range| range.start);
     let mut masked = String::with_capacity(text.len());
     let mut copied = 0;

@@ -145,8 +145,7 @@ fn every_route_is_documented_and_needs_a_token_of_its_role() {
     let document: Value = instance.request("GET /openapi.json").send().unwrap().json().unwrap();
     assert_up_to_date("openapi.json", &format!("{document:#}\n"));
 
-    let routes = include_str!("../../src/http/api/mod.rs").lines().filter(|line| line.contains(".service(at("));
-    let handlers: usize = routes.map(|line| line.matches("::").count()).sum();
+    let handlers = include_str!("../../src/http/api/mod.rs").split_once("\"/v1\"").unwrap().1.matches("().to(").count();
     let paths = document["paths"].as_object().unwrap();
     let operations = paths.iter().flat_map(|(path, methods)| {
         methods.as_object().unwrap().keys().map(move |method| format!("{} {path}", method.to_uppercase()))

@@ -123,7 +123,7 @@ fn a_store_is_removed_only_once_it_is_retired() {
     world.sql("UPDATE entitled.stores SET served_at = now() - interval '1h' WHERE store = 'shop'");
     assert!(world.cli("doctor").contains("has data, but no instance serves it"));
 
-    assert_eq!(world.cli("store remove shop --dry-run"), "Would remove shop: 2 licenses, 2 events, 2 audit rows.\n");
+    assert_eq!(world.cli("store remove shop --dry-run"), "Would remove shop: 2 licenses, 2 events, 3 audit rows.\n");
     world.cli("store remove shop");
     assert_eq!(world.sql("SELECT store FROM entitled.entitlements UNION SELECT trusted_store_id FROM entitled.webhook_inbox UNION SELECT store FROM entitled.stores"), "other");
     assert_eq!(world.sql("SELECT count(*) FROM entitled.change_log WHERE cause = 'removed'"), "2");

@@ -43,7 +43,7 @@ fn a_wrong_setting_names_its_file_key_and_fix_and_exits_78() {
         ("checks.retention = '2h'", "checks.retention", "use \"24h\" or more"),
         ("checks.max_attempts = 0", "checks.max_attempts", "use 1 to 100"),
         ("api.listen = '8081'", "api.listen", "write it like \"127.0.0.1:8080\""),
-        ("api.read_token_file = 'admin.token'", "api.read_token_file", "give each role its own"),
+        ("api.read_token_file = 'admin.token'", "api.read_token_file", "give each its own"),
         ("webhooks.tls_key_file = 'x'", "webhooks.tls_cert_file", "set both or neither"),
         ("database.url = false", "database", "set url, url_file, embedded_dir or DATABASE_URL"),
         ("database = { url = false, embedded_dir = '' }", "database.embedded_dir", "name a directory"),

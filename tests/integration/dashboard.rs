@@ -1,14 +1,14 @@
 //! The dashboard over plain HTTP: who gets in, what they may do, and what a page never shows.
 
-use crate::support::instance::Instance;
+use crate::support::visitor::{Answer, Visitor, between};
 use crate::support::world::{ADMIN_TOKEN, READ_TOKEN, World, key};
 use hmac::{Hmac, KeyInit, Mac};
-use reqwest::blocking::{RequestBuilder, Response};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
 
-const PAGES: [&str; 6] = ["/", "/licenses", "/licenses/1", "/events", "/events/1", "/stores"];
+const PAGES: [&str; 8] =
+    ["/", "/search", "/licenses", "/licenses/1", "/events?source=", "/events/1", "/stores", "/stores/shop"];
 const ACTIONS: [&str; 7] = [
     "/licenses/1/check",
     "/licenses/1/override",
@@ -21,112 +21,18 @@ const ACTIONS: [&str; 7] = [
 const OVERRIDE: [(&str, &str); 2] = [("for", "7d"), ("note", "goodwill")];
 const AUDIT_ROWS: &str = "SELECT count(*) FROM entitled.audit";
 
-/// Keeps cookies, and the CSRF token of the last form that it saw.
-#[derive(Clone)]
-struct Visitor<'a> {
-    instance: &'a Instance,
-    cookies: BTreeMap<String, String>,
-    csrf: String,
-}
-
-struct Answer {
-    status: u16,
-    location: String,
-    head: String,
-    body: String,
-}
-
-fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
-    Some(text.split_once(start)?.1.split_once(end)?.0)
-}
-
-fn header(response: &Response, name: &str) -> Vec<String> {
-    response.headers().get_all(name).iter().map(|value| value.to_str().unwrap().to_owned()).collect()
-}
-
-impl<'a> Visitor<'a> {
-    fn new(instance: &'a Instance) -> Self {
-        let mut visitor = Self { instance, cookies: BTreeMap::new(), csrf: String::new() };
-        visitor.get("/sign-in");
-        visitor
-    }
-
-    fn signed_in(instance: &'a Instance, token: &str) -> Self {
-        let mut visitor = Self::new(instance);
-        assert_eq!(visitor.post("/sign-in", &[("token", token)]).location, "/");
-        assert_eq!(visitor.get("/").status, 200);
-        visitor
-    }
-
-    fn form(&self, path: &str, fields: &[(&str, &str)]) -> RequestBuilder {
-        let body = serde_urlencoded::to_string([fields, &[("csrf", &self.csrf)]].concat()).unwrap();
-        let request = self.instance.request(&format!("POST {path}"));
-        request.header("Content-Type", "application/x-www-form-urlencoded").body(body)
-    }
-
-    fn post(&mut self, path: &str, fields: &[(&str, &str)]) -> Answer {
-        self.send(self.form(path, fields))
-    }
-
-    fn get(&mut self, path: &str) -> Answer {
-        self.send(self.instance.request(&format!("GET {path}")))
-    }
-
-    fn send(&mut self, request: RequestBuilder) -> Answer {
-        let cookies = Vec::from_iter(self.cookies.iter().map(|(name, value)| format!("{name}={value}")));
-        let response = request.header("Cookie", cookies.join("; ")).send().unwrap();
-        for cookie in header(&response, "set-cookie") {
-            let (name, value) = cookie.split(';').next().unwrap().split_once('=').unwrap();
-            self.cookies.insert(name.to_owned(), value.to_owned());
-        }
-        let answer = Answer {
-            status: response.status().as_u16(),
-            location: header(&response, "location").concat(),
-            head: format!("{:?}", response.headers()),
-            body: response.text().unwrap(),
-        };
-        if let Some(csrf) = between(&answer.body, r#"name="csrf" value=""#, "\"") {
-            self.csrf = csrf.to_owned();
-        }
-        answer
-    }
-
-    /// Follows the redirect, and returns the confirmation.
-    fn act(&mut self, path: &str, fields: &[(&str, &str)]) -> String {
-        let answer = self.post(path, fields);
-        assert_eq!(answer.status, 303, "{path}: {}", answer.body);
-        let notice = |page: Answer| between(&page.body, r#"role="status">"#, "<").map(str::to_owned);
-        let shown = notice(self.get(&answer.location)).unwrap();
-        assert_eq!(notice(self.get(&answer.location)), None, "a confirmation shows once");
-        shown
-    }
-}
-
-#[test]
-fn nothing_is_shown_or_done_without_signing_in() {
-    let world = World::new();
-    let instance = world.serve_licenses(1);
-    let (mut visitor, audited) = (Visitor::new(&instance), world.sql(AUDIT_ROWS));
-    let refused = visitor.post("/sign-in", &[("token", "not-the-token")]);
-    assert_eq!(refused.status, 403);
-    assert!(refused.body.contains("neither token file") && !refused.body.contains("not-the-token"));
-
-    let mut answers = Vec::from(PAGES.map(|page| visitor.get(page)));
-    answers.extend(ACTIONS.map(|action| visitor.post(action, &OVERRIDE)));
-    answers.push(visitor.post("/licenses", &[("text", "1")]));
-    for answer in answers {
-        assert!(answer.status == 303 && answer.location.starts_with("/sign-in"), "{}", answer.head);
-    }
-    assert_eq!(world.sql(AUDIT_ROWS), audited);
-}
-
 #[test]
 fn signing_in_leads_to_the_page_that_was_asked_for_and_never_off_the_site() {
     let world = World::new();
     let instance = world.serve();
     let mut visitor = Visitor::new(&instance);
-    let sign_in = visitor.get("/licenses/7").location;
-    assert_eq!(visitor.post(&sign_in, &[("token", ADMIN_TOKEN)]).location, "/licenses/7");
+    let refused = visitor.post("/sign-in", &[("token", "not-the-token")]);
+    assert!(refused.body.contains("in no token file") && !refused.body.contains("not-the-token"));
+    for page in ["/licenses/7", "/events?status=failed&order_id=7", "/account?name=a%2Bb"] {
+        let mut visitor = Visitor::new(&instance);
+        let sign_in = visitor.get(page).location;
+        assert_eq!(visitor.post(&sign_in, &[("token", ADMIN_TOKEN)]).location, page);
+    }
     for elsewhere in ["//other.example", "https://other.example", "/events/../..//other.example"] {
         assert_eq!(visitor.post(&format!("/sign-in?next={elsewhere}"), &[("token", ADMIN_TOKEN)]).location, "/");
     }
@@ -136,14 +42,16 @@ fn signing_in_leads_to_the_page_that_was_asked_for_and_never_off_the_site() {
 fn a_form_needs_its_own_sessions_csrf_token_and_a_bounded_body() {
     let world = World::new();
     let instance = world.serve_licenses(1);
-    let (mut admin, audited) = (Visitor::signed_in(&instance, ADMIN_TOKEN), world.sql(AUDIT_ROWS));
-    for csrf in [String::new(), Visitor::signed_in(&instance, ADMIN_TOKEN).csrf] {
-        for path in ACTIONS.into_iter().chain(["/licenses", "/sign-out", "/sign-in"]) {
-            let mut forged = Visitor { csrf: csrf.clone(), ..admin.clone() };
+    let [mut admin, other] = [(); 2].map(|()| Visitor::signed_in(&instance, ADMIN_TOKEN));
+    let audited = world.sql(AUDIT_ROWS);
+    for csrf in ["", &other.hidden["csrf"]] {
+        for path in ACTIONS.into_iter().chain(["/search", "/sign-out", "/sign-in"]) {
+            let mut forged = admin.clone();
+            forged.hidden.insert("csrf".into(), csrf.into());
             assert_eq!(forged.post(path, &[OVERRIDE[0], OVERRIDE[1], ("token", ADMIN_TOKEN)]).status, 403, "{path}");
         }
     }
-    let mut cookieless = Visitor { instance: &instance, cookies: BTreeMap::new(), csrf: String::new() };
+    let mut cookieless = Visitor { instance: &instance, cookies: BTreeMap::new(), hidden: BTreeMap::new() };
     assert_eq!(cookieless.post("/sign-in", &[("token", ADMIN_TOKEN)]).status, 403);
     assert_eq!(admin.send(admin.form("/stores/shop/pause", &[]).header("Sec-Fetch-Site", "same-site")).status, 403);
     assert_eq!(admin.post("/stores/shop/pause", &[("padding", &"x".repeat(17_000))]).status, 413);
@@ -151,8 +59,9 @@ fn a_form_needs_its_own_sessions_csrf_token_and_a_bounded_body() {
 }
 
 #[test]
-fn a_read_token_sees_no_action_and_is_refused_each() {
+fn a_page_offers_only_what_its_role_may_do() {
     let world = World::new();
+    world.add_token("alice", "support");
     let instance = world.serve_licenses(1);
     world.sql(
         "UPDATE entitled.webhook_inbox SET status = 'failed', background = false, lane = 'single', processed_at = NULL WHERE id = 1",
@@ -161,51 +70,55 @@ fn a_read_token_sees_no_action_and_is_refused_each() {
         let mut visitor = Visitor::signed_in(&instance, token);
         let pages = PAGES.map(|page| visitor.get(page));
         assert!(pages.iter().all(|page| page.status == 200));
-        let on_a_page = |action: &&str| pages.iter().any(|page| page.body.contains(&format!("action=\"{action}\"")));
-        ACTIONS.into_iter().filter(on_a_page).count()
+        let forms = pages.map(|page| page.body.replace("/retry?source=", "/retry")).concat();
+        ACTIONS.into_iter().filter(|action| forms.contains(&format!("action=\"{action}\""))).count()
     };
-    assert_eq!((offered(ADMIN_TOKEN), offered(READ_TOKEN)), (5, 0));
+    let tokens = [ADMIN_TOKEN, "token-of-alice", READ_TOKEN];
+    assert_eq!(tokens.map(offered), [5, 2, 0]);
     world.cli("store pause shop");
     world.cli("license override 1 --for 1h --note goodwill");
-    assert_eq!((offered(ADMIN_TOKEN), offered(READ_TOKEN)), (5, 0));
-
-    let (mut reader, audited) = (Visitor::signed_in(&instance, READ_TOKEN), world.sql(AUDIT_ROWS));
-    for action in ACTIONS {
-        let answer = reader.post(action, &OVERRIDE);
-        assert!(answer.status == 403 && answer.body.contains("read token"), "{action}: {}", answer.body);
-    }
-    assert_eq!(world.sql(AUDIT_ROWS), audited);
-    assert_eq!(reader.post("/licenses", &[("text", &key(1))]).location, "/licenses/1");
+    assert_eq!(tokens.map(offered), [6, 3, 0]);
 }
 
 #[test]
-fn an_admins_actions_take_effect_and_are_confirmed() {
+fn a_form_works_once_across_the_fleet_and_a_refused_one_keeps_its_text() {
     let world = World::new();
-    world.configure("checks.max_attempts = 1");
-    let instance = world.serve_licenses(1);
-    let mut admin = Visitor::signed_in(&instance, ADMIN_TOKEN);
+    let fleet = [world.serve_licenses(1), world.serve()];
+    let mut admin = Visitor::signed_in(&fleet[0], ADMIN_TOKEN);
+    admin.get("/licenses/1");
+    let too_long = "é".repeat(501);
+    let refused = admin.post("/licenses/1/override", &[("for", "1h"), ("note", &too_long)]).body;
+    assert!(refused.contains("keep it within 1000 bytes") && refused.contains(&too_long));
 
-    world.store.set(&key(1), "revoked");
-    assert!(admin.act("/licenses/1/check", &[]).contains("Queued a check"));
-    world.await_state(1, "f|denied");
-    assert_eq!(admin.post("/licenses/1/override", &[("for", "7d"), ("note", " ")]).status, 400);
-    admin.act("/licenses/1/override", &OVERRIDE);
-    assert_eq!(world.state(1), "t|override");
-    admin.act("/licenses/1/override/clear", &[]);
-    assert_eq!(world.state(1), "f|denied");
+    let note = format!("a\t{}", "b".repeat(300));
+    for instance in &fleet {
+        Visitor { instance, ..admin.clone() }.act("/licenses/1/override", &[("for", "1h"), ("note", &note)]);
+    }
+    assert_eq!(world.sql("SELECT count(*) FROM entitled.audit WHERE action = 'override'"), "1");
+    assert_eq!(fleet[0].get("/v1/licenses/1")["override_note"], note.replace('\t', " "));
+}
 
-    world.store.fail_with(502);
-    let event = instance.notify("license.renewed", json!({"license_id": 1}));
-    world.await_event(&event, "failed|1");
-    admin.act("/stores/shop/pause", &[]);
-    assert_eq!(world.sql("SELECT paused_at IS NOT NULL FROM entitled.stores"), "t");
-    world.store.behave();
-    assert_eq!(admin.act("/events/retry", &[]), "Queued 1 failed event again.");
-    admin.act("/stores/shop/resume", &[]);
-    world.await_event(&event, "done|0");
+#[test]
+fn a_page_says_what_the_store_meant_and_what_has_been_removed() {
+    let world = World::new();
+    world.configure("checks.settle = '3s'");
+    let instance = world.serve_licenses(2);
+    let answer = json!({"valid": false, "status": "active", "message": "On hold"});
+    world.store.misbehave(move |call| (call.key == key(1)).then(|| actix_web::HttpResponse::Ok().json(&answer)));
+    let event = instance.notify("subscription.status_changed", json!({"subscription_id": 101}));
+    instance.notify("license.renewed", json!({"license_id": 2}));
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'settle' AND status = 'done'", "2");
+    let mut reader = Visitor::signed_in(&instance, READ_TOKEN);
+    let page = reader.get("/licenses/1").body;
+    assert!(between(&page, "id=\"explanation\">", "<").unwrap().contains("On hold"));
 
-    assert_eq!(admin.post("/sign-out", &[]).location, "/sign-in");
-    assert_eq!(admin.get("/").status, 303);
+    let kinds = |page: String| {
+        Vec::from_iter(page.split("<bdi>").skip(1).map(|rest| rest.split('<').next().unwrap())).join(", ")
+    };
+    assert_eq!(kinds(reader.get("/events").body), "license.renewed, subscription.status_changed");
+    assert_eq!(kinds(reader.get("/events?license=1").body), "Follow-up check, subscription.status_changed");
+    world.cli("license remove 1");
+    assert!(reader.get(&format!("/events/{event}")).body.contains("has been removed"));
 }
 
 #[test]
@@ -217,24 +130,32 @@ fn the_cookie_is_guarded_and_holds_no_token() {
         let request = visitor.form("/sign-in", &[("token", ADMIN_TOKEN)]).header("X-Forwarded-Proto", scheme);
         let head = visitor.send(request).head;
         let cookie = between(&head, "entitled_session=", "\"").unwrap();
-        assert!(cookie.contains("; HttpOnly") && cookie.contains("; SameSite=Strict"), "{cookie}");
+        assert!(cookie.contains("; HttpOnly") && cookie.contains("; SameSite=Lax"), "{cookie}");
         assert_eq!(cookie.contains("; Secure"), scheme == "https");
         assert!(!head.contains(ADMIN_TOKEN) && !head.contains(&hex::encode(Sha256::digest(ADMIN_TOKEN))));
     }
 }
 
 #[test]
-fn a_session_works_across_the_fleet_until_it_expires_or_its_token_goes() {
+fn a_session_works_across_the_fleet_until_it_expires_signs_out_or_its_token_goes() {
     let world = World::new();
     let (first, second) = (world.serve(), world.serve());
     let mut visitor = Visitor { instance: &second, ..Visitor::signed_in(&first, ADMIN_TOKEN) };
     visitor.act("/stores/shop/pause", &[]);
 
+    let mut leaver = Visitor::signed_in(&first, ADMIN_TOKEN);
+    let mut thief = Visitor { instance: &second, ..leaver.clone() };
+    assert_eq!(thief.get("/").status, 200);
+    leaver.post("/sign-out", &[]);
+    assert!(thief.post("/stores/shop/resume", &[]).location.starts_with("/sign-in"));
+
+    let id = uuid::Uuid::new_v4();
     let now = jiff::Timestamp::now().as_second();
     let status_with = |claimed: i64, signed: i64| {
         let mac = Hmac::<Sha256>::new_from_slice(&Sha256::digest(ADMIN_TOKEN)).unwrap();
-        let signature = hex::encode(mac.chain_update(format!("entitled_session\n{signed}.n")).finalize().into_bytes());
-        let cookies = [("entitled_session".to_owned(), format!("{claimed}.n.{signature}"))].into();
+        let signature =
+            hex::encode(mac.chain_update(format!("entitled_session\n{signed}.{id}")).finalize().into_bytes());
+        let cookies = [("entitled_session".to_owned(), format!("{claimed}.{id}.{signature}"))].into();
         Visitor { cookies, ..visitor.clone() }.get("/").status
     };
     let (past, future) = (now - 1, now + 3600);
@@ -269,17 +190,20 @@ fn a_search_finds_by_key_account_or_id_and_never_repeats_a_key() {
     world.sql("UPDATE entitled.licenses SET account = CASE id WHEN 1 THEN 'Acme Ltd' ELSE 'globex' END");
     let mut admin = Visitor::signed_in(&instance, ADMIN_TOKEN);
     let mut answers = Vec::new();
-    for (text, id) in [(format!(" {}\t", key(2)).as_str(), 2), ("Acme Ltd", 1), ("3", 3), ("102", 2)] {
-        answers.push(admin.post("/licenses", &[("text", text)]));
-        assert_eq!(answers.last().unwrap().location, format!("/licenses/{id}"), "{text}");
+    for (text, page) in [
+        (format!(" {}\t", key(2)).as_str(), "/licenses/2"),
+        ("ACME ltd", "/account?name=Acme+Ltd"),
+        ("102", "/search?number=102"),
+    ] {
+        answers.push(admin.post("/search", &[("text", text)]));
+        assert_eq!(answers.last().unwrap().location, page, "{text}");
     }
-    assert!(admin.post("/licenses", &[("text", "globex")]).body.contains("2 licenses match"));
-    for unknown in [key(99), format!("{} \0", key(99)), key(99).repeat(200), String::new()] {
-        answers.push(admin.post("/licenses", &[("text", &unknown)]));
-        assert!(answers.last().unwrap().body.contains("No license matches"));
+    for unknown in [key(99), format!("{} \0", key(99)), key(99).repeat(200), "987654321".into(), String::new()] {
+        answers.push(admin.post("/search", &[("text", &unknown)]));
+        assert_eq!(answers.last().unwrap().location, "/search?");
     }
     answers.extend(PAGES.map(|page| admin.get(page)));
-    for misplaced in ["/licenses/", "/events/", "/events?license_id=", "/events?store=", "/licenses?account="] {
+    for misplaced in ["/licenses/", "/events/", "/events?license_id=", "/events?store=", "/account?name=", "/stores/"] {
         answers.push(admin.get(&format!("{misplaced}{}", key(1))));
     }
     for text in answers.into_iter().flat_map(|answer| [answer.head, answer.body]).chain([instance.log()]) {
@@ -293,7 +217,7 @@ fn paging_keeps_the_filter_and_reaches_every_row() {
     let instance = world.serve_licenses(51);
     let mut reader = Visitor::signed_in(&instance, READ_TOKEN);
     for (section, filter) in [("/licenses", "reason=valid"), ("/events", "source=import")] {
-        let rows = |page: &str| page.matches(&format!("<a href=\"{section}/")).count();
+        let rows = |page: &str| page.matches(&format!("class=\"name\" href=\"{section}/")).count();
         let first = reader.get(&format!("{section}?store=&{filter}")).body;
         let next = between(&first, r#"rel="next" href=""#, "\"").unwrap().replace("&#38;", "&");
         assert!(next.contains(filter), "{next}");
@@ -308,7 +232,8 @@ fn an_empty_installation_says_what_to_do_next() {
     let instance = world.serve();
     let mut reader = Visitor::signed_in(&instance, READ_TOKEN);
     assert!(reader.get("/").body.contains("entitled license import"));
-    assert!(reader.get("/stores").body.contains("/webhooks/shop"));
+    let store = reader.get("/stores/shop").body;
+    assert!(store.contains("/webhooks/shop") && store.contains("Only this machine can reach that URL"));
     world.import([(1, 101)]);
     let overview = reader.get("/").body;
     assert!(!overview.contains("entitled license import") && overview.contains("No webhook has come yet"));

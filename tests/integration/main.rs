@@ -30,6 +30,7 @@ mod reach;
 mod receiving;
 mod restores;
 mod retention;
+mod roles;
 mod schema;
 mod secrets;
 mod sweeping;

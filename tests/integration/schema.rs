@@ -21,7 +21,7 @@ fn released_migrations_are_unchanged() {
 
 /// Routines are installed only along with a migration. So once a schema version is released, a change to one
 /// needs a new migration, even an empty one.
-const ROUTINES: (usize, &str) = (2, "e4297b88f7c354c945ae56c232aaa399abbe3f3682d157fd6f8be71c5ab4589b");
+const ROUTINES: (usize, &str) = (2, "d63c21ce9b7720d25b3f858cb27acca445a74f2aa4185e3f7e237883db6603ad");
 
 #[test]
 fn changed_routines_come_with_a_new_schema_version() {

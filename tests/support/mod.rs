@@ -8,6 +8,7 @@ pub mod process;
 #[path = "../../src/simulator.rs"]
 pub mod simulator;
 pub mod store;
+pub mod visitor;
 pub mod world;
 
 use std::fmt::Debug;

@@ -100,6 +100,12 @@ impl World {
         ));
     }
 
+    /// The token is `token-of-NAME`.
+    pub fn add_token(&self, name: &str, role: &str) {
+        self.write(&format!("{name}.token"), format!("token-of-{name}"));
+        self.configure(&format!("api.tokens.{name} = {{ file = '{name}.token', role = '{role}' }}"));
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }

@@ -2,7 +2,7 @@
 WITH selected AS MATERIALIZED (
     SELECT id FROM entitled.webhook_inbox
     WHERE status <> 'processing' AND NOT (background AND status = 'done')
-      AND ($id IS NULL OR id = $id) AND ($store IS NULL OR trusted_store_id = $store) AND ($status IS NULL OR status = $status)
+      AND ($ids IS NULL OR id = ANY ($ids)) AND ($store IS NULL OR trusted_store_id = $store) AND ($status IS NULL OR status = $status)
       AND ($since IS NULL OR created_at >= $since) AND ($until IS NULL OR created_at < $until)
     FOR UPDATE SKIP LOCKED
 ), retried AS (

@@ -113,7 +113,8 @@ merged AS (
         concat_ws(', ',
             CASE WHEN p.new_identity THEN 'new identity, verdict voided' END,
             CASE WHEN p.offers_key THEN 'new key offered' END,
-            CASE WHEN p.new_ids THEN 'new store ids' END,
+            CASE WHEN p.new_spelling THEN 'new spelling of its key' END,
+            CASE WHEN p.new_ids OR p.new_hints THEN 'new store ids' END,
             CASE WHEN p.new_account THEN format('account %s to %s', coalesce(p.old_account, 'none'), p.account) END
         ) AS detail
 ), overridden AS (

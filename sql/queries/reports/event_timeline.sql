@@ -10,7 +10,7 @@ WITH own AS (
                  ORDER BY id DESC LIMIT 1) a
     WHERE i.id = $event
 )
-SELECT a.at, a.license, a.action, a.detail, a.inbox_id AS event, i.event_id, i.event_type
+SELECT a.*, a.inbox_id AS event, i.event_id, i.event_type
 FROM (SELECT * FROM own UNION SELECT * FROM satisfying) a
 LEFT JOIN entitled.webhook_inbox i ON i.id = a.inbox_id
 ORDER BY a.id

@@ -1,12 +1,11 @@
-//! Every `/v1` request needs a bearer token, and all but reads need an admin's.
+//! Every request names its caller by a bearer token.
 
 use super::Problem;
-use crate::http::state::{Role, State};
+use crate::http::State;
 use crate::model::Code;
 use actix_web::body::BoxBody;
 use actix_web::dev::{ServiceRequest, ServiceResponse};
-use actix_web::http::{Method, header};
-use actix_web::{ResponseError, middleware::Next, web};
+use actix_web::{HttpMessage, ResponseError, http::header, middleware::Next, web};
 
 pub async fn require_token(
     state: web::Data<State>,
@@ -16,18 +15,11 @@ pub async fn require_token(
     let credentials =
         request.headers().get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     let token = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-    // A lookup is a read, sent as a POST to keep the key out of the URL.
-    let reads =
-        request.method() == Method::GET || request.path() == "/v1/licenses/lookup" && request.method() == Method::POST;
-    let problem = match token.and_then(|token| state.role(token.as_bytes())) {
-        None => Problem::new(
-            Code::Unauthorized,
-            "send `Authorization: Bearer TOKEN`, with a token from the admin or read token file",
-        ),
-        Some(Role::Read) if !reads => {
-            Problem::new(Code::Forbidden, "a read token cannot change anything; use an admin token")
-        }
-        Some(_) => return next.call(request).await,
+    let Some(caller) = token.and_then(|token| Some(state.config.borrow().api.token(token)?.holder.clone())) else {
+        let problem =
+            Problem::new(Code::Unauthorized, "send `Authorization: Bearer TOKEN`, with a line of a token file");
+        return Ok(request.into_response(problem.error_response()));
     };
-    Ok(request.into_response(problem.error_response()))
+    request.extensions_mut().insert(caller);
+    next.call(request).await
 }

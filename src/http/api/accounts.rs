@@ -3,6 +3,7 @@ use super::overrides::Override;
 use super::{Count, JsonReply, Problem, verdict_status};
 use crate::http::State;
 use crate::model::{Account, LicenseNumber, Selection};
+use crate::operations::Operations;
 use crate::operations::overrides::grant;
 use actix_web::{HttpResponse, web};
 use serde::{Deserialize, Serialize};
@@ -48,8 +49,8 @@ pub struct ChangedAccount {
 #[utoipa::path(get, path = "/v1/accounts/{account}", operation_id = "read_account", params(Name, Paging), responses(
     (status = 200, description = "Also for an account without licenses, which is not entitled", body = Account),
 ))]
-pub async fn read(state: web::Data<State>, name: web::Path<Name>, Query(paging): Query<Paging>) -> JsonReply<Account> {
-    Ok(web::Json(state.operations().account(&name.account, paging.after).await?))
+pub async fn read(operations: Operations, name: web::Path<Name>, Query(paging): Query<Paging>) -> JsonReply<Account> {
+    Ok(web::Json(operations.account(&name.account, paging.after).await?))
 }
 
 /// Ask the stores about all of an account's licenses now
@@ -59,11 +60,12 @@ pub async fn read(state: web::Data<State>, name: web::Path<Name>, Query(paging):
 ))]
 pub async fn check(
     state: web::Data<State>,
+    operations: Operations,
     name: web::Path<Name>,
     Query(options): Query<CheckOptions>,
     _: NoFields,
 ) -> Result<HttpResponse, Problem> {
-    let (wait, operations) = (input::wait(options.wait.as_deref())?, state.operations());
+    let wait = input::wait(options.wait.as_deref())?;
     let (count, since) = operations.check_account(&name.account, options.dry_run).await?;
     operations.account(&name.account, None).await?.licenses.iter().for_each(|license| state.wake(Some(&license.store)));
     let (account, answered) = operations.await_account(&name.account, since, &mut state.patience(wait)).await?;
@@ -76,13 +78,14 @@ pub async fn check(
 ))]
 pub async fn set_override(
     state: web::Data<State>,
+    operations: Operations,
     name: web::Path<Name>,
     Query(options): Query<DryRun>,
     Body(given): Body<Override>,
 ) -> JsonReply<ChangedAccount> {
     let grant = grant(&given.r#for, &given.note, given.entitlements.as_ref())?;
-    let count = state.operations().set_override(&selection(&name, &options), &grant).await?;
-    changed(&state, &name, count).await
+    let count = operations.set_override(&selection(&name, &options), &grant).await?;
+    changed(&state, &operations, &name, count).await
 }
 
 /// End an account's overrides
@@ -91,21 +94,22 @@ pub async fn set_override(
 ))]
 pub async fn clear_override(
     state: web::Data<State>,
+    operations: Operations,
     name: web::Path<Name>,
     Query(options): Query<DryRun>,
     _: NoFields,
 ) -> JsonReply<ChangedAccount> {
-    let count = state.operations().clear_override(&selection(&name, &options)).await?;
-    changed(&state, &name, count).await
+    let count = operations.clear_override(&selection(&name, &options)).await?;
+    changed(&state, &operations, &name, count).await
 }
 
 fn selection<'a>(name: &'a Name, options: &DryRun) -> Selection<'a> {
     Selection { account: Some(name.account.trim()), dry_run: options.dry_run, ..Selection::default() }
 }
 
-async fn changed(state: &State, name: &Name, count: i64) -> JsonReply<ChangedAccount> {
+async fn changed(state: &State, operations: &Operations, name: &Name, count: i64) -> JsonReply<ChangedAccount> {
     state.wake(None);
-    Ok(web::Json(ChangedAccount { count, account: state.operations().account(&name.account, None).await? }))
+    Ok(web::Json(ChangedAccount { count, account: operations.account(&name.account, None).await? }))
 }
 
 /// Remove an account's licenses and keys, and its name and notes from the past
@@ -114,11 +118,12 @@ async fn changed(state: &State, name: &Name, count: i64) -> JsonReply<ChangedAcc
 ))]
 pub async fn erase(
     state: web::Data<State>,
+    operations: Operations,
     name: web::Path<Name>,
     Query(options): Query<DryRun>,
     _: NoFields,
 ) -> JsonReply<Count> {
-    let count = state.operations().erase_account(&name.account, options.dry_run).await?;
+    let count = operations.erase_account(&name.account, options.dry_run).await?;
     state.wake(None);
     Ok(web::Json(Count { count }))
 }

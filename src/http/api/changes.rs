@@ -1,6 +1,7 @@
 use super::JsonReply;
 use super::input::{self, Query};
 use crate::http::State;
+use crate::operations::Operations;
 use crate::operations::changes::Changes;
 use actix_web::web;
 use serde::Deserialize;
@@ -27,8 +28,12 @@ pub struct Following {
 #[utoipa::path(get, path = "/v1/changes", operation_id = "follow_changes", params(Following), responses(
     (status = 200, description = "The changes after the cursor", body = Changes),
 ))]
-pub async fn follow(state: web::Data<State>, Query(given): Query<Following>) -> JsonReply<Changes> {
-    let (wait, operations) = (input::wait(given.wait.as_deref())?, state.operations());
+pub async fn follow(
+    state: web::Data<State>,
+    operations: Operations,
+    Query(given): Query<Following>,
+) -> JsonReply<Changes> {
+    let wait = input::wait(given.wait.as_deref())?;
     let found = operations.changes(given.after.as_deref(), given.limit).await?;
     if !found.data.is_empty() || wait.is_zero() {
         return Ok(web::Json(found));

@@ -3,7 +3,8 @@
 use super::input::Body;
 use super::{JsonReply, Problem, access, at};
 use crate::http::State;
-use crate::model::Code;
+use crate::model::{Code, Power::Administer};
+use crate::operations::Operations;
 use crate::shop::Shop;
 use crate::simulator::webhook;
 use actix_web::{HttpResponse, middleware, web};
@@ -38,9 +39,9 @@ pub fn routes(app: &mut web::ServiceConfig, shop: Arc<Shop>) {
         web::scope("/dev")
             .app_data(web::Data::from(shop))
             .wrap(middleware::from_fn(access::require_token))
-            .service(at("/licenses/{key}").put(set_license))
-            .service(at("/outage").put(set_outage))
-            .service(at("/reset").post(reset)),
+            .service(at("/licenses/{key}", [(Administer, web::put().to(set_license))]))
+            .service(at("/outage", [(Administer, web::put().to(set_outage))]))
+            .service(at("/reset", [(Administer, web::post().to(reset))])),
     );
 }
 
@@ -63,21 +64,26 @@ async fn set_license(shop: web::Data<Shop>, key: web::Path<String>, Body(given):
 
 async fn set_outage(
     state: web::Data<State>,
+    operations: Operations,
     shop: web::Data<Shop>,
     Body(given): Body<Outage>,
 ) -> Result<HttpResponse, Problem> {
     shop.set_down(given.down);
     if !given.down {
-        state.operations().close_breaker(STORE).await?;
+        operations.close_breaker(STORE).await?;
         state.wake(Some(STORE));
     }
     Ok(HttpResponse::NoContent().finish())
 }
 
-async fn reset(state: web::Data<State>, shop: web::Data<Shop>) -> Result<HttpResponse, Problem> {
+async fn reset(
+    state: web::Data<State>,
+    operations: Operations,
+    shop: web::Data<Shop>,
+) -> Result<HttpResponse, Problem> {
     shop.set_down(false);
     shop.ledger.clear();
-    state.operations().start_afresh(STORE).await?;
+    operations.start_afresh(STORE).await?;
     state.wake(Some(STORE));
     Ok(HttpResponse::NoContent().finish())
 }

@@ -1,7 +1,7 @@
 use super::input::{Body, DryRun, Query};
 use super::{Count, JsonReply};
-use crate::http::State;
 use crate::model::{Event, EventFilter};
+use crate::operations::Operations;
 use crate::operations::Page;
 use crate::operations::events::{EventStory, RetrySelection};
 use actix_web::web;
@@ -10,24 +10,24 @@ use actix_web::web;
 #[utoipa::path(get, path = "/v1/events", operation_id = "list_events", params(EventFilter), responses(
     (status = 200, description = "One page", body = Page<Event>),
 ))]
-pub async fn list(state: web::Data<State>, Query(filter): Query<EventFilter>) -> JsonReply<Page<Event>> {
-    Ok(web::Json(state.operations().list_events(&filter).await?))
+pub async fn list(operations: Operations, Query(filter): Query<EventFilter>) -> JsonReply<Page<Event>> {
+    Ok(web::Json(operations.list_events(&filter).await?))
 }
 
 /// Read an event's story, by its `id` or its `event_id`
 #[utoipa::path(get, path = "/v1/events/{id}", operation_id = "read_event", params(("id" = String, Path)), responses(
     (status = 200, description = "The event, its licenses and its timeline", body = EventStory),
 ))]
-pub async fn read(state: web::Data<State>, id: web::Path<String>) -> JsonReply<EventStory> {
-    Ok(web::Json(state.operations().event_story(&id, None).await?))
+pub async fn read(operations: Operations, id: web::Path<String>) -> JsonReply<EventStory> {
+    Ok(web::Json(operations.event_story(&id, None).await?))
 }
 
 /// Retry an event
 #[utoipa::path(post, path = "/v1/events/{id}/retry", operation_id = "retry_event", params(("id" = String, Path)), responses(
     (status = 200, description = "1, or 0 when it is being checked right now", body = Count),
 ))]
-pub async fn retry_one(state: web::Data<State>, id: web::Path<String>) -> JsonReply<Count> {
-    Ok(web::Json(Count { count: state.operations().retry_events(Some(&id), &RetrySelection::default()).await? }))
+pub async fn retry_one(operations: Operations, id: web::Path<String>) -> JsonReply<Count> {
+    Ok(web::Json(Count { count: operations.retry_events(Some(&id), &RetrySelection::default()).await? }))
 }
 
 /// Retry many events
@@ -35,10 +35,10 @@ pub async fn retry_one(state: web::Data<State>, id: web::Path<String>) -> JsonRe
     (status = 200, description = "How many", body = Count),
 ))]
 pub async fn retry_many(
-    state: web::Data<State>,
+    operations: Operations,
     Query(options): Query<DryRun>,
     Body(given): Body<RetrySelection>,
 ) -> JsonReply<Count> {
     let selection = RetrySelection { dry_run: given.dry_run || options.dry_run, ..given };
-    Ok(web::Json(Count { count: state.operations().retry_events(None, &selection).await? }))
+    Ok(web::Json(Count { count: operations.retry_events(None, &selection).await? }))
 }

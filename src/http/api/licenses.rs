@@ -2,6 +2,7 @@ use super::input::{self, Body, Id, Query};
 use super::{JsonReply, Problem, verdict_status};
 use crate::http::State;
 use crate::model::{Activation, License, LicenseFilter};
+use crate::operations::Operations;
 use crate::operations::registration::Registration;
 use crate::operations::{Page, licenses::NO_SUCH_LICENSE};
 use actix_web::{HttpResponse, web};
@@ -50,11 +51,12 @@ pub struct Registered {
 ))]
 pub async fn register(
     state: web::Data<State>,
+    operations: Operations,
     Query(options): Query<RegisterOptions>,
     Body(given): Body<Registration>,
 ) -> Result<HttpResponse, Problem> {
     let wait = input::wait(options.wait.as_deref().or(given.activate.then_some("30s")))?;
-    let (operations, mut patience) = (state.operations(), state.patience(wait));
+    let mut patience = state.patience(wait);
     let awaited = operations.register(&given, given.activate || !wait.is_zero()).await?;
     let wake = || state.wake(Some(given.store.trim()));
     wake();
@@ -74,10 +76,11 @@ pub async fn register(
 ))]
 pub async fn check(
     state: web::Data<State>,
+    operations: Operations,
     Id(id): Id,
     Query(options): Query<CheckOptions>,
 ) -> Result<HttpResponse, Problem> {
-    let (wait, operations) = (input::wait(options.wait.as_deref())?, state.operations());
+    let wait = input::wait(options.wait.as_deref())?;
     let awaited = operations.check(id, options.force).await?;
     state.wake(Some(&operations.license(id).await?.store));
     let (license, answered) = operations.await_verdict(awaited, &mut state.patience(wait)).await?;
@@ -88,24 +91,24 @@ pub async fn check(
 #[utoipa::path(get, path = "/v1/licenses/{id}", operation_id = "read_license", params(("id" = i64, Path)), responses(
     (status = 200, description = "The license", body = License),
 ))]
-pub async fn read(state: web::Data<State>, Id(id): Id) -> JsonReply<License> {
-    Ok(web::Json(state.operations().license(id).await?))
+pub async fn read(operations: Operations, Id(id): Id) -> JsonReply<License> {
+    Ok(web::Json(operations.license(id).await?))
 }
 
 /// List licenses, oldest first
 #[utoipa::path(get, path = "/v1/licenses", operation_id = "list_licenses", params(LicenseFilter), responses(
     (status = 200, description = "One page", body = Page<License>),
 ))]
-pub async fn list(state: web::Data<State>, Query(filter): Query<LicenseFilter>) -> JsonReply<Page<License>> {
-    Ok(web::Json(state.operations().list_licenses(&filter).await?))
+pub async fn list(operations: Operations, Query(filter): Query<LicenseFilter>) -> JsonReply<Page<License>> {
+    Ok(web::Json(operations.list_licenses(&filter).await?))
 }
 
 /// Read a license by its key
 #[utoipa::path(post, path = "/v1/licenses/lookup", operation_id = "look_up_license", request_body = Lookup, responses(
     (status = 200, description = "The license", body = License),
 ))]
-pub async fn lookup(state: web::Data<State>, Body(given): Body<Lookup>) -> JsonReply<License> {
-    let mut found = state.operations().licenses_with_key(Some(&given.store), &given.license_key).await?;
+pub async fn lookup(operations: Operations, Body(given): Body<Lookup>) -> JsonReply<License> {
+    let mut found = operations.licenses_with_key(Some(&given.store), &given.license_key).await?;
     Ok(web::Json(found.pop().ok_or(NO_SUCH_LICENSE)?))
 }
 
@@ -113,8 +116,8 @@ pub async fn lookup(state: web::Data<State>, Body(given): Body<Lookup>) -> JsonR
 #[utoipa::path(delete, path = "/v1/licenses/{id}", operation_id = "remove_license", params(("id" = i64, Path)), responses(
     (status = 204, description = "Removed"),
 ))]
-pub async fn remove(state: web::Data<State>, Id(id): Id) -> Result<HttpResponse, Problem> {
-    state.operations().remove_license(id).await?;
+pub async fn remove(state: web::Data<State>, operations: Operations, Id(id): Id) -> Result<HttpResponse, Problem> {
+    operations.remove_license(id).await?;
     state.wake(None);
     Ok(HttpResponse::NoContent().finish())
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod accounts;
+mod audit;
 mod changes;
 pub mod dev;
 mod events;
@@ -12,10 +13,12 @@ mod overrides;
 mod problem;
 mod stores;
 
-use crate::model::Code;
+use super::guard::guarded;
+use crate::model::{Code, Power, Power::*};
 use actix_web::dev::{ServiceRequest, ServiceResponse};
-use actix_web::web::{self, resource as at};
+use actix_web::web::{self, delete, get, post, put};
 use actix_web::{HttpResponse, HttpResponseBuilder, ResponseError, body::BoxBody, http::header::ALLOW, middleware};
+use actix_web::{Resource, Route};
 use problem::Problem;
 use serde::Serialize;
 
@@ -38,29 +41,50 @@ pub fn routes(app: &mut web::ServiceConfig) {
         web::scope("/v1")
             .wrap(middleware::from_fn(explain_405))
             .wrap(middleware::from_fn(access::require_token))
-            .service(at("/accounts/{account}").get(accounts::read).delete(accounts::erase))
-            .service(at("/licenses/lookup").post(licenses::lookup))
-            .service(at("/licenses/{id}").get(licenses::read).delete(licenses::remove))
-            .service(at("/licenses").get(licenses::list).post(licenses::register))
-            .service(at("/licenses/{id}/check").post(licenses::check))
-            .service(at("/licenses/{id}/override").put(overrides::set_one).delete(overrides::clear_one))
-            .service(at("/accounts/{account}/check").post(accounts::check))
-            .service(at("/accounts/{account}/override").post(accounts::set_override).delete(accounts::clear_override))
-            .service(at("/overrides").post(overrides::set_many).delete(overrides::clear_many))
-            .service(at("/changes").get(changes::follow))
-            .service(at("/events").get(events::list))
-            .service(at("/events/retry").post(events::retry_many))
-            .service(at("/events/{id}").get(events::read))
-            .service(at("/events/{id}/retry").post(events::retry_one))
-            .service(at("/stores").get(stores::list))
-            .service(at("/stores/{store}").delete(stores::remove))
-            .service(at("/stores/{store}/pause").post(stores::pause))
-            .service(at("/stores/{store}/resume").post(stores::resume))
-            .service(at("/stores/{store}/check").post(stores::check))
-            .service(at("/stores/{store}/acknowledge").post(stores::acknowledge))
-            .service(at("/stores/{store}/probe").post(stores::probe))
+            .service(at(
+                "/accounts/{account}",
+                [(Read, get().to(accounts::read)), (Register, delete().to(accounts::erase))],
+            ))
+            // A read, sent as a POST to keep the key out of the URL.
+            .service(at("/licenses/lookup", [(Read, post().to(licenses::lookup))]))
+            .service(at(
+                "/licenses/{id}",
+                [(Read, get().to(licenses::read)), (Register, delete().to(licenses::remove))],
+            ))
+            .service(at("/licenses", [(Read, get().to(licenses::list)), (Register, post().to(licenses::register))]))
+            .service(at("/licenses/{id}/check", [(Check, post().to(licenses::check))]))
+            .service(at(
+                "/licenses/{id}/override",
+                [(Override, put().to(overrides::set_one)), (Override, delete().to(overrides::clear_one))],
+            ))
+            .service(at("/accounts/{account}/check", [(Check, post().to(accounts::check))]))
+            .service(at(
+                "/accounts/{account}/override",
+                [(Override, post().to(accounts::set_override)), (Override, delete().to(accounts::clear_override))],
+            ))
+            .service(at(
+                "/overrides",
+                [(Administer, post().to(overrides::set_many)), (Administer, delete().to(overrides::clear_many))],
+            ))
+            .service(at("/changes", [(Read, get().to(changes::follow))]))
+            .service(at("/audit", [(Read, get().to(audit::list))]))
+            .service(at("/events", [(Read, get().to(events::list))]))
+            .service(at("/events/retry", [(Administer, post().to(events::retry_many))]))
+            .service(at("/events/{id}", [(Read, get().to(events::read))]))
+            .service(at("/events/{id}/retry", [(Administer, post().to(events::retry_one))]))
+            .service(at("/stores", [(Read, get().to(stores::list))]))
+            .service(at("/stores/{store}", [(Administer, delete().to(stores::remove))]))
+            .service(at("/stores/{store}/pause", [(Administer, post().to(stores::pause))]))
+            .service(at("/stores/{store}/resume", [(Administer, post().to(stores::resume))]))
+            .service(at("/stores/{store}/check", [(Administer, post().to(stores::check))]))
+            .service(at("/stores/{store}/acknowledge", [(Administer, post().to(stores::acknowledge))]))
+            .service(at("/stores/{store}/probe", [(Administer, post().to(stores::probe))]))
             .default_service(web::to(no_route)),
     );
+}
+
+fn at(path: &str, routes: impl IntoIterator<Item = (Power, Route)>) -> Resource {
+    guarded::<Problem>(path, routes)
 }
 
 pub fn busy(cause: &str) -> Problem {

@@ -1,6 +1,6 @@
 //! The OpenAPI document, generated from the handlers.
 
-use super::{Problem, accounts, changes, events, licenses, overrides, stores};
+use super::{Problem, accounts, audit, changes, events, licenses, overrides, stores};
 use actix_web::web;
 use utoipa::OpenApi;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
@@ -12,7 +12,7 @@ use utoipa::openapi::{Content, Ref, RefOr, ResponseBuilder, Schema, schema::Arra
         accounts::read, accounts::check, accounts::set_override, accounts::clear_override, accounts::erase,
         licenses::register, licenses::list, licenses::lookup, licenses::read, licenses::remove, licenses::check,
         overrides::set_one, overrides::clear_one, overrides::set_many, overrides::clear_many,
-        changes::follow,
+        changes::follow, audit::list,
         events::list, events::read, events::retry_one, events::retry_many,
         stores::list, stores::pause, stores::resume, stores::check, stores::acknowledge, stores::probe, stores::remove,
     ),

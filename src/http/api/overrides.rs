@@ -2,6 +2,7 @@ use super::input::{Body, DryRun, Id, NoFields, Query};
 use super::{Count, JsonReply};
 use crate::http::State;
 use crate::model::{License, Reason, Selection};
+use crate::operations::Operations;
 use crate::operations::{moment, overrides::grant};
 use actix_web::web;
 use serde::Deserialize;
@@ -53,8 +54,12 @@ pub struct OfStore {
 #[utoipa::path(put, path = "/v1/licenses/{id}/override", operation_id = "set_override", params(("id" = i64, Path)), request_body = Override, responses(
     (status = 200, description = "The license", body = License),
 ))]
-pub async fn set_one(state: web::Data<State>, Id(id): Id, Body(given): Body<Override>) -> JsonReply<License> {
-    let operations = state.operations();
+pub async fn set_one(
+    state: web::Data<State>,
+    operations: Operations,
+    Id(id): Id,
+    Body(given): Body<Override>,
+) -> JsonReply<License> {
     let grant = grant(&given.r#for, &given.note, given.entitlements.as_ref())?;
     operations.set_override(&Selection { id: Some(id), ..Selection::default() }, &grant).await?;
     state.wake(None);
@@ -65,8 +70,7 @@ pub async fn set_one(state: web::Data<State>, Id(id): Id, Body(given): Body<Over
 #[utoipa::path(delete, path = "/v1/licenses/{id}/override", operation_id = "clear_override", params(("id" = i64, Path)), responses(
     (status = 200, description = "The license", body = License),
 ))]
-pub async fn clear_one(state: web::Data<State>, Id(id): Id) -> JsonReply<License> {
-    let operations = state.operations();
+pub async fn clear_one(state: web::Data<State>, operations: Operations, Id(id): Id) -> JsonReply<License> {
     operations.clear_override(&Selection { id: Some(id), ..Selection::default() }).await?;
     state.wake(None);
     Ok(web::Json(operations.license(id).await?))
@@ -78,6 +82,7 @@ pub async fn clear_one(state: web::Data<State>, Id(id): Id) -> JsonReply<License
 ))]
 pub async fn set_many(
     state: web::Data<State>,
+    operations: Operations,
     Query(options): Query<DryRun>,
     Body(given): Body<OverrideSelection>,
 ) -> JsonReply<Count> {
@@ -89,7 +94,7 @@ pub async fn set_many(
         ..Selection::default()
     };
     let grant = grant(&given.r#for, &given.note, given.entitlements.as_ref())?;
-    let count = state.operations().set_override(&selection, &grant).await?;
+    let count = operations.set_override(&selection, &grant).await?;
     state.wake(None);
     Ok(web::Json(Count { count }))
 }
@@ -98,10 +103,15 @@ pub async fn set_many(
 #[utoipa::path(delete, path = "/v1/overrides", operation_id = "clear_overrides", params(OfStore), responses(
     (status = 200, description = "How many", body = Count),
 ))]
-pub async fn clear_many(state: web::Data<State>, Query(given): Query<OfStore>, _: NoFields) -> JsonReply<Count> {
+pub async fn clear_many(
+    state: web::Data<State>,
+    operations: Operations,
+    Query(given): Query<OfStore>,
+    _: NoFields,
+) -> JsonReply<Count> {
     let (store, note) = (Some(&*given.store), given.note.as_deref());
     let selection = Selection { store, note, dry_run: given.dry_run, ..Selection::default() };
-    let count = state.operations().clear_override(&selection).await?;
+    let count = operations.clear_override(&selection).await?;
     state.wake(None);
     Ok(web::Json(Count { count }))
 }

@@ -2,6 +2,7 @@ use super::input::{DryRun, NoFields, Query};
 use super::{Count, JsonReply, Problem};
 use crate::http::State;
 use crate::model::{LicenseNumber, StoreData};
+use crate::operations::Operations;
 use crate::operations::Page;
 use crate::operations::licenses::StoreCheck;
 use crate::operations::stores::{Probe, StoreReport};
@@ -21,16 +22,16 @@ pub struct ProbeOptions {
 #[utoipa::path(get, path = "/v1/stores", operation_id = "list_stores", responses(
     (status = 200, description = "Every store, in one page", body = Page<StoreReport>),
 ))]
-pub async fn list(state: web::Data<State>) -> JsonReply<Page<StoreReport>> {
-    Ok(web::Json(Page { data: state.operations().status().await?.stores, next: None }))
+pub async fn list(operations: Operations) -> JsonReply<Page<StoreReport>> {
+    Ok(web::Json(Page { data: operations.status().await?.stores, next: None }))
 }
 
 /// Hold a store's checks on every instance; deliveries go on
 #[utoipa::path(post, path = "/v1/stores/{store}/pause", operation_id = "pause_store", params(("store" = String, Path)), responses(
     (status = 204, description = "Paused"),
 ))]
-pub async fn pause(state: web::Data<State>, store: web::Path<String>) -> Result<HttpResponse, Problem> {
-    state.operations().set_paused(&store, true).await?;
+pub async fn pause(operations: Operations, store: web::Path<String>) -> Result<HttpResponse, Problem> {
+    operations.set_paused(&store, true).await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
@@ -38,8 +39,12 @@ pub async fn pause(state: web::Data<State>, store: web::Path<String>) -> Result<
 #[utoipa::path(post, path = "/v1/stores/{store}/resume", operation_id = "resume_store", params(("store" = String, Path)), responses(
     (status = 204, description = "Resumed"),
 ))]
-pub async fn resume(state: web::Data<State>, store: web::Path<String>) -> Result<HttpResponse, Problem> {
-    state.operations().set_paused(&store, false).await?;
+pub async fn resume(
+    state: web::Data<State>,
+    operations: Operations,
+    store: web::Path<String>,
+) -> Result<HttpResponse, Problem> {
+    operations.set_paused(&store, false).await?;
     state.wake(Some(&store));
     Ok(HttpResponse::NoContent().finish())
 }
@@ -50,11 +55,12 @@ pub async fn resume(state: web::Data<State>, store: web::Path<String>) -> Result
 ))]
 pub async fn check(
     state: web::Data<State>,
+    operations: Operations,
     store: web::Path<String>,
     Query(which): Query<StoreCheck>,
     _: NoFields,
 ) -> JsonReply<Count> {
-    let count = state.operations().check_store(&store, &which).await?;
+    let count = operations.check_store(&store, &which).await?;
     state.wake(Some(&store));
     Ok(web::Json(Count { count }))
 }
@@ -63,8 +69,8 @@ pub async fn check(
 #[utoipa::path(post, path = "/v1/stores/{store}/acknowledge", operation_id = "acknowledge_losses", params(("store" = String, Path)), responses(
     (status = 200, description = "How many losses it was about, or 0 without an alarm", body = Count),
 ))]
-pub async fn acknowledge(state: web::Data<State>, store: web::Path<String>) -> JsonReply<Count> {
-    Ok(web::Json(Count { count: state.operations().acknowledge(&store).await? }))
+pub async fn acknowledge(operations: Operations, store: web::Path<String>) -> JsonReply<Count> {
+    Ok(web::Json(Count { count: operations.acknowledge(&store).await? }))
 }
 
 /// Call a store once, and show its answer and how it was read
@@ -72,11 +78,11 @@ pub async fn acknowledge(state: web::Data<State>, store: web::Path<String>) -> J
     (status = 200, description = "The answer and its reading. A verdict is not stored, but closes the breaker", body = Probe),
 ))]
 pub async fn probe(
-    state: web::Data<State>,
+    operations: Operations,
     store: web::Path<String>,
     Query(options): Query<ProbeOptions>,
 ) -> JsonReply<Probe> {
-    Ok(web::Json(state.operations().probe(&store, options.license).await?))
+    Ok(web::Json(operations.probe(&store, options.license).await?))
 }
 
 /// Delete the data of a store that is no longer configured
@@ -84,10 +90,10 @@ pub async fn probe(
     (status = 200, description = "What there was", body = StoreData),
 ))]
 pub async fn remove(
-    state: web::Data<State>,
+    operations: Operations,
     store: web::Path<String>,
     Query(options): Query<DryRun>,
     _: NoFields,
 ) -> JsonReply<StoreData> {
-    Ok(web::Json(state.operations().remove_store(&store, options.dry_run).await?))
+    Ok(web::Json(operations.remove_store(&store, options.dry_run).await?))
 }

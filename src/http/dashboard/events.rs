@@ -1,16 +1,21 @@
 //! Finding, reading and retrying events.
 
-use super::input::{Action, Filter};
+use super::filter::Filter;
+use super::form::Form;
 use super::session::Session;
 use super::widgets::{HasBadge, Menu, Moment, Pager};
-use super::{PAGE_SIZE, PageReply};
+use super::{PAGE_SIZE, PageReply, redirect, wording};
 use crate::http::State;
-use crate::model::{AuditEntry, Event, EventFilter, EventStatus, License, Outcome, Source};
-use crate::operations::Page;
+use crate::model::{AuditEntry, Event, EventFilter, EventStatus, Holdup, License, Outcome, Power, Source};
 use crate::operations::events::{EventStory, RetrySelection};
-use crate::words::counted;
+use crate::operations::{Operations, Refusal};
+use crate::words::{Figure, counted, time};
 use actix_web::web;
 use askama::Template;
+
+const MOST_COUNTED: i64 = 10_000;
+/// Their ids travel in the form, so that it retries those and no others.
+const MOST_RETRIED: i64 = 500;
 
 #[derive(Template)]
 #[template(path = "events.html")]
@@ -18,9 +23,12 @@ struct EventList<'a> {
     session: &'a Session,
     filter: Filter<EventFilter>,
     menus: [Menu; 3],
-    any_failed: bool,
+    total: i64,
+    failed: Vec<String>,
+    more_failed: bool,
+    holdups: Vec<Holdup>,
     pager: Pager,
-    page: Page<Event>,
+    events: Vec<Event>,
 }
 
 #[derive(Template)]
@@ -28,44 +36,76 @@ struct EventList<'a> {
 struct EventPage<'a> {
     session: &'a Session,
     event: Event,
+    holdups: Vec<Holdup>,
     licenses: Vec<License>,
     timeline: Vec<AuditEntry>,
 }
 
-pub async fn list(state: web::Data<State>, session: Session, filter: Filter<EventFilter>) -> PageReply {
-    let (operations, given) = (state.operations(), &filter.given);
-    let page = operations.list_events(&EventFilter { limit: given.limit.or(Some(PAGE_SIZE)), ..given.clone() }).await?;
-    let pager = filter.pager(given.after, page.next.as_deref());
-    let menus = [
-        Menu::new("store", &operations.config.store_ids(), given.store.as_deref()),
-        Menu::of_words("status", given.status),
-        Menu::of_words("source", given.source),
-    ];
-    let any_failed = page.data.iter().any(|event| event.status == EventStatus::Failed);
-    session.show(&EventList { session: &session, filter, menus, any_failed, pager, page })
+pub async fn list(operations: Operations, session: Session, filter: Filter<EventFilter>) -> PageReply {
+    let mut given = EventFilter { limit: filter.given.limit.or(Some(PAGE_SIZE)), ..filter.given.clone() };
+    if !filter.names("source") && given.license.is_none() {
+        given.source = Some(Source::Webhook);
+    }
+    let page = operations.list_events(&given).await?;
+    let (mut failed, mut more_failed) = (Vec::new(), false);
+    if session.may(Power::Administer) && given.status.is_none_or(|status| status == EventStatus::Failed) {
+        let only_failed =
+            EventFilter { status: Some(EventStatus::Failed), after: None, limit: Some(MOST_RETRIED), ..given.clone() };
+        let found = operations.list_events(&only_failed).await?;
+        (failed, more_failed) = (found.data.iter().map(|event| event.id.to_string()).collect(), found.next.is_some());
+    }
+    let ids = page.data.iter().map(|event| event.id).collect();
+    let mut holdups = operations.db.holdups(Vec::new(), ids).await.map_err(Refusal::from)?;
+    holdups.retain(|holdup| holdup.paused_at.or(holdup.probe_at).is_some() || !holdup.served);
+    session.show(&EventList {
+        session: &session,
+        menus: [
+            Menu::of_stores(&operations.config.store_ids(), given.store.as_deref()),
+            Menu::of_words("status", "Status", wording::status, given.status),
+            Menu::of_words("source", "Kind", wording::source, given.source),
+        ],
+        total: operations.count_events(&given, MOST_COUNTED + 1).await?,
+        pager: filter.pager(given.after, page.next.as_deref()),
+        events: page.data,
+        filter,
+        failed,
+        more_failed,
+        holdups,
+    })
 }
 
-pub async fn show(state: web::Data<State>, session: Session, id: web::Path<String>) -> PageReply {
-    let EventStory { event, licenses, timeline } = state.operations().event_story(&id, None).await?;
-    session.show(&EventPage { session: &session, event, licenses, timeline })
+pub async fn show(operations: Operations, session: Session, id: web::Path<String>) -> PageReply {
+    let EventStory { event, licenses, timeline } = operations.event_story(&id, None).await?;
+    let holdups = operations.db.holdups(Vec::new(), vec![event.id]).await.map_err(Refusal::from)?;
+    session.show(&EventPage { session: &session, event, holdups, licenses, timeline })
 }
 
-pub async fn retry_one(state: web::Data<State>, Action(form): Action, id: web::Path<String>) -> PageReply {
-    let operations = state.operations();
-    let event = operations.event(&id, None).await?;
-    let retried = operations.retry_events(Some(&id), &RetrySelection::default()).await? > 0;
-    state.wake(Some(&event.store));
-    let notice =
-        if retried { "Queued the event again." } else { "Nothing was queued: it is running, or is a finished sweep." };
-    form.session.confirm(&format!("/events/{}", event.id), notice)
+pub async fn retry_one(state: web::Data<State>, form: Form, id: web::Path<String>) -> PageReply {
+    let Event { id, store, status, .. } = form.operations.event(&id, None).await?;
+    // Someone else's retry may have finished it.
+    if status != EventStatus::Done {
+        let selection = RetrySelection {
+            status: Some(status).filter(|&status| status == EventStatus::Failed),
+            ..RetrySelection::default()
+        };
+        form.once(|operations| async move {
+            Ok(operations.retry_events(Some(&id.to_string()), &selection).await?.to_string())
+        })
+        .await?;
+        state.wake(Some(&store));
+    }
+    Ok(redirect(&format!("/events/{id}")).finish())
 }
 
-pub async fn retry_failed(state: web::Data<State>, Action(form): Action) -> PageReply {
-    let operations = state.operations();
-    let store = Some(form.fields.get("store").to_owned()).filter(|store| !store.is_empty());
-    let count = operations.retry_events(None, &RetrySelection { store, ..RetrySelection::default() }).await?;
-    operations.config.store_ids().into_iter().for_each(|store| state.wake(Some(store)));
-    form.session.confirm("/events", &format!("Queued {} again.", counted(count, "failed event")))
+pub async fn retry_failed(state: web::Data<State>, form: Form, filter: Filter<EventFilter>) -> PageReply {
+    let ids = Vec::from_iter(form.fields.get("events").split(' ').flat_map(str::parse));
+    let notice = form.once(|operations| async move {
+        let (shown, count) = (ids.len() as i64, operations.retry_failed(ids).await?);
+        operations.config.store_ids().into_iter().for_each(|store| state.wake(Some(store)));
+        let rest = if count < shown { format!(" {} had been retried already.", shown - count) } else { String::new() };
+        Ok(format!("You retried {} at {}.{rest}", counted(count, "failed event"), time(jiff::Timestamp::now())))
+    });
+    form.session.confirm(&format!("/events{}", filter.query()), &notice.await?)
 }
 
 impl EventPage<'_> {
@@ -75,20 +115,19 @@ impl EventPage<'_> {
         text.parse::<serde_json::Value>().map_or(text, |tree| format!("{tree:#}"))
     }
 
-    fn explanation(&self) -> &'static str {
+    fn explanation(&self) -> String {
         match (self.event.status, self.event.outcome) {
-            (EventStatus::Failed, _) => "Every attempt ended without a verdict. Mend the cause, then retry it.",
-            (EventStatus::Processing, _) => "The store is being asked now.",
-            (EventStatus::Pending, _) if self.event.attempts > 0 => {
-                "Its last attempt gave no verdict. It will be tried again."
+            (EventStatus::Failed, _) => {
+                "No attempt got an answer from the store. Mend the cause, then retry it.".into()
             }
-            (EventStatus::Pending, _) => "Waiting for its turn to ask the store.",
-            (_, Some(Outcome::Unmapped)) => "It names no registered license, so there was nothing to check.",
-            (_, Some(Outcome::Removed)) => "Its license was removed, so there was nothing to check.",
-            (_, Some(Outcome::Coalesced)) => {
-                "A check that began after it arrived gave the verdict, so it needed no call."
+            (_, Some(Outcome::Checked | Outcome::Coalesced))
+                if self.licenses.is_empty() && self.event.target().is_some() =>
+            {
+                "It was checked, and its license has been removed since.".into()
             }
-            _ => "The store was asked, and gave a verdict.",
+            (_, Some(outcome)) => format!("{}.", wording::outcome(outcome)),
+            (EventStatus::Processing, _) => "The store is being asked now.".into(),
+            _ => self.holdups.first().map_or("Waiting for its turn.".into(), wording::holdup),
         }
     }
 }

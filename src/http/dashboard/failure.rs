@@ -19,6 +19,7 @@ pub enum Failure {
 struct FailurePage<'a> {
     title: &'a str,
     message: String,
+    may_pass: bool,
 }
 
 impl Failure {
@@ -39,7 +40,10 @@ impl ResponseError for Failure {
             Self::SignedOut { sign_in_at } => redirect(sign_in_at).finish(),
             Self::Refused { status, message } => {
                 let title = status.canonical_reason().unwrap_or_default();
-                html(&mut HttpResponse::build(*status), &FailurePage { title, message: message.clone() })
+                html(
+                    &mut HttpResponse::build(*status),
+                    &FailurePage { title, message: message.clone(), may_pass: status.is_server_error() },
+                )
             }
         }
     }

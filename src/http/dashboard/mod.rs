@@ -1,10 +1,11 @@
 //! The dashboard: pages rendered on the server, with their assets inside the binary.
-//!
-//! A page needs a `Session` to be rendered, and a change needs an `Action`, so no route can forget its guard.
 
+mod actions;
+mod customer;
 mod events;
 mod failure;
-mod input;
+mod filter;
+mod form;
 mod licenses;
 mod overview;
 mod plot;
@@ -13,9 +14,14 @@ mod session;
 mod sign_in;
 mod stores;
 mod widgets;
+mod wording;
 
+use super::guard::guarded;
+use crate::model::{Power, Power::*};
 use actix_web::http::{StatusCode, header};
-use actix_web::{HttpResponse, HttpResponseBuilder, Route, middleware::DefaultHeaders, web};
+use actix_web::middleware::{DefaultHeaders, from_fn};
+use actix_web::web::{self, get, post};
+use actix_web::{HttpResponse, HttpResponseBuilder, Resource, Route};
 use failure::Failure;
 
 type PageReply = Result<HttpResponse, Failure>;
@@ -32,36 +38,47 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .add((header::REFERRER_POLICY, "no-referrer"))
         .add((header::CACHE_CONTROL, "no-store"));
     let no_page = || async { PageReply::Err(Failure::new(StatusCode::NOT_FOUND, "there is no such page")) };
+    let signed_in = web::scope("")
+        .wrap(from_fn(session::require))
+        .service(at("/", [(Read, get().to(overview::show))]))
+        .service(at("/search", [(Read, get().to(search::show)), (Read, post().to(search::submit))]))
+        .service(at("/account", [(Read, get().to(customer::show))]))
+        .service(at("/account/check", [(Check, post().to(actions::check))]))
+        .service(at("/account/override", [(Override, post().to(actions::set_override))]))
+        .service(at("/account/override/clear", [(Override, post().to(actions::clear_override))]))
+        .service(at("/licenses", [(Read, get().to(licenses::list))]))
+        .service(at("/licenses/{id}", [(Read, get().to(customer::show))]))
+        .service(at("/licenses/{id}/check", [(Check, post().to(actions::check))]))
+        .service(at("/licenses/{id}/override", [(Override, post().to(actions::set_override))]))
+        .service(at("/licenses/{id}/override/clear", [(Override, post().to(actions::clear_override))]))
+        .service(at("/events", [(Read, get().to(events::list))]))
+        .service(at("/events/retry", [(Administer, post().to(events::retry_failed))]))
+        .service(at("/events/{id}", [(Read, get().to(events::show))]))
+        .service(at("/events/{id}/retry", [(Administer, post().to(events::retry_one))]))
+        .service(at("/stores", [(Read, get().to(stores::list))]))
+        .service(at("/stores/{store}", [(Read, get().to(stores::show))]))
+        .service(at("/stores/{store}/pause", [(Administer, post().to(stores::pause))]))
+        .service(at("/stores/{store}/resume", [(Administer, post().to(stores::resume))]))
+        .service(at("/sign-out", [(Read, post().to(sign_in::sign_out))]))
+        .default_service(web::to(no_page));
     app.service(
         web::scope("")
             .wrap(headers)
-            .app_data(input::form_limits())
+            .app_data(form::limits())
             .route("/assets/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css")))
             .route("/assets/refresh.js", asset("text/javascript; charset=utf-8", include_str!("assets/refresh.js")))
             .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
-            .route("/sign-in", web::get().to(sign_in::form))
-            .route("/sign-in", web::post().to(sign_in::submit))
-            .route("/sign-out", web::post().to(sign_in::sign_out))
-            .route("/", web::get().to(overview::show))
-            .route("/licenses", web::get().to(licenses::list))
-            .route("/licenses", web::post().to(search::submit))
-            .route(r"/licenses/{id:\d+}", web::get().to(licenses::show))
-            .route(r"/licenses/{id:\d+}/check", web::post().to(licenses::check))
-            .route(r"/licenses/{id:\d+}/override", web::post().to(licenses::set_override))
-            .route(r"/licenses/{id:\d+}/override/clear", web::post().to(licenses::clear_override))
-            .route("/events", web::get().to(events::list))
-            .route("/events/retry", web::post().to(events::retry_failed))
-            .route("/events/{id}", web::get().to(events::show))
-            .route("/events/{id}/retry", web::post().to(events::retry_one))
-            .route("/stores", web::get().to(stores::list))
-            .route("/stores/{store}/pause", web::post().to(stores::pause))
-            .route("/stores/{store}/resume", web::post().to(stores::resume))
-            .default_service(web::to(no_page)),
+            .service(web::resource("/sign-in").get(sign_in::form).post(sign_in::submit))
+            .service(signed_in),
     );
 }
 
+fn at(path: &str, routes: impl IntoIterator<Item = (Power, Route)>) -> Resource {
+    guarded::<Failure>(path, routes)
+}
+
 fn asset(content_type: &'static str, text: &'static str) -> Route {
-    web::get().to(move || async move { HttpResponse::Ok().content_type(content_type).body(text) })
+    get().to(move || async move { HttpResponse::Ok().content_type(content_type).body(text) })
 }
 
 fn html(response: &mut HttpResponseBuilder, page: &impl askama::Template) -> HttpResponse {
@@ -73,4 +90,8 @@ fn html(response: &mut HttpResponseBuilder, page: &impl askama::Template) -> Htt
 
 fn redirect(to: &str) -> HttpResponseBuilder {
     HttpResponse::SeeOther().insert_header((header::LOCATION, to)).take()
+}
+
+fn address<'a>(path: &str, query: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    format!("{path}?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish())
 }

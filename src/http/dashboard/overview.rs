@@ -1,94 +1,126 @@
-//! The first page: whether anything needs attention, and what to do next.
+//! The first page: how many customers have access, whether that is changing, and what needs attention.
 
 use super::PageReply;
 use super::plot::Plot;
 use super::session::Session;
-use super::widgets::{HasBadge, Moment, advice};
-use crate::http::State;
-use crate::model::{Health, StoreStatus};
-use crate::operations::stores::StoreReport;
-use actix_web::web;
+use super::widgets::{HasBadge, advice};
+use crate::db::{accounts::Customers, activity::Hour};
+use crate::model::{Health, Reason, StoreStatus};
+use crate::operations::stores::{Status, StoreReport};
+use crate::operations::{Operations, Refusal};
+use crate::words::{Figure, counted};
 use askama::Template;
 use std::cmp::Reverse;
+
+const MOST_STORES: usize = 5;
 
 #[derive(Template)]
 #[template(path = "overview.html")]
 struct Overview<'a> {
     session: &'a Session,
-    /// Worst first.
-    stores: Vec<StoreReport>,
-    tiles: [Tile; 4],
-    plot: Plot,
+    customers: Customers,
+    status: Status,
+    hours: Vec<Hour>,
 }
 
 struct Tile {
     label: &'static str,
     count: i64,
-    remark: String,
+    remark: &'static str,
     tone: &'static str,
     link: &'static str,
 }
 
-pub async fn show(state: web::Data<State>, session: Session) -> PageReply {
-    let operations = state.operations();
-    let mut stores = operations.status().await?.stores;
-    stores.sort_by_key(|store| Reverse(store.health));
-    let plot = Plot::new(&operations.hourly_activity().await?);
-    session.show(&Overview { session: &session, tiles: tiles(&stores), stores, plot })
+pub async fn show(operations: Operations, session: Session) -> PageReply {
+    let (status, db) = (operations.status().await?, &operations.db);
+    let (customers, hours) = tokio::try_join!(db.count_customers(), db.hourly_activity()).map_err(Refusal::from)?;
+    session.show(&Overview { session: &session, customers, status, hours })
 }
 
 impl Overview<'_> {
     fn headline(&self) -> String {
-        match Vec::from_iter(self.stores.iter().filter(|store| store.health != Health::Ok))[..] {
-            [] if self.lacks_licenses() => "Ready for your first license".to_owned(),
-            [] => "Nothing needs attention".to_owned(),
-            [store] => format!("Store {} needs attention", store.status.store),
-            ref stores => format!("{} stores need attention", stores.len()),
+        let at_most = if self.total(|store| store.undercounted.into()) > 0 { "At most " } else { "" };
+        match self.customers {
+            Customers { count: 0, .. } => "Ready for your first license".to_owned(),
+            Customers { count: 1, entitled } => format!("{entitled} of 1 customer has access"),
+            Customers { count, entitled } => {
+                format!("{at_most}{} of {} customers have access", entitled.grouped(), count.grouped())
+            }
         }
     }
 
-    fn lacks_licenses(&self) -> bool {
-        !self.stores.iter().any(|store| store.status.has_licenses)
+    fn trend(&self) -> String {
+        let over =
+            |hours: &[Hour]| hours.iter().fold((0, 0), |(lost, gained), hour| (lost + hour.lost, gained + hour.gained));
+        let lately = &self.hours[self.hours.len().saturating_sub(2)..];
+        let since = lately.first().map(|hour| hour.hour.strftime("%H:%M").to_string()).unwrap_or_default();
+        match over(lately) {
+            (0, 0) => format!("Nothing has changed since {since} UTC."),
+            (lost, gained) => {
+                format!("Since {since} UTC, {} lost access and {gained} gained it.", counted(lost, "license"))
+            }
+        }
+    }
+
+    fn total(&self, count: impl Fn(&StoreStatus) -> i64) -> i64 {
+        self.status.stores.iter().map(|store| count(&store.status)).sum()
     }
 
     fn lacks_webhooks(&self) -> bool {
-        self.stores.iter().all(|store| store.status.last_webhook_at.is_none())
+        self.status.stores.iter().all(|store| store.status.last_webhook_at.is_none() && store.rejections.is_empty())
     }
-}
 
-fn tiles(stores: &[StoreReport]) -> [Tile; 4] {
-    let total = |count: fn(&StoreStatus) -> i64| stores.iter().map(|store| count(&store.status)).sum::<i64>();
-    let tone = |count, tone| if count > 0 { tone } else { "" };
-    let (unresolved, stale) = (total(|store| store.failed_unresolved), total(|store| store.stale));
-    let locked_out = total(|store| store.grace_expired);
-    [
-        Tile {
-            label: "Backlog",
-            count: total(|store| store.backlog),
-            remark: format!("{} in the background", total(|store| store.background_backlog)),
-            tone: "",
-            link: "/events?status=pending",
-        },
-        Tile {
-            label: "Failed events",
-            count: total(|store| store.failed),
-            remark: format!("{unresolved} with no verdict since"),
-            tone: tone(unresolved, "warn"),
-            link: "/events?status=failed",
-        },
-        Tile {
-            label: "Stale licenses",
-            count: stale,
-            remark: format!("{} near the end of grace", total(|store| store.grace_ending)),
-            tone: tone(stale, "warn"),
-            link: "/licenses?stale=true",
-        },
-        Tile {
-            label: "Grace expired",
-            count: locked_out,
-            remark: "Locked out, never denied".to_owned(),
-            tone: tone(locked_out, "bad"),
-            link: "/licenses?reason=grace_expired",
-        },
-    ]
+    /// Worst first.
+    fn troubled(&self) -> Vec<&StoreReport> {
+        let mut stores = Vec::from_iter(self.status.stores.iter().filter(|store| store.health != Health::Ok));
+        stores.sort_by_key(|store| Reverse(store.health));
+        stores
+    }
+
+    fn tiles(&self) -> [Tile; 4] {
+        let with = |reason| self.total(|store| store.licenses.get(&reason).copied().unwrap_or(0));
+        let failures = if self.total(|store| store.failed_unresolved) > 0 { "warn" } else { "" };
+        let tile = |label, count, remark, tone, link| Tile {
+            label,
+            count,
+            remark,
+            tone: if count > 0 { tone } else { "" },
+            link,
+        };
+        [
+            tile(
+                "No answer in time",
+                with(Reason::GraceExpired),
+                "Locked out, never denied",
+                "bad",
+                "/licenses?reason=grace_expired",
+            ),
+            tile("Answer overdue", with(Reason::Grace), "Still in, for now", "warn", "/licenses?reason=grace"),
+            tile(
+                "No answer yet",
+                with(Reason::Unverified),
+                "New, and not in yet",
+                "warn",
+                "/licenses?reason=unverified",
+            ),
+            tile(
+                "Failed events",
+                self.total(|store| store.failed),
+                "Every attempt went unanswered",
+                failures,
+                "/events?status=failed&source=",
+            ),
+        ]
+    }
+
+    fn plots(&self) -> [Plot; 2] {
+        [
+            Plot::new("Access lost", &self.hours, &[("license", "lost", |hour| hour.lost)]),
+            Plot::new(
+                "Traffic",
+                &self.hours,
+                &[("webhook", "deliveries", |hour| hour.deliveries), ("answer", "verdicts", |hour| hour.verdicts)],
+            ),
+        ]
+    }
 }

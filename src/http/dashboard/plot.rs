@@ -1,4 +1,4 @@
-//! The day's traffic as paired bars. Positions are percentages, so the plot fits any width while its text keeps its size.
+//! A day as bars. Positions are percentages, so the plot fits any width while its text keeps its size.
 
 use crate::db::activity::Hour;
 use crate::words::counted;
@@ -9,22 +9,26 @@ const HOURS_A_LABEL: usize = 6;
 #[derive(Template)]
 #[template(path = "plot.html")]
 pub struct Plot {
+    title: &'static str,
     columns: Vec<Column>,
     top: i64,
-    deliveries: String,
-    verdicts: String,
+    /// Each series' class, and its total in words.
+    legend: Vec<(&'static str, String)>,
 }
+
+/// What it counts, its class in the style sheet, and its count in an hour.
+type Series = (&'static str, &'static str, fn(&Hour) -> i64);
 
 struct Column {
     hour: String,
     labelled: bool,
     centre: f64,
-    bars: [Bar; 2],
+    bars: Vec<Bar>,
 }
 
 struct Bar {
-    series: &'static str,
-    count: i64,
+    class: &'static str,
+    words: String,
     left: f64,
     width: f64,
     height: f64,
@@ -33,30 +37,29 @@ struct Bar {
 impl HtmlSafe for Plot {}
 
 impl Plot {
-    pub fn new(hours: &[Hour]) -> Self {
-        let top = axis_top(hours.iter().map(|hour| hour.deliveries.max(hour.verdicts)).max().unwrap_or(0));
+    pub fn new(title: &'static str, hours: &[Hour], series: &[Series]) -> Self {
+        let top = axis_top(series.iter().flat_map(|(.., count)| hours.iter().map(count)).max().unwrap_or(0));
         let slot = 100.0 / hours.len() as f64;
+        let width = 0.7 * slot / series.len() as f64;
         let column = |(index, hour): (usize, &Hour)| {
-            let (centre, width) = ((index as f64 + 0.5) * slot, slot * 0.32);
-            // One event in a busy day still shows.
-            let height = |count| if count == 0 { 0.0 } else { (count as f64 * 100.0 / top as f64).max(1.0) };
-            let bar = |series, count, left| Bar { series, count, left, width, height: height(count) };
-            Column {
-                hour: hour.hour.strftime("%H:%M").to_string(),
-                labelled: (hours.len() - 1 - index).is_multiple_of(HOURS_A_LABEL),
-                centre,
-                bars: [
-                    bar("deliveries", hour.deliveries, centre - width * 1.05),
-                    bar("verdicts", hour.verdicts, centre + width * 0.05),
-                ],
-            }
+            let centre = (index as f64 + 0.5) * slot;
+            let bars = series.iter().enumerate().map(|(place, &(noun, class, count))| {
+                let count = count(hour);
+                // One event in a busy day still shows.
+                let height = if count == 0 { 0.0 } else { (count as f64 * 100.0 / top as f64).max(1.0) };
+                Bar {
+                    class,
+                    words: counted(count, noun),
+                    left: centre - 0.35 * slot + place as f64 * width,
+                    width,
+                    height,
+                }
+            });
+            let labelled = (hours.len() - 1 - index).is_multiple_of(HOURS_A_LABEL);
+            Column { hour: hour.hour.strftime("%H:%M").to_string(), labelled, centre, bars: bars.collect() }
         };
-        Self {
-            columns: hours.iter().enumerate().map(column).collect(),
-            top,
-            deliveries: counted(hours.iter().map(|hour| hour.deliveries).sum(), "delivery"),
-            verdicts: counted(hours.iter().map(|hour| hour.verdicts).sum(), "verdict"),
-        }
+        let legend = series.iter().map(|&(noun, class, count)| (class, counted(hours.iter().map(count).sum(), noun)));
+        Self { title, columns: hours.iter().enumerate().map(column).collect(), top, legend: legend.collect() }
     }
 
     fn ticks(&self) -> [(u8, String); 3] {

@@ -1,57 +1,115 @@
-//! One box finds a license by key, account or id. What was typed may be a key, so it comes by POST
-//! and is repeated nowhere: in no address, page or cookie.
+//! One box finds a customer by account, key or any id. What was typed may be a key, so it comes by POST, and only what
+//! it was found to be goes into the address of the results.
 
-use super::input::Submission;
+use super::customer::Customer;
+use super::form::Form;
 use super::session::Session;
 use super::widgets::{HasBadge, Moment};
-use super::{PageReply, licenses, redirect};
-use crate::http::State;
-use crate::model::{License, LicenseFilter, LicenseId, LicenseNumber, SubscriptionId};
+use super::{PAGE_SIZE, PageReply, address, redirect};
+use crate::model::{EventFilter, License, LicenseFilter, LicenseId, LicenseNumber, SubscriptionId};
 use crate::operations::{Operations, Refusal, Result};
-use actix_web::web;
+use actix_web::HttpRequest;
 use askama::Template;
 
+const MOST_MATCHES: usize = 40;
+
 #[derive(Template)]
-#[template(path = "matches.html")]
-struct Matches<'a> {
+#[template(path = "search.html")]
+struct Results<'a> {
     session: &'a Session,
+    matches: Vec<Match>,
+}
+
+/// One thing that the text is.
+struct Match {
+    what: String,
+    /// Where all of it is.
+    link: String,
     licenses: Vec<License>,
     more: bool,
 }
 
-pub async fn submit(state: web::Data<State>, Submission { session, fields }: Submission) -> PageReply {
-    let (licenses, more) = find(&state.operations(), fields.get("text")).await?;
-    match &licenses[..] {
-        [only] => Ok(redirect(&licenses::address(only.id)).finish()),
-        _ => session.show(&Matches { session: &session, licenses, more }),
+pub async fn submit(Form { operations, fields, .. }: Form) -> PageReply {
+    let text = fields.get("text");
+    let mut keys = Vec::from_iter(operations.keys_in(text).await?.into_iter().map(|(id, _)| id));
+    keys.sort();
+    keys.dedup();
+    let unquoted = text.trim_matches(['"', '\'', '“', '”', '<', '>', '.', ',']);
+    let mut accounts = operations.accounts_like(text).await?;
+    if accounts.is_empty() && unquoted != text {
+        accounts = operations.accounts_like(unquoted).await?;
     }
+    let number = match unquoted.trim_start_matches('#').parse() {
+        Ok(number) if keys.is_empty() && !by_number(&operations, number).await?.is_empty() => Some(number.to_string()),
+        _ => None,
+    };
+    let page = match (&keys[..], &accounts[..], &number) {
+        ([id], [], None) => Customer::License(*id).address(""),
+        ([], [name], None) => Customer::Account(name.clone()).address(""),
+        _ => {
+            let keys = Vec::from_iter(keys.iter().map(ToString::to_string));
+            let kinds = [("key_of", &keys[..]), ("account", &accounts), ("number", number.as_slice())];
+            address("/search", kinds.into_iter().flat_map(|(kind, found)| found.iter().map(move |one| (kind, &**one))))
+        }
+    };
+    Ok(redirect(&page).finish())
 }
 
-/// Also returns whether some matches were left out.
-async fn find(operations: &Operations, text: &str) -> Result<(Vec<License>, bool)> {
-    let mut found = if_any(operations.licenses_with_key(None, text).await)?.unwrap_or_default();
-    let mut filters = vec![LicenseFilter { account: Some(text.to_owned()), ..LicenseFilter::default() }];
-    if let Ok(id) = text.trim_start_matches('#').parse() {
-        found.extend(if_any(operations.license(LicenseNumber(id)).await)?);
-        filters.push(LicenseFilter { license_id: Some(LicenseId(id)), ..LicenseFilter::default() });
-        filters.push(LicenseFilter { subscription_id: Some(SubscriptionId(id)), ..LicenseFilter::default() });
-    }
-    let mut more = false;
-    for filter in filters {
-        if let Some(page) = if_any(operations.list_licenses(&filter).await)? {
-            more |= page.next.is_some();
-            found.extend(page.data);
+pub async fn show(operations: Operations, session: Session, request: HttpRequest) -> PageReply {
+    let mut matches = Vec::new();
+    for (kind, value) in url::form_urlencoded::parse(request.query_string().as_bytes()).take(MOST_MATCHES) {
+        match (&*kind, value.parse()) {
+            ("number", Ok(number)) => matches.extend(by_number(&operations, number).await?),
+            ("key_of", Ok(id)) => matches
+                .extend(of(&operations, "The key of a license".into(), Customer::License(LicenseNumber(id))).await?),
+            ("account", _) => {
+                matches.extend(of(&operations, format!("The account {value}"), Customer::Account(value.into())).await?)
+            }
+            _ => {}
         }
     }
-    found.sort_by_key(|license| license.id);
-    found.dedup_by_key(|license| license.id);
-    Ok((found, more))
+    session.show(&Results { session: &session, matches })
 }
 
-/// Text that cannot be a key may still be an account, and the other way round.
-fn if_any<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(Refusal::Field { .. } | Refusal::Missing(..)) => Ok(None),
-        result => result.map(Some),
+async fn of(operations: &Operations, what: String, customer: Customer) -> Result<Option<Match>> {
+    let mut licenses = match customer.licenses(operations).await {
+        Err(Refusal::Missing(..)) => Vec::new(),
+        licenses => licenses?,
+    };
+    let more = licenses.len() > PAGE_SIZE as usize;
+    licenses.truncate(PAGE_SIZE as usize);
+    Ok((!licenses.is_empty()).then(|| Match { what, link: customer.address(""), licenses, more }))
+}
+
+async fn by_number(operations: &Operations, number: i64) -> Result<Vec<Match>> {
+    let (mut matches, page) = (Vec::new(), LicenseFilter { limit: Some(PAGE_SIZE), ..LicenseFilter::default() });
+    for (what, field, filter) in [
+        ("License", "license_id", LicenseFilter { license_id: Some(LicenseId(number)), ..page.clone() }),
+        ("Subscription", "subscription_id", LicenseFilter { subscription_id: Some(SubscriptionId(number)), ..page }),
+    ] {
+        let found = operations.list_licenses(&filter).await?;
+        let (what, link) = (format!("{what} {number} in the store"), format!("/licenses?{field}={number}"));
+        matches.extend((!found.data.is_empty()).then_some(Match {
+            what,
+            link,
+            more: found.next.is_some(),
+            licenses: found.data,
+        }));
     }
+
+    let order = operations
+        .list_events(&EventFilter { order_id: Some(number), limit: Some(PAGE_SIZE), ..EventFilter::default() })
+        .await?;
+    let mut licenses = Vec::new();
+    for event in &order.data {
+        licenses.extend(operations.db.event_licenses(event.id, PAGE_SIZE).await?);
+    }
+    licenses.sort_by_key(|license| license.id);
+    licenses.dedup_by_key(|license| license.id);
+    let (what, link) = (format!("Order {number} in the store"), format!("/events?order_id={number}"));
+    matches.extend((!order.data.is_empty()).then_some(Match { what, link, licenses, more: order.next.is_some() }));
+    matches.extend(
+        of(operations, format!("License {number} here in entitled"), Customer::License(LicenseNumber(number))).await?,
+    );
+    Ok(matches)
 }

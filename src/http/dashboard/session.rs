@@ -1,29 +1,42 @@
-//! Who is signed in. The server keeps nothing: a cookie holds an expiry, signed under the digest of
-//! a token, so it is good on every instance that has that token and for no longer than they have it.
+//! Who is signed in. A cookie holds an id and an expiry, signed under the digest of a token, so it is good on every
+//! instance that has that token and for no longer than they have it. The database knows only which have signed out.
 
 use super::{Failure, PageReply, html, redirect, sign_in};
-use crate::config::Config;
-use crate::http::state::{Role, State};
+use crate::config::Token;
+use crate::http::State;
+use crate::model::{Caller, Power};
+use crate::operations::{Operations, Refusal};
 use actix_web::cookie::{Cookie, SameSite, time::Duration};
-use actix_web::{FromRequest, HttpRequest, HttpResponse, dev::Payload, web};
+use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
+use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse, body::BoxBody, middleware::Next, web};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
-use sha2::{Digest, Sha256};
+use sha2::Sha256;
 use std::future::{Ready, ready};
 use subtle::ConstantTimeEq;
 use uuid::Uuid;
 
 const SESSION: &str = "entitled_session";
-/// Carries a confirmation across the redirect that follows an action.
+/// Carries a notice across the redirect that follows an action.
 const NOTICE: &str = "entitled_notice";
 const LIFETIME: Duration = Duration::hours(12);
+/// Outlasts a session, and so its forms, also where clocks differ.
+pub const REMEMBERED_FOR: std::time::Duration = Duration::DAY.unsigned_abs();
+
+/// What a good cookie says.
+#[derive(Clone)]
+pub struct Pass {
+    id: Uuid,
+    key: Key,
+    caller: Caller,
+}
 
 pub struct Session {
-    role: Role,
-    key: Key,
+    pass: Pass,
     request: HttpRequest,
-    /// What every form of this session sends back.
-    pub csrf: String,
+    /// Where the page refreshes itself from.
+    pub address: String,
+    /// In the past tense, so that it stays true.
     pub notice: Option<String>,
 }
 
@@ -47,36 +60,59 @@ impl Key {
     }
 }
 
+impl Pass {
+    pub fn issue(request: &HttpRequest, token: &Token) -> Cookie<'static> {
+        let claims = format!("{}.{}", Timestamp::now().as_second() + LIFETIME.whole_seconds(), Uuid::new_v4());
+        cookie(request, SESSION, Key(token.digest).seal(SESSION, &claims), LIFETIME)
+    }
+
+    pub async fn shown_by(request: &HttpRequest, state: &State) -> Result<Option<Self>, Refusal> {
+        let opens = |token: &Token| {
+            let (key, sealed) = (Key(token.digest), request.cookie(SESSION)?);
+            let (expires, id) = key.open(SESSION, sealed.value())?.split_once('.')?;
+            let good =
+                Timestamp::now().as_second() < expires.parse().ok()? && token.holder.role.may(Power::UseDashboard);
+            good.then_some(Self { id: id.parse().ok()?, key, caller: token.holder.clone() })
+        };
+        let Some(pass) = state.config.borrow().api.tokens.iter().find_map(opens) else { return Ok(None) };
+        Ok(state.db.mark(pass.id).await?.is_none().then_some(pass))
+    }
+}
+
+pub async fn require(
+    state: web::Data<State>,
+    request: ServiceRequest,
+    next: Next<BoxBody>,
+) -> actix_web::Result<ServiceResponse> {
+    let failure = match Pass::shown_by(request.request(), &state).await {
+        Ok(Some(pass)) => {
+            request.extensions_mut().insert(pass.caller.clone());
+            request.extensions_mut().insert(pass);
+            return next.call(request).await;
+        }
+        Ok(None) => Failure::SignedOut { sign_in_at: sign_in::on_the_way_to(&request.uri().to_string()) },
+        Err(refusal) => refusal.into(),
+    };
+    Ok(request.error_response(failure))
+}
+
 impl Session {
-    /// The cookie that signs in whoever has shown this token.
-    pub fn begin(request: &HttpRequest, token: &str) -> Cookie<'static> {
-        let claims = format!("{}.{}", Timestamp::now().as_second() + LIFETIME.whole_seconds(), Uuid::new_v4().simple());
-        cookie(request, SESSION, Key(Sha256::digest(token).into()).seal(SESSION, &claims), LIFETIME)
+    pub async fn end(&self, operations: &Operations) -> Result<Cookie<'static>, Refusal> {
+        operations.db.set_mark(self.pass.id, REMEMBERED_FOR).await?;
+        Ok(cookie(&self.request, SESSION, String::new(), Duration::ZERO))
     }
 
-    pub fn end(&self) -> Cookie<'static> {
-        cookie(&self.request, SESSION, String::new(), Duration::ZERO)
+    pub fn caller(&self) -> &Caller {
+        &self.pass.caller
     }
 
-    fn resume(request: &HttpRequest, config: &Config) -> Option<Self> {
-        let sealed = request.cookie(SESSION)?;
-        let mut keys = [(Role::Admin, &config.api.admin_tokens), (Role::Read, &config.api.read_tokens)]
-            .into_iter()
-            .flat_map(|(role, tokens)| tokens.digests().iter().map(move |&digest| (role, Key(digest))));
-        let (role, key, claims) = keys.find_map(|(role, key)| Some((role, key, key.open(SESSION, sealed.value())?)))?;
-        let expires: i64 = claims.split_once('.')?.0.parse().ok()?;
-        let notice = request.cookie(NOTICE).and_then(|notice| hex::decode(key.open(NOTICE, notice.value())?).ok());
-        (Timestamp::now().as_second() < expires).then(|| Self {
-            role,
-            key,
-            request: request.clone(),
-            csrf: key.sign("csrf", claims),
-            notice: notice.and_then(|bytes| String::from_utf8(bytes).ok()),
-        })
+    pub fn may(&self, power: Power) -> bool {
+        self.caller().role.may(power)
     }
 
-    pub fn is_admin(&self) -> bool {
-        self.role == Role::Admin
+    /// What every form of this session sends back.
+    pub fn csrf(&self) -> String {
+        self.pass.key.sign("csrf", &self.pass.id.to_string())
     }
 
     /// Whether the page belongs under this entry of the navigation.
@@ -94,7 +130,7 @@ impl Session {
 
     /// Redirects to a page, which shows the notice once.
     pub fn confirm(&self, at: &str, notice: &str) -> PageReply {
-        let sealed = self.key.seal(NOTICE, &hex::encode(notice));
+        let sealed = self.pass.key.seal(NOTICE, &hex::encode(notice));
         Ok(redirect(at).cookie(cookie(&self.request, NOTICE, sealed, Duration::MINUTE)).finish())
     }
 }
@@ -104,17 +140,22 @@ impl FromRequest for Session {
     type Future = Ready<Result<Self, Failure>>;
 
     fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
-        let state = request.app_data::<web::Data<State>>();
-        let session = state.and_then(|state| Self::resume(request, &state.config.borrow()));
-        ready(session.ok_or_else(|| Failure::SignedOut { sign_in_at: sign_in::address(request.path()) }))
+        let pass = request.extensions().get::<Pass>().cloned();
+        let session = pass.map(|pass| {
+            let notice =
+                request.cookie(NOTICE).and_then(|notice| hex::decode(pass.key.open(NOTICE, notice.value())?).ok());
+            let notice = notice.and_then(|bytes| String::from_utf8(bytes).ok());
+            Self { pass, request: request.clone(), address: request.uri().to_string(), notice }
+        });
+        ready(session.ok_or_else(|| Failure::SignedOut { sign_in_at: sign_in::on_the_way_to("/") }))
     }
 }
 
-/// The listener speaks plain HTTP, so only a proxy's `Forwarded` or `X-Forwarded-Proto` can tell of HTTPS.
+/// `Lax`, so that a link from a ticket arrives signed in. No GET changes anything.
 pub fn cookie(request: &HttpRequest, name: &'static str, value: String, lifetime: Duration) -> Cookie<'static> {
     let by_https = request.connection_info().scheme().eq_ignore_ascii_case("https");
     let cookie = Cookie::build(name, value).path("/").max_age(lifetime);
-    cookie.http_only(true).same_site(SameSite::Strict).secure(by_https).finish()
+    cookie.http_only(true).same_site(SameSite::Lax).secure(by_https).finish()
 }
 
 pub fn same(given: &str, expected: &str) -> bool {

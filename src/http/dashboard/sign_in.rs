@@ -1,16 +1,16 @@
 //! Trading a token for a session.
 
-use super::input::{Fields, Submission};
-use super::session::{Session, cookie};
-use super::{html, redirect};
+use super::form::{Fields, Form};
+use super::session::{Pass, cookie};
+use super::{PageReply, address, html, redirect};
 use crate::http::State;
+use crate::model::{Action, Power};
 use actix_web::{HttpRequest, HttpResponse, cookie::time::Duration, http::StatusCode, web};
 use askama::Template;
 use uuid::Uuid;
 
 /// Before there is a session, the form's CSRF token is checked against this cookie.
 const VISITOR: &str = "entitled_sign_in";
-const SECTIONS: [&str; 3] = ["/licenses", "/events", "/stores"];
 
 #[derive(Template)]
 #[template(path = "sign_in.html")]
@@ -20,19 +20,24 @@ struct SignInPage<'a> {
     problem: Option<&'a str>,
 }
 
-/// Where to sign in on the way to this path.
-pub fn address(path: &str) -> String {
-    if is_page(path) { format!("/sign-in?next={path}") } else { "/sign-in".to_owned() }
+pub fn on_the_way_to(page: &str) -> String {
+    if is_page(page) { address("/sign-in", [("next", page)]) } else { "/sign-in".to_owned() }
 }
 
-/// Anything looser could lead off the site, or repeat a key that was pasted into the address.
-fn is_page(path: &str) -> bool {
-    let is_id = |rest: &str| rest.strip_prefix('/').is_some_and(|id| id.bytes().all(|byte| byte.is_ascii_digit()));
-    SECTIONS.iter().filter_map(|section| path.strip_prefix(section)).any(|rest| rest.is_empty() || is_id(rest))
+/// Anything looser could lead off the site, or to a form's address.
+fn is_page(address: &str) -> bool {
+    let path = address.split('?').next().unwrap_or_default();
+    address.bytes().all(|byte| byte.is_ascii_graphic())
+        && match Vec::from_iter(path.split('/'))[..] {
+            ["", "account" | "search" | "licenses" | "events" | "stores"] | ["", "stores", _] => true,
+            ["", "licenses" | "events", id] => id.parse::<i64>().is_ok() || id.parse::<Uuid>().is_ok(),
+            _ => false,
+        }
 }
 
-fn destination(request: &HttpRequest) -> &str {
-    request.query_string().strip_prefix("next=").filter(|path| is_page(path)).unwrap_or("/")
+fn destination(request: &HttpRequest) -> String {
+    let mut pairs = url::form_urlencoded::parse(request.query_string().as_bytes());
+    pairs.find(|(name, page)| name == "next" && is_page(page)).map_or("/".into(), |(_, page)| page.into())
 }
 
 fn visitor(request: &HttpRequest) -> Option<String> {
@@ -42,7 +47,7 @@ fn visitor(request: &HttpRequest) -> Option<String> {
 fn ask(request: &HttpRequest, status: StatusCode, problem: Option<&str>) -> HttpResponse {
     // Keeping the value lets a form that is open in another tab work too.
     let csrf = visitor(request).unwrap_or_else(|| Uuid::new_v4().to_string());
-    let page = SignInPage { csrf: &csrf, address: address(destination(request)), problem };
+    let page = SignInPage { csrf: &csrf, address: on_the_way_to(&destination(request)), problem };
     html(HttpResponse::build(status).cookie(cookie(request, VISITOR, csrf.clone(), Duration::DAY)), &page)
 }
 
@@ -51,17 +56,27 @@ pub async fn form(request: HttpRequest) -> HttpResponse {
 }
 
 pub async fn submit(request: HttpRequest, state: web::Data<State>, fields: Fields) -> HttpResponse {
-    let token = fields.get("token");
-    let problem = if !visitor(&request).is_some_and(|csrf| fields.carry(&csrf)) {
-        "The form was out of date, or cookies are blocked. Try again."
-    } else if state.role(token.as_bytes()).is_none() {
-        "That token is in neither token file. After adding one, reload entitled."
-    } else {
-        return redirect(destination(&request)).cookie(Session::begin(&request, token)).finish();
+    let config = state.config.borrow().clone();
+    let problem = match config.api.token(fields.get("token")) {
+        _ if !visitor(&request).is_some_and(|csrf| fields.carry(&csrf)) => {
+            "The form was out of date, or cookies are blocked. Try again."
+        }
+        None => "That token is in no token file. After adding one, reload entitled.",
+        Some(token) if !token.holder.role.may(Power::UseDashboard) => "That token is a backend's. Use one of your own.",
+        Some(token) => {
+            return match state.operations(token.holder.clone()).record(Action::SignedIn, None, None).await {
+                Ok(()) => redirect(&destination(&request)).cookie(Pass::issue(&request, token)).finish(),
+                Err(_) => ask(
+                    &request,
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    Some("The database does not answer. Try again soon."),
+                ),
+            };
+        }
     };
     ask(&request, StatusCode::FORBIDDEN, Some(problem))
 }
 
-pub async fn sign_out(Submission { session, .. }: Submission) -> HttpResponse {
-    redirect("/sign-in").cookie(session.end()).finish()
+pub async fn sign_out(form: Form) -> PageReply {
+    Ok(redirect("/sign-in").cookie(form.session.end(&form.operations).await?).finish())
 }

@@ -1,16 +1,16 @@
 //! The small parts that pages share: a state as a badge, a time, a menu, a pager.
 
+use super::wording;
 use crate::checking::between;
 use crate::config::duration;
 use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, Reason, Word};
-use crate::operations::stores::StoreReport;
 use crate::words::{ago, time};
 use askama::{Template, filters::HtmlSafe};
 use jiff::Timestamp;
 
 /// The words carry the meaning, and the colour only repeats it.
 #[derive(Template)]
-#[template(ext = "html", source = r#"<span class="badge {{ tone }}">{{ words }}</span>"#)]
+#[template(ext = "html", source = r#"<span class="badge {{ tone }}">{{ words|capitalize }}</span>"#)]
 pub struct Badge {
     pub tone: &'static str,
     words: String,
@@ -27,8 +27,10 @@ pub struct Time {
 #[template(path = "menu.html")]
 pub struct Menu {
     name: &'static str,
-    /// Each value, and whether it is the chosen one.
-    options: Vec<(String, bool)>,
+    label: &'static str,
+    /// Each value with its words.
+    options: Vec<(String, String)>,
+    chosen: String,
 }
 
 #[derive(Template)]
@@ -68,7 +70,7 @@ impl HasBadge for License {
             Reason::Unverified => "plain",
             Reason::Denied | Reason::GraceExpired => "bad",
         };
-        Badge::new(tone, self.reason.word())
+        Badge::new(tone, wording::reason(self.reason))
     }
 }
 
@@ -80,7 +82,7 @@ impl HasBadge for Event {
             _ if self.attempts > 0 => "warn",
             _ => "plain",
         };
-        Badge::new(tone, self.status.word())
+        Badge::new(tone, wording::status(self.status))
     }
 }
 
@@ -93,18 +95,17 @@ impl HasBadge for AuditEntry {
             Action::Override => "info",
             _ => "plain",
         };
-        Badge::new(tone, self.action.word())
+        Badge::new(tone, wording::action(self.action))
     }
 }
 
-impl HasBadge for StoreReport {
+impl HasBadge for Health {
     fn badge(&self) -> Badge {
-        let tone = match self.health {
-            Health::Ok => "good",
-            Health::Warning => "warn",
-            Health::Critical => "bad",
-        };
-        Badge::new(tone, self.health.word())
+        match self {
+            Self::Ok => Badge::new("good", "healthy"),
+            Self::Warning => Badge::new("warn", self.word()),
+            Self::Critical => Badge::new("bad", self.word()),
+        }
     }
 }
 
@@ -121,19 +122,38 @@ impl Moment for Timestamp {
 }
 
 impl Menu {
-    pub fn of_words<W: Word>(name: &'static str, chosen: Option<W>) -> Self {
-        Self::new(name, &Vec::from_iter(W::ALL.iter().map(|word| word.word())), chosen.map(W::word))
+    pub fn new<V: ToString>(
+        name: &'static str,
+        label: &'static str,
+        options: impl IntoIterator<Item = (V, impl ToString)>,
+        chosen: Option<V>,
+    ) -> Self {
+        let options = options.into_iter().map(|(value, words)| (value.to_string(), words.to_string()));
+        Self {
+            name,
+            label,
+            options: options.collect(),
+            chosen: chosen.map(|value| value.to_string()).unwrap_or_default(),
+        }
     }
 
-    pub fn new(name: &'static str, values: &[&str], chosen: Option<&str>) -> Self {
-        // A store that is no longer configured can still be filtered by.
-        let unlisted = chosen.filter(|chosen| !values.contains(chosen));
-        let options = values.iter().copied().chain(unlisted).map(|value| (value.to_owned(), Some(value) == chosen));
-        Self { name, options: options.collect() }
+    pub fn of_words<W: Word + ToString>(
+        name: &'static str,
+        label: &'static str,
+        words: fn(W) -> &'static str,
+        chosen: Option<W>,
+    ) -> Self {
+        Self::new(name, label, W::ALL.iter().map(|&word| (word, words(word))), chosen)
+    }
+
+    pub fn of_stores(configured: &[&str], chosen: Option<&str>) -> Self {
+        // One that is no longer configured can still be filtered by.
+        let unlisted = chosen.filter(|chosen| !configured.contains(chosen));
+        Self::new("store", "Store", configured.iter().copied().chain(unlisted).map(|store| (store, store)), chosen)
     }
 }
 
-/// Parts a store's problem from the command that mends it, where it ends with one.
+/// Parts a problem from the command that mends it, where it ends with one.
 pub fn advice(problem: &str) -> (&str, Option<&str>) {
     let colon = problem.rfind(": entitled ").or_else(|| problem.rfind(": systemctl "));
     colon.map_or((problem, None), |at| (&problem[..=at], Some(&problem[at + 2..])))

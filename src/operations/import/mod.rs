@@ -140,10 +140,15 @@ impl Operations {
             bad.add_conflicts(&registered);
             return Err(bad.into());
         }
-        if !dry_run {
-            import.commit().await?;
-        }
         let Registered { total, created, updated, not_registered, .. } = registered;
+        if !dry_run {
+            let (store, detail) = (
+                default_store.filter(|_| options.store.is_some() || !sheet.has(Column::Store)),
+                format!("{created} new, {updated} updated"),
+            );
+            import.commit(store, &detail).await?;
+            self.tell(crate::model::Action::Imported, store, None, detail);
+        }
         let unchanged = total - created - updated;
         Ok(Imported {
             created,

@@ -1,45 +1,81 @@
-// Keeps the part of a page that has `data-refresh-seconds` up to date. It changes nodes in place,
-// so focus, a selection, typed text and an open <details> all stay as they are.
+// Keeps the part of a page in `#live` up to date, and says so when it cannot. It changes nodes in place, so focus, a
+// selection, typed text and an open <details> all stay as they are. A node that comes and goes needs an id.
 
-const LIVE = "[data-refresh-seconds]";
-const PATIENCE_MS = 30_000;
+const PATIENCE_MS = 10_000;
+/** So long after a form is sent, a second click still sends the same one. */
+const SENDING_MS = 5_000;
 
-/** @param {Element} shown @param {Element} fresh */
-function patchAttributes(shown, fresh) {
-  for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
-    const value = fresh.getAttribute(name);
-    if (name === "open" || value === shown.getAttribute(name)) continue;
-    if (value === null) shown.removeAttribute(name);
-    else shown.setAttribute(name, value);
-  }
+/** @param {Element} element @param {string} attribute */
+function isTheUsers(element, attribute) {
+  return attribute === "open" || attribute === "selected" || (attribute === "value" && element.matches("input:not([type=hidden])"));
+}
+
+/** @param {Node | null} node */
+function idOf(node) {
+  return node instanceof Element ? node.id : "";
 }
 
 /** @param {ChildNode} shown @param {ChildNode} fresh */
 function patch(shown, fresh) {
   if (shown.isEqualNode(fresh)) return;
-  if (!(shown instanceof Element && fresh instanceof Element) || shown.tagName !== fresh.tagName) {
-    shown.replaceWith(fresh);
+  if (!(shown instanceof Element && fresh instanceof Element)) {
+    shown.nodeValue = fresh.nodeValue;
     return;
   }
-  patchAttributes(shown, fresh);
-  const [before, after] = [[...shown.childNodes], [...fresh.childNodes]];
-  before.forEach((child, index) => (index < after.length ? patch(child, after[index]) : child.remove()));
-  shown.append(...after.slice(before.length));
+  for (const name of new Set([...shown.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (isTheUsers(shown, name) || value === shown.getAttribute(name)) continue;
+    if (value === null) shown.removeAttribute(name);
+    else shown.setAttribute(name, value);
+  }
+  const left = [...shown.childNodes];
+  for (const wanted of [...fresh.childNodes]) {
+    const place = left.findIndex((node, index) => idOf(node) === idOf(wanted) && node.nodeName === wanted.nodeName && (idOf(node) || !index));
+    if (place < 0) {
+      shown.insertBefore(wanted, left[0] ?? null);
+      continue;
+    }
+    left.splice(0, place).forEach((passed) => passed.remove());
+    left.splice(0, 1).forEach((match) => patch(match, wanted));
+  }
+  left.forEach((passed) => passed.remove());
 }
 
-/** Resolves to whether the page is up to date. @param {Element} live */
-async function refresh(live) {
-  const response = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
-  // The session has ended, or what the page shows is gone.
-  if (response.redirected || response.status === 404) location.reload();
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector(LIVE);
-  if (fresh) patch(live, fresh);
-  return fresh !== null;
+const live = document.getElementById("live");
+const address = live?.dataset.address ?? location.href;
+let sentAt = -SENDING_MS;
+
+/** Resolves to the id of the warning to show, if any. */
+async function refresh() {
+  const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (!live) return response.ok ? location.replace(response.url) : undefined;
+  if (response.redirected) return "signed-out";
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  const fresh = page.getElementById("live");
+  if (!fresh) return response.status === 404 ? "gone" : "outdated";
+  if (performance.now() - sentAt < SENDING_MS) return;
+  patch(live, fresh);
+  // It differs after a new sign-in.
+  const csrf = page.querySelector("[name=csrf]")?.getAttribute("value") ?? "";
+  document.querySelectorAll("[name=csrf]").forEach((field) => field.setAttribute("value", csrf));
 }
 
-const live = document.querySelector(LIVE);
-const outdated = document.getElementById("outdated");
-while (live && outdated) {
-  await new Promise((wake) => setTimeout(wake, Number(live.getAttribute("data-refresh-seconds")) * 1000));
-  if (!document.hidden) outdated.hidden = await refresh(live).catch(() => false);
+// A form that cannot arrive would take its text with it.
+addEventListener("submit", (event) => {
+  if (live?.classList.contains("old") && event.target instanceof Element && live.contains(event.target)) event.preventDefault();
+  sentAt = performance.now();
+});
+
+// A page that answers a form is not to be sent again by Back or Reload.
+if (live) history.replaceState(null, "", address + location.hash);
+
+while (live || document.getElementById("retrying")) {
+  await new Promise((wake) => {
+    setTimeout(wake, Number(live?.dataset.seconds ?? 2) * 1000);
+    document.onvisibilitychange = wake;
+  });
+  if (document.hidden) continue;
+  const warning = await refresh().catch(() => "outdated");
+  document.querySelectorAll("#warnings > *").forEach((line) => line.toggleAttribute("hidden", line.id !== warning));
+  live?.classList.toggle("old", Boolean(warning));
 }

@@ -1,0 +1,1 @@
+INSERT INTO entitled.audit (store, action, detail) VALUES ($store, $action, $detail)

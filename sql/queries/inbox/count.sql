@@ -1,0 +1,1 @@
+SELECT count(*) FROM (SELECT FROM matching LIMIT $limit) some_

@@ -1,0 +1,1 @@
+SELECT result FROM entitled.marks WHERE id = $id

@@ -1,0 +1,1 @@
+UPDATE entitled.marks SET result = $result WHERE id = $id

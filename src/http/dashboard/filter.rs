@@ -1,0 +1,72 @@
+//! The query of a listing. Every part of it shows on the page, and stays when another is changed.
+
+use super::widgets::Pager;
+use super::{Failure, address, wording};
+use actix_web::{FromRequest, HttpRequest, dev::Payload, http::StatusCode};
+use serde::de::DeserializeOwned;
+use std::future::{Ready, ready};
+
+pub struct Filter<T> {
+    /// A field that was left empty filters nothing.
+    pub given: T,
+    /// Without the cursor.
+    pairs: Vec<(String, String)>,
+}
+
+/// A part that the page has no field for.
+pub struct Chip<'a> {
+    pub name: &'a str,
+    pub value: &'a str,
+    pub words: String,
+    pub without: String,
+}
+
+impl<T: DeserializeOwned> FromRequest for Filter<T> {
+    type Error = Failure;
+    type Future = Ready<Result<Self, Failure>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        let mut pairs = Vec::from_iter(url::form_urlencoded::parse(request.query_string().as_bytes()).into_owned());
+        let filled = serde_urlencoded::to_string(Vec::from_iter(pairs.iter().filter(|(_, value)| !value.is_empty())));
+        let given = serde_urlencoded::from_str(&filled.unwrap_or_default());
+        pairs.retain(|(name, _)| name != "after");
+        let unreadable =
+            |_| Failure::new(StatusCode::BAD_REQUEST, "the filter cannot be read; use the page's own form");
+        ready(given.map(|given| Self { given, pairs }).map_err(unreadable))
+    }
+}
+
+impl<T> Filter<T> {
+    pub fn narrows(&self) -> bool {
+        self.pairs.iter().any(|(_, value)| !value.is_empty())
+    }
+
+    /// Also when it is empty.
+    pub fn names(&self, field: &str) -> bool {
+        self.pairs.iter().any(|(name, _)| name == field)
+    }
+
+    pub fn chips(&self, fields_on_the_page: &[&str]) -> Vec<Chip<'_>> {
+        let others = self.pairs().filter(|(name, value)| !value.is_empty() && !fields_on_the_page.contains(name));
+        Vec::from_iter(others.map(|(name, value)| Chip {
+            name,
+            value,
+            words: wording::filter(name, value),
+            without: address("", self.pairs().filter(|(other, _)| *other != name)),
+        }))
+    }
+
+    /// `after` is this page's cursor, and `next` the following one's.
+    pub fn pager(&self, after: Option<impl Sized>, next: Option<&str>) -> Pager {
+        let next = next.map(|cursor| address("", self.pairs().chain([("after", cursor)])));
+        Pager { first: after.map(|_| self.query()), next }
+    }
+
+    pub fn query(&self) -> String {
+        address("", self.pairs())
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.pairs.iter().map(|(name, value)| (&**name, &**value))
+    }
+}

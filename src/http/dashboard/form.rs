@@ -1,0 +1,106 @@
+//! Forms, and doing what one asks only once. No error quotes a value, which may be a key or a token.
+
+use super::Failure;
+use super::session::{REMEMBERED_FOR, Session, same};
+use crate::db::DbError;
+use crate::operations::{Operations, Result, invalid, waiting::Patience};
+use actix_web::{FromRequest, HttpRequest, ResponseError, dev::Payload, http::StatusCode, web};
+use futures_util::future::LocalBoxFuture;
+use std::{collections::HashMap, future, time::Duration};
+use uuid::Uuid;
+
+const MAX_FORM: usize = 16 * 1024;
+const FORM_WITHIN: Duration = Duration::from_secs(5);
+const TWIN_ENDS_WITHIN: Duration = Duration::from_secs(25);
+
+type Reading<T> = LocalBoxFuture<'static, actix_web::Result<T>>;
+
+/// A form's fields, whoever sent it.
+pub struct Fields(HashMap<String, String>);
+
+/// One that a page of the session sent.
+pub struct Form {
+    pub session: Session,
+    pub operations: Operations,
+    pub fields: Fields,
+}
+
+pub fn limits() -> web::FormConfig {
+    web::FormConfig::default().limit(MAX_FORM).error_handler(|error, _| {
+        Failure::new(error.status_code(), "the form must be URL-encoded, and at most 16 KiB").into()
+    })
+}
+
+impl Fields {
+    pub fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", |value| value.trim())
+    }
+
+    pub fn carry(&self, csrf: &str) -> bool {
+        !csrf.is_empty() && same(self.get("csrf"), csrf)
+    }
+}
+
+impl Form {
+    /// However often it is sent, and to whichever instance, the work is done once and each gets its result.
+    pub async fn once<W>(&self, work: impl FnOnce(Operations) -> W) -> Result<String>
+    where
+        W: Future<Output = Result<String>> + 'static,
+    {
+        let id: Uuid =
+            self.fields.get("once").parse().map_err(|_| invalid("the form", "is out of date; reload its page"))?;
+        let (db, work) = (self.operations.db.clone(), work(self.operations.clone()));
+        // A task of its own, since a second click makes the browser hang up on the first.
+        let first_or_twin = actix::spawn(async move {
+            let mut patience = Patience::new(TWIN_ENDS_WITHIN, future::pending());
+            while !db.set_mark(id, REMEMBERED_FOR).await? {
+                if let Some(result) = db.mark(id).await?.and_then(|mark| mark.result) {
+                    return Ok(result);
+                } else if !patience.pause(Duration::from_millis(20)).await {
+                    return Err(invalid("the form", "was sent already; reload its page to see what came of it"));
+                }
+            }
+            let result = work.await;
+            match &result {
+                Ok(result) => db.set_marks_result(id, result).await?,
+                Err(_) => db.clear_mark(id).await?,
+            }
+            result
+        });
+        first_or_twin.await.map_err(|_| DbError::Unavailable("entitled is stopping".into()))?
+    }
+}
+
+impl FromRequest for Fields {
+    type Error = actix_web::Error;
+    type Future = Reading<Self>;
+
+    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+        // SameSite lets a sibling subdomain or another port through, and those can plant cookies too.
+        let foreign = request.headers().get("sec-fetch-site").is_some_and(|site| site != "same-origin");
+        let form = tokio::time::timeout(FORM_WITHIN, web::Form::<HashMap<_, _>>::from_request(request, payload));
+        Box::pin(async move {
+            if foreign {
+                Err(Failure::new(StatusCode::FORBIDDEN, "another site sent this form; use the dashboard's own"))?;
+            }
+            let late = |_| Failure::new(StatusCode::REQUEST_TIMEOUT, "the whole form must arrive within 5 s");
+            Ok(Self(form.await.map_err(late)??.into_inner()))
+        })
+    }
+}
+
+impl FromRequest for Form {
+    type Error = actix_web::Error;
+    type Future = Reading<Self>;
+
+    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+        let parts = <(Session, Operations, Fields)>::from_request(request, payload);
+        Box::pin(async move {
+            let (session, operations, fields) = parts.await?;
+            if !fields.carry(&session.csrf()) {
+                Err(Failure::new(StatusCode::FORBIDDEN, "this form is out of date; reload its page and try again"))?;
+            }
+            Ok(Self { session, operations, fields })
+        })
+    }
+}

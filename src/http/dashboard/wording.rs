@@ -1,0 +1,149 @@
+//! The product's terms, in words that support staff know.
+
+use crate::model::{Account, Action, AuditEntry, Event, EventStatus, Holdup, Outcome, Reason, Source, Word};
+use crate::words::{ago, counted, time};
+use jiff::Timestamp;
+
+pub fn reason(reason: Reason) -> &'static str {
+    match reason {
+        Reason::Valid => "Valid",
+        Reason::Grace => "Answer overdue",
+        Reason::Override => "Let in by hand",
+        Reason::Unverified => "No answer yet",
+        Reason::Denied => "Denied",
+        Reason::GraceExpired => "No answer in time",
+    }
+}
+
+pub fn source(source: Source) -> &'static str {
+    match source {
+        Source::Webhook => "Webhook",
+        Source::Settle => "Follow-up check",
+        Source::Registration => "Check of a pasted key",
+        Source::Manual => "Requested check",
+        Source::Sweep => "Routine check",
+        Source::Expiry => "Check at expiry",
+        Source::Import => "Check after import",
+        Source::Replacement => "Check of a new key",
+    }
+}
+
+pub fn status(status: EventStatus) -> &'static str {
+    match status {
+        EventStatus::Pending => "Waiting",
+        EventStatus::Processing => "Running",
+        EventStatus::Done => "Done",
+        EventStatus::Failed => "Failed",
+    }
+}
+
+pub fn outcome(outcome: Outcome) -> &'static str {
+    match outcome {
+        Outcome::Checked => "The store answered",
+        Outcome::Coalesced => "Another check covered it",
+        Outcome::Unmapped => "It names no registered license",
+        Outcome::Removed => "Its license was removed",
+    }
+}
+
+pub fn action(action: Action) -> &'static str {
+    match action {
+        Action::NoVerdict => "no answer",
+        Action::Mapped => "store id learned",
+        Action::Unmapped => "no license matched",
+        Action::GraceEnded => "locked out",
+        _ => action.word(),
+    }
+}
+
+pub fn title(event: &Event) -> &str {
+    if event.source == Source::Webhook { &event.event_type } else { source(event.source) }
+}
+
+/// A verdict's detail begins with the source of its check.
+pub fn detail(entry: &AuditEntry) -> Option<String> {
+    let detail = entry.detail.as_ref()?;
+    let parts = detail.split_once(" check: ").filter(|_| matches!(entry.action, Action::Valid | Action::Denied));
+    let reworded = parts.and_then(|(word, rest)| Some(format!("{}: {rest}", source(Source::from_word(word)?))));
+    Some(reworded.unwrap_or_else(|| detail.clone()))
+}
+
+pub fn filter(name: &str, value: &str) -> String {
+    let name = match name {
+        "stale" => "Answer overdue",
+        "store_disagrees" => "Let in against the store",
+        "license_id" => "Store's license id",
+        "subscription_id" => "Subscription",
+        "limit" => "Rows a page",
+        other => other,
+    };
+    format!(
+        "{name}: {}",
+        if value == "true" {
+            "yes"
+        } else if value == "false" {
+            "no"
+        } else {
+            value
+        }
+    )
+}
+
+/// Why a check waits, and until when.
+pub fn holdup(holdup: &Holdup) -> String {
+    let store = &holdup.store;
+    let when = |at: Timestamp| if at > Timestamp::now() { format!("at {}", time(at)) } else { "in a moment".into() };
+    match *holdup {
+        Holdup { paused_at: Some(at), .. } => {
+            format!(
+                "A check is waiting, because {store} was paused {}. It will be asked when an admin resumes it.",
+                ago(Some(at))
+            )
+        }
+        Holdup { served: false, .. } => format!("A check is waiting, because entitled is not running for {store}."),
+        Holdup { probe_at: Some(at), .. } => {
+            format!(
+                "A check is waiting, because {store} is down. It will be tried {}, and asked once it answers.",
+                when(at)
+            )
+        }
+        Holdup { next_attempt_at, .. } => {
+            format!("A check is waiting. {store} will be asked {}.", when(next_attempt_at))
+        }
+    }
+}
+
+/// Whether they have access and why, in one sentence.
+pub fn account(account: &Account) -> String {
+    // Most telling first.
+    let reasons =
+        [Reason::Valid, Reason::Grace, Reason::Override, Reason::GraceExpired, Reason::Unverified, Reason::Denied];
+    let in_order = reasons
+        .iter()
+        .flat_map(|&reason| account.licenses.iter().rev().filter(move |license| license.reason == reason));
+    let Some(license) = in_order.into_iter().find(|license| license.entitled == account.access.entitled) else {
+        let words = if account.access.entitled {
+            "Has access by a license on another page."
+        } else {
+            "No access: no license is registered for this account."
+        };
+        return words.into();
+    };
+    let (id, until) = (license.id, license.entitled_until.map_or("further notice".into(), time));
+    match (license.reason, account.licenses.len()) {
+        (Reason::Valid, _) => format!("Has access: the store says that license {id} is valid."),
+        (Reason::Grace, _) => {
+            format!("Has access until {until}: license {id} was valid, and the store's next answer is overdue.")
+        }
+        (Reason::Override, _) => format!("Has access until {until}: someone let license {id} in by hand."),
+        (Reason::GraceExpired, _) => {
+            format!("No access: the store never denied license {id}, but has not answered for too long.")
+        }
+        (Reason::Unverified, _) => format!("No access yet: the store has not answered about license {id}."),
+        (Reason::Denied, 1) => format!("No access: the store denies license {id}."),
+        (Reason::Denied, count) if account.next.is_none() => {
+            format!("No access: the store denies all {}.", counted(count as i64, "license"))
+        }
+        (Reason::Denied, _) => "No access: none of its licenses has any.".into(),
+    }
+}

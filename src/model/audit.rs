@@ -1,0 +1,53 @@
+//! The audit trail.
+
+use super::{Action, EventNumber, LicenseNumber};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use uuid::Uuid;
+
+#[derive(Serialize, ToSchema)]
+pub struct AuditEntry {
+    pub id: i64,
+    #[schema(value_type = String, format = DateTime)]
+    pub at: Timestamp,
+    /// The token's name, or the user who ran a command. Null for what the daemon did by itself.
+    pub actor: Option<String>,
+    pub action: Action,
+    pub detail: Option<String>,
+    pub store: Option<String>,
+    pub license: Option<LicenseNumber>,
+    pub event: Option<EventNumber>,
+    #[schema(value_type = Option<String>, format = "uuid")]
+    pub event_id: Option<Uuid>,
+    pub event_type: Option<String>,
+}
+
+#[derive(Default, Deserialize, IntoParams, clap::Args)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct AuditFilter {
+    /// From this time on: an age like 2h, a date, or an RFC 3339 time
+    #[arg(long)]
+    pub since: Option<String>,
+    /// Only what this token or user did
+    #[arg(long)]
+    pub actor: Option<String>,
+    /// Only this store's
+    #[arg(long)]
+    pub store: Option<String>,
+    /// Only entries of this kind
+    #[arg(long)]
+    pub action: Option<Action>,
+    /// Our id of a license, which may have been removed
+    #[arg(long, value_name = "ID")]
+    pub license: Option<LicenseNumber>,
+    /// The cursor that the previous page gave
+    #[arg(long, value_name = "CURSOR")]
+    #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
+    pub after: Option<i64>,
+    /// How many at most, up to 1000 [default: 100]
+    #[arg(long)]
+    #[param(minimum = 1, maximum = 1000)]
+    pub limit: Option<i64>,
+}

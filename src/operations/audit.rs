@@ -1,0 +1,42 @@
+//! Who did what: the audit trail, and the journal's entries about it.
+
+use super::{Operations, Page, Result, line_of_text, moment, page_size};
+use crate::model::{Action, AuditEntry, AuditFilter, LicenseNumber, Role, Selection};
+use crate::telemetry::journal::{About, Topic};
+use crate::words::counted;
+use std::fmt::Display;
+
+const MAX_FILTER_BYTES: usize = 255;
+
+impl Operations {
+    /// Newest first. Its store and its license may be gone.
+    pub async fn list_audit(&self, filter: &AuditFilter) -> Result<Page<AuditEntry>> {
+        line_of_text("actor", filter.actor.as_deref(), MAX_FILTER_BYTES)?;
+        self.known_store(filter.store.as_deref()).await?;
+        let (size, since) = (page_size(filter.limit)?, moment("since", filter.since.as_deref())?);
+        Ok(Page::new(self.db.list_audit(filter, since, size + 1).await?, size, |entry| entry.id))
+    }
+
+    /// For what no other statement audits.
+    pub async fn record(&self, action: Action, store: Option<&str>, detail: Option<&str>) -> Result<()> {
+        self.db.audit(action, store, detail).await?;
+        self.tell(action, store, None, detail.unwrap_or_default());
+        Ok(())
+    }
+
+    pub(super) fn tell_of_selection(&self, action: Action, selection: &Selection, count: i64) {
+        if !selection.dry_run && count > 0 {
+            let what = selection.id.map_or_else(|| counted(count, "license"), |id| format!("license {id}"));
+            self.tell(action, selection.store, selection.id, what);
+        }
+    }
+
+    /// Never with an account or a note, which could not be erased from a journal. A backend's routine work stays out.
+    pub(super) fn tell(&self, action: Action, store: Option<&str>, license: Option<LicenseNumber>, what: impl Display) {
+        if self.caller.role != Role::Backend {
+            let actor = &*self.caller.name;
+            let about = About { store, license, actor: Some(actor), ..About::default() };
+            Topic::Action.say(about, format!("{actor}: {action} {what}").trim_end());
+        }
+    }
+}
