@@ -91,6 +91,26 @@ impl Browser {
         });
     }
 
+    /// With a pause that lets the first click's request leave.
+    pub fn click_twice(&self, text: &str) {
+        let button = format!(
+            "[...document.querySelectorAll('button')].find((button) => button.innerText.includes({}))",
+            json!(text)
+        );
+        self.evaluate(&format!("[0, 200].map((pause) => setTimeout(() => {button}.click(), pause))"));
+    }
+
+    pub fn back(&self) {
+        self.command("/back", json!({}));
+    }
+
+    /// By the keyboard alone.
+    #[track_caller]
+    pub fn fill(&self, selector: &str, keys: &str) {
+        self.tab_to(selector);
+        self.press(keys);
+    }
+
     /// Presses each key in turn, wherever the focus is.
     pub fn press(&self, keys: &str) {
         let strokes = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})));
@@ -101,9 +121,9 @@ impl Browser {
     }
 
     #[track_caller]
-    pub fn tab_to(&self, selector: &str) {
+    fn tab_to(&self, selector: &str) {
         let arrived = || self.evaluate(&format!("document.activeElement.matches({})", json!(selector))) == true;
-        let reached = (0..50).any(|_| {
+        let reached = (0..80).any(|_| {
             arrived() || {
                 self.press(TAB);
                 false
@@ -122,8 +142,10 @@ impl Browser {
     /// The whole page, as a PNG.
     pub fn screenshot(&self) -> Vec<u8> {
         let shot = self.devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true}));
-        let bytes = self.evaluate(&format!("Array.from(atob({}), (byte) => byte.charCodeAt(0))", shot["data"]));
-        serde_json::from_value(bytes).unwrap()
+        let mut decode = Command::new("base64");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, shot["data"].as_str().unwrap()).unwrap();
+        decode.arg("--decode").arg(file.path()).output().unwrap().stdout
     }
 
     /// Script errors, failed loads and breaches of the content security policy, since the last call.

@@ -1,16 +1,12 @@
-//! The dashboard in real Chromium. Screenshots of every page are left in `target/tmp/dashboard/`.
+//! The dashboard in real Chromium.
 
 mod browser;
+mod looks;
 
 use crate::support::instance::Instance;
-use crate::support::simulator::webhook;
 use crate::support::world::{ADMIN_TOKEN, World, key};
 use browser::{Browser, ENTER};
 use serde_json::json;
-use std::{fs, path::Path};
-
-const MARKUP: &str =
-    r#""></pre><img id="planted" src="x" onerror="document.title='ran'"><script>document.title='ran'</script>"#;
 
 /// One attempt fails an event, and nothing tries its license again unless the test does.
 fn without_retries() -> World {
@@ -19,160 +15,168 @@ fn without_retries() -> World {
     world
 }
 
-fn sign_in(instance: &Instance) -> Browser {
+fn sign_in(instance: &Instance, token: &str) -> Browser {
     let browser = Browser::start(&instance.api);
     browser.open("/");
-    browser.tab_to("[name=token]");
-    browser.press(&format!("{ADMIN_TOKEN}{ENTER}"));
+    browser.fill("[name=token]", &format!("{token}{ENTER}"));
     browser.await_text("nav", "Overview");
     browser
 }
 
 /// Returns the path of the event's page.
-fn fail_a_renewal(world: &World, instance: &Instance, license: i64) -> String {
+fn fail_a_renewal(world: &World, instance: &Instance, license: i64, order: i64) -> String {
     world.store.fail_with(502);
-    let event = instance.notify("license.renewed", json!({"license_id": license, "order_id": 5002}));
+    let event = instance.notify("license.renewed", json!({"license_id": license, "order_id": order}));
     world.await_event(&event, "failed|1");
     world.store.behave();
     format!("/events/{event}")
 }
 
 #[test]
-fn retrying_a_failed_event_lets_the_customer_back_in() {
+fn a_search_never_guesses() {
+    let world = World::new();
+    world.import([(2, 0), (70, 0), (71, 0)]);
+    let instance = world.serve_verified();
+    world.sql("UPDATE entitled.licenses SET account = CASE id WHEN 1 THEN 'Émile' ELSE 'globex' END");
+    world.store.set(&key(70), "revoked");
+    instance.notify("license.renewed", json!({"license_id": 70, "order_id": 5002}));
+    world.await_state(70, "f|denied");
+    world.await_quiet();
+    let browser = sign_in(&instance, ADMIN_TOKEN);
+    let search = |text: &str| browser.fill("[name=text]", &format!("{text}{ENTER}"));
+
+    search("2");
+    browser.await_text(".match", "License 2 in the store\nLicense\tAccess");
+    browser.await_text(".match + .match", "License 2 here in entitled");
+    browser.click("globex");
+    browser.await_text("#by-another", "still has access");
+    browser.back();
+    browser.await_text("h1", "That could be 2 things");
+
+    search("#5002");
+    browser.await_text(".match", "Order 5002");
+    browser.await_text(".match", "globex");
+    search("éMILE");
+    browser.await_text("#explanation", "Has access: the store says that license 1 is valid.");
+    search(&format!("\"{}\".", key(71).to_lowercase()));
+    browser.await_text("#heading", "License 3");
+    search(&key(99));
+    browser.await_text("h1", "Nothing matches");
+    assert_eq!(browser.evaluate("location.pathname + location.search"), "/search");
+    assert_eq!(browser.errors(), json!([]));
+}
+
+#[test]
+fn an_action_does_what_the_page_shows_and_only_once() {
     let world = without_retries();
     let instance = world.serve_licenses(2);
-    world.store.set(&key(1), "expired");
-    world.cli("license check 1");
-    world.await_state(1, "f|denied");
-    world.store.set(&key(1), "active");
-    fail_a_renewal(&world, &instance, 1);
-
-    let browser = sign_in(&instance);
-    browser.await_text("h1", "Store shop needs attention");
-    browser.click("Failed events");
-    browser.click("license.renewed");
-    browser.await_text(".lead", "server error");
-    browser.await_text("#licenses", "denied");
-
-    let answer = world.store.hold_next(&key(1));
-    browser.click("Retry now");
-    browser.await_text("#notice", "Queued the event again");
-    browser.click("License 1");
-    browser.await_text("#explanation", "Locked out");
-    drop(answer);
-    browser.await_text("#explanation", "Has access");
-    assert_eq!(browser.errors(), json!([]));
-}
-
-#[test]
-fn markup_from_stores_and_customers_stays_text() {
-    let world = World::new();
-    let instance = world.serve_licenses(1);
-    instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": key(1), "account": MARKUP}));
-    instance.call("PUT /v1/licenses/1/override", json!({"for": "1h", "note": MARKUP}));
-    world.store.set_record(&key(1), json!({"status": "active", "entitlements": {"plan": MARKUP}}));
-    let event = instance.notify(MARKUP, json!({"license_id": 1, "comment": MARKUP}));
-    world.await_event(&event, "done|0");
-
-    let browser = sign_in(&instance);
-    let event = format!("/events/{event}");
-    for (page, place) in [(&*event, "#payload"), ("/events", "table"), ("/licenses", "table"), ("/licenses/1", "h1")] {
-        browser.open(page);
-        browser.await_text(place, "</pre><img id=");
-        assert_eq!(browser.evaluate("document.querySelectorAll('#planted, body script').length"), 0, "{page}");
+    for (license, order) in [(1, 5001), (2, 5002)] {
+        fail_a_renewal(&world, &instance, license, order);
     }
+    let browser = sign_in(&instance, ADMIN_TOKEN);
+    browser.open("/stores/shop");
+    browser.click("Pause checks");
+    browser.await_text("#problems", "Paused");
+    // Both clicks reach the server before either is answered.
+    let double_click = |text: &str| {
+        let mut holder = world.postgres.connect();
+        holder.batch_execute("BEGIN; LOCK entitled.audit IN SHARE MODE").unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| browser.click_twice(text));
+            world.await_sql("SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event_type = 'Lock'", "t");
+            std::thread::sleep(std::time::Duration::from_millis(600));
+            holder.batch_execute("COMMIT").unwrap();
+        });
+    };
+
+    browser.open("/events?order_id=5002");
+    double_click("Retry 1 failed");
+    browser.await_text("#notice", "You retried 1 failed event at");
+    browser.await_text("#waiting", "shop was paused");
+    assert_eq!(browser.evaluate("document.querySelector('[name=order_id]').value"), "5002");
+    assert_eq!(
+        world.sql("SELECT payload #> '{data,order_id}' FROM entitled.webhook_inbox WHERE status = 'failed'"),
+        "5001"
+    );
+
+    browser.open("/licenses/1");
+    browser.fill("[name=note]", "goodwill");
+    double_click("Allow access");
+    browser.await_text("#explanation", "by an override");
+    let done = "SELECT action FROM entitled.audit WHERE action IN ('override', 'retry_requested') ORDER BY id";
+    assert_eq!(world.sql(done), "retry_requested\noverride");
     assert_eq!(browser.errors(), json!([]));
 }
 
 #[test]
-fn the_keyboard_is_enough_and_a_refresh_leaves_it_alone() {
+fn a_page_never_passes_off_an_old_state_as_the_present() {
     let world = World::new();
-    let mut instance = world.serve_licenses(1);
-    let browser = sign_in(&instance);
-    browser.await_text("h1", "Nothing needs attention");
-    browser.tab_to("[name=text]");
-    browser.press(&key(1));
+    let mut instance = world.serve_licenses(2);
+    let browser = sign_in(&instance, ADMIN_TOKEN);
+    browser.await_text("h1", "2 of 2 customers have access");
     world.cli("store pause shop");
-    browser.await_text("h1", "Store shop needs attention");
-    assert_eq!(browser.evaluate("document.activeElement.value"), key(1));
+    browser.open("/licenses/1");
+    browser.click("Check now");
+    browser.await_text("#waiting", "was paused");
 
-    browser.press(ENTER);
-    browser.await_text("#explanation", "Has access");
-    assert_eq!(browser.evaluate("location.pathname + location.search"), "/licenses/1");
-    browser.tab_to("[name=note]");
-    browser.press(&format!("goodwill{ENTER}"));
-    browser.await_text("#explanation", "by an override");
-    assert_eq!(browser.evaluate("document.cookie"), "");
+    world.store.fail_with(502);
+    world.cli("store resume shop");
+    world.cli("license check 2");
+    browser.await_text("#waiting", "shop is down. It will be tried");
+    browser.open("/");
+    browser.await_text("#access", "Unless the store answers");
+    browser.open("/licenses/1");
+    world.store.set_record(&key(1), json!({"status": "on-hold", "message": "Payment is on hold."}));
+    world.store.set(&key(2), "active");
+    world.store.behave();
+    browser.await_text("#explanation", "says \"Payment is on hold\"");
+    crate::support::eventually_eq(|| browser.evaluate("document.querySelector('#waiting').innerText"), "");
 
+    browser.open("/stores");
+    world.postgres.crash();
+    browser.await_text("#outdated:not([hidden])", "out of date");
+    browser.open("/licenses");
+    browser.await_text("#retrying", "keeps trying");
+    world.postgres.restart();
+    browser.await_text("#license-1", "Denied");
     instance.stop();
     browser.await_text("#outdated:not([hidden])", "out of date");
 }
 
 #[test]
-fn every_page_fits_a_phone_and_a_desk_in_light_and_dark() {
-    let world = without_retries();
-    world.configure("webhooks.public_url = 'https://hooks.example.com'");
-    world.add_store("shop-eu", &world.store);
-    let instance = world.serve();
-    let browser = Browser::start(&instance.api);
-    inspect(&browser, "sign-in", "/sign-in");
-    drop(browser);
-    let browser = sign_in(&instance);
-    inspect(&browser, "empty", "/");
+fn two_people_at_one_customer_keep_their_typing_and_overwrite_nothing_unseen() {
+    let world = World::new();
+    ["alice", "bob"].into_iter().for_each(|name| world.add_token(name, "support"));
+    let fleet = [world.serve_licenses(1), world.serve()];
+    world.sql("UPDATE entitled.licenses SET account = 'acme'");
+    let (alice, bob) = (sign_in(&fleet[0], "token-of-alice"), Browser::start(&fleet[1].api));
+    bob.open("/account?name=acme");
+    bob.fill("[name=token]", &format!("token-of-bob{ENTER}"));
+    bob.await_text("h1", "acme");
+    bob.fill("[name=note]", "half a thou");
 
-    let failed_event = populate(&world, &instance);
-    for (name, path) in [
-        ("overview", "/"),
-        ("licenses", "/licenses"),
-        ("license", "/licenses/2"),
-        ("override", "/licenses/4"),
-        ("events", "/events"),
-        ("event", &failed_event),
-        ("stores", "/stores"),
-    ] {
-        inspect(&browser, name, path);
-    }
-    assert_eq!(browser.errors(), json!([]));
-    inspect(&browser, "not-found", "/licenses/99");
-}
+    alice.open("/licenses/1");
+    alice.fill("[name=note]", &format!("asked with {}{ENTER}", key(1)));
+    alice.await_text("#timeline", "by alice");
+    bob.await_text("#override", "asked with [scrubbed]");
+    bob.press("ght");
+    assert_eq!(bob.evaluate("document.activeElement.value"), "half a thought");
 
-/// Licenses in each state, rejected deliveries, and a made-up day of traffic. Returns the path of a failed event.
-fn populate(world: &World, instance: &Instance) -> String {
-    for (license, account) in (1..).zip(["acme", "globex", "initech", "accounts-payable@a-very-long-name.example"]) {
-        world.store.set_record(&key(license), json!({"status": "active", "entitlements": {"seats": 5}}));
-        let body = json!({"store": "shop", "license_key": key(license), "license_id": license, "subscription_id": 100 + license, "account": account});
-        instance.call("POST /v1/licenses?wait=30s", body);
-    }
-    world.store.set(&key(2), "cancelled");
-    instance.notify("subscription.status_changed", json!({"subscription_id": 102, "new_status": "cancelled"}));
-    world.await_state(2, "f|denied");
-    instance.call("PUT /v1/licenses/4/override", json!({"for": "7d", "note": "The invoice is on its way"}));
-    for store in ["shop-eu", "shpo"] {
-        assert_eq!(instance.signed(store, "an old secret", "{}").send().unwrap().status(), 401);
-    }
-    assert_eq!(instance.deliver("shop-eu", &webhook("license.renewed", json!({"license_id": 9}))), 200);
-    let failed_event = fail_a_renewal(world, instance, 3);
-    world.await_sql("SELECT sum(deliveries) FROM entitled.hourly_activity", "3");
-    world.sql(
-        "INSERT INTO entitled.hourly_activity
-         SELECT date_trunc('hour', now(), 'UTC') - ago * interval '1 hour', 'earlier', busy, busy * 2 + 20 + ago * 7 % 13
-         FROM generate_series(0, 23) ago, round(22 + 16 * cos((ago - 5) / 3.8) + ago * 5 % 7) busy",
+    // As if his page had not refreshed yet.
+    bob.evaluate("document.querySelectorAll('[name=seen]').forEach((seen) => seen.value = ''), document.activeElement.form.requestSubmit()");
+    bob.await_text("#refusal", "something changed meanwhile");
+    assert_eq!(
+        bob.evaluate("[location.pathname, document.querySelector('[name=note]').value]"),
+        json!(["/account", "half a thought"])
     );
-    failed_event
-}
+    bob.click("Replace override");
+    alice.await_text("#override", "half a thought");
+    bob.click("End override");
+    alice.await_text("#explanation", "Has access: the store says");
 
-fn inspect(browser: &Browser, name: &str, path: &str) {
-    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("dashboard");
-    fs::create_dir_all(&directory).unwrap();
-    browser.open(path);
-    for width in [1200, 375] {
-        let backgrounds = ["light", "dark"].map(|scheme| {
-            browser.emulate(width, scheme);
-            fs::write(directory.join(format!("{name}-{width}-{scheme}.png")), browser.screenshot()).unwrap();
-            browser.evaluate("getComputedStyle(document.body).backgroundColor")
-        });
-        assert_ne!(backgrounds[0], backgrounds[1], "{name} ignores the colour scheme");
-        let too_wide = "[...document.querySelectorAll('html, .card')].some((box) => box.scrollWidth > box.clientWidth)";
-        assert_eq!(browser.evaluate(too_wide), false, "{name} scrolls sideways at {width} px");
-    }
+    alice.open("/licenses?account=acme");
+    alice.click("Filter");
+    crate::support::eventually("the filter is sent", || alice.evaluate("location.search.includes('reason=')") == true);
+    alice.await_text(".chip", "acme");
+    assert_eq!((alice.errors(), bob.errors(), alice.evaluate("document.cookie")), (json!([]), json!([]), json!("")));
 }

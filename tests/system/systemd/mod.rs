@@ -136,6 +136,8 @@ impl Server {
         eventually_eq(reasons, "valid denied");
         eventually("the status line is live", || self.property("StatusText").starts_with("Running: stores 1"));
         assert_eq!(self.machine.shell("journalctl -q -u entitled -p warning"), "");
+        self.machine.shell("SUDO_USER=alice entitled license check 1");
+        eventually_eq(|| self.machine.shell("journalctl -o cat ACTOR=alice"), "alice: check_requested license 1");
         self.machine.shell("systemd-analyze security --threshold=15 entitled");
         self.machine.shell("cd /usr/lib/systemd/system; systemd-analyze verify --man=no entitled*");
     }
