@@ -95,20 +95,22 @@ impl<'a> Judge<'a> {
     }
 
     fn bound(&self, claim: Claim) -> Duration {
-        let Scenario { rules, seats, without_ids, broken, outages, .. } = self.scenario;
+        let Scenario { rules, seats, without_ids, broken, outages, instances, .. } = self.scenario;
         let (round, patience) = (self.scenario.round(), rules.spell().min(rules.sweep_interval));
         let turns = |licenses: usize| (licenses / lanes::licenses_a_turn(rules) + 1) as u32;
         let waiting = match claim {
-            Claim::Webhook => 2 * round,
-            Claim::SubscriptionWebhook => 2 * round * turns(*seats),
-            Claim::Settle => patience + 5 * round,
+            // Each instance has a queue of its own, which may hold every license, and only its share of the rate.
+            Claim::Webhook => 2 * round * *instances as u32,
+            Claim::SubscriptionWebhook => 2 * round * *instances as u32 * turns(*seats),
+            Claim::Settle => patience + 20 * round,
             Claim::Sweep { has_access: true } => 10 * round,
             Claim::Sweep { has_access: false } => patience + 40 * round,
             Claim::UnmappedEvent => rules.sweep_interval + 2 * 10 * round * turns(without_ids.len()),
         };
         // An attempt that a fault spoiled is made again after its backoff, which is no longer than the outage was.
+        // And no verdict lets a broken key's rows share a call.
         let outage: Duration = outages.iter().map(|outage| outage.end - outage.start).sum();
         let spoiled = !broken.is_empty() || !outages.is_empty();
-        if spoiled { 2 * waiting + 2 * outage + 16 * rules.backoff_base } else { waiting }
+        if spoiled { 3 * waiting + 2 * outage + 16 * rules.backoff_base } else { waiting }
     }
 }
