@@ -24,11 +24,14 @@ BEGIN
     ), once_held AS (
         SELECT id, max(at) AS until FROM scrubbed GROUP BY id
     ), notes AS (
-        UPDATE entitled.access SET override_note = 'erased'
-        WHERE license = ANY (ARRAY(SELECT id FROM once_held)) AND strpos(override_note, name) > 0
+        UPDATE entitled.access SET override_note = 'erased' FROM once_held h
+        WHERE license = h.id AND override_note IS NOT NULL AND NOT override_by_import AND (
+            strpos(lower(override_note), lower(name)) > 0
+            OR NOT EXISTS (SELECT FROM entitled.audit WHERE license = h.id AND action = 'override' AND at > h.until)
+        )
     )
     UPDATE entitled.audit a SET detail = 'erased' FROM once_held h
-    WHERE a.license = h.id AND (a.action IN ('override', 'updated') AND (a.at <= h.until OR strpos(a.detail, name) > 0)
+    WHERE a.license = h.id AND (a.action IN ('override', 'updated') AND (a.at <= h.until OR strpos(lower(a.detail), lower(name)) > 0)
         OR a.action = 'removed' AND a.detail = 'account ' || name);
     INSERT INTO entitled.audit (action) VALUES ('erased');
     RETURN count;

@@ -26,6 +26,7 @@ BEGIN
         PERFORM setval(sequence, greatest(nextval(sequence) + 1000000, fresh))
         FROM unnest(ARRAY['entitled.licenses', 'entitled.webhook_inbox', 'entitled.audit']) name,
             pg_get_serial_sequence(name, 'id') sequence;
+        INSERT INTO entitled.audit (action, actor, detail) VALUES ('restored', NULL, 'a restore or a failover was noticed');
     END IF;
     RETURN true;
 END

@@ -23,7 +23,9 @@ BEGIN
             END AS fate,
             a.valid IS NOT NULL AS had_verdict,
             a.last_error IS NOT NULL AS was_failing,
-            a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}') AS takes_away,
+            a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}')
+                -- It was valid until its identity changed.
+                OR a.valid IS NULL AND NOT v.valid AND a.last_valid_entitlements IS NOT NULL AND a.denied_since IS NULL AS takes_away,
             v.valid AND (v.entitlements <> '{}' OR coalesce(a.last_valid_entitlements, '{}') = '{}') AS restores,
             v.valid AND a.override_by_import AND a.override_until IS NOT NULL AS ends_override,
             (a.valid, a.store_status, a.expires_at, a.entitlements)
@@ -52,7 +54,7 @@ BEGIN
             denied_since = CASE WHEN NOT v.valid THEN coalesce(a.denied_since, v.began) END,
             last_valid_entitlements = CASE
                 -- A store that is going wrong may first strip a license, and then deny it.
-                WHEN v.takes_away AND (a.lost_at > now() - interval '7 days') IS NOT TRUE THEN a.entitlements
+                WHEN v.takes_away AND a.valid AND (a.lost_at > now() - interval '7 days') IS NOT TRUE THEN a.entitlements
                 WHEN NOT v.restores THEN a.last_valid_entitlements
             END,
             lost_at = CASE WHEN v.takes_away THEN clock_timestamp() WHEN NOT v.restores THEN a.lost_at END,

@@ -25,6 +25,14 @@ pub struct Wanted {
     pub transfer: bool,
 }
 
+/// What goes with a single registration.
+#[derive(Clone, Copy)]
+pub struct Wishes {
+    pub replace_key: bool,
+    pub activate: bool,
+    pub wait: bool,
+}
+
 /// What holds for all rows of a file.
 #[derive(Clone, Copy)]
 pub struct Terms<'a> {
@@ -98,8 +106,7 @@ impl Db {
         &self,
         store: &Store,
         wanted: &Wanted,
-        replace_keys: bool,
-        check_even_if_valid: bool,
+        Wishes { replace_key, activate, wait }: Wishes,
     ) -> Result<Registered> {
         let key = &wanted.key;
         retrying_races(async || {
@@ -110,8 +117,9 @@ impl Db {
                     [store],
                     source = Source::Registration,
                     override_for = None::<Interval>,
-                    check_even_if_valid,
-                    replace_keys,
+                    check_even_if_valid = wait,
+                    replace_keys = replace_key,
+                    activates = activate,
                     update_only = false,
                     ids_move = false,
                     most_named = 1_i64,
@@ -133,6 +141,12 @@ impl Db {
             registered.and_then(Registered::unless_raced)
         })
         .await
+    }
+
+    /// Whether that has freed the `license_id`.
+    pub async fn release_id_of_typo(&self, wanted: &Wanted) -> Result<bool> {
+        let Wanted { store, license_id, account, .. } = wanted;
+        Ok(!self.rows(sql!(Durable, "licenses/release_id_of_typo", store, license_id, account)).await?.is_empty())
     }
 
     pub async fn begin_import(&self) -> Result<Import> {
@@ -207,6 +221,7 @@ impl Import {
                 source = Source::Import,
                 override_for = override_for.map(Interval),
                 check_even_if_valid = false,
+                activates = false,
                 update_only,
                 replace_keys,
                 ids_move,

@@ -148,6 +148,7 @@ words! {
         Probed = "probed",
         StoreRemoved = "store_removed",
         SignedIn = "signed_in",
+        Restored = "restored",
     }
 
     /// What a token is for.
@@ -234,6 +235,7 @@ words! {
         KeyTaken = "key_taken",
         LicenseIdTaken = "license_id_taken",
         AccountMismatch = "account_mismatch",
+        NewIdentity = "new_identity",
     }
 
     /// What the store has said about a key that is to replace a license's.

@@ -126,6 +126,9 @@ fn explain(license: &License, details: &LicenseDetails) -> String {
         }
         Reason::Denied => format!("Locked out: {denial}."),
         Reason::Override if license.store_disagrees => format!("Has access by an override, though {denial}."),
+        Reason::Override if license.is_valid_by_itself() => {
+            "Has access by an override, which it no longer needs: the store calls it valid.".to_owned()
+        }
         Reason::Override => "Has access by an override.".to_owned(),
         Reason::Unverified => format!("No access yet, because the store has given no verdict: {obstacle}."),
     };

@@ -2,7 +2,7 @@
 
 use super::waiting::Patience;
 use super::{Operations, Refusal, Result, invalid, line_of_text, refuse};
-use crate::db::registration::Wanted;
+use crate::db::registration::{Wanted, Wishes};
 use crate::model::{Action, Code, Conflict, Key, License, LicenseId, LicenseNumber, SubscriptionId};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -80,8 +80,15 @@ impl Operations {
         if given.activation_token.is_some() && !given.activate {
             return Err(invalid("activate", "must be true when an activation_token is sent"));
         }
-        let registered =
-            self.db.register(self.configured_store(&wanted.store)?, &wanted, given.replace_key, will_wait).await?;
+        if given.account.is_some() && wanted.account.is_none() {
+            return Err(invalid("account", "is blank; name the customer, or leave it out"));
+        }
+        let store = self.configured_store(&wanted.store)?;
+        let wishes = Wishes { replace_key: given.replace_key, activate: given.activate, wait: will_wait };
+        let mut registered = self.db.register(store, &wanted, wishes).await?;
+        if registered.conflict_kinds == [Conflict::LicenseIdTaken] && self.db.release_id_of_typo(&wanted).await? {
+            registered = self.db.register(store, &wanted, wishes).await?;
+        }
         match (registered.conflict_kinds.first(), registered.id) {
             (None, Some(id)) => {
                 if registered.created + registered.updated > 0 {
@@ -115,8 +122,12 @@ pub(super) fn conflict(kind: Conflict) -> Refusal {
             refuse(Code::LicenseIdTaken, "license_id", problem)
         }
         Conflict::AccountMismatch => {
-            refuse(Code::AccountMismatch, "account", "must be the account of the license whose key is replaced")
+            refuse(Code::AccountMismatch, "account", "must have the license_id whose key is replaced")
         }
+        Conflict::NewIdentity => invalid(
+            "license_key",
+            "cannot be replaced along with client_domain or installation_id; change one at a time",
+        ),
     }
 }
 

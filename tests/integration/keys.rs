@@ -107,3 +107,25 @@ fn a_webhook_with_half_a_surrogate_pair_is_stored() {
     assert_eq!(instance.signed("shop", crate::support::world::SECRET, body).send().unwrap().status(), 200);
     assert_eq!(world.sql("SELECT payload #>> '{data,reason}' FROM entitled.webhook_inbox"), "cut \u{fffd}");
 }
+
+#[test]
+fn a_typo_gets_in_the_way_of_no_right_key() {
+    let world = World::new();
+    world.store.set_record("RIGHT-KEY", json!({"status": "active", "activated": false}));
+    let instance = world.serve();
+    let paste = |key: &str, more: serde_json::Value| {
+        let mut body = json!({"store": "shop", "license_key": key, "license_id": 6, "account": "acme"});
+        body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        instance.call("POST /v1/licenses?wait=30s", body).1
+    };
+    assert_eq!(paste("JUNK", json!({"replace_key": true}))["code"], "account_mismatch");
+    assert_eq!(paste("TYPO", json!({}))["reason"], "denied");
+    assert_eq!(paste("RIGHT-KEY", json!({"account": "globex"}))["code"], "license_id_taken");
+    assert_eq!(paste("RIGHT-KEY", json!({}))["license_id"], 6);
+    assert_eq!(paste("RIGHT-KEY", json!({"account": " "}))["field"], "account");
+
+    assert_eq!(paste("OOPS", json!({"replace_key": true, "installation_id": "new"}))["code"], "invalid_field");
+    assert_eq!(paste("OOPS", json!({"replace_key": true}))["new_key"], "refused");
+    let activated = paste("RIGHT-KEY", json!({"activate": true}));
+    assert_eq!(json!([activated["entitled"], activated["new_key"]]), json!([true, null]));
+}

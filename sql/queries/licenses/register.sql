@@ -3,6 +3,9 @@ merged AS (
     SELECT w.line, w.store, w.key_hash, l.id, a.valid, a.denied_since,
         CASE WHEN l.key_hash <> w.key_hash THEN w.license_key END AS new_key,
         l.key_hash <> w.key_hash AND (l.new_key_hash = w.key_hash AND l.new_key_at > now() - interval '6 days') IS NOT TRUE AS offers_key,
+        -- Whoever sends the present key has no use for a refused one, nor wants another activated.
+        l.key_hash = w.key_hash AND l.new_key IS NOT NULL AND $source <> 'import'
+            AND (l.new_key_refused_at IS NOT NULL OR $activates) AS drops_new_key,
         -- Keys match in any letter case; a spelling that the store has accepted stays.
         CASE WHEN a.valid OR NOT w.plain OR l.key_hash <> w.key_hash THEN l.license_key ELSE w.license_key END AS license_key,
         coalesce(w.license_id, l.license_id) AS license_id,
@@ -22,9 +25,12 @@ merged AS (
         $override_for IS NOT NULL AND (a.override_until > now()) IS NOT TRUE AS may_get_override,
         CASE
             WHEN same_key.id IS NULL AND NOT w.plain THEN 'key_not_plain'
+            WHEN l.id IS NULL AND $replace_keys AND $source <> 'import' THEN 'account_mismatch'
             -- A store's own export has no accounts.
             WHEN l.key_hash <> w.key_hash THEN CASE
                 WHEN l.account IS DISTINCT FROM w.account AND (w.account IS NOT NULL OR $source <> 'import') THEN 'account_mismatch'
+                WHEN w.client_domain <> coalesce(l.client_domain, usual.client_domain)
+                    OR w.installation_id <> coalesce(l.installation_id, usual.installation_id) THEN 'new_identity'
             END
             WHEN holder.key_hash <> w.key_hash AND (holders_row.license_id IS NULL OR NOT $ids_move) THEN 'license_id_taken'
             WHEN l.account <> w.account AND NOT w.transfer THEN 'key_taken'
@@ -67,7 +73,7 @@ merged AS (
     SELECT id, subscription_id, store FROM created WHERE subscription_id IS NOT NULL
 ), changing AS (
     SELECT * FROM planned
-    WHERE id IS NOT NULL AND (new_identity OR new_spelling OR offers_key OR new_ids OR new_hints OR new_account OR gets_override)
+    WHERE id IS NOT NULL AND (new_identity OR new_spelling OR offers_key OR drops_new_key OR new_ids OR new_hints OR new_account OR gets_override)
       AND NOT EXISTS (SELECT FROM conflicts)
 ), locked AS MATERIALIZED (
     -- In one order, so that two registrations cannot deadlock.
@@ -77,10 +83,10 @@ merged AS (
     SET license_key = p.license_key, account = p.account, has_subscription = p.has_subscription,
         client_domain = p.client_domain, installation_id = p.installation_id,
         license_id = coalesce(p.license_id, l.license_id),
-        new_key = CASE WHEN p.offers_key THEN p.new_key ELSE l.new_key END,
-        new_key_hash = CASE WHEN p.offers_key THEN p.key_hash ELSE l.new_key_hash END,
-        new_key_at = CASE WHEN p.offers_key THEN now() ELSE l.new_key_at END,
-        new_key_refused_at = CASE WHEN NOT p.offers_key THEN l.new_key_refused_at END,
+        new_key = CASE WHEN p.offers_key THEN p.new_key WHEN NOT p.drops_new_key THEN l.new_key END,
+        new_key_hash = CASE WHEN p.offers_key THEN p.key_hash WHEN NOT p.drops_new_key THEN l.new_key_hash END,
+        new_key_at = CASE WHEN p.offers_key THEN now() WHEN NOT p.drops_new_key THEN l.new_key_at END,
+        new_key_refused_at = CASE WHEN NOT (p.offers_key OR p.drops_new_key) THEN l.new_key_refused_at END,
         subscription_id = CASE WHEN p.names_subscription THEN p.subscription_id ELSE l.subscription_id END,
         subscription_from_renewal = l.subscription_from_renewal AND NOT p.names_subscription
     FROM changing p
@@ -92,7 +98,7 @@ merged AS (
     RETURNING p.*
 ), updated_access AS (
     UPDATE entitled.access a
-    SET generation = a.generation + (p.new_identity OR p.new_spelling OR p.offers_key)::integer,
+    SET generation = a.generation + (p.new_identity OR p.new_spelling OR p.offers_key OR p.drops_new_key)::integer,
         ids_version = a.ids_version + p.new_ids::integer,
         valid = CASE WHEN NOT p.new_identity THEN a.valid END,
         verified_at = CASE WHEN NOT p.new_identity THEN a.verified_at END,
@@ -112,7 +118,7 @@ merged AS (
     RETURNING p.id, p.store, p.gets_override, p.new_identity,
         concat_ws(', ',
             CASE WHEN p.new_identity THEN 'new identity, verdict voided' END,
-            CASE WHEN p.offers_key THEN 'new key offered' END,
+            CASE WHEN p.offers_key THEN 'new key offered' WHEN p.drops_new_key THEN 'new key dropped' END,
             CASE WHEN p.new_spelling THEN 'new spelling of its key' END,
             CASE WHEN p.new_ids OR p.new_hints THEN 'new store ids' END,
             CASE WHEN p.new_account THEN format('account %s to %s', coalesce(p.old_account, 'none'), p.account) END

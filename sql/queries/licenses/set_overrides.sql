@@ -1,17 +1,22 @@
--- Without a length it clears them.
+-- Without a length it clears them. One that takes a running override's place keeps its entitlements, unless it has its own.
 locked AS MATERIALIZED (
     SELECT license FROM entitled.access WHERE license = ANY (ARRAY(SELECT id FROM selected)) AND NOT $dry_run
     ORDER BY license FOR NO KEY UPDATE
 ), changed AS (
     UPDATE entitled.access a
-    SET override_until = now() + $length, override_note = $new_note, override_entitlements = $entitlements::jsonb,
+    SET override_until = now() + $length, override_note = $new_note,
+        override_entitlements = coalesce(
+            $entitlements::jsonb, CASE WHEN $length IS NOT NULL AND a.override_until > now() THEN a.override_entitlements END
+        ),
         override_by_import = false, review_at = least(review_at, now() + $length)
     FROM locked WHERE a.license = locked.license
     RETURNING a.license, a.store, a.override_until,
         CASE WHEN $length IS NULL THEN 'override_cleared' ELSE 'override' END AS cause
 ), audited AS (
     INSERT INTO entitled.audit (store, license, action, detail)
-    SELECT store, license, cause, 'until ' || date_trunc('second', override_until) || ': ' || $new_note FROM changed
+    SELECT store, license, cause,
+        'until ' || date_trunc('second', override_until) || coalesce(' with ' || left($entitlements, 200), '') || ': ' || $new_note
+    FROM changed
 )
 SELECT page.*, NULL::timestamptz AS at, (SELECT count(*) FROM entitled.announce(ids, causes)) AS announced
 FROM page, (SELECT array_agg(license) AS ids, array_agg(cause) AS causes FROM changed) all_changed
