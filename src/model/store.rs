@@ -68,7 +68,7 @@ pub struct StoreStatus {
     /// Licenses that lose access within a day unless the store answers.
     pub grace_ending: i64,
     pub grace_expired: i64,
-    /// With over 50,000 unfinished webhooks, the three counts above are only lower bounds.
+    /// With over 20,000 unfinished webhooks, the three counts above are only lower bounds.
     pub undercounted: bool,
 }
 

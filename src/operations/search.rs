@@ -44,10 +44,14 @@ impl Operations {
     }
 }
 
-/// The whole text, and each stretch without a space that cuts no run of letters and digits.
+/// The whole text, and each stretch without a space that cuts no run of ASCII letters and digits.
 fn possible_keys(text: &str) -> Vec<Range<usize>> {
-    let is_inside_a_run =
-        |at: usize| text[..at].ends_with(char::is_alphanumeric) && text[at..].starts_with(char::is_alphanumeric);
+    let is_inside_a_run = |at: usize| {
+        let (before, after) = text.as_bytes().split_at(at);
+        let follows_an_escape = matches!(before, [.., b'%', _, _]);
+        !follows_an_escape
+            && [before.last(), after.first()].iter().all(|byte| byte.is_some_and(u8::is_ascii_alphanumeric))
+    };
     let edges = Vec::from_iter((0..=text.len()).filter(|&at| text.is_char_boundary(at) && !is_inside_a_run(at)));
     let stretches = edges.iter().enumerate().flat_map(|(place, &start)| {
         let fits =

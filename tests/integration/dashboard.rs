@@ -187,13 +187,18 @@ fn every_page_has_a_strict_policy_and_needs_no_inline_code() {
 fn a_search_finds_by_key_account_or_id_and_never_repeats_a_key() {
     let world = World::new();
     let instance = world.serve_licenses(3);
-    world.sql("UPDATE entitled.licenses SET account = CASE id WHEN 1 THEN 'Acme Ltd' ELSE 'globex' END");
+    world.sql(
+        "UPDATE entitled.licenses SET account = CASE id WHEN 1 THEN 'Acme Ltd' WHEN 2 THEN 'globex.' ELSE 'globex' END",
+    );
     let mut admin = Visitor::signed_in(&instance, ADMIN_TOKEN);
     let mut answers = Vec::new();
     for (text, page) in [
         (format!(" {}\t", key(2)).as_str(), "/licenses/2"),
         ("ACME ltd", "/account?name=Acme+Ltd"),
         ("102", "/search?number=102"),
+        ("(globex)", "/account?name=globex"),
+        ("\"globex.\"", "/search?account=globex&account=globex."),
+        (&format!("{}-2", key(2)), "/search?key_within=2"),
     ] {
         answers.push(admin.post("/search", &[("text", text)]));
         assert_eq!(answers.last().unwrap().location, page, "{text}");

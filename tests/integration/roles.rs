@@ -58,9 +58,7 @@ fn every_route_admits_only_its_roles() {
         [("/v1", include_str!("../../src/http/api/mod.rs")), ("", include_str!("../../src/http/dashboard/mod.rs"))]
     {
         let services = router.split(".service(").skip(1).map(str::trim_start);
-        for service in
-            services.filter(|service| !service.starts_with("web::scope(") && !service.starts_with("signed_in"))
-        {
+        for service in services.filter(|service| !service.starts_with("web::scope(") && !service.starts_with("pages")) {
             let pattern = format!("{prefix}{}", between(service, "\"", "\"").unwrap());
             if pattern == "/sign-in" {
                 continue;
@@ -116,6 +114,8 @@ fn only_an_admin_may_force_or_choose_entitlements() {
         assert_eq!(call(&instance, "support", line, generous.clone()).1["code"], "forbidden");
         assert!(call(&instance, "admin", line, generous.clone()).0 < 300);
     }
+    let extended = call(&instance, "support", "PUT /v1/licenses/1/override", json!({"for": "2h", "note": "longer"})).1;
+    assert_eq!(extended["entitlements"], generous["entitlements"]);
 }
 
 #[test]
@@ -173,9 +173,12 @@ fn every_change_names_its_actor_also_after_its_license_is_gone() {
 fn a_note_loses_any_registered_key() {
     let world = World::new();
     let instance = world.serve_licenses(2);
-    let note = format!("sent \"{}\",\tthen key:{}. See ticket-12345", key(1).to_lowercase(), key(2));
+    let note = format!("sent \"{}\",\tthen 密钥{1}无效 ?k%3D{1}. See ticket-12345", key(1).to_lowercase(), key(2));
     let license = instance.call("PUT /v1/licenses/1/override", json!({"for": "1h", "note": note})).1;
-    assert_eq!(license["override_note"], "sent \"[scrubbed]\", then key:[scrubbed]. See ticket-12345");
+    assert_eq!(
+        license["override_note"],
+        "sent \"[scrubbed]\", then 密钥[scrubbed]无效 ?k%3D[scrubbed]. See ticket-12345"
+    );
     assert!(!world.cli("audit list").to_uppercase().contains("ABCDEF"));
 }
 

@@ -1,6 +1,6 @@
 -- A license without an account counts as a customer of its own.
 WITH locked_out AS (
-    SELECT license FROM entitled.access WHERE valid IS NOT TRUE AND (override_until > statement_timestamp()) IS NOT TRUE
+    SELECT license FROM entitled.access WHERE (NOT valid OR valid IS NULL) AND (override_until > statement_timestamp()) IS NOT TRUE
     UNION ALL
     SELECT license FROM entitled.unsettled WHERE reason = 'grace_expired'
 ), customers AS (

@@ -102,7 +102,8 @@ impl FromRequest for Customer {
 
 /// Stands for these licenses and their overrides, so that a form can say what its page showed.
 pub fn fingerprint(licenses: &[License]) -> String {
-    let overrides = Vec::from_iter(licenses.iter().map(|license| (license.id, license.override_until)));
+    let overrides =
+        Vec::from_iter(licenses.iter().map(|license| (license.id, &license.account, license.override_until)));
     hex::encode(Sha256::digest(format!("{overrides:?}")))
 }
 

@@ -21,7 +21,7 @@ use crate::model::{Power, Power::*};
 use actix_web::http::{StatusCode, header};
 use actix_web::middleware::{DefaultHeaders, from_fn};
 use actix_web::web::{self, get, post};
-use actix_web::{HttpResponse, HttpResponseBuilder, Resource, Route};
+use actix_web::{HttpResponse, HttpResponseBuilder, Route, dev::HttpServiceFactory};
 use failure::Failure;
 
 type PageReply = Result<HttpResponse, Failure>;
@@ -38,8 +38,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .add((header::REFERRER_POLICY, "no-referrer"))
         .add((header::CACHE_CONTROL, "no-store"));
     let no_page = || async { PageReply::Err(Failure::new(StatusCode::NOT_FOUND, "there is no such page")) };
-    let signed_in = web::scope("")
-        .wrap(from_fn(session::require))
+    let pages = web::scope("")
         .service(at("/", [(Read, get().to(overview::show))]))
         .service(at("/search", [(Read, get().to(search::show)), (Read, post().to(search::submit))]))
         .service(at("/account", [(Read, get().to(customer::show))]))
@@ -69,12 +68,15 @@ pub fn routes(app: &mut web::ServiceConfig) {
             .route("/assets/refresh.js", asset("text/javascript; charset=utf-8", include_str!("assets/refresh.js")))
             .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
             .service(web::resource("/sign-in").get(sign_in::form).post(sign_in::submit))
-            .service(signed_in),
+            .service(pages),
     );
 }
 
-fn at(path: &str, routes: impl IntoIterator<Item = (Power, Route)>) -> Resource {
-    guarded::<Failure>(path, routes)
+fn at(
+    path: &'static str,
+    routes: impl IntoIterator<Item = (Power, Route)> + 'static,
+) -> impl HttpServiceFactory + 'static {
+    guarded::<Failure>(path, routes).wrap(from_fn(session::require))
 }
 
 fn asset(content_type: &'static str, text: &'static str) -> Route {

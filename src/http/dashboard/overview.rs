@@ -95,7 +95,13 @@ impl Overview<'_> {
                 "bad",
                 "/licenses?reason=grace_expired",
             ),
-            tile("Answer overdue", with(Reason::Grace), "Still in, for now", "warn", "/licenses?reason=grace"),
+            tile(
+                "Answer overdue",
+                self.total(|store| store.stale),
+                "The last one stands for now",
+                "warn",
+                "/licenses?stale=true",
+            ),
             tile(
                 "No answer yet",
                 with(Reason::Unverified),

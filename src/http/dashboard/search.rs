@@ -10,6 +10,7 @@ use crate::model::{EventFilter, License, LicenseFilter, LicenseId, LicenseNumber
 use crate::operations::{Operations, Refusal, Result};
 use actix_web::HttpRequest;
 use askama::Template;
+use std::collections::BTreeSet;
 
 const MOST_MATCHES: usize = 40;
 
@@ -31,42 +32,55 @@ struct Match {
 
 pub async fn submit(Form { operations, fields, .. }: Form) -> PageReply {
     let text = fields.get("text");
-    let mut keys = Vec::from_iter(operations.keys_in(text).await?.into_iter().map(|(id, _)| id));
-    keys.sort();
-    keys.dedup();
-    let unquoted = text.trim_matches(['"', '\'', '“', '”', '<', '>', '.', ',']);
-    let mut accounts = operations.accounts_like(text).await?;
-    if accounts.is_empty() && unquoted != text {
-        accounts = operations.accounts_like(unquoted).await?;
+    let core = text.trim_matches(|letter: char| !letter.is_alphanumeric());
+    let mut found = BTreeSet::new();
+    for (id, place) in operations.keys_in(text).await? {
+        found.insert((if text[place].contains(core) { "key_of" } else { "key_within" }, id.to_string()));
     }
-    let number = match unquoted.trim_start_matches('#').parse() {
-        Ok(number) if keys.is_empty() && !by_number(&operations, number).await?.is_empty() => Some(number.to_string()),
-        _ => None,
-    };
-    let page = match (&keys[..], &accounts[..], &number) {
-        ([id], [], None) => Customer::License(*id).address(""),
-        ([], [name], None) => Customer::Account(name.clone()).address(""),
-        _ => {
-            let keys = Vec::from_iter(keys.iter().map(ToString::to_string));
-            let kinds = [("key_of", &keys[..]), ("account", &accounts), ("number", number.as_slice())];
-            address("/search", kinds.into_iter().flat_map(|(kind, found)| found.iter().map(move |one| (kind, &**one))))
+    for name in unwrappings(text) {
+        found.extend(operations.accounts_like(name).await?.into_iter().map(|name| ("account", name)));
+    }
+    if let Ok(number) = core.parse() {
+        let matches = by_number(&operations, number).await?;
+        if found.iter().any(|(kind, _)| kind.starts_with("key")) {
+            found.extend(
+                matches.iter().flat_map(|one| &one.licenses).map(|license| ("number_of", license.id.to_string())),
+            );
+        } else if !matches.is_empty() {
+            found.insert(("number", number.to_string()));
         }
+    }
+    let page = match Vec::from_iter(&found)[..] {
+        [("key_of", id)] => format!("/licenses/{id}"),
+        [("account", name)] => Customer::Account(name.clone()).address(""),
+        _ => address("/search", found.iter().map(|(kind, value)| (*kind, &**value))),
     };
     Ok(redirect(&page).finish())
+}
+
+/// The text with none, some or all of the punctuation around it.
+fn unwrappings(text: &str) -> BTreeSet<&str> {
+    let is_wrapping = |letter: char| !letter.is_alphanumeric();
+    let starts = std::iter::successors(Some(text), |text| text.strip_prefix(is_wrapping)).take(3);
+    starts.flat_map(|text| std::iter::successors(Some(text), |text| text.strip_suffix(is_wrapping)).take(3)).collect()
 }
 
 pub async fn show(operations: Operations, session: Session, request: HttpRequest) -> PageReply {
     let mut matches = Vec::new();
     for (kind, value) in url::form_urlencoded::parse(request.query_string().as_bytes()).take(MOST_MATCHES) {
-        match (&*kind, value.parse()) {
-            ("number", Ok(number)) => matches.extend(by_number(&operations, number).await?),
-            ("key_of", Ok(id)) => matches
-                .extend(of(&operations, "The key of a license".into(), Customer::License(LicenseNumber(id))).await?),
-            ("account", _) => {
-                matches.extend(of(&operations, format!("The account {value}"), Customer::Account(value.into())).await?)
+        let (what, customer) = match (&*kind, value.parse()) {
+            ("number", Ok(number)) => {
+                matches.extend(by_number(&operations, number).await?);
+                continue;
             }
-            _ => {}
-        }
+            ("key_of", Ok(id)) => ("The key of a license".into(), Customer::License(LicenseNumber(id))),
+            ("key_within", Ok(id)) => {
+                ("A license whose key is only a part of that text".into(), Customer::License(LicenseNumber(id)))
+            }
+            ("number_of", Ok(id)) => ("An id of a license".into(), Customer::License(LicenseNumber(id))),
+            _ => (format!("The account {value}"), Customer::Account(value.into())),
+        };
+        matches.extend(of(&operations, what, customer).await?);
     }
     session.show(&Results { session: &session, matches })
 }

@@ -1,6 +1,6 @@
 //! The product's terms, in words that support staff know.
 
-use crate::model::{Account, Action, AuditEntry, Event, EventStatus, Holdup, Outcome, Reason, Source, Word};
+use crate::model::{Account, Action, AuditEntry, Event, EventStatus, Holdup, License, Outcome, Reason, Source, Word};
 use crate::words::{ago, counted, time};
 use jiff::Timestamp;
 
@@ -115,13 +115,17 @@ pub fn holdup(holdup: &Holdup) -> String {
 
 /// Whether they have access and why, in one sentence.
 pub fn account(account: &Account) -> String {
-    // Most telling first.
-    let reasons =
-        [Reason::Valid, Reason::Grace, Reason::Override, Reason::GraceExpired, Reason::Unverified, Reason::Denied];
-    let in_order = reasons
-        .iter()
-        .flat_map(|&reason| account.licenses.iter().rev().filter(move |license| license.reason == reason));
-    let Some(license) = in_order.into_iter().find(|license| license.entitled == account.access.entitled) else {
+    let lasts_until = |license: &&License| license.entitled_until.unwrap_or(Timestamp::MAX);
+    let most_telling =
+        account.licenses.iter().filter(|license| license.entitled == account.access.entitled).max_by_key(|license| {
+            (
+                license.is_valid_by_itself(),
+                lasts_until(license),
+                license.reason == Reason::GraceExpired,
+                license.reason == Reason::Unverified,
+            )
+        });
+    let Some(license) = most_telling else {
         let words = if account.access.entitled {
             "Has access by a license on another page."
         } else {
@@ -131,11 +135,13 @@ pub fn account(account: &Account) -> String {
     };
     let (id, until) = (license.id, license.entitled_until.map_or("further notice".into(), time));
     match (license.reason, account.licenses.len()) {
-        (Reason::Valid, _) => format!("Has access: the store says that license {id} is valid."),
-        (Reason::Grace, _) => {
+        _ if license.is_valid_by_itself() => format!("Has access: the store says that license {id} is valid."),
+        (Reason::Override, _) if license.override_until == license.entitled_until => {
+            format!("Has access until {until}: someone let license {id} in by hand.")
+        }
+        (Reason::Valid | Reason::Grace | Reason::Override, _) => {
             format!("Has access until {until}: license {id} was valid, and the store's next answer is overdue.")
         }
-        (Reason::Override, _) => format!("Has access until {until}: someone let license {id} in by hand."),
         (Reason::GraceExpired, _) => {
             format!("No access: the store never denied license {id}, but has not answered for too long.")
         }

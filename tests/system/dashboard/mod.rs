@@ -162,13 +162,14 @@ fn two_people_at_one_customer_keep_their_typing_and_overwrite_nothing_unseen() {
     bob.press("ght");
     assert_eq!(bob.evaluate("document.activeElement.value"), "half a thought");
 
-    // As if his page had not refreshed yet.
-    bob.evaluate("document.querySelectorAll('[name=seen]').forEach((seen) => seen.value = ''), document.activeElement.form.requestSubmit()");
+    bob.press(ENTER);
     bob.await_text("#refusal", "something changed meanwhile");
     assert_eq!(
         bob.evaluate("[location.pathname, document.querySelector('[name=note]').value]"),
         json!(["/account", "half a thought"])
     );
+    bob.click("Check now");
+    bob.await_text("#live:not(#refusal ~ *)", "acme");
     bob.click("Replace override");
     alice.await_text("#override", "half a thought");
     bob.click("End override");

@@ -5,8 +5,15 @@ const PATIENCE_MS = 10_000;
 /** So long after a form is sent, a second click still sends the same one. */
 const SENDING_MS = 5_000;
 
+/** @returns {HTMLInputElement | null} */
+function note() {
+  return document.querySelector("[name=note]");
+}
+
 /** @param {Element} element @param {string} attribute */
 function isTheUsers(element, attribute) {
+  // A note goes with the state in which it was begun, so a change since then is not overwritten unnoticed.
+  if (element.matches("#set-override [name=seen]")) return Boolean(note()?.value);
   return attribute === "open" || attribute === "selected" || (attribute === "value" && element.matches("input:not([type=hidden])"));
 }
 
@@ -64,7 +71,14 @@ async function refresh() {
 addEventListener("submit", (event) => {
   if (live?.classList.contains("old") && event.target instanceof Element && live.contains(event.target)) event.preventDefault();
   sentAt = performance.now();
+  const typed = note();
+  if (typed?.value && typed.form !== event.target) sessionStorage.setItem(address, typed.value);
 });
+
+// What was typed outlasts the page's other forms.
+const draft = sessionStorage.getItem(address);
+sessionStorage.removeItem(address);
+if (draft) note()?.setAttribute("value", draft);
 
 // A page that answers a form is not to be sent again by Back or Reload.
 if (live) history.replaceState(null, "", address + location.hash);
