@@ -19,7 +19,7 @@ fn old_rows_are_pruned_unless_they_are_open_or_failed_and_unresolved() {
              ('open', 'pending', false, 1, '150 days', 1), ('recent failure', 'failed', false, 1, '1 day', 1),
              ('moot failure', 'failed', false, 1, '100 days', 1), ('unresolved failure', 'failed', false, 2, '100 days', 1)
          ) AS rows (name, status, background, license, age, copies), generate_series(1, copies);
-         UPDATE entitled.audit SET at = now() - interval '91 days' WHERE license IS NOT NULL",
+         UPDATE entitled.audit SET at = now() - interval '91 days' WHERE action <> 'paused'",
     );
     let _instance = world.serve();
     let kept =

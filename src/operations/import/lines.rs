@@ -1,5 +1,6 @@
 //! Hands the CSV reader one line at a time. That gives each row the line number that an editor shows,
 //! whatever the line endings, and stops an unclosed quote from reading the file into memory.
+//! `csv` itself counts only line feeds, and has no limit on a row.
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use std::io::{self, BufRead, BufReader, Read};

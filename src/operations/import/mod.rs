@@ -141,7 +141,7 @@ impl Operations {
             return Err(bad.into());
         }
         let Registered { total, created, updated, not_registered, .. } = registered;
-        if !dry_run {
+        if !dry_run && created + updated > 0 {
             let (store, detail) = (
                 default_store.filter(|_| options.store.is_some() || !sheet.has(Column::Store)),
                 format!("{created} new, {updated} updated"),
