@@ -78,9 +78,10 @@ CROSS JOIN LATERAL (SELECT override_until >= least(review_at, now()) AS overridd
 
 ALTER TABLE entitled.access ADD PRIMARY KEY (license);
 CREATE INDEX access_to_review ON entitled.access (review_at);
-CREATE INDEX access_unsettled ON entitled.access (store, license) WHERE unsettled;
+CREATE INDEX access_unsettled ON entitled.access (license) WHERE unsettled;
 CREATE INDEX access_lost ON entitled.access (lost_at) WHERE lost_at IS NOT NULL;
-CREATE INDEX access_not_valid ON entitled.access (store, valid, license) WHERE valid IS NOT TRUE;
+CREATE INDEX access_denied ON entitled.access (license, store) WHERE NOT valid;
+CREATE INDEX access_unverified ON entitled.access (license, store) WHERE valid IS NULL;
 
 -- The last few subscriptions that were named for a license. An event of any of them reaches it.
 CREATE TABLE entitled.subscriptions (
@@ -129,7 +130,8 @@ CREATE INDEX licenses_reached_by_account ON entitled.licenses (account, store, i
 DROP INDEX entitled.inbox_pending, entitled.one_open_sweep_per_license;
 ALTER TABLE entitled.webhook_inbox
     ADD lane text COLLATE "C" NOT NULL DEFAULT 'single', -- where it waits while it is open
-    ADD calls bigint NOT NULL DEFAULT 0; -- in a fan-out's earlier turns
+    ADD calls bigint NOT NULL DEFAULT 0, -- in a fan-out's earlier turns
+    SET (fillfactor = 65); -- an update that stays on its page does not log the payload again
 
 UPDATE entitled.webhook_inbox i
 SET lane = CASE

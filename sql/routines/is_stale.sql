@@ -1,5 +1,5 @@
 CREATE OR REPLACE FUNCTION entitled.is_stale(due_at timestamptz, grace interval, last_error text) RETURNS boolean
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT last_error IS NOT NULL OR due_at + least(grace, interval '5 minutes') <= statement_timestamp()
 $$;
 

@@ -3,7 +3,7 @@
 -- twenty, since some losses are real. It is silent while overrides cover as many.
 CREATE OR REPLACE FUNCTION entitled.losses(share float8)
 RETURNS TABLE (store text, alarm boolean, raised boolean, open boolean, since timestamptz, count bigint, store_status text)
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE PARALLEL SAFE AS $$
     WITH lost AS (
         SELECT a.store, count(*) FILTER (WHERE (override_until > now()) IS NOT TRUE), count(*) AS with_overridden, min(lost_at) AS since, mode() WITHIN GROUP (ORDER BY store_status) AS store_status
         FROM entitled.access a JOIN entitled.stores s USING (store)

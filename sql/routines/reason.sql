@@ -2,7 +2,7 @@
 CREATE OR REPLACE FUNCTION entitled.reason(
     valid boolean, due_at timestamptz, grace interval, override_until timestamptz, stale boolean
 ) RETURNS text
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT CASE
         WHEN override_until > statement_timestamp() THEN 'override'
         WHEN valid IS NULL THEN 'unverified'

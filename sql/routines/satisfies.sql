@@ -1,7 +1,7 @@
 -- A verdict satisfies what was asked before its check began. One from the future, as after the clock
 -- has stepped back, satisfies nothing.
 CREATE OR REPLACE FUNCTION entitled.satisfies(verified_at timestamptz, asked_at timestamptz) RETURNS boolean
-LANGUAGE sql STABLE AS $$
+LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT (verified_at > asked_at AND verified_at <= statement_timestamp()) IS TRUE
 $$;
 

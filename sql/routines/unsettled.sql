@@ -1,9 +1,9 @@
 -- What `license_states` says of every license that may be stale, overridden or long expired, worked out for all at once.
--- Any other is plainly valid, denied or unverified. It follows at most 50,000 unfinished events to their licenses.
+-- Any other is plainly valid, denied or unverified. It follows at most 20,000 unfinished events to their licenses.
 CREATE OR REPLACE VIEW entitled.unsettled AS
 WITH events AS MATERIALIZED (
     SELECT o.license, min(o.created_at) AS at
-    FROM (SELECT id FROM entitled.webhook_inbox WHERE processed_at IS NULL AND target_kind IN ('license', 'subscription') LIMIT 50000) i,
+    FROM (SELECT id FROM entitled.webhook_inbox WHERE processed_at IS NULL AND target_kind IN ('license', 'subscription') LIMIT 20000) i,
         LATERAL (SELECT * FROM entitled.owed WHERE inbox_id = i.id AND through = 'store id' OFFSET 0) o
     GROUP BY o.license
 ), suspects AS (

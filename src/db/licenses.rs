@@ -17,6 +17,19 @@ fn reached_by(row: &Row) -> Result<Vec<WebhookType>> {
     Ok(WebhookType::reaching(field(row, "license_id")?, field(row, "subscription_id")?))
 }
 
+macro_rules! filtered {
+    ($mode:ident, $filter:ident, $file:literal, $($parameter:tt)+) => {
+        sql!(
+            $mode,
+            "licenses/filtered" + $file,
+            after = $filter.after.unwrap_or_default(), store = $filter.store, account = $filter.account,
+            license_id = $filter.license_id, subscription_id = $filter.subscription_id,
+            entitled = $filter.entitled, reason = $filter.reason, stale = $filter.stale, store_disagrees = $filter.store_disagrees,
+            $($parameter)+
+        )
+    };
+}
+
 impl Db {
     pub async fn licenses_by_id(&self, licenses: Vec<LicenseNumber>) -> Result<Rows<License>> {
         self.page(sql!(Alone, "licenses/by_id", licenses)).await
@@ -34,21 +47,16 @@ impl Db {
     }
 
     pub async fn list_licenses(&self, filter: &LicenseFilter, limit: i64) -> Result<Rows<License>> {
-        let LicenseFilter { store, license_id, subscription_id, account, entitled, reason, stale, after, .. } = filter;
-        let after = after.unwrap_or_default();
-        self.page(sql!(
-            Request,
-            "licenses/list",
-            after,
+        let is_narrow = filter.account.is_some() || filter.license_id.is_some() || filter.subscription_id.is_some();
+        if is_narrow || !filter.is_by_state() {
+            return self.page(filtered!(Request, filter, "licenses/list", limit)).await;
+        }
+        self.page(filtered!(
+            Unflushed,
+            filter,
+            "licenses/list_by_state",
             limit,
-            store,
-            license_id,
-            subscription_id,
-            account,
-            entitled,
-            reason,
-            stale,
-            store_disagrees = filter.store_disagrees
+            settled_reasons = filter.settled_reasons()
         ))
         .await
     }

@@ -128,11 +128,32 @@ pub struct Grant {
     pub entitlements: Option<String>,
 }
 
+impl LicenseFilter {
+    pub fn is_by_state(&self) -> bool {
+        self.reason.is_some() || self.entitled.or(self.stale).or(self.store_disagrees).is_some()
+    }
+
+    /// The reasons that a matching license can have while it is neither stale nor overridden.
+    pub fn settled_reasons(&self) -> Vec<Reason> {
+        let may_match = |&reason: &Reason| {
+            self.reason.is_none_or(|wanted| wanted == reason)
+                && self.entitled.is_none_or(|entitled| entitled == (reason == Reason::Valid))
+                && ![self.stale, self.store_disagrees].contains(&Some(true))
+        };
+        [Reason::Valid, Reason::Denied, Reason::Unverified].into_iter().filter(may_match).collect()
+    }
+}
+
 impl License {
     /// Whether the store has decided, in a check that began after `since`.
     pub fn is_answered(&self, since: Option<Timestamp>) -> bool {
         since.is_none()
             || [self.verified_at, self.new_key_refused_at].iter().any(|&at| since < at && at <= Some(self.read_at))
+    }
+
+    /// Whether the store's latest answer gives it access, whatever its override.
+    pub fn is_valid_by_itself(&self) -> bool {
+        self.entitled && self.verified_at.is_some() && !self.store_disagrees && !self.stale
     }
 
     /// With every name that it has, since our id is easily taken for the store's.

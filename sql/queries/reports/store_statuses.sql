@@ -1,17 +1,17 @@
--- Reads unfinished work and unsettled licenses, and only counts the others, in their indexes.
+-- Reads unfinished work and unsettled licenses, and only counts the others. The functions that it calls are
+-- PARALLEL SAFE, so Postgres can share the large counts among its cores.
 WITH names AS (
     SELECT store FROM entitled.stores UNION SELECT unnest($configured)
 ), unfinished AS MATERIALIZED (
-    SELECT trusted_store_id AS store,
+    -- `|| ''` keeps the grouping from choosing an index over all of history.
+    SELECT trusted_store_id || '' AS store,
         count(*) FILTER (WHERE status <> 'failed') AS backlog,
         count(*) FILTER (WHERE status <> 'failed' AND background) AS background_backlog,
         min(created_at) FILTER (WHERE status <> 'failed' AND NOT background) AS oldest,
         min(next_attempt_at) FILTER (WHERE status <> 'failed' AND NOT background) AS oldest_due,
         count(*) FILTER (WHERE status = 'failed') AS failed,
         count(*) FILTER (WHERE target_kind IN ('license', 'subscription')) AS events
-    -- `OFFSET 0` keeps the grouping from choosing an index over all of history.
-    FROM (SELECT trusted_store_id, status, background, target_kind, created_at, next_attempt_at
-          FROM entitled.webhook_inbox WHERE processed_at IS NULL OFFSET 0) i
+    FROM entitled.webhook_inbox WHERE processed_at IS NULL
     GROUP BY 1
 ), unresolved AS (
     SELECT trusted_store_id AS store, count(*) AS failed_unresolved FROM entitled.webhook_inbox i
@@ -31,8 +31,9 @@ WITH names AS (
         bool_or(valid AND last_error IS NOT NULL) AS doubts_a_valid_license
     FROM entitled.unsettled GROUP BY 1
 ), not_valid AS (
-    SELECT store, count(*) FILTER (WHERE NOT valid) AS denied, count(*) FILTER (WHERE valid IS NULL) AS unverified
-    FROM entitled.access WHERE valid IS NOT TRUE GROUP BY 1
+    SELECT store, coalesce(denied, 0) AS denied, coalesce(unverified, 0) AS unverified
+    FROM (SELECT store, count(*) AS denied FROM entitled.access WHERE NOT valid GROUP BY 1) denied
+    FULL JOIN (SELECT store, count(*) AS unverified FROM entitled.access WHERE valid IS NULL GROUP BY 1) unverified USING (store)
 ), without_ids AS (
     SELECT store, count(*) AS unreachable FROM entitled.licenses WHERE license_id IS NULL AND subscription_id IS NULL GROUP BY 1
 ), registered AS (
@@ -52,7 +53,7 @@ SELECT store, store = ANY ($configured) AS configured, s.served_at,
         'denied', by_reason.denied, 'unverified', by_reason.unverified
     ) AS licenses,
     CASE WHEN licenses = not_valid.denied + not_valid.unverified THEN NOT EXISTS (
-        SELECT FROM entitled.access a WHERE a.store = names.store AND valid IS NOT TRUE AND last_valid_entitlements IS NOT NULL
+        SELECT FROM entitled.access a WHERE a.store = names.store AND (NOT valid OR valid IS NULL) AND last_valid_entitlements IS NOT NULL
     ) ELSE false END AS never_valid,
     access_until, coalesce(long_expired, 0) AS long_expired, coalesce(losses_overridden, 0) AS losses_overridden, losses_overridden_until,
     losses.alarm, losses.since, losses.count, losses.store_status,
@@ -63,7 +64,7 @@ SELECT store, store = ANY ($configured) AS configured, s.served_at,
     coalesce(stale, 0) AS stale, coalesce(grace_ending, 0) AS grace_ending,
     coalesce(grace_expired, 0) AS grace_expired,
     -- As in the view `unsettled`.
-    (events > 0 AND sum(events) OVER () > 50000) IS TRUE AS undercounted
+    (events > 0 AND sum(events) OVER () > 20000) IS TRUE AS undercounted
 FROM names
 LEFT JOIN entitled.stores s USING (store)
 LEFT JOIN unfinished USING (store)
