@@ -13,6 +13,7 @@ pub struct Due {
     pub now: Timestamp,
     pub leases: bool,
     pub reviews: bool,
+    pub outgrown: bool,
     pub many_losses: bool,
     /// No lease or review that is due is older.
     pub low_water: Timestamp,
@@ -34,13 +35,17 @@ pub struct Rescheduled {
     pub skipped_some: bool,
 }
 
-from_row!(Due { now, leases, reviews, many_losses, low_water, unpublished, head, read_only, last_breaking });
+from_row!(Due { now, leases, reviews, outgrown, many_losses, low_water, unpublished, head, read_only, last_breaking });
 from_row!(Reviewed { store, count, changes, locked_out });
 from_row!(Rescheduled { more_after, skipped_some });
 
 impl Db {
     pub async fn chores_due(&self, lease: Duration, low_water: Timestamp) -> Result<Due> {
         self.one(sql!(Unflushed, "reports/chores_due", lease = Interval(lease), low_water)).await
+    }
+
+    pub async fn analyze_outgrown(&self) -> Result<()> {
+        self.run(sql!(Unflushed, "schema/analyze_outgrown")).await
     }
 
     pub async fn review(&self, limit: i64, low_water: Timestamp, heal: Duration) -> Result<Vec<Reviewed>> {

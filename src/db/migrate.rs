@@ -32,7 +32,7 @@ const ROUTINES: &[&str] = &routines! {
     unverified_state, announce, announce_removal, insert_events, ask, enqueue, targets, claim_rows, turns_of,
     take_permits, lock_or_skip, store_verdicts, store_faults, schedule_settles, link_subscriptions, learn_ids,
     ask_for_pass, finish_rows, review, losses, accounts, states_of_accounts, notice_restore, publish, erase_account, store_new_keys,
-    webhooks_naming,
+    webhooks_naming, outgrown,
 };
 
 #[derive(Default)]

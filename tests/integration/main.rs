@@ -24,6 +24,7 @@ mod keys;
 mod losses;
 mod manual;
 mod outages;
+mod plans;
 mod pressure;
 mod progress;
 mod reach;

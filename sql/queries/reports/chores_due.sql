@@ -9,6 +9,7 @@ SELECT now(),
     lease IS NOT NULL OR (SELECT min(lease_expires_at) FROM entitled.webhook_inbox
                           WHERE status = 'processing' AND lease_expires_at > now() + 2 * $lease) IS NOT NULL AS leases,
     review IS NOT NULL AS reviews,
+    EXISTS (SELECT FROM entitled.outgrown_tables()) AS outgrown,
     EXISTS (SELECT FROM entitled.access WHERE lost_at > now() - interval '1 hour' OFFSET 19) AS many_losses,
     least(lease, review, now()) - interval '15 seconds' AS low_water,
     (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL

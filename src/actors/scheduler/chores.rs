@@ -30,6 +30,7 @@ pub enum Job {
         low_water: Timestamp,
     },
     Publish,
+    Analyze,
     Tally,
     Serve,
     Survey,
@@ -72,6 +73,7 @@ impl Job {
             Self::Leases => "reclaiming leases",
             Self::Review { .. } => "enqueueing due checks",
             Self::Publish => "numbering changes",
+            Self::Analyze => "analyzing tables that have grown",
             Self::Tally => "tallying traffic",
             Self::Serve => "reporting the served stores",
             Self::Survey => "surveying stores",
@@ -115,6 +117,7 @@ impl Workplace {
                 }
                 false
             }
+            Job::Analyze => db.analyze_outgrown().await.map(|()| false)?,
             Job::Serve => db.serve_stores(config.store_ids()).await.map(|()| false)?,
             Job::Losses => reminders::watch_losses(db, &config).await.map(|()| false)?,
             Job::Survey => {

@@ -149,6 +149,7 @@ impl RetryScheduler {
         let is_due = |flag: fn(&Due) -> bool| due.as_ref().is_none_or(flag);
         seen.low_water = due.as_ref().map_or(Timestamp::UNIX_EPOCH, |due| due.low_water);
         let jobs = [
+            (is_due(|due| due.outgrown), Job::Analyze),
             (is_due(|due| due.leases), Job::Leases),
             (is_due(|due| due.reviews), Job::Review { low_water: seen.low_water }),
             (is_due(|due| due.unpublished), Job::Publish),

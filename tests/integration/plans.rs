@@ -1,0 +1,103 @@
+//! Postgres keeps the plans of the hot statements. Whatever it knew when it made them, they must not read whole tables.
+
+use crate::support::postgres::Postgres;
+use crate::support::world::{World, key};
+use serde_json::json;
+
+const IDLE_LICENSES: i64 = 10_000;
+const BUSY_LICENSES: i64 = 20;
+
+/// Each table and index with the rows read from it, for those past `most`.
+fn read_more_than(world: &World, most: i64) -> String {
+    world.sql(&format!(
+        "SELECT name, rows FROM (
+             SELECT relname, seq_tup_read FROM pg_stat_user_tables UNION ALL SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes
+         ) read (name, rows) WHERE rows > {most}"
+    ))
+}
+
+/// `analyze` runs when `early` licenses have been through every statement, and the tables grow only after the plans are made.
+fn assert_no_statement_reads_a_whole_table(early: i64, analyze: &str) {
+    let world = World::on(Postgres::start_on(5432, "listen_addresses = ''\nautovacuum = off"));
+    // Polls come every second, so no survey or pruning, which may read everything, comes during the test.
+    world.configure("checks = { backoff_base = '3s', settle = '3s', max_attempts = 1, loss_alarm = 'off' }\ndatabase.connections = 6");
+    let mut instance = world.serve();
+    let mut licenses = 1..;
+    let mut live_through = |count: i64| {
+        let ids = Vec::from_iter(licenses.by_ref().take(count as usize));
+        for &id in &ids {
+            world.store.set(&key(id), "active");
+            let license = json!({"store": "shop", "license_key": key(id), "license_id": id, "subscription_id": id, "account": id.to_string()});
+            let ours = instance.call("POST /v1/licenses?wait=30s", license).1["id"].take();
+            instance.notify("license.renewed", json!({"license_id": id, "subscription_id": 500 + id}));
+            instance.notify("license.renewed", json!({"license_id": 500 + id}));
+            if id % 2 == 0 {
+                world.store.set(&key(id), "cancelled");
+            }
+            instance.notify("subscription.status_changed", json!({"subscription_id": id}));
+            instance.call(&format!("POST /v1/licenses/{ours}/check?wait=30s"), json!(null));
+            instance.get(&format!("/v1/accounts/{id}"));
+            instance.get("/v1/changes?after=latest");
+        }
+        let settling = "SELECT count(*) FROM entitled.access WHERE review_at < now() + '1 minute' AND next_check_source = 'settle'";
+        world.await_sql(settling, "0");
+    };
+    live_through(early);
+    world.sql(analyze);
+    live_through(2);
+
+    world.sql(&format!(
+        "WITH made AS (
+             INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id, account)
+             SELECT 'shop', n, sha256(n::text::bytea), n, n, n FROM generate_series(1001, 1000 + {IDLE_LICENSES}) n RETURNING *
+         ), linked AS (INSERT INTO entitled.subscriptions (license, subscription_id, store) SELECT id, subscription_id, store FROM made
+         ), announced AS (INSERT INTO entitled.announced SELECT id, '{{}}' FROM made
+         ), changed AS (INSERT INTO entitled.change_log (cursor, id, store, cause, before) SELECT -id, id, store, 'import', '{{}}' FROM made
+         ), waiting AS (
+             INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at)
+             SELECT store, 'license.renewed', 'license', license_id, now() + '1 day' FROM made
+         )
+         INSERT INTO entitled.access (license, store, valid, verified_at, next_check_at, review_at)
+         SELECT id, store, true, now(), now() + '1 day', now() + '1 day' FROM made;
+         -- As in an import, a poll comes while the new rows fill the tables but cannot be seen.
+         SELECT pg_sleep(1.5)"
+    ));
+    let analyzed = format!(
+        "SELECT count(*) FROM pg_class WHERE relkind = 'r' AND reltuples >= {IDLE_LICENSES}
+         AND NOT EXISTS (SELECT FROM pg_locks WHERE mode = 'ShareUpdateExclusiveLock')"
+    );
+    world.await_sql(&analyzed, "6");
+    live_through(BUSY_LICENSES);
+
+    // A backend hands in its counts when it ends.
+    instance.stop();
+    world.await_sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'entitled'", "0");
+    crate::support::eventually("the counts are in", || {
+        read_more_than(&world, BUSY_LICENSES).contains("licenses_by_account")
+    });
+    // A whole table for each busy license would be five times this.
+    assert_eq!(read_more_than(&world, IDLE_LICENSES * BUSY_LICENSES / 5), "");
+}
+
+#[test]
+fn when_the_tables_were_never_analyzed() {
+    assert_no_statement_reads_a_whole_table(
+        0,
+        "DELETE FROM pg_statistic WHERE starelid::regclass::text LIKE 'entitled.%'",
+    );
+}
+
+#[test]
+fn when_they_were_analyzed_while_empty() {
+    assert_no_statement_reads_a_whole_table(0, "VACUUM ANALYZE");
+}
+
+#[test]
+fn when_they_were_analyzed_with_one_license() {
+    assert_no_statement_reads_a_whole_table(1, "VACUUM ANALYZE");
+}
+
+#[test]
+fn when_they_were_analyzed_with_a_few() {
+    assert_no_statement_reads_a_whole_table(6, "VACUUM ANALYZE");
+}
