@@ -3,7 +3,7 @@
 
 use super::{Db, Result, Rows};
 use crate::model::{License, LicenseNumber};
-use futures_util::future::{BoxFuture, FutureExt, Shared};
+use futures_util::future::{BoxFuture, FutureExt, WeakShared};
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -11,6 +11,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// One runs while the other's answers go out. Reads gather while both are busy; a lone one goes at once.
 const STATEMENTS_AT_ONCE: usize = 2;
+/// Without it, busy clients all end up in one statement, and Postgres and the daemon wait for each other in turn.
+const READS_A_STATEMENT: usize = 24;
 pub const LICENSES_OF_AN_ACCOUNT: i64 = 100;
 
 #[derive(Clone)]
@@ -33,13 +35,13 @@ trait Lookup: Clone + Hash + Ord + Send + Sync + 'static {
 struct Reads<K> {
     db: Db,
     turns: Semaphore,
-    /// Only a statement that is yet to be sent takes more, so no read sees a state older than itself.
-    unsent: Mutex<Option<Batch<K>>>,
+    newest: Mutex<Option<Batch<K>>>,
 }
 
 struct Batch<K> {
-    wanted: Vec<K>,
-    found: Shared<BoxFuture<'static, Result<Arc<Found<K>>>>>,
+    /// Emptied when the statement is sent. It then takes no more, so no read sees a state older than itself.
+    wanted: Arc<Mutex<Vec<K>>>,
+    found: WeakShared<BoxFuture<'static, Result<Arc<Found<K>>>>>,
 }
 
 struct Found<K> {
@@ -105,20 +107,28 @@ impl Lookup for String {
 
 impl<K: Lookup> Reads<K> {
     fn new(db: Db) -> Arc<Self> {
-        Arc::new(Self { db, turns: Semaphore::new(STATEMENTS_AT_ONCE), unsent: Mutex::default() })
+        Arc::new(Self { db, turns: Semaphore::new(STATEMENTS_AT_ONCE), newest: Mutex::default() })
     }
 
     fn join(self: &Arc<Self>, key: K) -> impl Future<Output = Result<Arc<Found<K>>>> + use<K> {
-        let mut unsent = self.unsent();
-        let batch =
-            unsent.get_or_insert_with(|| Batch { wanted: Vec::new(), found: self.clone().send().boxed().shared() });
-        batch.wanted.push(key);
-        batch.found.clone()
+        let mut newest = lock(&self.newest);
+        if let Some(batch) = &*newest
+            && let Some(found) = batch.found.upgrade()
+            && let mut wanted = lock(&batch.wanted)
+            && (1..READS_A_STATEMENT).contains(&wanted.len())
+        {
+            wanted.push(key);
+            return found;
+        }
+        let wanted = Arc::new(Mutex::new(vec![key]));
+        let found = self.clone().send(wanted.clone()).boxed().shared();
+        *newest = found.downgrade().map(|found| Batch { wanted, found });
+        found
     }
 
-    async fn send(self: Arc<Self>) -> Result<Arc<Found<K>>> {
+    async fn send(self: Arc<Self>, wanted: Arc<Mutex<Vec<K>>>) -> Result<Arc<Found<K>>> {
         let _turn = self.turns.acquire().await;
-        let mut wanted = self.unsent().take().map(|batch| batch.wanted).unwrap_or_default();
+        let mut wanted = std::mem::take(&mut *lock(&wanted));
         wanted.sort();
         wanted.dedup();
         let mut whole = HashMap::<_, Vec<_>>::with_capacity(wanted.len());
@@ -128,8 +138,8 @@ impl<K: Lookup> Reads<K> {
         unfinished.map(|key| whole.remove(&key));
         Ok(Arc::new(Found { whole, cut }))
     }
+}
 
-    fn unsent(&self) -> MutexGuard<'_, Option<Batch<K>>> {
-        self.unsent.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
