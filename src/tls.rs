@@ -8,10 +8,11 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem
 use rustls::server::{ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use rustls::{
-    ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme, WantsVerifier,
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme,
+    WantsVerifier,
 };
-use std::path::Path;
 use std::sync::{Arc, LazyLock};
+use std::{error::Error, io, iter, path::Path};
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but spares every install a large C build")]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| crypto::ring::default_provider().into());
@@ -59,19 +60,32 @@ pub enum Check {
     Chain(Trust),
 }
 
-/// With the fix, for the refusals that rustls passes on only by name.
-pub fn explained(error: &dyn std::error::Error) -> String {
-    let text = error.to_string();
-    let fix = if text.contains("UnsupportedCertVersion") {
-        "the certificate is X.509 version 1, which cannot be verified; issue one with a subjectAltName"
-    } else if text.contains("CaUsedAsEndEntity") {
-        "the server presents an authority's own certificate; issue one with CA:FALSE and a subjectAltName"
-    } else if text.contains("not valid for any names") {
-        "the certificate has no subjectAltName, and its common name does not count; issue one that has"
-    } else {
-        return text;
+/// Why a certificate was refused, if that is what caused `error`.
+pub fn certificate_refusal(error: &(dyn Error + 'static)) -> Option<String> {
+    // `io::Error::source` would skip the error that it wraps.
+    let mut causes = iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
+        Some(wrapper) => wrapper.get_ref().map(|wrapped| wrapped as _),
+        None => error.source(),
+    });
+    let refusal @ rustls::Error::InvalidCertificate(why) = causes.find_map(|cause| cause.downcast_ref())? else {
+        return None;
     };
-    fix.to_owned()
+    let fix = match why {
+        CertificateError::NotValidForNameContext { presented, .. } if presented.is_empty() => {
+            Some("the certificate has no subjectAltName, and its common name does not count; issue one that has")
+        }
+        CertificateError::Other(other) => match other.0.downcast_ref() {
+            Some(webpki::Error::UnsupportedCertVersion) => {
+                Some("the certificate is X.509 version 1, which cannot be verified; issue one with a subjectAltName")
+            }
+            Some(webpki::Error::CaUsedAsEndEntity) => {
+                Some("the server presents an authority's own certificate; issue one with CA:FALSE and a subjectAltName")
+            }
+            _ => None,
+        },
+        _ => None,
+    };
+    Some(fix.map_or_else(|| refusal.to_string(), str::to_owned))
 }
 
 pub fn lax_client_config(check: Check) -> ClientConfig {

@@ -39,6 +39,7 @@ pub struct Database {
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Webhooks {
+    #[serde(deserialize_with = "address")]
     pub listen: SocketAddr,
     pub public_url: Option<String>,
     pub tls_cert_file: Option<PathBuf>,
@@ -56,6 +57,7 @@ impl Default for Webhooks {
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Api {
+    #[serde(deserialize_with = "address")]
     pub listen: SocketAddr,
     pub admin_token_file: Option<PathBuf>,
     pub read_token_file: Option<PathBuf>,
@@ -228,11 +230,13 @@ pub fn parse(text: &str) -> Result<File, Wrong> {
     };
     let document = toml::Deserializer::parse(text)
         .map_err(|error| wrong(format!("line {}", line(&error)), format!("is not TOML: {}", error.message())))?;
-    serde_path_to_error::deserialize(document).map_err(|error| {
-        let message = error.inner().message();
-        let fix = if message.contains("socket address") { "; write it like \"127.0.0.1:8080\"" } else { "" };
-        wrong(format!("{} (line {})", error.path(), line(error.inner())), format!("{message}{fix}"))
-    })
+    serde_path_to_error::deserialize(document)
+        .map_err(|error| wrong(format!("{} (line {})", error.path(), line(error.inner())), error.inner().message()))
+}
+
+fn address<'de, D: serde::Deserializer<'de>>(given: D) -> Result<SocketAddr, D::Error> {
+    let unreadable = |_| serde::de::Error::custom("is no address and port; write it like \"127.0.0.1:8080\"");
+    SocketAddr::deserialize(given).map_err(unreadable)
 }
 
 pub fn within<T: PartialOrd + fmt::Display>(key: &str, value: T, range: RangeInclusive<T>) -> Result<T, Wrong> {

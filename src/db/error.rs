@@ -25,7 +25,8 @@ impl From<tokio_postgres::Error> for DbError {
     fn from(error: tokio_postgres::Error) -> Self {
         let Some(reported) = error.as_db_error() else {
             // The driver's own text is only a heading, such as "error connecting to server".
-            let cause = error.source().map(|cause| format!(": {}", crate::tls::explained(cause))).unwrap_or_default();
+            let cause = crate::tls::certificate_refusal(&error).or_else(|| error.source().map(ToString::to_string));
+            let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
             return Self::Unavailable(format!("{error}{cause}"));
         };
         // Never the detail, which may quote a row with its key.

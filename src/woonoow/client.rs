@@ -168,9 +168,11 @@ impl Client {
         if error.is_timeout() {
             return FaultKind::Timeout.because(format!("no full answer within {:?}", self.endpoint.timeout));
         }
+        if let Some(refusal) = crate::tls::certificate_refusal(error) {
+            return FaultKind::Certificate.because(refusal);
+        }
         // The outermost error quotes the URL, which may hold a password.
         let causes = std::iter::successors(error.source(), |&cause| cause.source());
-        let root = causes.last().map_or_else(|| "request failed".to_owned(), crate::tls::explained);
-        if root.contains("certificate") { FaultKind::Certificate } else { FaultKind::Unreachable }.because(root)
+        FaultKind::Unreachable.because(causes.last().map_or_else(|| "request failed".to_owned(), ToString::to_string))
     }
 }

@@ -93,6 +93,7 @@ impl FromRequest for Id {
     }
 }
 
+/// Serde has no types for these errors, and its own text may quote a key.
 fn wrong_field<E: Display>(error: serde_path_to_error::Error<E>) -> Problem {
     let (message, path) = (error.inner().to_string(), error.path().to_string());
     let expected = message.rsplit_once(", expected ").map(|(_, expected)| expected.replace("i64", "a whole number"));
