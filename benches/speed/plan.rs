@@ -37,3 +37,12 @@ pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
 }
+
+/// The median of a few tries.
+pub fn milliseconds(work: impl Fn()) -> f64 {
+    median((0..3).map(|_| {
+        let began = std::time::Instant::now();
+        work();
+        began.elapsed().as_secs_f64() * 1e3
+    }))
+}

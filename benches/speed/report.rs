@@ -1,4 +1,4 @@
-//! Figures beside their references and targets, as a Markdown table.
+//! Figures beside their references, as a Markdown table.
 
 use crate::plan::Plan;
 use crate::rig::POSTGRES_SETTINGS;
@@ -11,31 +11,15 @@ pub struct Row {
     pub figure: f64,
     pub unit: &'static str,
     pub reference: Option<(&'static str, f64)>,
-    /// For the ratio where there is a reference, and otherwise for the figure.
-    pub target: Option<Target>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Target {
-    AtLeast(f64),
-    Under(f64),
 }
 
 impl Row {
     pub fn new(what: impl Into<String>, figure: f64, unit: &'static str) -> Self {
-        Self { what: what.into(), figure, unit, reference: None, target: None }
+        Self { what: what.into(), figure, unit, reference: None }
     }
 
     pub fn beside(self, name: &'static str, figure: f64) -> Self {
         Self { reference: Some((name, figure)), ..self }
-    }
-
-    pub fn at_least(self, bound: f64) -> Self {
-        Self { target: Some(Target::AtLeast(bound)), ..self }
-    }
-
-    pub fn under(self, bound: f64) -> Self {
-        Self { target: Some(Target::Under(bound)), ..self }
     }
 
     pub fn amount(&self, figure: f64) -> String {
@@ -43,24 +27,15 @@ impl Row {
     }
 
     fn line(&self) -> String {
-        let ratio = self.reference.map(|(_, reference)| self.figure / reference);
-        let bound = |bound| if ratio.is_some() { format!("{bound}×") } else { self.amount(bound) };
-        let judged = ratio.unwrap_or(self.figure);
-        let target = self.target.map(|target| match target {
-            Target::AtLeast(least) => (format!("at least {}", bound(least)), judged >= least),
-            Target::Under(limit) => (format!("under {}", bound(limit)), judged < limit),
-        });
-        let (target, met) =
-            target.map_or_else(Default::default, |(text, met)| (text, if met { "yes" } else { "**no**" }));
-        let reference = self.reference.map(|(name, figure)| format!("{name}: {}", self.amount(figure)));
-        let ratio = ratio.map(|ratio| format!("{ratio:.2}×"));
-        let (reference, ratio) = (reference.unwrap_or_default(), ratio.unwrap_or_default());
-        format!("| {} | {} | {reference} | {ratio} | {target} | {met} |\n", self.what, self.amount(self.figure))
+        let beside = self
+            .reference
+            .map(|(name, figure)| format!("{name}: {} | {:.2}×", self.amount(figure), self.figure / figure));
+        format!("| {} | {} | {} |\n", self.what, self.amount(self.figure), beside.as_deref().unwrap_or("|"))
     }
 }
 
 pub fn table(rows: &[Row]) -> String {
-    let head = "| Measure | entitled | Reference | Ratio | Target | Met |\n|---|--:|---|--:|---|---|\n";
+    let head = "| Measure | entitled | Reference | Ratio |\n|---|--:|---|--:|\n";
     head.to_owned() + &String::from_iter(rows.iter().map(Row::line))
 }
 

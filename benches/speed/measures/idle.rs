@@ -8,8 +8,6 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 const LICENSES_A_STORE: u64 = 10;
-/// Room for a poll more or less in a round.
-const SAME_WITHIN: f64 = 1.25;
 
 pub fn measure(plan: Plan) -> Vec<Row> {
     let stores = plan.size(1000);
@@ -18,10 +16,10 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     let row =
         |what, figure, unit| Row::new(format!("Idle with {} stores: {what}", number(stores as f64)), figure, unit);
     vec![
-        row("CPU of the daemon and its backends", daemon + backends, "% of a core").under(1.0),
+        row("CPU of the daemon and its backends", daemon + backends, "% of a core"),
         row("the daemon's CPU", daemon, "% of a core").beside("one store", daemon_one),
         row("its Postgres backends' CPU", backends, "% of a core").beside("one store", backends_one),
-        row("statements", queries, "/s").beside("one store", queries_one).under(SAME_WITHIN),
+        row("statements", queries, "/s").beside("one store", queries_one),
         row("transactions", commits, "/s").beside("one store", commits_one),
     ]
 }

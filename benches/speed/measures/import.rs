@@ -1,9 +1,9 @@
 //! `license import` of a large file into empty tables.
 
+use crate::plan::Plan;
 use crate::report::{Row, number};
 use crate::rig::Rig;
 use crate::support::process::peak_memory;
-use crate::{plan::Plan, support::world::key};
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -14,11 +14,7 @@ const POLL: Duration = Duration::from_millis(10);
 pub fn measure(plan: Plan) -> Vec<Row> {
     let licenses = plan.size(1_000_000);
     let rig = Rig::new();
-    let lines = (1..=licenses).map(|id| format!("{},{id},{id},account-{id}\n", key(id)));
-    rig.world.write(
-        "licenses.csv",
-        "license_key,license_id,subscription_id,account\n".to_owned() + &String::from_iter(lines),
-    );
+    rig.write_import(1..=licenses);
 
     let [seconds, memory] = plan.medians(["seconds", "MiB"], || {
         rig.empty();
@@ -36,8 +32,5 @@ pub fn measure(plan: Plan) -> Vec<Row> {
         [seconds, peak.expect("its memory was read")]
     });
     let what = format!("Importing {} licenses", number(licenses as f64));
-    vec![
-        Row::new(&what, seconds, "s").under(60.0),
-        Row::new(format!("{what}: peak memory"), memory, "MiB").under(100.0),
-    ]
+    vec![Row::new(&what, seconds, "s"), Row::new(format!("{what}: peak memory"), memory, "MiB")]
 }

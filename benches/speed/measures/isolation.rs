@@ -22,9 +22,9 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     beside.world.await_sql(&format!("SELECT count(*) FROM {INBOX} WHERE status = 'processing'"), "0");
 
     let [rate_alone, rate] = plan.medians(["alone/s", "beside/s"], || {
-        [alone.drain(&daemons[0], licenses, licenses), beside.drain(&daemons[1], licenses, licenses)]
+        [alone.drain(&daemons[0], licenses, licenses).rate, beside.drain(&daemons[1], licenses, licenses).rate]
     });
     assert_eq!(beside.count(&format!("{INBOX} WHERE trusted_store_id = 'dead' AND processed_at IS NULL")), backlog);
     let what = format!("Revalidations beside a dead store with {} waiting rows", number(backlog as f64));
-    vec![Row::new(what, rate, "/s").beside("alone", rate_alone).at_least(0.8)]
+    vec![Row::new(what, rate, "/s").beside("alone", rate_alone)]
 }

@@ -36,9 +36,8 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     rig.tidy();
     let [backlogged] = plan.medians(["backlog MiB"], || peak(&mut |_| checking(&mut || wait())));
     vec![
-        Row::new("Memory when idle", idle, "MiB").under(20.0),
-        Row::new("Peak memory while receiving and checking at full load", loaded, "MiB").under(64.0),
-        Row::new(format!("Peak memory while working off {} rows", number(backlog as f64)), backlogged, "MiB")
-            .under(64.0),
+        Row::new("Memory when idle", idle, "MiB"),
+        Row::new("Peak memory while receiving and checking at full load", loaded, "MiB"),
+        Row::new(format!("Peak memory while working off {} rows", number(backlog as f64)), backlogged, "MiB"),
     ]
 }

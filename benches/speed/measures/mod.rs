@@ -5,22 +5,27 @@ mod idle;
 mod import;
 mod isolation;
 mod latency;
+mod lists;
 mod memory;
 mod old_transaction;
 mod read;
 mod revalidate;
 mod scale;
+mod statistics;
 
 use crate::{plan::Plan, report::Row};
 
 type Measure = fn(Plan) -> Vec<Row>;
 
-pub const ALL: [(&str, Measure); 11] = [
+pub const ALL: [(&str, Measure); 14] = [
     ("acknowledge", acknowledge::kept_alive),
     ("connect", acknowledge::new_connections),
     ("revalidate", revalidate::measure),
     ("latency", latency::measure),
     ("read", read::measure),
+    ("pressure", read::under_pressure),
+    ("statistics", statistics::measure),
+    ("lists", lists::measure),
     ("isolation", isolation::measure),
     ("scale", scale::measure),
     ("old-transaction", old_transaction::measure),

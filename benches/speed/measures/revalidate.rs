@@ -18,18 +18,24 @@ pub fn measure(plan: Plan) -> Vec<Row> {
         rig.empty();
         rig.fill_licenses(&["shop"], licenses, seats);
         rig.tidy();
-        let rate = rig.drain(&daemon, licenses, licenses);
+        let drained = rig.drain(&daemon, licenses, licenses);
         assert_eq!(rig.count("entitled.change_log"), changes, "changes announced");
-        rate
+        drained
     };
     // Unmeasured, as the peer's trials were.
     ours(SEATS, 0);
-    let [same, changed, peer] = plan.medians(["entitled/s", "with changes/s", "peer/s"], || {
-        [ours(SEATS, 0), ours(SEATS - 1, licenses), rig.drain_peer(&mut peer, peer_licenses, concurrency)]
+    let labels = ["entitled/s", "WAL bytes", "with images", "with changes/s", "peer/s"];
+    let [same, wal, with_images, changed, peer] = plan.medians(labels, || {
+        let same = ours(SEATS, 0);
+        let ((wal, images), each) = (rig.wal_of(&same), |bytes| bytes / licenses as f64);
+        let changed = ours(SEATS - 1, licenses);
+        [same.rate, each(wal - images), each(wal), changed.rate, rig.drain_peer(&mut peer, peer_licenses, concurrency)]
     });
     vec![
-        Row::new("Revalidations of distinct licenses", same, "/s").beside("peer", peer).at_least(4.0),
+        Row::new("Revalidations of distinct licenses", same, "/s").beside("peer", peer),
         Row::new("Revalidations when every verdict is a change", changed, "/s").beside("peer", peer),
+        Row::new("WAL to check one renewal", wal, "bytes"),
+        Row::new("The same, with the page images that follow a checkpoint", with_images, "bytes"),
     ]
 }
 

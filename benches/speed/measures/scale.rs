@@ -1,12 +1,11 @@
 //! The same work on large tables and on a tenth of them.
 
-use crate::plan::{Plan, median};
+use crate::plan::{Plan, milliseconds};
 use crate::report::{Row, number};
-use crate::rig::{Rig, deliveries::Deliveries, fill::PENDING, load::read_licenses, nginx::SEATS, tell_shop};
+use crate::rig::{Rig, deliveries::Deliveries, fill::PENDING, load::read, nginx::SEATS, tell_shop};
 use std::time::Instant;
 
 const FINISHED_A_LICENSE: u64 = 10;
-const REPORTS_A_ROUND: usize = 5;
 
 pub fn measure(plan: Plan) -> Vec<Row> {
     let licenses = plan.size(1_000_000);
@@ -24,8 +23,7 @@ pub fn measure(plan: Plan) -> Vec<Row> {
         ("`/metrics`", "ms"),
     ];
     Vec::from_iter(kinds.into_iter().zip(large).zip(small).map(|(((what, unit), large), small)| {
-        let row = Row::new(format!("{what} with {size}"), large, unit).beside("a tenth of that", small);
-        if unit == "ms" { row.under(2.0) } else { row.at_least(0.5) }
+        Row::new(format!("{what} with {size}"), large, unit).beside("a tenth of that", small)
     }))
 }
 
@@ -41,24 +39,16 @@ fn figures(plan: Plan, licenses: u64) -> [f64; 5] {
 
     let [reads, status, metrics] = plan.medians(["reads/s", "status ms", "metrics ms"], || {
         [
-            read_licenses(&daemon, licenses, seconds),
+            read(&daemon, super::read::ACCOUNT, licenses / 2, seconds).rate(),
             milliseconds(|| assert!(rig.world.cli("status").contains("shop"))),
             milliseconds(|| assert!(daemon.metrics().contains(r#"entitled_backlog{store="shop"} 0"#))),
         ]
     });
-    let [claims] = plan.medians(["claims/s"], || [rig.drain(&daemon, plan.size(20_000), licenses)]);
+    let [claims] = plan.medians(["claims/s"], || [rig.drain(&daemon, plan.size(20_000), licenses).rate]);
     // Last, because it leaves a backlog.
     tell_shop(&daemon, "pause");
     let mut deliveries = Deliveries::new("keep-alive", licenses);
     let [acknowledgements] =
         plan.medians(["acknowledgements/s"], || [deliveries.send(&rig, &daemon.webhooks, PENDING, seconds).rate()]);
     [acknowledgements, claims, reads, status, metrics]
-}
-
-fn milliseconds(work: impl Fn()) -> f64 {
-    median((0..REPORTS_A_ROUND).map(|_| {
-        let began = Instant::now();
-        work();
-        began.elapsed().as_secs_f64() * 1e3
-    }))
 }

@@ -11,16 +11,33 @@ use std::time::{Duration, Instant};
 /// Rare, to leave the cores to the contestant. The end is read from the rows, so it costs no accuracy.
 const POLL: Duration = Duration::from_millis(250);
 
+pub struct Drained {
+    pub rate: f64,
+    /// Where the write-ahead log stood before.
+    wal_start: String,
+}
+
 impl Rig {
-    /// Revalidations a second, of `count` among the `licenses` of `shop`.
-    pub fn drain(&self, daemon: &Instance, count: u64, licenses: u64) -> f64 {
+    /// Revalidates `count` among the `licenses` of `shop`.
+    pub fn drain(&self, daemon: &Instance, count: u64, licenses: u64) -> Drained {
         tell_shop(daemon, "pause");
         self.fill_pending("shop", count, licenses);
         self.world.sql(&format!("ANALYZE {INBOX}; CHECKPOINT"));
         let open = |status| format!("SELECT FROM {INBOX} WHERE status = '{status}' AND trusted_store_id = 'shop'");
         let open = format!("{} UNION ALL {}", open("pending"), open("processing"));
         let ended = format!("SELECT max(processed_at) FROM {INBOX} WHERE status = 'done' AND NOT background");
-        self.time(count, "entitled.access", &open, &ended, || tell_shop(daemon, "resume"))
+        let wal_start = self.world.sql("SELECT pg_current_wal_flush_lsn()");
+        Drained { wal_start, rate: self.time(count, "entitled.access", &open, &ended, || tell_shop(daemon, "resume")) }
+    }
+
+    /// The bytes logged since a drain began, and how many of them are the page images that follow a checkpoint.
+    pub fn wal_of(&self, Drained { wal_start, .. }: &Drained) -> (f64, f64) {
+        self.world.sql("CREATE EXTENSION IF NOT EXISTS pg_walinspect");
+        let end = self.world.sql("SELECT pg_current_wal_flush_lsn()");
+        (
+            self.number(&format!("SELECT '{end}'::pg_lsn - '{wal_start}'")),
+            self.number(&format!("SELECT sum(fpi_size) FROM pg_get_wal_stats('{wal_start}', '{end}')")),
+        )
     }
 
     /// The peer deletes a finished job, so its clock stops a little early, at the last verdict.

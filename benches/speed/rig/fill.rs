@@ -1,5 +1,5 @@
 //! All the SQL that fills tables. A store's licenses have the ids 1, 2, 3, each alone in the
-//! subscription of the same id.
+//! subscription of the same id, and two to an account.
 
 use super::Rig;
 use super::peer::JOBS;
@@ -47,7 +47,7 @@ impl Rig {
             "SET timezone = 'UTC';
              WITH made AS (
                  INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id, account)
-                 SELECT store, key, sha256(key::bytea), n, n, 'account-' || n
+                 SELECT store, key, sha256(key::bytea), n, n, 'account-' || (n + 1) / 2
                  FROM unnest('{{{stores}}}'::text[]) store, generate_series(1, {count}) n,
                      LATERAL (SELECT 'KEY-' || n || '-ABCDEF') made (key)
                  RETURNING *, timestamptz '2099-01-31T00:00:00Z' AS expires_at, jsonb_build_object('seats', {seats}) AS entitlements,
@@ -67,20 +67,26 @@ impl Rig {
         ));
     }
 
+    /// As `licenses.csv`.
+    pub fn write_import(&self, ids: std::ops::RangeInclusive<u64>) {
+        let lines = String::from_iter(ids.map(|id| format!("KEY-{id}-ABCDEF,{id},{id},imported-{id}\n")));
+        self.world.write("licenses.csv", "license_key,license_id,subscription_id,account\n".to_owned() + &lines);
+    }
+
     pub fn fill_pending(&self, store: &str, count: u64, licenses: u64) {
         self.world.sql(&insert_pending(store, &events(count, licenses)));
     }
 
-    /// Finished over the last month, so that none is pruned. They share a payload, which nothing reads.
+    /// Finished over the last month, so that none is pruned.
     pub fn fill_finished(&self, count: u64, licenses: u64) {
         self.world.sql(&format!(
             "INSERT INTO {INBOX} (trusted_store_id, event_type, payload, target_kind, target_id,
                  status, outcome, created_at, next_attempt_at, processed_at)
-             SELECT 'shop', 'license.renewed', (SELECT {PAYLOAD} FROM {}), 'license', 1 + n % {licenses},
+             SELECT 'shop', 'license.renewed', format('{{\"data\": {{\"license_id\": %s, \"subscription_id\": %1$s, \"order_id\": %s}}}}', 1 + n % {licenses}, n)::jsonb,
+                 'license', 1 + n % {licenses},
                  'done', 'checked', at, at, at
              FROM (SELECT generate_series(1, {count}) AS n) series,
-                 LATERAL (SELECT now() - interval '31 days' + n * (interval '30 days' / {count})) finished (at)",
-            events(1, licenses)
+                 LATERAL (SELECT now() - interval '31 days' + n * (interval '30 days' / {count})) finished (at)"
         ));
     }
 

@@ -1,4 +1,4 @@
--- For wrk, with one thread. Arguments: `replay FILE REQUEST_BYTES OFFSET` or `read LICENSES TOKEN`.
+-- For wrk, with one thread. Arguments: `replay FILE REQUEST_BYTES OFFSET` or `read PATH LAST TOKEN`.
 -- luacheck: globals wrk setup init request done taken
 
 local worker, build
@@ -17,11 +17,11 @@ function init(args)
       return assert(file:read(size), "ran out of signed deliveries; raise MOST_A_SECOND")
     end
   else
-    local licenses = tonumber(args[2])
-    local rest = " HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer " .. args[3] .. "\r\n\r\n"
+    local start, last = "GET " .. args[2], tonumber(args[3])
+    local rest = " HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer " .. args[4] .. "\r\n\r\n"
     math.randomseed(os.time())
     build = function()
-      return "GET /v1/licenses/" .. math.random(licenses) .. rest
+      return start .. math.random(last) .. rest
     end
   end
 end

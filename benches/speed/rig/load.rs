@@ -39,10 +39,10 @@ pub fn wrk(address: &str, seconds: u64, script_arguments: &[&str]) -> Load {
     load
 }
 
-/// Reads a second, of random ids from 1 to `licenses`.
-pub fn read_licenses(daemon: &Instance, licenses: u64, seconds: u64) -> f64 {
-    assert_eq!(daemon.get(&format!("/v1/licenses/{licenses}"))["reason"], "valid");
-    wrk(&daemon.api, seconds, &["read", &licenses.to_string(), READ_TOKEN]).rate()
+/// Reads paths that end in a random number from 1 to `last`.
+pub fn read(daemon: &Instance, path: &str, last: u64, seconds: u64) -> Load {
+    assert_eq!(daemon.get(&format!("{path}{last}"))["entitled"], true);
+    wrk(&daemon.api, seconds, &["read", path, &last.to_string(), READ_TOKEN])
 }
 
 pub struct Transactions {

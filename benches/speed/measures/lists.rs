@@ -1,0 +1,50 @@
+//! Lists that match one row in ten thousand, and reports on a large backlog.
+
+use crate::plan::{Plan, milliseconds};
+use crate::report::{Row, number};
+use crate::rig::{Rig, fill::INBOX, nginx::SEATS};
+
+const LICENSE_LISTS: [&str; 5] = ["entitled=false", "reason=denied", "reason=grace", "reason=override", "stale=true"];
+const EVENT_LISTS: [&str; 4] = ["license_id=7", "subscription_id=7", "order_id=7", "license=7"];
+
+pub fn measure(plan: Plan) -> Vec<Row> {
+    let (rig, rows) = (Rig::new(), plan.size(1_000_000));
+    rig.without_indexes(|| {
+        rig.fill_licenses(&["shop"], rows, SEATS);
+        rig.fill_finished(rows, rows);
+    });
+    rig.world.sql(
+        "UPDATE entitled.access SET valid = false WHERE license % 10000 = 1;
+         UPDATE entitled.access SET last_error = 'timeout' WHERE license % 10000 = 2;
+         UPDATE entitled.access SET override_until = now() + '1 day' WHERE license % 10000 = 3",
+    );
+    rig.tidy();
+    rig.world.cli("store pause shop");
+    let daemon = rig.world.serve();
+    let slowest = |section: &str, filters: &[&str]| {
+        let time = |filter| {
+            milliseconds(|| assert!(daemon.get(&format!("/v1/{section}?{filter}"))["data"][0].is_object(), "{filter}"))
+        };
+        filters.iter().map(time).fold(0.0, f64::max)
+    };
+    let [licenses, events] = plan.medians(["licenses ms", "events ms"], || {
+        [slowest("licenses", &LICENSE_LISTS), slowest("events", &EVENT_LISTS)]
+    });
+
+    rig.world.sql(&format!("TRUNCATE {INBOX}"));
+    rig.fill_pending("shop", rows, rows);
+    rig.tidy();
+    let [status, metrics] = plan.medians(["status ms", "metrics ms"], || {
+        [
+            milliseconds(|| assert!(rig.world.cli("status").contains(&rows.to_string()))),
+            milliseconds(|| assert!(daemon.metrics().contains(&format!(r#"entitled_backlog{{store="shop"}} {rows}"#)))),
+        ]
+    });
+    let rows = number(rows as f64);
+    vec![
+        Row::new(format!("The slowest list by `entitled`, `reason` or `stale`, of {rows} licenses"), licenses, "ms"),
+        Row::new(format!("The slowest list by license, subscription or order, of {rows} events"), events, "ms"),
+        Row::new(format!("`status` with {rows} open rows"), status, "ms"),
+        Row::new(format!("`/metrics` with {rows} open rows"), metrics, "ms"),
+    ]
+}
