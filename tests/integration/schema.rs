@@ -21,7 +21,7 @@ fn released_migrations_are_unchanged() {
 
 /// Routines are installed only along with a migration. So once a schema version is released, a change to one
 /// needs a new migration, even an empty one.
-const ROUTINES: (usize, &str) = (2, "d63c21ce9b7720d25b3f858cb27acca445a74f2aa4185e3f7e237883db6603ad");
+const ROUTINES: (usize, &str) = (2, "65042ba955f1d098db0a1d8c0e564e97f0e8d459820c282b97fe5afd55b8ee37");
 
 #[test]
 fn changed_routines_come_with_a_new_schema_version() {
@@ -67,12 +67,14 @@ fn a_newer_schema_will_do_unless_it_is_marked_breaking() {
         .for_each(|command| world.try_cli(command, "").failed(78, "upgrade entitled"));
 }
 
-fn world_of_schema_1() -> World {
+fn world_of(dump: &str) -> World {
     let world = World::new();
-    let mut psql = Command::new(program("psql"));
-    run(psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", &world.postgres.url()]), include_str!("../fixtures/schema-1.sql"))
-        .succeeded();
+    run(Command::new(program("psql")).args(["-Xq", "-v", "ON_ERROR_STOP=1", &world.postgres.url()]), dump).succeeded();
     world
+}
+
+fn world_of_schema_1() -> World {
+    world_of(include_str!("../fixtures/schema-1.sql"))
 }
 
 #[test]
@@ -149,11 +151,7 @@ fn a_database_of_schema_1_opens_whole_and_its_work_goes_on() {
     let world = world_of_schema_1();
     world.cli("migrate");
 
-    // Fields may be added, but each of these must keep its value.
-    let expected: Value = include_str!("../fixtures/schema-1.json").parse().unwrap();
-    for (command, kept) in expected.as_object().unwrap() {
-        assert_holds(&world.json(command), kept, command);
-    }
+    assert_commands_print(&world, include_str!("../fixtures/schema-1.json"));
     assert!(world.cli("license export --with-keys").contains(&key(1)));
 
     world.configure("checks.retention = '3650d'");
@@ -173,6 +171,30 @@ fn a_database_of_schema_1_opens_whole_and_its_work_goes_on() {
         instance.call("POST /v1/licenses/lookup", json!({"store": "shop", "license_key": key(1)})).1["reason"],
         "valid"
     );
+}
+
+#[test]
+fn a_database_of_schema_2_opens_whole_and_its_work_goes_on() {
+    let world = world_of(include_str!("../fixtures/schema-2.sql"));
+    world.cli("migrate");
+    assert_commands_print(&world, include_str!("../fixtures/schema-2.json"));
+
+    world.configure("checks.retention = '3650d'");
+    let instance = world.serve();
+    let changes = instance.get("/v1/changes?after=0")["data"].take();
+    assert_eq!([&changes[0]["account"], &changes[0]["account_entitled"]], [&json!("acme"), &json!(true)]);
+    (1..=4).for_each(|license| world.store.set(&key(license), "revoked"));
+    world.cli("store resume shop");
+    // Its waiting webhook names a subscription that only a renewal gave it.
+    world.await_state(1, "f|denied");
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status = 'pending'", "0");
+}
+
+/// Fields may be added, but each of these must keep its value.
+fn assert_commands_print(world: &World, expected: &str) {
+    for (command, kept) in expected.parse::<Value>().unwrap().as_object().unwrap() {
+        assert_holds(&world.json(command), kept, command);
+    }
 }
 
 fn assert_holds(actual: &Value, kept: &Value, path: &str) {
