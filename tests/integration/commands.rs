@@ -1,6 +1,6 @@
 //! What an operator learns from the commands, the log and the metrics.
 
-use crate::support::manual::assert_up_to_date;
+use crate::support::manual::{assert_up_to_date, blocks};
 use crate::support::postgres::{give_to_server, unprivileged};
 use crate::support::simulator::webhook;
 use crate::support::store::Store;
@@ -14,9 +14,10 @@ fn the_demo_runs_anywhere_and_leaves_nothing_behind() {
     let directory = tempfile::tempdir().unwrap();
     let printed = run(entitled().args(["demo", "--once"]).current_dir(&directory).env("TMPDIR", directory.path()), "")
         .succeeded();
-    for step in ["renewal", "duplicate", "forgery", "cancellation", "outage"] {
-        assert!(printed.contains(step), "{printed}");
-    }
+    // The years move on.
+    let words = |text: &str| Vec::from_iter(text.split_whitespace().filter(|word| !word.starts_with("20"))).join(" ");
+    let (_, shown) = blocks(include_str!("../../README.md")).into_iter().find(|block| block.0 == "text").unwrap();
+    assert!(shown.contains("outage") && words(&printed).contains(&words(shown)), "{printed}");
     assert_eq!(directory.path().read_dir().unwrap().count(), 0);
 }
 
