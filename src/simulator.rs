@@ -34,7 +34,10 @@ impl Certificates {
         authority.distinguished_name.push(DnType::CommonName, "entitled simulator");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
-        let certificate = CertificateParams::new(["127.0.0.1".to_owned()])?.signed_by(&key, &authority)?;
+        let mut certificate = CertificateParams::new(["127.0.0.1".to_owned()])?;
+        // Before version 15, `psql` looks for an address only there.
+        certificate.distinguished_name.push(DnType::CommonName, "127.0.0.1");
+        let certificate = certificate.signed_by(&key, &authority)?;
         Ok(Self { authority: authority.pem(), certificate: certificate.pem(), key: key.serialize_pem() })
     }
 }
