@@ -24,7 +24,7 @@ pub struct StoreCheck {
     /// Those that have this reason now, in the background
     #[arg(long, requires = "store", conflicts_with = "id")]
     pub reason: Option<Reason>,
-    /// Believe a bare denial without a control check
+    /// Believe a bare denial without a control
     #[arg(long)]
     pub force: bool,
     /// Count the licenses and check none
@@ -68,7 +68,9 @@ impl Operations {
 
     pub async fn list_licenses(&self, filter: &LicenseFilter) -> Result<Page<License>> {
         self.known_store(filter.store.as_deref()).await?;
-        line_of_text("account", filter.account.as_deref(), MAX_FILTER_BYTES)?;
+        // As a registration would have stored it. A blank one must still match nobody.
+        let account = line_of_text("account", filter.account.as_deref(), MAX_FILTER_BYTES)?.or(filter.account.clone());
+        let filter = &LicenseFilter { account, ..filter.clone() };
         let size = page_size(filter.limit)?;
         Ok(Page::new(self.db.list_licenses(filter, size + 1).await?, size, |license| license.id))
     }
