@@ -42,7 +42,7 @@ fn the_gate_reads_any_account_agrees_with_the_view_and_never_fails_open() {
         assert_eq!(time(&view["entitled_until"]), time(&account["entitled_until"]));
     }
     assert_eq!(read(name)["entitlements"], json!([{"plan": 1}, {"plan": 3}]));
-    let listed = |name| instance.get(&format!("/v1/licenses?limit=1&account={name}"))["data"][0]["account"].take();
+    let listed = |name| instance.get(&format!("/v1/licenses?limit=1&account={name}"))["data"][0]["account"].clone();
     assert_eq!([listed("large%20"), listed("%20")], [json!("large"), Value::Null]);
     let rest = instance.get(&format!("/v1/accounts/large?after={}", read("large")["next"].as_str().unwrap()));
     assert_eq!([&rest["licenses"], &rest["entitlements"]].map(|list| list.as_array().unwrap().len()), [2, 101]);
