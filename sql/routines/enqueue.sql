@@ -16,7 +16,8 @@ BEGIN
         FROM unnest(asks) WITH ORDINALITY a
     ), hastened AS (
         UPDATE entitled.webhook_inbox i SET next_attempt_at = a.not_before
-        FROM asked a WHERE i.id = a.waiting AND i.status = 'pending' AND i.next_attempt_at > a.not_before
+        -- `|| ''` keeps it from scanning every pending row, which looks free after an analysis that saw none.
+        FROM asked a WHERE i.id = a.waiting AND i.status || '' = 'pending' AND i.next_attempt_at > a.not_before
     )
     INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, bulk, lane,
         target_kind, target_id, forced, prompted_by, created_at, next_attempt_at, attempts)

@@ -21,3 +21,20 @@ FROM (
 ) about
 JOIN entitled.access a USING (license)
 WHERE NOT entitled.satisfies(a.verified_at, about.created_at);
+
+-- The same, from an unfinished row's own columns. To find the row again by its id in the view, Postgres scans every
+-- unfinished row whenever its last analysis saw none, which is the usual state of a healthy inbox.
+CREATE OR REPLACE FUNCTION entitled.owed_by(of_store text, kind text, target bigint, asked_at timestamptz)
+RETURNS TABLE (license bigint)
+LANGUAGE sql STABLE PARALLEL SAFE AS $$
+    SELECT about.license
+    FROM (
+        SELECT target AS license WHERE kind = 'own'
+        UNION ALL
+        SELECT id FROM entitled.licenses WHERE kind = 'license' AND license_id = target AND store = of_store
+        UNION ALL
+        SELECT s.license FROM entitled.subscriptions s WHERE kind = 'subscription' AND subscription_id = target AND store = of_store
+    ) about
+    JOIN entitled.access a ON a.license = about.license
+    WHERE NOT entitled.satisfies(a.verified_at, asked_at)
+$$;

@@ -2,9 +2,10 @@
 -- Any other is plainly valid, denied or unverified. It follows at most 20,000 unfinished events to their licenses.
 CREATE OR REPLACE VIEW entitled.unsettled AS
 WITH events AS MATERIALIZED (
-    SELECT o.license, min(o.created_at) AS at
-    FROM (SELECT id FROM entitled.webhook_inbox WHERE processed_at IS NULL AND target_kind IN ('license', 'subscription') LIMIT 20000) i,
-        LATERAL (SELECT * FROM entitled.owed WHERE inbox_id = i.id AND through = 'store id' OFFSET 0) o
+    SELECT o.license, min(i.created_at) AS at
+    FROM (SELECT trusted_store_id, target_kind, target_id, created_at FROM entitled.webhook_inbox
+          WHERE processed_at IS NULL AND target_kind IN ('license', 'subscription') LIMIT 20000) i,
+        LATERAL (SELECT * FROM entitled.owed_by(i.trusted_store_id, i.target_kind, i.target_id, i.created_at) OFFSET 0) o
     GROUP BY o.license
 ), suspects AS (
     SELECT a.license, store, valid, grace, override_until, last_error, next_check_at, lost_at, verified_at, expires_at, events.at AS event_at

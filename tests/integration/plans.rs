@@ -16,8 +16,12 @@ fn read_more_than(world: &World, most: i64) -> String {
     ))
 }
 
-/// `analyze` runs when `early` licenses have been through every statement, and the tables grow only after the plans are made.
 fn assert_no_statement_reads_a_whole_table(early: i64, analyze: &str) {
+    assert_hot_statements_read_little(early, analyze, |_| ());
+}
+
+/// `analyze` runs when `early` licenses have been through every statement, and the tables grow only after the plans are made.
+fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl Fn(&World)) -> World {
     let world = World::on(Postgres::start_on(5432, "listen_addresses = ''\nautovacuum = off"));
     // Polls come every second, so no survey or pruning, which may read everything, comes during the test.
     world.configure("checks = { backoff_base = '3s', settle = '3s', max_attempts = 1, loss_alarm = 'off' }\ndatabase.connections = 6");
@@ -67,16 +71,22 @@ fn assert_no_statement_reads_a_whole_table(early: i64, analyze: &str) {
          AND NOT EXISTS (SELECT FROM pg_locks WHERE mode = 'ShareUpdateExclusiveLock')"
     );
     world.await_sql(&analyzed, "6");
+    once_grown(&world);
     live_through(BUSY_LICENSES);
 
-    // A backend hands in its counts when it ends.
     instance.stop();
-    world.await_sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'entitled'", "0");
+    await_counts(&world);
     crate::support::eventually("the counts are in", || {
         read_more_than(&world, BUSY_LICENSES).contains("licenses_by_account")
     });
     // A whole table for each busy license would be five times this.
     assert_eq!(read_more_than(&world, IDLE_LICENSES * BUSY_LICENSES / 5), "");
+    world
+}
+
+/// A backend hands in its counts when it ends.
+fn await_counts(world: &World) {
+    world.await_sql("SELECT count(*) FROM pg_stat_activity WHERE application_name = 'entitled'", "0");
 }
 
 #[test]
@@ -100,4 +110,28 @@ fn when_they_were_analyzed_with_one_license() {
 #[test]
 fn when_they_were_analyzed_with_a_few() {
     assert_no_statement_reads_a_whole_table(6, "VACUUM ANALYZE");
+}
+
+/// A healthy inbox has nothing unfinished, so Postgres takes a scan of all that is unfinished to cost nothing.
+#[test]
+fn when_a_backlog_follows_the_analysis_of_a_healthy_inbox() {
+    let world = assert_hot_statements_read_little(0, "ANALYZE", |world| {
+        world.sql(
+            "UPDATE entitled.webhook_inbox SET status = 'done', outcome = 'checked', processed_at = now()
+             WHERE status = 'pending' AND next_attempt_at > now() + '1 hour'",
+        );
+        world.sql("VACUUM ANALYZE");
+        world.sql(
+            "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at, status)
+             SELECT store, 'license.renewed', 'license', license_id, now() + '1 day', CASE WHEN id % 10 = 0 THEN 'failed' ELSE 'pending' END
+             FROM entitled.licenses WHERE license_id > 1000",
+        );
+    });
+    world.sql("SELECT pg_stat_reset()");
+    assert!(world.try_cli("status", "").out.contains("shop"));
+    world.cli("license list --stale true");
+    await_counts(&world);
+    // These may read the backlog, but not once for each of its rows.
+    crate::support::eventually("the counts are in", || !read_more_than(&world, IDLE_LICENSES).is_empty());
+    assert_eq!(read_more_than(&world, 20 * IDLE_LICENSES), "");
 }

@@ -21,7 +21,7 @@ fn released_migrations_are_unchanged() {
 
 /// Routines are installed only along with a migration. So once a schema version is released, a change to one
 /// needs a new migration, even an empty one.
-const ROUTINES: (usize, &str) = (2, "65042ba955f1d098db0a1d8c0e564e97f0e8d459820c282b97fe5afd55b8ee37");
+const ROUTINES: (usize, &str) = (2, "de4b31bb6068ce5f2c8c2616a1ae88af5535b6a17bb3313a4b8088f76277dc1f");
 
 #[test]
 fn changed_routines_come_with_a_new_schema_version() {

@@ -20,8 +20,10 @@
     (SELECT license FROM (SELECT license FROM by_own_row WHERE review_at <= statement_timestamp() OFFSET 0) due
      WHERE 'valid' <> ALL ($settled_reasons) ORDER BY 1)
     UNION ALL
-    (SELECT o.license FROM (SELECT id FROM entitled.webhook_inbox WHERE processed_at IS NULL AND target_kind IN ('license', 'subscription') OFFSET 0) i,
-        LATERAL (SELECT license FROM entitled.owed WHERE inbox_id = i.id AND through = 'store id' OFFSET 0) o
+    (SELECT o.license
+     FROM (SELECT trusted_store_id, target_kind, target_id, created_at FROM entitled.webhook_inbox
+           WHERE processed_at IS NULL AND target_kind IN ('license', 'subscription') OFFSET 0) i,
+        LATERAL (SELECT license FROM entitled.owed_by(i.trusted_store_id, i.target_kind, i.target_id, i.created_at) OFFSET 0) o
      WHERE $stale OR $reason IN ('grace', 'grace_expired') OR $reason IS NULL AND NOT $entitled ORDER BY 1)
 )
 SELECT s.* FROM (SELECT DISTINCT license FROM candidates ORDER BY license) c, LATERAL (SELECT * FROM filtered WHERE id = c.license OFFSET 0) s

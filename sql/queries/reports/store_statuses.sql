@@ -15,7 +15,7 @@ WITH names AS (
     GROUP BY 1
 ), unresolved AS (
     SELECT trusted_store_id AS store, count(*) AS failed_unresolved FROM entitled.webhook_inbox i
-    WHERE status = 'failed' AND EXISTS (SELECT FROM entitled.owed WHERE inbox_id = i.id OFFSET 0) GROUP BY 1
+    WHERE status = 'failed' AND EXISTS (SELECT FROM entitled.owed_by(i.trusted_store_id, i.target_kind, i.target_id, i.created_at) OFFSET 0) GROUP BY 1
 ), unsettled AS (
     SELECT store, count(*) FILTER (WHERE stale) AS stale,
         count(*) FILTER (WHERE reason = 'grace') AS grace,
