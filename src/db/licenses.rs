@@ -51,6 +51,7 @@ impl Db {
         if is_narrow || !filter.is_by_state() {
             return self.page(filtered!(Request, filter, "licenses/list", limit)).await;
         }
+        let _turn = self.turn_to_search().await?;
         self.page(filtered!(
             Unflushed,
             filter,

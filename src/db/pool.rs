@@ -9,6 +9,7 @@ use futures_util::TryStreamExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_postgres::{Client, Row, types::FromSql};
 
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -47,6 +48,7 @@ pub struct Db {
     schema_known: Arc<AtomicBool>,
     /// Whom the audit trail names for what is written through this.
     actor: Option<Arc<str>>,
+    searching: Arc<Semaphore>,
 }
 
 impl Postgres {
@@ -66,7 +68,7 @@ impl Postgres {
             .wait_timeout(Some(timeout))
             .build()
             .expect("a pool that names its runtime builds");
-        Db { pool, timeout, schema_known: self.schema_known.clone(), actor: None }
+        Db { pool, timeout, schema_known: self.schema_known.clone(), actor: None, searching: Semaphore::new(1).into() }
     }
 }
 
@@ -82,6 +84,12 @@ impl Db {
     /// Closes the idle connections, so that the next statement finds whichever server is primary now.
     pub fn reconnect(&self) {
         self.pool.retain(|_, _| false);
+    }
+
+    /// Searches of all licenses take turns, so that they leave connections and Postgres's cores to the rest.
+    pub(super) async fn turn_to_search(&self) -> Result<SemaphorePermit<'_>> {
+        let turn = tokio::time::timeout(self.timeout, self.searching.acquire()).await;
+        turn.ok().and_then(|turn| turn.ok()).ok_or_else(|| DbError::Unavailable("it is busy with other lists".into()))
     }
 
     pub(super) fn trust_schema(&self) {
