@@ -67,6 +67,30 @@ fn the_gate_answers_while_every_other_connection_waits_on_a_lock() {
 }
 
 #[test]
+fn searches_of_all_licenses_take_turns_and_other_lists_pass_them() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    let mut holder = world.postgres.connect();
+    holder.batch_execute("BEGIN; LOCK entitled.licenses").unwrap();
+    let running =
+        "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%WITH filtered%'";
+    thread::scope(|scope| {
+        let list = |filter| {
+            let instance = &instance;
+            scope.spawn(move || instance.get(&format!("/v1/licenses?{filter}")))
+        };
+        let searches = ["entitled=true", "reason=valid", "stale=false"].map(list);
+        world.await_sql(running, "1");
+        let narrow = list("license_id=1");
+        world.await_sql(running, "2");
+        holder.batch_execute("COMMIT").unwrap();
+        for page in searches.into_iter().chain([narrow]) {
+            assert_eq!(page.join().unwrap()["data"][0]["license_id"], 1);
+        }
+    });
+}
+
+#[test]
 fn a_number_that_only_postgres_can_hold_is_served() {
     let world = World::new();
     let instance = world.serve_licenses(1);
