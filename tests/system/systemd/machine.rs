@@ -8,6 +8,7 @@ use nix::sys::signal::Signal;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use tempfile::TempDir;
 
 /// From the host's own mirror. The last step only downloads, so that the manual's commands do the installing.
@@ -20,10 +21,14 @@ const BOOTSTRAP: &str = r#"
     mv "$1.new" "$1"
 "#;
 
+/// `--keep-unit` gives every container the same cgroup, in which one systemd would kill and remove another's units.
+static CGROUP: Mutex<()> = Mutex::new(());
+
 pub struct Machine {
     container: Child,
     init: String,
     directory: TempDir,
+    _cgroup: MutexGuard<'static, ()>,
 }
 
 impl Machine {
@@ -37,13 +42,15 @@ impl Machine {
         let directory = tempfile::tempdir_in(scratch).unwrap();
         let root = directory.path().join("root");
         output(Command::new("cp").arg("-a").args([&image, &root]));
+        let _cgroup = CGROUP.lock().unwrap_or_else(PoisonError::into_inner);
         let container = Command::new("systemd-nspawn")
             .args(["--register=no", "--keep-unit", "--private-network", "--console=pipe", "--quiet", "--boot", "-D"])
             .arg(&root)
             .stdin(Stdio::null())
             .stdout(Stdio::null())
             .spawn();
-        let mut machine = Self { container: container.expect("systemd-nspawn"), init: String::new(), directory };
+        let mut machine =
+            Self { container: container.expect("systemd-nspawn"), init: String::new(), directory, _cgroup };
         let children = format!("/proc/{0}/task/{0}/children", machine.container.id());
         eventually("systemd boots", || {
             assert_eq!(machine.container.try_wait().unwrap(), None, "systemd-nspawn ended; it needs root");
