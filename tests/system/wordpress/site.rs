@@ -45,7 +45,9 @@ impl Site {
         site.write("nginx.conf", &nginx.replace("PHP_PORT", &php_port.to_string()));
 
         let home = site.directory.path().display().to_string();
-        let storage = format!("--no-defaults --user=root --datadir={home}/mysql --innodb-log-file-size=4M");
+        // A MariaDB that starts deletes every temporary table in its `tmpdir`, another server's too.
+        let storage =
+            format!("--no-defaults --user=root --datadir={home}/mysql --tmpdir={home} --innodb-log-file-size=4M");
         output(&mut site.command(&format!("mariadb-install-db {storage} --auth-root-authentication-method=normal")));
         site.serve(&format!("/usr/sbin/mariadbd {storage} --skip-networking --socket={home}/mysql.sock"));
         site.serve(&format!("php -S 127.0.0.1:{php_port} -t wordpress"));
