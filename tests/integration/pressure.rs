@@ -146,9 +146,13 @@ fn long_polls_are_limited_and_freed_when_their_clients_hang_up() {
     let instance = Instance::start(capped(&world));
     let request =
         format!("GET /v1/changes?wait=60s HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n\r\n");
-    let polls = hold_open(&instance.api, 2100, request.as_bytes());
+    let mut polls = hold_open(&instance.api, 2100, request.as_bytes());
     let one_more = || instance.call("GET /v1/changes?wait=100ms", json!(null)).0;
-    eventually_eq(one_more, 503);
+    eventually("a poll is refused", || {
+        // An earlier try may have held the last place while the others arrived.
+        polls.extend(hold_open(&instance.api, 1, request.as_bytes()));
+        one_more() == 503
+    });
     assert_eq!((instance.status_of("/healthz"), &instance.get("/v1/accounts/acme")["entitled"]), (200, &json!(false)));
     drop(polls);
     eventually_eq(one_more, 200);
