@@ -1,5 +1,6 @@
 //! A reader that follows the cursor misses nothing and sees each license's changes in order.
 
+use crate::support::eventually_eq;
 use crate::support::instance::Instance;
 use crate::support::world::{World, key};
 use serde_json::{Value, json};
@@ -21,11 +22,10 @@ fn a_change_that_commits_late_is_not_skipped() {
     assert_eq!(follow(&fleet[0], &mut cursor, "").len(), 2);
 
     // Stalls license 1's verdict after its change has been written and numbered, but before its commit.
-    let mut blocker = world.postgres.connect();
-    blocker.batch_execute("BEGIN; SELECT FROM entitled.announced WHERE license = 1 FOR UPDATE").unwrap();
+    let mut blocker = world.postgres.hold("SELECT FROM entitled.announced WHERE license = 1 FOR UPDATE");
     world.store.set(&key(1), "revoked");
     fleet[0].notify("license.revoked", json!({"license_id": 1}));
-    world.await_sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'", "1");
+    eventually_eq(|| world.postgres.blocked("%"), 1);
     assert_eq!(fleet[1].call("DELETE /v1/licenses/2", Value::Null).0, 204);
 
     let early = follow(&fleet[1], &mut cursor, "");

@@ -151,14 +151,10 @@ fn sigterm_finishes_what_it_can_and_hands_back_the_rest_without_spending_attempt
 fn sigterm_answers_a_delivery_that_is_in_flight() {
     let world = World::new();
     let mut instance = world.serve();
-    let mut blocker = world.postgres.connect();
-    blocker.batch_execute("BEGIN; LOCK entitled.webhook_inbox IN SHARE MODE").unwrap();
+    let mut blocker = world.postgres.hold("LOCK entitled.webhook_inbox IN SHARE MODE");
     std::thread::scope(|scope| {
         scope.spawn(|| instance.notify("license.renewed", json!({"license_id": 1})));
-        world.await_sql(
-            "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%insert_events%'",
-            "1",
-        );
+        eventually_eq(|| world.postgres.blocked("%insert_events%"), 1);
         instance.signal(Signal::SIGTERM);
         eventually("the listener closes", || std::net::TcpStream::connect(&instance.api).is_err());
         blocker.batch_execute("COMMIT").unwrap();

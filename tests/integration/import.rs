@@ -1,5 +1,6 @@
 //! Files as people have them, in and out.
 
+use crate::support::eventually_eq;
 use crate::support::world::{World, key};
 use serde_json::json;
 
@@ -167,14 +168,13 @@ fn importing_again_with_an_override_lets_no_denied_license_back_in() {
 fn a_dry_run_waits_for_no_lock_and_an_import_undoes_no_change_that_overtook_it() {
     let world = World::new();
     world.try_cli("license add --installation-id old", "KEY-A").succeeded();
-    let mut other = world.postgres.connect();
-    other.batch_execute("BEGIN; UPDATE entitled.licenses SET installation_id = 'new'").unwrap();
+    let mut other = world.postgres.hold("UPDATE entitled.licenses SET installation_id = 'new'");
     let import = |flags: &str| world.try_cli(&format!("license import {flags}-"), "key,subscription_id\nKEY-A,9\n");
     assert!(import("--dry-run ").succeeded().contains("1 updated"));
 
     std::thread::scope(|scope| {
         let overtaken = scope.spawn(|| import(""));
-        world.await_sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'", "1");
+        eventually_eq(|| world.postgres.blocked("%"), 1);
         other.batch_execute("COMMIT").unwrap();
         overtaken.join().unwrap().failed(69, "try again");
     });

@@ -48,12 +48,11 @@ fn the_gate_answers_while_every_other_connection_waits_on_a_lock() {
     world.configure("database.connections = 8");
     let instance = world.serve_licenses(1);
     world.sql("UPDATE entitled.licenses SET account = 'acme'");
-    let mut holder = world.postgres.connect();
-    holder.batch_execute("BEGIN; SELECT FROM entitled.access FOR UPDATE").unwrap();
+    let mut holder = world.postgres.hold("SELECT FROM entitled.access FOR UPDATE");
     thread::scope(|scope| {
         let write = || instance.call("PUT /v1/licenses/1/override", json!({"for": "1h", "note": "waits"})).0;
         let writes = [(); 12].map(|()| scope.spawn(write));
-        world.await_sql("SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event_type = 'Lock'", "t");
+        eventually("a write waits", || world.postgres.blocked("%") > 0);
         assert_eq!(instance.get("/v1/accounts/acme")["entitled"], true);
         assert_eq!(instance.get("/v1/licenses/1")["reason"], "valid");
         assert_eq!(instance.call("POST /v1/licenses/lookup", json!({"store": "shop", "license_key": key(1)})).0, 200);
@@ -70,19 +69,17 @@ fn the_gate_answers_while_every_other_connection_waits_on_a_lock() {
 fn searches_of_all_licenses_take_turns_and_other_lists_pass_them() {
     let world = World::new();
     let instance = world.serve_licenses(1);
-    let mut holder = world.postgres.connect();
-    holder.batch_execute("BEGIN; LOCK entitled.licenses").unwrap();
-    let running =
-        "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%WITH filtered%'";
+    let mut holder = world.postgres.hold("LOCK entitled.licenses");
+    let running = || world.postgres.blocked("%WITH filtered%");
     thread::scope(|scope| {
         let list = |filter| {
             let instance = &instance;
             scope.spawn(move || instance.get(&format!("/v1/licenses?{filter}")))
         };
         let searches = ["entitled=true", "reason=valid", "stale=false"].map(list);
-        world.await_sql(running, "1");
+        eventually_eq(running, 1);
         let narrow = list("license_id=1");
-        world.await_sql(running, "2");
+        eventually_eq(running, 2);
         holder.batch_execute("COMMIT").unwrap();
         for page in searches.into_iter().chain([narrow]) {
             assert_eq!(page.join().unwrap()["data"][0]["license_id"], 1);

@@ -137,10 +137,9 @@ fn a_failed_event_of_a_large_subscription_leaves_one_row_that_asks_only_what_is_
 fn a_chore_that_times_out_is_reported_as_itself_and_stops_no_other() {
     let world = World::new();
     let instance = world.serve_licenses(1);
-    let mut blocker = world.postgres.connect();
-    blocker.batch_execute("BEGIN; LOCK entitled.secret_uses").unwrap();
+    let _blocker = world.postgres.hold("LOCK entitled.secret_uses");
     instance.notify("something.new", json!({}));
-    world.await_sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'", "1");
+    eventually_eq(|| world.postgres.blocked("%"), 1);
     world.store.set(&key(1), "revoked");
     world.sweep_now();
     world.await_sql("SELECT count(*) FROM entitled.changes WHERE after ->> 'reason' = 'denied'", "1");

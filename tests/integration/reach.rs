@@ -61,10 +61,8 @@ fn a_license_that_is_locked_while_a_pass_goes_by_is_checked_and_holds_up_no_othe
     import_keys_alone(&world, 2);
     world.import([(3, 0)]);
     let instance = world.serve_verified();
-    let mut other = world.postgres.connect();
-    other
-        .batch_execute("BEGIN; SELECT FROM entitled.licenses, entitled.access WHERE id = 2 AND license = 2 FOR UPDATE")
-        .unwrap();
+    let mut other =
+        world.postgres.hold("SELECT FROM entitled.licenses, entitled.access WHERE id = 2 AND license = 2 FOR UPDATE");
     (1..=3).for_each(|license| world.store.set(&key(license), "revoked"));
     instance.notify("license.revoked", json!({"license_id": 999}));
     world.await_sql(DENIED, "1");

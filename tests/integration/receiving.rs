@@ -147,8 +147,7 @@ fn nothing_is_acknowledged_before_the_commit_and_a_full_backlog_says_when_to_ret
     let world = World::new();
     world.configure("webhooks.max_backlog = 2");
     let instance = world.serve();
-    let mut blocker = world.postgres.connect();
-    blocker.batch_execute("BEGIN; LOCK entitled.webhook_inbox").unwrap();
+    let _blocker = world.postgres.hold("LOCK entitled.webhook_inbox");
     let answers = thread::scope(|scope| {
         let send = || instance.signed("shop", SECRET, &renewal(1).to_string()).send().unwrap();
         let senders: Vec<_> = (0..12).map(|_| scope.spawn(send)).collect();

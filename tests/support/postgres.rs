@@ -140,6 +140,21 @@ impl Postgres {
         Client::connect(&self.url(), NoTls).unwrap()
     }
 
+    /// A transaction that has run this, and keeps its locks until it is committed or dropped.
+    #[must_use]
+    #[track_caller]
+    pub fn hold(&self, sql: &str) -> Client {
+        let mut holder = self.connect();
+        holder.batch_execute(&format!("BEGIN; {sql}")).unwrap();
+        holder
+    }
+
+    /// How many statements that are `LIKE` this pattern wait on a lock.
+    pub fn blocked(&self, pattern: &str) -> usize {
+        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
+        self.query(&format!("{waiting} AND query LIKE '{pattern}'")).parse().unwrap()
+    }
+
     /// The result as `psql -At` prints it: cells joined by `|`, rows by line breaks.
     #[track_caller]
     pub fn query(&self, sql: &str) -> String {

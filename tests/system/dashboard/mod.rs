@@ -3,6 +3,7 @@
 mod browser;
 mod looks;
 
+use crate::support::eventually;
 use crate::support::instance::Instance;
 use crate::support::world::{ADMIN_TOKEN, World, key};
 use browser::{Browser, ENTER};
@@ -79,11 +80,10 @@ fn an_action_does_what_the_page_shows_and_only_once() {
     browser.await_text("#problems", "Paused");
     // Both clicks reach the server before either is answered.
     let double_click = |text: &str| {
-        let mut holder = world.postgres.connect();
-        holder.batch_execute("BEGIN; LOCK entitled.audit IN SHARE MODE").unwrap();
+        let mut holder = world.postgres.hold("LOCK entitled.audit IN SHARE MODE");
         std::thread::scope(|scope| {
             scope.spawn(|| browser.click_twice(text));
-            world.await_sql("SELECT count(*) > 0 FROM pg_stat_activity WHERE wait_event_type = 'Lock'", "t");
+            eventually("a write waits", || world.postgres.blocked("%") > 0);
             std::thread::sleep(std::time::Duration::from_millis(600));
             holder.batch_execute("COMMIT").unwrap();
         });
