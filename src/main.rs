@@ -13,6 +13,7 @@ mod operations;
 mod shop;
 mod simulator;
 mod telemetry;
+mod time;
 mod tls;
 mod woonoow;
 mod words;

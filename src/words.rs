@@ -1,6 +1,6 @@
 //! Times and counts, as they are written for people.
 
-use crate::checking::between;
+use crate::time::between;
 use crate::config::duration;
 use jiff::Timestamp;
 

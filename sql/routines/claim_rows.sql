@@ -1,32 +1,38 @@
--- Leases the oldest due rows of each group of lanes, lane by lane in the order given. Under an old
--- transaction, the index below `low_water` is full of dead rows.
+-- Leases a store's due rows in order of deadline. `rooms` and `low_waters` are for the urgent rows, then the background.
+-- Under an old transaction, the index below the low water is full of dead rows. Only forced rows are claimed during an outage.
 CREATE OR REPLACE FUNCTION entitled.claim_rows(
-    of_store text, urgent_lanes text[], urgent_room bigint, background_lanes text[], background_room bigint,
-    token uuid, lease interval, low_water timestamptz
-) RETURNS SETOF entitled.webhook_inbox
+    of_store text, rooms bigint[], low_waters timestamptz[], busy_subscriptions bigint[], new_token uuid, lease interval
+) RETURNS TABLE (
+    event bigint, token uuid, attempts integer, background boolean, source text, forced boolean, revoked boolean,
+    created_at timestamptz, next_attempt_at timestamptz, license bigint, subscription bigint, renewed_subscription text
+)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
+#variable_conflict use_column
 BEGIN
     RETURN QUERY
     -- Materialized, because a LIMIT subquery in an UPDATE may be run more than once.
     WITH due AS MATERIALIZED (
         SELECT picked.id
-        FROM entitled.stores s
-        CROSS JOIN (VALUES (urgent_lanes, urgent_room), (background_lanes, background_room)) AS wanted (lanes, room)
-        CROSS JOIN LATERAL (
-            SELECT oldest.id FROM unnest(wanted.lanes) AS turn (lane), LATERAL (
-                SELECT id FROM entitled.webhook_inbox i
-                WHERE status = 'pending' AND trusted_store_id = of_store AND i.lane = turn.lane
-                  AND next_attempt_at BETWEEN low_water AND statement_timestamp()
-                ORDER BY next_attempt_at LIMIT wanted.room FOR UPDATE SKIP LOCKED
-            ) oldest
-            LIMIT wanted.room
+        FROM entitled.stores s, unnest('{false, true}'::boolean[], rooms, low_waters) AS class (background, room, low_water), LATERAL (
+            SELECT id FROM entitled.webhook_inbox i
+            WHERE status = 'pending' AND trusted_store_id = of_store AND i.background = class.background
+              AND deadline BETWEEN class.low_water AND CASE WHEN s.down_since IS NULL THEN 'infinity' ELSE 'epoch'::timestamptz END
+              AND next_attempt_at <= statement_timestamp()
+              AND (target_kind = 'subscription' AND target_id = ANY (busy_subscriptions)) IS NOT TRUE
+            ORDER BY deadline, next_attempt_at LIMIT class.room FOR UPDATE SKIP LOCKED
         ) picked
-        WHERE s.store = of_store AND s.paused_at IS NULL AND s.down_since IS NULL
+        WHERE s.store = of_store AND s.paused_at IS NULL
+    ), claimed AS (
+        UPDATE entitled.webhook_inbox
+        SET status = 'processing', lease_token = new_token, lease_expires_at = clock_timestamp() + lease
+        WHERE id = ANY (ARRAY(SELECT id FROM due))
+        RETURNING *
     )
-    UPDATE entitled.webhook_inbox
-    SET status = 'processing', lease_token = token, lease_expires_at = clock_timestamp() + lease
-    WHERE id = ANY (ARRAY(SELECT id FROM due))
-    RETURNING *;
+    SELECT id, lease_token, attempts, background, source, forced, event_type = 'license.revoked', created_at, next_attempt_at,
+        CASE WHEN target_kind <> 'subscription' THEN (SELECT n.license FROM entitled.named_licenses(of_store, target_kind, target_id) n) END,
+        CASE WHEN target_kind = 'subscription' THEN target_id END,
+        CASE WHEN event_type = 'license.renewed' THEN payload #>> '{data,subscription_id}' END
+    FROM claimed ORDER BY deadline, next_attempt_at, id;
 END
 $$;

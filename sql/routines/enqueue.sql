@@ -1,38 +1,36 @@
--- Makes the inbox rows of the daemon's own checks, in the order given, and returns them. A license that has
--- an unsatisfied row gets no further sweep or settle, and that row never moves back.
-CREATE OR REPLACE FUNCTION entitled.enqueue(asks entitled.ask[]) RETURNS SETOF entitled.webhook_inbox
-LANGUAGE plpgsql STRICT SET plan_cache_mode = force_generic_plan SET jit = off
+-- Makes the inbox rows of the daemon's own checks, and returns the new ones. Without a source, one that is due has its license's.
+-- A license that is waiting in the background already keeps that row, which never moves back.
+CREATE OR REPLACE FUNCTION entitled.enqueue(
+    licenses bigint[], of_source text, in_background boolean, by_force boolean DEFAULT false, sweep_interval interval DEFAULT NULL
+) RETURNS SETOF entitled.webhook_inbox
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 AS $$
 BEGIN
     RETURN QUERY
-    WITH asked AS MATERIALIZED (
+    WITH wanted AS MATERIALIZED (
         SELECT a.*, (
-            SELECT o.inbox_id FROM entitled.owed o
-            WHERE a.kind = 'own' AND (a.urgent_lane IS NULL OR a.source = 'settle' AND NOT o.background)
-              AND o.license = a.target AND o.through = 'own' AND o.status <> 'failed' AND o.source <> 'replacement'
-            LIMIT 1
+            SELECT id FROM entitled.webhook_inbox
+            WHERE in_background AND NOT by_force AND outcome IS NULL AND target_kind = 'own' AND target_id = a.license
+              -- `|| ''` keeps it from scanning every pending row, which looks free after an analysis that saw none.
+              AND background AND status || '' = 'pending'
+            LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
         ) AS waiting
-        FROM unnest(asks) WITH ORDINALITY a
-    ), hastened AS (
-        UPDATE entitled.webhook_inbox i SET next_attempt_at = a.not_before
-        -- `|| ''` keeps it from scanning every pending row, which looks free after an analysis that saw none.
-        FROM asked a WHERE i.id = a.waiting AND i.status || '' = 'pending' AND i.next_attempt_at > a.not_before
+        FROM unnest(licenses) own, LATERAL (
+            SELECT license, store, coalesce(of_source, CASE WHEN due_at <= now() THEN due_source END, 'sweep') AS source, CASE
+                WHEN by_force THEN 'epoch' WHEN in_background THEN entitled.deadline(access, sweep_interval) ELSE now()
+            END AS deadline
+            FROM entitled.access WHERE license = own OFFSET 0
+        ) a
+    ), renewed AS (
+        UPDATE entitled.webhook_inbox i
+        SET created_at = clock_timestamp(), next_attempt_at = least(i.next_attempt_at, now()), deadline = least(i.deadline, w.deadline)
+        FROM wanted w WHERE i.id = w.waiting
     )
-    INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, bulk, lane,
-        target_kind, target_id, forced, prompted_by, created_at, next_attempt_at, attempts)
-    SELECT store, CASE WHEN kind IN ('own', 'subscription') THEN source ELSE 'pass' END, source,
-        urgent_lane IS NULL, urgent_lane IS NOT DISTINCT FROM 'bulk',
-        coalesce(urgent_lane, (
-            SELECT CASE
-                WHEN valid IS FALSE AND doubtful_since < now() - interval '1 day' THEN 'long_denied'
-                WHEN valid IS NOT TRUE THEN 'other'
-            END
-            FROM entitled.access WHERE a.kind = 'own' AND license = a.target
-        ), 'valid'),
-        kind, target, forced, prompted_by,
-        coalesce(since, clock_timestamp()), coalesce(not_before, clock_timestamp()), attempts
-    FROM (SELECT * FROM asked WHERE waiting IS NULL ORDER BY ordinality) a
+    INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, forced,
+        deadline, noted, created_at, next_attempt_at)
+    SELECT store, source, source, in_background, 'own', license, by_force, deadline, true, clock_timestamp(), clock_timestamp()
+    FROM (SELECT * FROM wanted WHERE waiting IS NULL ORDER BY license) fresh
     RETURNING *;
 END
 $$;

@@ -1,9 +1,17 @@
 -- A license as a check needs to know it.
 CREATE OR REPLACE VIEW entitled.licenses_to_check AS
 SELECT l.id, l.store, l.license_key, l.client_domain, l.installation_id, l.license_id, l.subscription_id,
-    a.generation, a.ids_version, a.valid, a.expires_at, a.doubtful_since, a.first_denied_at, a.webhook_at,
-    CASE WHEN entitled.satisfies(a.verified_at, '-infinity') THEN a.verified_at END AS verified_at,
-    a.last_error IS NOT NULL AS failing,
+    a.generation, a.valid, a.verified_at, a.first_denied_at, a.webhook_at, a.last_error, a.retry_at,
     CASE WHEN l.new_key_at > statement_timestamp() - interval '7 days' THEN l.new_key END AS new_key
 FROM entitled.licenses l
 JOIN entitled.access a ON a.license = l.id;
+
+-- A function for the same reason as `states_of`.
+CREATE OR REPLACE FUNCTION entitled.read_to_check(ids bigint[]) RETURNS SETOF entitled.licenses_to_check
+LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off
+SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM entitled.licenses_to_check WHERE id = ANY (ids);
+END
+$$;

@@ -1,50 +1,46 @@
--- Does for one batch of licenses what time has brought: enqueues the checks that are due, and records the
--- end of a grace or an override. One that stays due is looked at again after `heal`, in case its row is lost.
-CREATE OR REPLACE FUNCTION entitled.review(batch bigint, low_water timestamptz, heal interval)
+-- Does for one batch of licenses what time has brought: queues the checks that are due, and records the end of a
+-- grace or an override. One that stays due is reviewed again after `review_interval`, in case its row fails or is lost.
+CREATE OR REPLACE FUNCTION entitled.review(batch bigint, low_water timestamptz, review_interval interval, sweep_interval interval)
 RETURNS TABLE (store text, count bigint, changes bigint, locked_out bigint)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
 #variable_conflict use_column
 DECLARE
     due bigint[] := ARRAY(
-        SELECT license FROM entitled.access WHERE review_at BETWEEN low_water AND statement_timestamp()
+        SELECT license FROM entitled.access WHERE review_at BETWEEN low_water AND now()
         ORDER BY review_at LIMIT batch FOR NO KEY UPDATE SKIP LOCKED
     );
 BEGIN
-    PERFORM entitled.enqueue(array_agg(
-        entitled.ask(store, license, next_check_source,
-            urgent_lane => CASE WHEN next_check_source = 'settle' THEN 'bulk' END,
-            prompted_by => CASE WHEN next_check_source = 'settle' THEN webhook END)
-        ORDER BY next_check_at + grace, next_check_at, license
-    ))
-    FROM entitled.access WHERE license = ANY (due) AND next_check_at <= statement_timestamp();
+    PERFORM entitled.enqueue(array_agg(license), NULL, in_background => true, sweep_interval => sweep_interval)
+    FROM entitled.access a
+    WHERE license = ANY (due) AND (check_wanted OR (due_at <= now() OR last_error IS NOT NULL) AND NOT EXISTS (
+        SELECT FROM entitled.webhook_inbox
+        WHERE outcome IS NULL AND target_kind = 'own' AND target_id = a.license AND status <> 'failed'
+          AND (a.verified_at > created_at) IS NOT TRUE AND (NOT background OR deadline <= entitled.deadline(a, sweep_interval))
+        OFFSET 0
+    ));
 
     RETURN QUERY
     WITH timed AS MATERIALIZED (
-        SELECT license, (override_until <= statement_timestamp()) IS TRUE AS override_ended,
-            CASE
-                WHEN valid AND verified_at + grace > statement_timestamp() THEN verified_at + grace
-                WHEN valid THEN (SELECT grace_ends_at FROM entitled.license_states WHERE id = license)
-            END AS earliest_lapse
+        SELECT license, (override_until <= now()) IS TRUE AS override_ended, CASE WHEN valid THEN due_at + grace END AS grace_ends_at
         FROM entitled.access WHERE license = ANY (due)
     ), reviewed AS (
         UPDATE entitled.access a
         SET override_until = CASE WHEN NOT t.override_ended THEN a.override_until END,
             override_note = CASE WHEN NOT t.override_ended THEN a.override_note END,
             override_entitlements = CASE WHEN NOT t.override_ended THEN a.override_entitlements END,
+            check_wanted = false,
+            -- A settle can fail, with an alert. The row that takes over from it must not raise another.
+            due_source = CASE WHEN a.due_at <= now() AND a.due_source = 'settle' THEN 'sweep' ELSE a.due_source END,
             review_at = least(
-                CASE WHEN a.next_check_at > statement_timestamp() THEN a.next_check_at ELSE statement_timestamp() + heal END,
+                CASE WHEN a.due_at > now() THEN a.due_at END,
+                CASE WHEN a.due_at <= now() OR a.last_error IS NOT NULL THEN now() + review_interval END,
                 CASE WHEN NOT t.override_ended THEN a.override_until END,
-                -- No event to come can end grace before `now + grace`.
-                CASE WHEN t.earliest_lapse > statement_timestamp() THEN least(t.earliest_lapse, statement_timestamp() + a.grace) END
+                CASE WHEN t.grace_ends_at > now() THEN t.grace_ends_at END
             )
         FROM timed t WHERE a.license = t.license
-        RETURNING a.license, a.store, CASE
-            WHEN t.override_ended THEN 'override_ended'
-            -- An override from schema 1 has yet to announce its entitlements.
-            WHEN a.override_until IS NOT NULL THEN 'override'
-            WHEN t.earliest_lapse <= statement_timestamp() THEN 'grace_ended'
-        END AS cause
+        RETURNING a.license, a.store,
+            CASE WHEN t.override_ended THEN 'override_ended' WHEN t.grace_ends_at <= now() THEN 'grace_ended' END AS cause
     ), changed AS MATERIALIZED (
         SELECT c.*
         FROM (SELECT array_agg(license) AS ids, array_agg(cause) AS causes FROM reviewed WHERE cause IS NOT NULL) lapsed,

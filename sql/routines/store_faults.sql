@@ -1,35 +1,36 @@
--- Notes why these licenses got no verdict, unless a later check has brought one. One with a time in
--- `retries` has no row that would try it again, and gets one. Returns those that were busy.
-CREATE OR REPLACE FUNCTION entitled.store_faults(
-    of_store text, licenses bigint[], generations integer[], began_at timestamptz[], causes text[], answers text[],
-    denials timestamptz[], retries interval[], inbox_ids bigint[], inactives boolean[]
-) RETURNS SETOF bigint
+-- Notes why these licenses got no verdict, and returns a `Fate` for each. They are reviewed within `review_interval`,
+-- which gives each a row in the background if its own has failed by then.
+CREATE OR REPLACE FUNCTION entitled.store_faults(of_store text, licenses bigint[], faults jsonb, review_interval interval)
+RETURNS TABLE (license bigint, fate text, changed boolean, at timestamptz)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
+#variable_conflict use_column
 DECLARE
     busy bigint[] := entitled.lock_or_skip(licenses);
-    asks entitled.ask[];
 BEGIN
-    WITH newest AS MATERIALIZED (
-        SELECT f.*, a.last_error IS DISTINCT FROM f.cause AS news
-        FROM unnest(licenses, generations, began_at, causes, answers, denials, retries, inbox_ids, inactives)
-                AS f (license, generation, began, cause, answer, denied_at, retry_in, inbox_id, inactive),
+    RETURN QUERY
+    WITH judged AS MATERIALIZED (
+        SELECT f.*, a.last_error IS DISTINCT FROM f.error AS is_new, CASE
+            WHEN f.license = ANY (busy) THEN 'busy'
+            WHEN a.verified_at >= f.began THEN 'outrun'
+            WHEN a.generation <> f.generation THEN 'void'
+            ELSE 'stored'
+        END AS fate
+        FROM jsonb_to_recordset(faults) AS f (
+            license bigint, generation integer, began timestamptz, answer text, inactive boolean, event bigint,
+            error text, retry_at timestamptz, denied_at timestamptz
+        ),
             LATERAL (SELECT * FROM entitled.access WHERE license = f.license OFFSET 0) a
-        WHERE f.license <> ALL (busy) AND a.generation = f.generation
-          AND (a.verified_at BETWEEN f.began AND clock_timestamp()) IS NOT TRUE
     ), audited AS (
         INSERT INTO entitled.audit (store, license, inbox_id, action, detail)
-        SELECT of_store, license, inbox_id, 'no_verdict', cause FROM newest WHERE news
+        SELECT of_store, license, event, 'no_verdict', error FROM judged WHERE fate = 'stored' AND is_new
     ), marked AS (
         UPDATE entitled.access a
-        SET last_error = f.cause, last_answer = coalesce(f.answer, a.last_answer),
-            first_denied_at = least(a.first_denied_at, f.denied_at), inactive_at = CASE WHEN f.inactive THEN f.began END
-        FROM newest f WHERE a.license = f.license
+        SET last_error = f.error, retry_at = f.retry_at, last_answer = coalesce(f.answer, a.last_answer),
+            first_denied_at = least(a.first_denied_at, f.denied_at), inactive_at = CASE WHEN f.inactive THEN f.began END,
+            review_at = least(a.review_at, now() + review_interval)
+        FROM judged f WHERE a.license = f.license AND f.fate = 'stored'
     )
-    SELECT array_agg(entitled.ask(of_store, license, 'sweep', not_before => clock_timestamp() + retry_in, attempts => 1))
-    INTO asks FROM newest WHERE retry_in IS NOT NULL;
-
-    PERFORM entitled.enqueue(asks);
-    RETURN QUERY SELECT unnest(busy);
+    SELECT license, fate, false, now() FROM judged;
 END
 $$;

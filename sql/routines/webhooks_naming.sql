@@ -14,7 +14,7 @@ CREATE OR REPLACE FUNCTION entitled.events_of(own bigint) RETURNS TABLE (id bigi
 LANGUAGE sql STABLE AS $$
     SELECT id FROM entitled.webhook_inbox WHERE status = 'done' AND target_kind = 'own' AND NOT background AND target_id = own
     UNION ALL
-    SELECT id FROM entitled.webhook_inbox WHERE processed_at IS NULL AND target_kind = 'own' AND target_id = own
+    SELECT id FROM entitled.webhook_inbox WHERE outcome IS NULL AND target_kind = 'own' AND target_id = own
     UNION ALL
     SELECT w.id FROM entitled.licenses l, entitled.webhooks_naming('{data,license_id}', l.license_id) w
     WHERE l.id = own AND w.trusted_store_id = l.store

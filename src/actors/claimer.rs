@@ -3,10 +3,9 @@
 use super::scheduler::RetryScheduler;
 use super::validator::{AskRoom, Drain, HeldLeases, ProbeDue, Reconfigure, StoreValidator, Work};
 use super::{Ping, report};
-use crate::checking::between;
 use crate::config::{Live, StoreId};
-use crate::db::{Db, leases::DueWork};
-use crate::model::Lane;
+use crate::db::Db;
+use crate::db::leases::{DueWork, LowWaters};
 use actix::prelude::*;
 use futures_util::future::join_all;
 use jiff::Timestamp;
@@ -18,8 +17,6 @@ use tokio::sync::oneshot;
 /// nothing are followed by a rest, which doubles between these.
 const SHORTEST_REST: Duration = Duration::from_millis(2);
 const LONGEST_REST: Duration = Duration::from_millis(250);
-/// For rows that have their time but are not committed yet.
-const LOW_WATER_MARGIN: Duration = Duration::from_secs(1);
 
 /// The store may have rows that are due. Wake-ups merge; the poll is the guarantee.
 #[derive(Message)]
@@ -50,10 +47,8 @@ struct Served {
     claiming: bool,
     woken: bool,
     rest: Duration,
-    /// Claims look no further back. A row that turns up behind it waits for the poll, which sets it.
-    low_water: Timestamp,
-    /// How long each lane's oldest row had been due at that poll.
-    waits: Vec<(Lane, Duration)>,
+    /// Claims look no further back. A row that turns up behind them waits for the poll, which sets them.
+    low_waters: LowWaters,
     /// Spares an idle store the question at every renewal.
     may_hold_leases: bool,
     retiring: bool,
@@ -83,8 +78,7 @@ impl LeaseClaimer {
                         claiming: false,
                         woken: false,
                         rest: SHORTEST_REST,
-                        low_water: Timestamp::UNIX_EPOCH,
-                        waits: Vec::new(),
+                        low_waters: vec![Timestamp::UNIX_EPOCH; 2],
                         may_hold_leases: false,
                         retiring: false,
                     };
@@ -124,12 +118,11 @@ impl LeaseClaimer {
             return;
         }
         let (db, checks, store) = (self.db.clone(), self.config.borrow().checks, id.clone());
-        let (validator, rest, low_water) = (served.validator.clone(), served.rest, served.low_water);
-        let waits = served.waits.clone();
+        let (validator, rest, low_waters) = (served.validator.clone(), served.rest, served.low_waters.clone());
         let claim = async move {
-            let room = validator.send(AskRoom(waits)).await.ok().filter(|room| !room.is_none())?;
+            let room = validator.send(AskRoom).await.ok().filter(|room| room.urgent + room.background > 0)?;
             let rows = db
-                .claim(&store, &room, low_water, &checks)
+                .claim(&store, &room, &low_waters, checks.lease)
                 .await
                 .inspect_err(|error| report("claiming", Some(&store), error));
             match rows {
@@ -160,21 +153,16 @@ impl LeaseClaimer {
         let db = self.db.clone();
         let poll = async move { db.due_work().await.inspect_err(|error| report("polling", None, error)) };
         ctx.spawn(poll.into_actor(self).map(|found, claimer, ctx| {
-            found.unwrap_or_default().chunk_by(|a, b| a.store == b.store).for_each(|due| claimer.take_up(due, ctx));
+            found.unwrap_or_default().into_iter().for_each(|due| claimer.take_up(due, ctx));
             ctx.run_later(claimer.config.borrow().checks.poll_interval(), Self::poll);
         }));
     }
 
-    /// What is due at one store.
-    fn take_up(&mut self, due: &[DueWork], ctx: &mut Context<Self>) {
-        let Some(oldest) = due.iter().min_by_key(|work| work.due_since) else { return };
-        let Some(served) = self.stores.get_mut(oldest.store.as_str()) else { return };
-        if oldest.lane.is_none() {
-            return served.validator.do_send(ProbeDue);
-        }
-        served.low_water = oldest.due_since.checked_sub(LOW_WATER_MARGIN).unwrap_or_default();
-        served.waits = due.iter().filter_map(|work| Some((work.lane?, between(work.due_since, work.now)))).collect();
-        self.claim(oldest.store.as_str().into(), ctx);
+    fn take_up(&mut self, DueWork { store, low_waters }: DueWork, ctx: &mut Context<Self>) {
+        let Some(served) = self.stores.get_mut(store.as_str()) else { return };
+        let Some(low_waters) = low_waters else { return served.validator.do_send(ProbeDue) };
+        served.low_waters = low_waters;
+        self.claim(store.into(), ctx);
     }
 
     /// One statement for all stores, three times in a lease's length.

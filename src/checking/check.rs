@@ -1,341 +1,206 @@
-//! One check of one license: a call, and what it takes before a bare denial is believed.
+//! One check of one license, and the probe that tells one key's trouble from the store's.
 //!
-//! A WordPress database error reads as "no such key" for every key, and a flaky store says so now and then.
-//! So the store must first show that it can find another license, and then deny this one again.
+//! A WordPress database error reads as "no such key" for every key, and a firewall may refuse one key or all. So when
+//! a call gives no verdict, or would lock a customer out with a bare denial, the store is asked about other licenses.
 
-use super::batch::NewKeyAnswer;
-use super::breaker::Evidence;
-use super::schedule::LastVerdict;
-use super::turn::Progress;
-use super::{Rules, between, later};
-use crate::model::{LicenseId, LicenseNumber, SubscriptionId};
-use crate::woonoow::answer::Verdict;
+use super::finding::{Answer, Finding, LicenseToCheck, NewKeyAnswer, NoVerdict, RetryAfter};
+use super::row::Row;
+use crate::model::LicenseNumber;
+use crate::time::later;
 use crate::woonoow::client::Question;
 use crate::woonoow::fault::{Fault, FaultKind};
-use jiff::Timestamp;
-use std::collections::VecDeque;
+use std::cell::Cell;
 use std::time::Duration;
+use tokio::{sync::Mutex, time::Instant};
 
-pub const MAX_CONTROLS: i64 = 3;
+pub const LICENSES_A_PROBE: i64 = 3;
 
-#[derive(Clone, Default)]
-pub struct LicenseToCheck {
-    pub id: LicenseNumber,
-    pub generation: i32,
-    pub ids_version: i32,
-    pub question: Question,
-    /// Asked about first, since the old key may well be dead.
-    pub new_key: Option<Question>,
-    pub license_id: Option<LicenseId>,
-    pub subscription_id: Option<SubscriptionId>,
-    pub last: LastVerdict,
-    /// Empty, too, for a verdict from the future.
-    pub verified_at: Option<Timestamp>,
-    pub webhook_at: Option<Timestamp>,
-    pub first_denied_at: Option<Timestamp>,
-    /// Its last check gave no verdict.
-    pub failing: bool,
+/// A store, and what the fleet knows about it.
+pub trait Store {
+    fn settle(&self) -> Duration;
+    fn evidence(&self) -> &Evidence;
+    /// Waits for a permit, and makes one call.
+    async fn call(&self, question: &Question, priority: Priority) -> Result<Answer>;
+    /// Licenses other than the suspect, those that are known to be valid first. The suspect serves if it is the only one.
+    async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
+    /// Stores the verdict that a probe has brought.
+    async fn keep(&self, license: &LicenseToCheck, finding: Finding) -> Result<()>;
+    async fn mark_down(&self, cause: &Fault) -> Result<()>;
+    async fn mark_up(&self) -> Result<()>;
+    async fn distrust(&self) -> Result<()>;
 }
 
-/// Why a check is made, as far as that bears on believing a denial.
-#[derive(Clone, Copy, Default)]
-pub struct Prompt {
-    /// By `license.revoked` or `--force`.
-    pub expected: bool,
-    pub whole_subscription: bool,
-    pub urgent: bool,
-    /// Some row wants the license's verdict, also if its new key is refused.
-    pub beyond_new_key: bool,
-    /// The latest webhook or registration, after which the store may well answer otherwise.
-    pub news_at: Option<Timestamp>,
+pub type Result<T> = std::result::Result<T, Interrupted>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Interrupted {
+    /// The store is paused or down, or this instance is letting go of it.
+    NoPermit,
+    DatabaseRefused,
 }
 
-/// What the database says when a bare denial comes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Priority {
+    /// A probe of a store that is down, or a forced check. No other call is made during an outage.
+    DespiteOutage,
+    /// A further call of a check that has begun.
+    Continuing,
+    Urgent,
+    Background,
+}
+
+/// What this instance's calls have shown about the store.
 #[derive(Default)]
-pub struct Controls {
-    pub was_valid: bool,
-    pub first_denied_at: Option<Timestamp>,
-    pub distrusted_until: Option<Timestamp>,
-    /// Valid licenses, those of other subscriptions first.
-    pub licenses: Vec<LicenseToCheck>,
+pub struct Evidence {
+    /// The latest call whose license the store found.
+    found: Cell<Option<(Instant, LicenseNumber)>>,
+    /// Checks that are in trouble at the same time share one probe.
+    probing: Mutex<()>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct NoVerdict {
-    pub cause: String,
-    /// In place of the usual backoff.
-    pub again_in: Option<Duration>,
-    /// Set for a bare denial that counts as said once.
-    pub denied_at: Option<Timestamp>,
-    pub may_need_activation: bool,
-}
-
-/// One call, made.
-pub struct Answered {
-    pub began: Timestamp,
-    pub took: Duration,
-    pub reading: Result<Verdict, Fault>,
-    pub answer: Option<String>,
-}
-
-/// What one store's checks have in common.
-#[derive(Default)]
-pub struct Trust {
-    /// Controls are taken from here on. It rests on one that passes.
-    pub controls_from: LicenseNumber,
-    /// Ahead of the fleet's, which hears of a contradiction only with the next batch.
-    pub distrusted_until: Option<Timestamp>,
-}
-
-pub struct Check {
-    pub license: LicenseToCheck,
-    /// When its first call began.
-    pub began: Timestamp,
-    doubt: Option<Doubt>,
-    /// The call about its new key, if that met a fault.
-    new_key_fault: Option<Answered>,
-}
-
-/// A bare denial that is not believed yet.
-struct Doubt {
-    denial: Answered,
-    /// Those still to ask. None once one has passed.
-    controls: VecDeque<LicenseToCheck>,
-    control_fault: Option<Fault>,
-    denied_before_at: Option<Timestamp>,
-}
-
-pub enum Step {
-    Call,
-    FindControls,
-    /// With the call that decided it.
-    End(Answered, Option<NoVerdict>),
-    /// Ends it without a verdict, and without a fault.
-    Leave(Progress),
-}
-
-/// What a step brings besides.
-pub enum Aside {
-    Evidence(LicenseNumber, Timestamp, Evidence),
-    ControlVerdict(Box<LicenseToCheck>, Answered),
-    NewKey(NewKeyAnswer),
-}
-
-pub struct Setting<'a> {
-    pub rules: &'a Rules,
-    pub prompt: Prompt,
-    pub trust: &'a mut Trust,
-    pub asides: &'a mut Vec<Aside>,
-}
-
-impl Prompt {
-    pub fn and(self, other: Self) -> Self {
-        Self {
-            expected: self.expected || other.expected,
-            whole_subscription: self.whole_subscription || other.whole_subscription,
-            urgent: self.urgent || other.urgent,
-            beyond_new_key: self.beyond_new_key || other.beyond_new_key,
-            news_at: self.news_at.max(other.news_at),
-        }
+impl Evidence {
+    pub fn last_found(&self) -> Option<LicenseNumber> {
+        self.found.get().map(|(_, license)| license)
     }
 }
 
-impl NoVerdict {
-    pub fn because(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), again_in: None, denied_at: None, may_need_activation: false }
-    }
-
-    fn unconfirmed(detail: impl Into<String>) -> Self {
-        Self::because(FaultKind::DenialUnconfirmed.because(detail))
-    }
+enum Probed {
+    StoreWorks,
+    StoreIsDown(Fault),
+    /// No other license could speak for or against a denial.
+    NothingToCompare,
 }
 
-impl Answered {
-    fn is_bare_denial(&self) -> bool {
-        self.reading.as_ref().is_ok_and(|verdict| verdict.bare)
-    }
+pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Result<Finding> {
+    let (first, further) = match row {
+        Row { forced: true, .. } => (Priority::DespiteOutage, Priority::DespiteOutage),
+        Row { lease, .. } if lease.background => (Priority::Background, Priority::Continuing),
+        _ => (Priority::Urgent, Priority::Continuing),
+    };
+    let Some(new_key) = &license.new_key else { return check_own_key(store, license, row, first).await };
 
-    /// Valid, or denied with a lifecycle status.
-    pub fn found_the_license(&self) -> bool {
-        self.reading.as_ref().is_ok_and(|verdict| !verdict.bare)
+    // The new key goes first, since the old one may well be dead.
+    let answer = store.call(new_key, first).await?;
+    let verdict = answer.reading.as_ref().ok();
+    if verdict.is_some_and(|verdict| verdict.valid && verdict.license_id.is_none_or(|id| Some(id) == license.license_id)) {
+        return Ok(Finding { new_key: Some(NewKeyAnswer::Accepted), ..answer.into_finding() });
     }
-
-    fn may_need_activation(&self) -> bool {
-        self.reading.as_ref().map_or_else(|fault| fault.kind == FaultKind::Unsuccessful, Verdict::may_need_activation)
-    }
-
-    fn end(self) -> Step {
-        let may_need_activation = self.may_need_activation();
-        let no_verdict =
-            self.reading.as_ref().err().map(|fault| NoVerdict { may_need_activation, ..NoVerdict::because(fault) });
-        Step::End(self, no_verdict)
-    }
-
-    pub fn evidence(&self, license: &LicenseToCheck) -> Evidence {
-        match &self.reading {
-            Ok(verdict) if verdict.bare => Evidence::Denied,
-            Ok(_) => Evidence::Found,
-            // The plugin's own word about one key, such as one that is not activated.
-            Err(fault) if fault.kind == FaultKind::Unsuccessful => Evidence::Denied,
-            Err(fault) => Evidence::Fault { fault: fault.clone(), failed_before: license.failing },
-        }
-    }
+    let (new_key, may_need_activation) =
+        (answer.is_the_plugins().then_some(NewKeyAnswer::Refused), answer.may_need_activation());
+    Ok(Finding { new_key, may_need_activation, ..check_own_key(store, license, row, further).await? })
 }
 
-impl Check {
-    pub fn new(license: LicenseToCheck, began: Timestamp) -> Self {
-        Self { license, began, doubt: None, new_key_fault: None }
-    }
+async fn check_own_key(store: &impl Store, license: &LicenseToCheck, row: &Row, priority: Priority) -> Result<Finding> {
+    let mut answer = ask(store, license, priority).await?;
+    let mut denied_at = license.first_denied_at;
+    let needs_confirming = |answer: &Answer| answer.is_bare_denial() && license.is_valid() && !row.forced && !row.revoked;
 
-    pub fn next_question(&self) -> &Question {
-        let control = self.doubt.as_ref().and_then(|doubt| doubt.controls.front());
-        control.map(|control| &control.question).or(self.license.new_key.as_ref()).unwrap_or(&self.license.question)
-    }
-
-    pub fn answered(&mut self, call: Answered, setting: &mut Setting) -> Step {
-        if self.license.new_key.take().is_some() {
-            return self.new_key_answered(call, setting);
-        }
-        // The old key may be denied only because it has been replaced.
-        if let Some(fault) = self.new_key_fault.take().filter(|_| call.is_bare_denial() && !setting.prompt.expected) {
-            return fault.end();
-        }
-        let Some(mut doubt) = self.doubt.take() else {
-            if call.is_bare_denial() && !setting.prompt.expected {
-                self.doubt = Some(Doubt {
-                    denial: call,
-                    controls: VecDeque::new(),
-                    control_fault: None,
-                    denied_before_at: None,
-                });
-                return Step::FindControls;
-            }
-            return self.end(call, self.license.first_denied_at, setting);
-        };
-        match doubt.controls.pop_front() {
-            Some(control) => self.control_answered(doubt, control, call, setting),
-            None if call.is_bare_denial() => self.confirmed(call, doubt.denied_before_at, setting),
-            None => self.end(call, Some(doubt.denial.began), setting),
-        }
-    }
-
-    fn new_key_answered(&mut self, call: Answered, setting: &mut Setting) -> Step {
-        let evidence = call.evidence(&self.license);
-        let (is_fault, goes_on) = (evidence.is_fault(), setting.prompt.beyond_new_key);
-        setting.asides.push(Aside::Evidence(self.license.id, call.began, evidence));
-        if is_fault && goes_on {
-            self.new_key_fault = Some(call);
-            return Step::Call;
-        } else if is_fault {
-            return call.end();
-        }
-        let is_this_license =
-            |verdict: &Verdict| verdict.license_id.is_none_or(|id| Some(id) == self.license.license_id);
-        let accepted = call.reading.as_ref().is_ok_and(|verdict| verdict.valid && is_this_license(verdict));
-        let (generation, may_need_activation) = (self.license.generation, call.may_need_activation());
-        setting.asides.push(Aside::NewKey(NewKeyAnswer {
-            generation,
-            began: call.began,
-            accepted,
-            may_need_activation,
-        }));
-        match (accepted, goes_on) {
-            // Its rows come again once the key has been swapped.
-            (true, _) => Step::Leave(Progress::Skipped),
-            (false, true) => Step::Call,
-            (false, false) => Step::Leave(Progress::Satisfied),
-        }
-    }
-
-    pub fn controls_found(&mut self, found: Result<Controls, String>, setting: &mut Setting) -> Step {
-        let Some(mut doubt) = self.doubt.take() else { return Step::Call };
-        let controls = match found {
-            Ok(controls) if !controls.was_valid => return self.end(doubt.denial, None, setting),
-            Ok(controls) => controls,
-            Err(error) => return Step::End(doubt.denial, Some(NoVerdict::unconfirmed(error))),
-        };
-        setting.trust.distrusted_until = setting.trust.distrusted_until.max(controls.distrusted_until);
-        let stranger = |control: &LicenseToCheck| {
-            control.subscription_id.is_none() || control.subscription_id != self.license.subscription_id
-        };
+    if needs_confirming(&answer) {
         // The seats of a subscription that has ended are all denied, and prove nothing about the store.
-        let comparable =
-            controls.licenses.iter().any(|control| !setting.prompt.whole_subscription || stranger(control));
-        if !comparable || is_distrusted(doubt.denial.began, setting) {
-            return self.confirmed(doubt.denial, controls.first_denied_at, setting);
-        }
-        (doubt.controls, doubt.denied_before_at) = (controls.licenses.into(), controls.first_denied_at);
-        self.doubt = Some(doubt);
-        Step::Call
-    }
-
-    fn control_answered(
-        &mut self,
-        mut doubt: Doubt,
-        control: LicenseToCheck,
-        call: Answered,
-        setting: &mut Setting,
-    ) -> Step {
-        let passed = call.found_the_license();
-        setting.trust.controls_from = LicenseNumber(control.id.0 + i64::from(!passed));
-        if !call.is_bare_denial() {
-            setting.asides.push(Aside::Evidence(control.id, call.began, call.evidence(&control)));
-        }
-        let told_to_wait = call.reading.as_ref().is_err_and(|fault| fault.retry_after.is_some());
-        if passed {
-            (doubt.controls, doubt.control_fault) = (VecDeque::new(), None);
-            setting.asides.push(Aside::ControlVerdict(control.into(), call));
-        } else if let Err(fault) = call.reading {
-            doubt.control_fault = Some(fault);
-        }
-        if passed || !doubt.controls.is_empty() && !told_to_wait {
-            self.doubt = Some(doubt);
-            return Step::Call;
-        }
-        let no_verdict = doubt.control_fault.map(NoVerdict::because).unwrap_or_else(|| {
-            setting.asides.push(Aside::Evidence(self.license.id, doubt.denial.began, Evidence::Unconfirmed));
-            NoVerdict::unconfirmed("the store finds no other license either")
-        });
-        Step::End(doubt.denial, Some(no_verdict))
-    }
-
-    /// The controls have nothing against this denial of a valid license.
-    fn confirmed(&self, denial: Answered, denied_before_at: Option<Timestamp>, setting: &mut Setting) -> Step {
-        setting.asides.push(Aside::Evidence(self.license.id, denial.began, Evidence::Denied));
-        let said_for = denied_before_at.map_or(Duration::ZERO, |at| between(at, denial.began));
-        let no_verdict = if is_distrusted(denial.began, setting) {
-            NoVerdict::because(FaultKind::Distrusted.because("it has called a valid license unknown"))
-        } else if !setting.prompt.urgent && said_for < setting.rules.settle {
-            let once = NoVerdict::unconfirmed("no webhook came, so the store will be asked once more");
-            NoVerdict { again_in: Some(setting.rules.settle - said_for), ..once }
-        } else {
-            return Step::End(denial, None);
+        let is_seat = |other: &LicenseToCheck| {
+            row.subscription.is_some() && other.subscription_id.is_some_and(|id| Some(id) == license.subscription_id)
         };
-        let denied_at = Some(denial.began);
-        Step::End(denial, Some(NoVerdict { denied_at, ..no_verdict }))
+        match probe(store, license, |other| other.is_valid() && other.id != license.id && !is_seat(other)).await? {
+            Probed::StoreIsDown(fault) => {
+                let no_verdict = NoVerdict::new(&fault, answer.began);
+                return Ok(answer.into_no_verdict(no_verdict));
+            }
+            // The store may have recovered between the two calls.
+            Probed::StoreWorks => {
+                denied_at = Some(answer.began);
+                answer = ask(store, license, Priority::Continuing).await?;
+            }
+            Probed::NothingToCompare => {}
+        }
+    }
+    if needs_confirming(&answer)
+        && let Some(no_verdict) = reason_to_wait(store, license, row, &answer)
+    {
+        return Ok(answer.into_no_verdict(no_verdict));
     }
 
-    /// `denied_at` is when the store called this license unknown, if it has since its last verdict.
-    fn end(&self, call: Answered, denied_at: Option<Timestamp>, setting: &mut Setting) -> Step {
-        setting.asides.push(Aside::Evidence(self.license.id, call.began, call.evidence(&self.license)));
-        let unexplained = denied_at.is_some() && denied_at > setting.prompt.news_at.max(self.license.webhook_at);
-        if unexplained && call.reading.as_ref().is_ok_and(|verdict| verdict.valid) {
-            setting.trust.distrusted_until = Some(later(call.began, setting.rules.spell()));
-            setting.asides.push(Aside::Evidence(self.license.id, call.began, Evidence::Contradiction));
+    match &answer.reading {
+        // This license has no verdict whatever the probe finds, and also if it cannot be made.
+        Err(_) => drop(probe(store, license, |_| true).await),
+        // It was unknown and is now valid, with no webhook or registration between that would explain it.
+        Ok(verdict) if verdict.valid && denied_at > license.webhook_at.max(row.change_reported_at()) => {
+            store.distrust().await?
         }
-        call.end()
+        Ok(_) => {}
     }
+    Ok(answer.into_finding())
+}
 
-    /// For a check that gets no further permit. It has an end of its own only if it has met a fault.
-    pub fn abandon(&mut self) -> Option<Step> {
-        if let Some(fault) = self.new_key_fault.take() {
-            return Some(fault.end());
-        }
-        let Doubt { denial, control_fault, .. } = self.doubt.take()?;
-        Some(Step::End(denial, Some(NoVerdict::because(control_fault?))))
+/// Why a bare denial is not believed yet, though the probe has nothing against it.
+fn reason_to_wait(store: &impl Store, license: &LicenseToCheck, row: &Row, denial: &Answer) -> Option<NoVerdict> {
+    let said_again_at = later(license.first_denied_at.unwrap_or(denial.began), store.settle());
+    let no_verdict = if denial.distrusted {
+        NoVerdict::new(&FaultKind::Distrusted.because("it has called a valid license unknown"), denial.began)
+    } else if row.lease.background && denial.began < said_again_at {
+        let fault = FaultKind::DenialUnconfirmed.because("nobody expected it, so the store will be asked once more");
+        NoVerdict { retry: RetryAfter::Settle { at: said_again_at }, ..NoVerdict::new(&fault, denial.began) }
+    } else {
+        return None;
+    };
+    Some(NoVerdict { denied_at: Some(denial.began), ..no_verdict })
+}
+
+/// Is it this key, or the store? Marks the store down if it finds no other license either.
+async fn probe(store: &impl Store, suspect: &LicenseToCheck, counts: impl Fn(&LicenseToCheck) -> bool) -> Result<Probed> {
+    let (evidence, since) = (store.evidence(), Instant::now());
+    let _one_at_a_time = evidence.probing.lock().await;
+    if evidence.found.get().is_some_and(|(sent, _)| sent >= since) {
+        return Ok(Probed::StoreWorks);
+    }
+    let others = store.licenses_to_probe(Some(suspect)).await?;
+    if !others.iter().any(counts) {
+        return Ok(Probed::NothingToCompare);
+    }
+    ask_about(store, &others, Priority::Continuing).await
+}
+
+/// The same question, for a store that is down.
+pub async fn probe_for_recovery(store: &impl Store) -> Result<()> {
+    match ask_about(store, &store.licenses_to_probe(None).await?, Priority::DespiteOutage).await? {
+        Probed::StoreIsDown(_) => Ok(()),
+        // Without a license nothing could show that it is back, and its events need no call.
+        Probed::StoreWorks | Probed::NothingToCompare => store.mark_up().await,
     }
 }
 
-fn is_distrusted(at: Timestamp, setting: &Setting) -> bool {
-    setting.trust.distrusted_until.is_some_and(|until| at < until)
+async fn ask_about(store: &impl Store, licenses: &[LicenseToCheck], priority: Priority) -> Result<Probed> {
+    // A store without a valid license may rightly find none, so any word from its plugin will do.
+    let none_is_valid = !licenses.iter().any(LicenseToCheck::is_valid);
+    let mut faults = Vec::new();
+    for license in licenses {
+        let answer = ask(store, license, priority).await?;
+        if answer.found_the_license() {
+            // A verdict would answer the rows that are waiting for the store's word on a new key.
+            if license.new_key.is_none() {
+                store.keep(license, answer.into_finding()).await?;
+            }
+            return Ok(Probed::StoreWorks);
+        } else if none_is_valid && answer.is_the_plugins() {
+            return Ok(Probed::StoreWorks);
+        }
+        let unknown = FaultKind::DenialUnconfirmed.because("the store finds no other license either");
+        faults.push(answer.reading.err().unwrap_or(unknown));
+    }
+    // One key's `Retry-After` must not hold up the whole store, so the shortest counts.
+    let retry_after = faults.iter().map(|fault| fault.retry_after).min().flatten();
+    let Some(fault) = faults.into_iter().min_by_key(|fault| fault.kind == FaultKind::DenialUnconfirmed) else {
+        return Ok(Probed::NothingToCompare);
+    };
+    let fault = Fault { retry_after, ..fault };
+    store.mark_down(&fault).await?;
+    Ok(Probed::StoreIsDown(fault))
+}
+
+async fn ask(store: &impl Store, license: &LicenseToCheck, priority: Priority) -> Result<Answer> {
+    let answer = store.call(&license.question, priority).await?;
+    if answer.found_the_license() {
+        let found = &store.evidence().found;
+        found.set(found.get().max(Some((answer.sent, license.id))));
+    }
+    Ok(answer)
 }

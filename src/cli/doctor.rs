@@ -2,7 +2,7 @@
 
 use super::Session;
 use super::output::{self, Format};
-use crate::checking::schedule::SPREAD;
+use crate::checking::SWEEP_SPREAD;
 use crate::config::{Config, Store, duration};
 use crate::db::migrate::KNOWN_VERSION;
 use crate::model::{Health, Reading, StoreStatus, Trouble, Word};
@@ -180,7 +180,7 @@ async fn examine(operations: &Operations, store: &Store, status: Option<&StoreSt
     let sweep = Duration::try_from_secs_f64(licenses as f64 / store.calls_per_second.min(by_concurrency))
         .unwrap_or(Duration::MAX);
     // Sweeps come early by half of the spread, on average.
-    let allowed = operations.config.checks.sweep_interval.mul_f64(1.0 - SPREAD / 2.0);
+    let allowed = operations.config.checks.sweep_interval.mul_f64(1.0 - SWEEP_SPREAD / 2.0);
     let takes = format!("a sweep of {} takes {}", counted(licenses, "license"), duration::display(sweep));
     let pace = if sweep <= allowed {
         finding(Fine, check, takes)

@@ -1,7 +1,6 @@
 //! The TOML file, with its defaults. Unknown keys are errors.
 
 use super::{Wrong, duration, wrong};
-use crate::checking::backoff::Backoff;
 use crate::woonoow::answer::Shape;
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -152,8 +151,17 @@ impl Checks {
         Ok(())
     }
 
-    pub fn backoff(&self) -> Backoff {
-        Backoff { max_attempts: self.max_attempts, base: self.backoff_base, sweep_interval: self.sweep_interval }
+    /// How long a store that has contradicted itself is not believed: 10 minutes by default.
+    pub fn distrust(&self) -> Duration {
+        20 * self.settle
+    }
+
+    /// How long a license that is due or failing is left to its row before the background takes over. It is the time
+    /// that a row's attempts take, but short enough for the license to be asked about again within its grace.
+    pub fn review_interval(&self) -> Duration {
+        let attempts = self.backoff_base.saturating_mul(2u32.saturating_pow(self.max_attempts.unsigned_abs() + 1));
+        let half_of_grace = self.grace.map_or(Duration::MAX, |grace| grace / 2);
+        attempts.min(Duration::from_secs(HOUR)).min(self.sweep_interval).min(half_of_grace)
     }
 
     /// How often the database is polled: every second, or often enough to honour shorter settings.

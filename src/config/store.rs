@@ -2,7 +2,6 @@
 
 use super::file::{self, within};
 use super::{Checks, Files, StoreId, Wrong, wrong};
-use crate::checking::Rules;
 use crate::tls::Trust;
 use crate::woonoow::client::{Client, Endpoint};
 use crate::woonoow::signature::SigningSecret;
@@ -27,17 +26,6 @@ impl Store {
             Ok(id.to_owned())
         } else {
             Err("is not a store id; use up to 64 letters, digits, '-', '_' and '.', starting with a letter or digit")
-        }
-    }
-
-    pub fn rules(&self, checks: &Checks) -> Rules {
-        let Checks { backoff_base, settle, sweep_interval, .. } = *checks;
-        Rules {
-            calls_per_second: self.calls_per_second,
-            concurrency: self.concurrency,
-            backoff_base,
-            settle,
-            sweep_interval,
         }
     }
 

@@ -1,9 +1,10 @@
 //! The work that time makes. Each call does one bounded batch.
 
-use super::statement::Only;
+use super::statement::{Only, column};
 use super::types::Interval;
 use super::{Db, Result};
-use crate::checking::schedule::SPREAD;
+use crate::checking::SWEEP_SPREAD;
+use crate::config::{Checks, Config};
 use crate::model::LicenseNumber;
 use jiff::Timestamp;
 use std::time::Duration;
@@ -12,10 +13,13 @@ use std::time::Duration;
 pub struct Due {
     pub now: Timestamp,
     pub leases: bool,
+    pub webhooks: bool,
     pub reviews: bool,
+    pub unmapped: bool,
+    pub retries: bool,
     pub outgrown: bool,
     pub many_losses: bool,
-    /// No lease or review that is due is older.
+    /// No lease, webhook or review that is due is older.
     pub low_water: Timestamp,
     pub unpublished: bool,
     pub head: i64,
@@ -35,21 +39,40 @@ pub struct Rescheduled {
     pub skipped_some: bool,
 }
 
-from_row!(Due { now, leases, reviews, outgrown, many_losses, low_water, unpublished, head, read_only, last_breaking });
+from_row!(Due { now, leases, webhooks, reviews, unmapped, retries, outgrown, many_losses, low_water, unpublished, head, read_only, last_breaking });
 from_row!(Reviewed { store, count, changes, locked_out });
 from_row!(Rescheduled { more_after, skipped_some });
 
 impl Db {
-    pub async fn chores_due(&self, lease: Duration, low_water: Timestamp) -> Result<Due> {
-        self.one(sql!(Unflushed, "reports/chores_due", lease = Interval(lease), low_water)).await
+    pub async fn chores_due(&self, checks: &Checks, low_water: Timestamp) -> Result<Due> {
+        self.one(sql!(Unflushed, "reports/chores_due", note_delay = Interval(checks.poll_interval()), low_water)).await
     }
 
     pub async fn analyze_outgrown(&self) -> Result<()> {
         self.run(sql!(Unflushed, "schema/analyze_outgrown")).await
     }
 
-    pub async fn review(&self, limit: i64, low_water: Timestamp, heal: Duration) -> Result<Vec<Reviewed>> {
-        self.all(sql!(Durable, "licenses/review", limit, low_water, heal = Interval(heal))).await
+    /// Returns how many webhooks or licenses it got through, whichever is more.
+    pub async fn note_webhooks(&self, limit: i64, low_water: Timestamp, checks: &Checks) -> Result<i64> {
+        let [delay, settle, review_interval] = [checks.poll_interval(), checks.settle, checks.review_interval()].map(Interval);
+        self.value(sql!(Unflushed, "inbox/note_webhooks", limit, low_water, delay, settle, review_interval)).await
+    }
+
+    pub async fn review(&self, limit: i64, low_water: Timestamp, checks: &Checks) -> Result<Vec<Reviewed>> {
+        let [review_interval, sweep_interval] = [checks.review_interval(), checks.sweep_interval].map(Interval);
+        self.all(sql!(Durable, "licenses/review", limit, low_water, review_interval, sweep_interval)).await
+    }
+
+    /// Returns the store whose checks it has queued, if any were due.
+    pub async fn check_for_unmapped(&self, limit: i64, config: &Config) -> Result<Option<String>> {
+        let (stores, rates) = (config.store_ids(), column(config.stores.values(), |store| store.calls_per_second));
+        let [settle, sweep_interval] = [config.checks.settle, config.checks.sweep_interval].map(Interval);
+        let queued = self.first(sql!(Durable, "inbox/check_for_unmapped", limit, stores, rates, settle, sweep_interval)).await?;
+        Ok(queued.map(|Only(store)| store))
+    }
+
+    pub async fn retry_backed_off(&self, limit: i64) -> Result<i64> {
+        self.value(sql!(Durable, "inbox/retry_backed_off", limit)).await
     }
 
     pub async fn reschedule(
@@ -60,11 +83,11 @@ impl Db {
         limit: i64,
     ) -> Result<Rescheduled> {
         let interval = Interval(interval);
-        self.one(sql!(Durable, "licenses/reschedule", stores, interval, spread = SPREAD, after, limit)).await
+        self.one(sql!(Durable, "licenses/reschedule", stores, interval, spread = SWEEP_SPREAD, after, limit)).await
     }
 
-    pub async fn release_from_future(&self, step_seen: bool, limit: i64) -> Result<i64> {
-        self.value(sql!(Durable, "inbox/release_from_future", step_seen, limit)).await
+    pub async fn mend_future_times(&self, limit: i64, lease: Duration) -> Result<i64> {
+        self.value(sql!(Request, "clock/mend_future_times", limit, lease = Interval(lease))).await
     }
 
     pub async fn prune_events(&self, retention: Duration, for_background: Duration, limit: i64) -> Result<i64> {

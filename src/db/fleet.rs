@@ -1,37 +1,44 @@
-//! What all instances share in a store's row: the call budget, the breaker and its probes.
+//! What all instances share in a store's row: the call budget, and whether the store is down or distrusted.
 
-use super::statement::{FromRow, field};
+use super::statement::{Only, field};
 use super::types::Interval;
 use super::{Db, Result};
-use crate::checking::breaker::{Breaker, Circumstances};
-use crate::checking::budget::Permits;
-use crate::checking::check::LicenseToCheck;
 use crate::config::Store;
+use crate::woonoow::fault::{Fault, FaultKind};
 use jiff::Timestamp;
 use std::sync::LazyLock;
 use std::time::Duration;
 use uuid::Uuid;
 
+const LONGEST_PROBE_PAUSE: Duration = Duration::from_secs(300);
+
 static INSTANCE: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 
-pub enum ProbeTurn {
-    /// None is due, or another instance has it.
-    NotOurs,
-    NoLicense,
-    Ask(Box<LicenseToCheck>),
+/// What does not hold a call back.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Despite {
+    Nothing,
+    Outage,
+    OutageOrPause,
 }
 
-from_row!(Permits { granted, at, held, next_in_seconds, troubled });
-from_row!(Circumstances { now, has_two_licenses });
-from_row!(Breaker {
-    faults,
-    only_failing_license,
-    last_fault,
-    down_since,
-    probe_at,
-    probes,
-    denials_unconfirmed,
-    distrusted_until
+/// The budget's answer.
+#[derive(Clone, Copy, Default)]
+pub struct Grant {
+    pub count: usize,
+    /// The database's time, which is when a call on one of these permits counts as begun.
+    pub at: Timestamp,
+    pub paused: bool,
+    pub down: bool,
+    pub distrusted: bool,
+    /// Until there is another permit.
+    pub next_in: Duration,
+}
+
+from_row!(Grant {
+    at, paused, down, distrusted;
+    |row| count: field::<i32>(row, "granted")?.unsigned_abs() as usize,
+    next_in: Duration::try_from_secs_f64(field(row, "next_in_seconds")?).unwrap_or_default(),
 });
 
 impl Db {
@@ -43,8 +50,9 @@ impl Db {
         self.value(sql!(Alone, "stores/is_served", store)).await
     }
 
-    pub async fn take_permits(&self, store: &Store, wanted: usize, for_probe: bool) -> Result<Permits> {
-        let permits = self
+    /// A store that no instance has served has no budget, and counts as paused.
+    pub async fn take_permits(&self, store: &Store, wanted: usize, despite: Despite) -> Result<Grant> {
+        let grant = self
             .first(sql!(
                 Unflushed,
                 "stores/take_permits",
@@ -52,76 +60,46 @@ impl Db {
                 wanted = wanted as f64,
                 calls_per_second = store.calls_per_second,
                 burst = f64::from(store.burst),
-                for_probe,
+                despite_outage = despite != Despite::Nothing,
+                despite_pause = despite == Despite::OutageOrPause,
             ))
             .await?;
-        Ok(permits.unwrap_or(Permits { held: true, ..Permits::default() }))
+        Ok(grant.unwrap_or(Grant { paused: true, ..Grant::default() }))
     }
 
-    /// Waits for one permit, also while the store is paused or down, and returns its time.
-    /// None comes for a store that no instance has served.
-    pub async fn await_probe_permit(&self, store: &Store) -> Result<Option<Timestamp>> {
-        loop {
-            let permits = self.take_permits(store, 1, true).await?;
-            if permits.held || permits.granted > 0 {
-                return Ok((!permits.held).then_some(permits.at));
-            }
-            tokio::time::sleep(permits.next_in()).await;
-        }
+    /// Whether a probe was due, and is now this instance's to make.
+    pub async fn take_probe(&self, store: &str, lease: Duration) -> Result<bool> {
+        Ok(!self.rows(sql!(Unflushed, "stores/take_probe_if_due", store, lease = Interval(lease))).await?.is_empty())
     }
 
-    pub async fn take_probe(&self, store: &str, lease: Duration) -> Result<ProbeTurn> {
-        let taken = self.rows(sql!(Unflushed, "stores/take_probe_if_due", store, lease = Interval(lease))).await?;
-        let Some(row) = taken.first() else { return Ok(ProbeTurn::NotOurs) };
-        Ok(LicenseToCheck::if_in(row)?.map_or(ProbeTurn::NoLicense, |license| ProbeTurn::Ask(license.into())))
-    }
-
-    /// Returns the breaker as it was and as it is. Of a fleet, exactly one instance sees each transition.
-    pub async fn change_breaker(
-        &self,
-        store: &str,
-        change: impl Fn(&mut Breaker, &Circumstances),
-    ) -> Result<(Breaker, Breaker)> {
-        loop {
-            let Some(row) = self.rows(sql!(Unflushed, "stores/read_breaker", store)).await?.pop() else {
-                return Ok(Default::default());
-            };
-            let (before, given) = FromRow::from_row(&row)?;
-            let mut after = Breaker::clone(&before);
-            change(&mut after, &given);
-            if after == before || self.write_breaker(store, field(&row, "breaker_version")?, &after).await? {
-                return Ok((before, after));
-            }
-        }
-    }
-
-    async fn write_breaker(&self, store: &str, version: i64, breaker: &Breaker) -> Result<bool> {
-        let Breaker {
-            faults,
-            only_failing_license,
-            last_fault,
-            down_since,
-            probe_at,
-            probes,
-            denials_unconfirmed,
-            distrusted_until,
-        } = breaker;
-        let written = self
-            .rows(sql!(
+    /// This and the next two return whether it is news. Of a fleet, exactly one instance hears so.
+    pub async fn mark_down(&self, store: &str, cause: &Fault, shortest_pause: Duration) -> Result<bool> {
+        let is_news = self
+            .first(sql!(
                 Durable,
-                "stores/write_breaker_if_unchanged",
+                "stores/mark_down",
                 store,
-                version,
-                faults,
-                only_failing_license,
-                last_fault,
-                down_since,
-                probe_at,
-                probes,
-                denials_unconfirmed,
-                distrusted_until
+                cause = cause.to_string(),
+                denials_unconfirmed = cause.kind == FaultKind::DenialUnconfirmed,
+                retry_after = cause.retry_after.map(Interval),
+                shortest_pause = Interval(shortest_pause),
+                longest_pause = Interval(LONGEST_PROBE_PAUSE),
             ))
             .await?;
-        Ok(!written.is_empty())
+        Ok(is_news.is_some_and(|Only(is_news)| is_news))
+    }
+
+    pub async fn mark_up(&self, store: &str) -> Result<bool> {
+        Ok(!self.rows(sql!(Durable, "stores/mark_up_if_down", store)).await?.is_empty())
+    }
+
+    pub async fn distrust(&self, store: &str, length: Duration) -> Result<bool> {
+        let is_news = self.first(sql!(Durable, "stores/distrust", store, length = Interval(length))).await?;
+        Ok(is_news.is_some_and(|Only(is_news)| is_news))
+    }
+
+    /// Asks for all that is backing off at these stores to be made due, and for a probe of those that are down.
+    pub async fn retry_now(&self, stores: Vec<&str>) -> Result<()> {
+        self.run(sql!(Durable, "stores/retry_now", stores)).await
     }
 }

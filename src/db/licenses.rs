@@ -7,8 +7,8 @@ use tokio_postgres::Row;
 
 from_row!(License {
     id, store, license_id, subscription_id, account, entitled, reason, entitled_until, store_status, expires_at,
-    entitlements, verified_at, stale, has_subscription, override_until, override_note, store_disagrees, read_at,
-    denied_since, last_valid_entitlements, new_key, new_key_refused_at, inactive_at;
+    entitlements, verified_at, stale, has_subscription, override_until, override_note, store_disagrees,
+    denied_since, last_valid_entitlements, new_key, inactive_at;
     |row| reachable_by_webhook: !reached_by(row)?.is_empty(), reached_by: reached_by(row)?
 });
 from_row!(LicenseDetails { client_domain, installation_id, created_at, due_at, last_error, last_answer });
@@ -48,18 +48,11 @@ impl Db {
 
     pub async fn list_licenses(&self, filter: &LicenseFilter, limit: i64) -> Result<Rows<License>> {
         let is_narrow = filter.account.is_some() || filter.license_id.is_some() || filter.subscription_id.is_some();
-        if is_narrow || !filter.is_by_state() {
+        if is_narrow || filter.may_match_plainly_valid() {
             return self.page(filtered!(Request, filter, "licenses/list", limit)).await;
         }
         let _turn = self.turn_to_search().await?;
-        self.page(filtered!(
-            Unflushed,
-            filter,
-            "licenses/list_by_state",
-            limit,
-            settled_reasons = filter.settled_reasons()
-        ))
-        .await
+        self.page(filtered!(Unflushed, filter, "licenses/list_by_state", limit)).await
     }
 
     /// The only way that keys leave the database, other than to their store.

@@ -12,9 +12,10 @@ struct Migration {
     breaking: bool,
 }
 
-const MIGRATIONS: [Migration; 2] = [
+const MIGRATIONS: [Migration; 3] = [
     Migration { sql: include_str!("../../sql/migrations/0001_initial.sql"), breaking: false },
     Migration { sql: include_str!("../../sql/migrations/0002_owed_checks.sql"), breaking: true },
+    Migration { sql: include_str!("../../sql/migrations/0003_one_row_a_license.sql"), breaking: true },
 ];
 
 pub const KNOWN_VERSION: i32 = MIGRATIONS.len() as i32;
@@ -28,11 +29,10 @@ macro_rules! routines {
 /// Each after those that it builds on. They are installed only along with a migration, so a release
 /// never puts its own in the place of a later one's.
 const ROUTINES: &[&str] = &routines! {
-    satisfies, reason, is_stale, owed, license_states, unsettled, entitlements, changes, licenses_to_check, states_of,
-    unverified_state, announce, announce_removal, insert_events, ask, enqueue, targets, claim_rows, turns_of,
-    take_permits, lock_or_skip, store_verdicts, store_faults, schedule_settles, link_subscriptions, learn_ids,
-    ask_for_pass, finish_rows, review, losses, accounts, states_of_accounts, notice_restore, publish, erase_account, store_new_keys,
-    webhooks_naming, outgrown,
+    reason, is_stale, license_states, entitlements, accounts, changes, licenses_to_check, states_of, states_of_accounts,
+    unverified_state, announce, announce_removal, insert_events, targets, schedule, enqueue, claim_rows, end_leases,
+    take_permits, lock_or_skip, store_verdicts, store_faults, store_new_key, link_subscriptions, learn_ids, review, losses,
+    notice_restore, publish, erase_account, webhooks_naming, outgrown,
 };
 
 #[derive(Default)]

@@ -2,10 +2,19 @@
 
 use super::types::Interval;
 use super::{Db, Result};
-use crate::model::{Grant, Lane, LicenseNumber, Selection, Source};
+use crate::model::{Grant, LicenseNumber, Selection, Source};
 use jiff::Timestamp;
+use std::time::Duration;
 
 const PAGE: i64 = 10_000;
+
+#[derive(Clone, Copy)]
+pub struct CheckRequest {
+    pub source: Source,
+    pub background: bool,
+    /// Believe a bare denial as it comes.
+    pub force: bool,
+}
 
 #[derive(Default)]
 pub struct Selected {
@@ -36,15 +45,9 @@ macro_rules! for_each_page {
 }
 
 impl Db {
-    /// Without a lane, in the background.
-    pub async fn request_checks(
-        &self,
-        selection: &Selection<'_>,
-        source: Source,
-        lane: Option<Lane>,
-        force: bool,
-    ) -> Result<Selected> {
-        for_each_page!(self, selection, "inbox/request_checks", source, lane, force)
+    pub async fn request_checks(&self, selection: &Selection<'_>, request: CheckRequest, sweep_interval: Duration) -> Result<Selected> {
+        let CheckRequest { source, background, force } = request;
+        for_each_page!(self, selection, "inbox/request_checks", source, background, force, sweep_interval = Interval(sweep_interval))
     }
 
     /// Without a grant, it clears them.

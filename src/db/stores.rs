@@ -62,6 +62,7 @@ from_row!(StoreStatus {
     failed,
     failed_unresolved,
     stale,
+    overdue,
     grace_ending,
     grace_expired,
     undercounted,

@@ -44,14 +44,9 @@ pub struct License {
     pub store_disagrees: bool,
     /// Set while a key from `replace_key` waits for the store to call it valid.
     pub new_key: Option<NewKey>,
-    #[serde(skip)]
-    pub new_key_refused_at: Option<Timestamp>,
     /// When the latest check began whose answer an activation might change.
     #[serde(skip)]
     pub inactive_at: Option<Timestamp>,
-    /// The database's time of reading.
-    #[serde(skip)]
-    pub read_at: Timestamp,
 }
 
 /// What explains a license's state.
@@ -129,26 +124,18 @@ pub struct Grant {
 }
 
 impl LicenseFilter {
-    pub fn is_by_state(&self) -> bool {
-        self.reason.is_some() || self.entitled.or(self.stale).or(self.store_disagrees).is_some()
-    }
-
-    /// The reasons that a matching license can have while it is neither stale nor overridden.
-    pub fn settled_reasons(&self) -> Vec<Reason> {
-        let may_match = |&reason: &Reason| {
-            self.reason.is_none_or(|wanted| wanted == reason)
-                && self.entitled.is_none_or(|entitled| entitled == (reason == Reason::Valid))
-                && ![self.stale, self.store_disagrees].contains(&Some(true))
-        };
-        [Reason::Valid, Reason::Denied, Reason::Unverified].into_iter().filter(may_match).collect()
+    /// Whether a license that is valid, and neither stale nor overridden, can match.
+    pub fn may_match_plainly_valid(&self) -> bool {
+        self.reason.is_none_or(|reason| reason == Reason::Valid)
+            && self.entitled != Some(false)
+            && ![self.stale, self.store_disagrees].contains(&Some(true))
     }
 }
 
 impl License {
     /// Whether the store has decided, in a check that began after `since`.
     pub fn is_answered(&self, since: Option<Timestamp>) -> bool {
-        since.is_none()
-            || [self.verified_at, self.new_key_refused_at].iter().any(|&at| since < at && at <= Some(self.read_at))
+        since.is_none() || since < self.verified_at
     }
 
     /// Whether the store's latest answer gives it access, whatever its override.

@@ -14,7 +14,7 @@ pub struct StoreStatus {
     pub store: String,
     /// Whether this configuration has it.
     pub configured: bool,
-    /// When an instance last had it in its configuration; they report every minute.
+    /// When an instance that has it in its configuration last reported. They do so every minute.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub served_at: Option<Timestamp>,
     #[serde(skip)]
@@ -26,7 +26,7 @@ pub struct StoreStatus {
     pub down_since: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub probe_at: Option<Timestamp>,
-    /// Why the latest call gave no verdict, if it gave none.
+    /// Why it is down, or else the commonest reason why checks of its licenses give no verdict.
     pub last_error: Option<String>,
     pub denials_unconfirmed: bool,
     /// Set while its bare denials are no verdict, because it has contradicted itself.
@@ -65,10 +65,13 @@ pub struct StoreStatus {
     /// Failed rows whose licenses have had no verdict since.
     pub failed_unresolved: i64,
     pub stale: i64,
+    /// Those of the stale that have access to lose, or whose last check gave no verdict.
+    #[serde(skip)]
+    pub overdue: i64,
     /// Licenses that lose access within a day unless the store answers.
     pub grace_ending: i64,
     pub grace_expired: i64,
-    /// With over 20,000 unfinished webhooks, the three counts above are only lower bounds.
+    /// Always false: every count is exact.
     pub undercounted: bool,
 }
 
@@ -120,6 +123,10 @@ impl StoreStatus {
             Self { served: false, .. } => "unserved",
             _ => "running",
         }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.served && self.paused_at.or(self.down_since).is_none()
     }
 
     /// Work is waiting that neither a pause, the breaker nor a backoff explains.

@@ -57,20 +57,8 @@ words! {
         Sweep = "sweep",
         Expiry = "expiry",
         Import = "import",
-        /// Asks only about a license's new key.
+        /// A registration that offers a new key.
         Replacement = "replacement",
-    }
-
-    /// Where an open row waits, most pressing first.
-    Lane {
-        /// Webhooks, registrations and checks of one license.
-        Single = "single",
-        /// Urgent, but many at once.
-        Bulk = "bulk",
-        /// In the background: licenses that have access to lose, and passes.
-        Valid = "valid",
-        Other = "other",
-        LongDenied = "long_denied",
     }
 
     /// What an inbox row is about.
@@ -79,9 +67,6 @@ words! {
         Own = "own",
         License = "license",
         Subscription = "subscription",
-        /// A pass over the licenses that lack this id.
-        NoLicenseId = "no_license_id",
-        NoSubscriptionId = "no_subscription_id",
     }
 
     EventStatus {
@@ -218,12 +203,12 @@ words! {
         SubscriptionStatusChanged = "subscription.status_changed",
     }
 
-    /// What became of a verdict that was to be stored.
+    /// What became of a finding that was to be stored.
     Fate {
         Stored = "stored",
         /// A later check has one already.
         Outrun = "outrun",
-        /// The license's identity has changed.
+        /// The license has changed under it.
         Void = "void",
         /// Someone else has the license locked.
         Busy = "busy",
@@ -277,22 +262,6 @@ words! {
         BodyTooLarge = "body_too_large",
         Internal = "internal",
         Unavailable = "unavailable",
-    }
-}
-
-impl Lane {
-    pub fn is_urgent(self) -> bool {
-        matches!(self, Self::Single | Self::Bulk)
-    }
-}
-
-impl TargetKind {
-    pub fn is_pass(self) -> bool {
-        matches!(self, Self::NoLicenseId | Self::NoSubscriptionId)
-    }
-
-    pub fn fans_out(self) -> bool {
-        !matches!(self, Self::Own | Self::License)
     }
 }
 

@@ -4,7 +4,8 @@ use super::registration::MAX_TEXT_BYTES;
 use super::waiting::Patience;
 use super::{Operations, Page, Refusal, Result, line_of_text};
 use crate::db::LICENSES_OF_AN_ACCOUNT as PAGE;
-use crate::model::{Account, AccountAccess, Action, Code, Lane, LicenseNumber, Selection, Source};
+use crate::db::selections::CheckRequest;
+use crate::model::{Account, AccountAccess, Action, Code, LicenseNumber, Selection, Source};
 use jiff::Timestamp;
 
 pub const NO_SUCH_ACCOUNT: Refusal =
@@ -44,9 +45,8 @@ impl Operations {
             return Ok((0, None));
         }
         let selection = Selection { account: Some(&account.access.account), dry_run, ..Selection::default() };
-        let lane = if account.next.is_none() { Lane::Single } else { Lane::Bulk };
-        let requested = self.db.request_checks(&selection, Source::Manual, Some(lane), false).await?;
-        self.tell_of_selection(Action::CheckRequested, &selection, requested.count);
+        let request = CheckRequest { source: Source::Manual, background: account.next.is_some(), force: false };
+        let requested = self.request_checks(&selection, request).await?;
         Ok((requested.count, requested.at))
     }
 

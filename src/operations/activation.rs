@@ -6,7 +6,7 @@ use super::registration::Awaited;
 use super::waiting::Patience;
 use super::{Operations, Result};
 use crate::config::Store;
-use crate::db::activations::Site;
+use crate::db::{activations::Site, fleet::Despite};
 use crate::model::{Activation, ActivationOutcome as Outcome, License, Source};
 use crate::woonoow::activation::unclear;
 use secrecy::SecretString;
@@ -49,7 +49,7 @@ impl Operations {
         if !self.await_permit(&store, patience).await? {
             return Ok(Outcome::NotTried.into());
         }
-        let known = self.db.license_to_probe(&store.id, Some(license.id)).await?.ok_or(NO_SUCH_LICENSE)?;
+        let known = self.db.license_to_ask_about(&store.id, Some(license.id)).await?.ok_or(NO_SUCH_LICENSE)?;
         let question = known.new_key.unwrap_or(known.question);
         let site = Site { license: license.id, identity: store.client.digest(&question) };
         let (db, lease) = (self.db.clone(), 2 * self.config.checks.timeout);
@@ -70,9 +70,9 @@ impl Operations {
     /// False when the store is paused or down, or no permit comes in time.
     async fn await_permit(&self, store: &Store, patience: &mut Patience<'_>) -> Result<bool> {
         loop {
-            let permits = self.db.take_permits(store, 1, false).await?;
-            if permits.granted > 0 || permits.held || !patience.pause(permits.next_in()).await {
-                return Ok(permits.granted > 0);
+            let grant = self.db.take_permits(store, 1, Despite::Nothing).await?;
+            if grant.count > 0 || grant.paused || grant.down || !patience.pause(grant.next_in).await {
+                return Ok(grant.count > 0);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The one judgement of health, which `status`, `doctor`, the metrics and the dashboard all show.
 
 use super::stores::Rejection;
-use crate::checking::between;
+use crate::time::between;
 use crate::config::{Config, duration};
 use crate::db::{DbError, stores::ServerSettings};
 use crate::model::{Health, Reason, Rejected, StoreStatus, Trouble, Word};
@@ -13,6 +13,7 @@ use std::time::Duration;
 const REJECTIONS_MATTER_FOR: Duration = Duration::from_secs(24 * 3600);
 /// Longer than the store waits between its first retries.
 const REFUSALS_MATTER_FOR: Duration = Duration::from_secs(15 * 60);
+const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
 /// Fewer are support's daily work, or mistyped keys.
 const MANY: i64 = 20;
 
@@ -53,14 +54,13 @@ fn age(at: Timestamp) -> Duration {
 }
 
 /// Whether customers have access, and until when.
-pub fn access(stores: &[&StoreStatus]) -> String {
+pub fn access(stores: &[&StoreStatus], config: &Config) -> String {
     let total = |reason| stores.iter().filter_map(|store| store.licenses.get(&reason)).sum::<i64>();
     let all: i64 = Reason::ALL.iter().copied().map(total).sum();
     let (entitled, in_grace) =
         (total(Reason::Valid) + total(Reason::Grace) + total(Reason::Override), total(Reason::Grace));
-    let at_most = if stores.iter().any(|store| store.undercounted) { "At most " } else { "" };
     let mut sentences = vec![format!(
-        "{at_most}{} of {} {} access.",
+        "{} of {} {} access.",
         entitled.grouped(),
         all.grouped(),
         if all == 1 { "license has" } else { "licenses have" }
@@ -69,9 +69,13 @@ pub fn access(stores: &[&StoreStatus]) -> String {
     for (count, state) in [
         (lost, "Lost lately"),
         (total(Reason::GraceExpired), "Locked out, though the store never denied them"),
-        (total(Reason::Unverified), "Waiting for the store's first answer"),
     ] {
         sentences.extend((count > 0).then(|| format!("{state}: {}.", count.grouped())));
+    }
+    if let waiting @ 1.. = total(Reason::Unverified) {
+        let left = stores.iter().filter_map(|store| time_to_work_off(store, config)).max();
+        let left = left.map(|left| format!(", with about {} of checks to go", duration::display(left)));
+        sentences.push(format!("Waiting for the store's first answer: {}{}.", waiting.grouped(), left.unwrap_or_default()));
     }
     if let Some(until) = stores.iter().filter_map(|store| store.access_until).min() {
         sentences.push(format!(
@@ -83,6 +87,13 @@ pub fn access(stores: &[&StoreStatus]) -> String {
         sentences.push("Nobody is about to lose it for want of an answer.".into());
     }
     sentences.join(" ")
+}
+
+/// At the full rate. None while no checks are being made.
+fn time_to_work_off(status: &StoreStatus, config: &Config) -> Option<Duration> {
+    let store = config.stores.get(status.store.as_str()).filter(|_| status.is_running())?;
+    let checks = status.backlog.max(status.licenses.get(&Reason::Unverified).copied().unwrap_or(0));
+    Duration::try_from_secs_f64((checks as f64 / store.calls_per_second).ceil()).ok()
 }
 
 pub fn of_database(server: &ServerSettings, unwritable: Option<DbError>, config: &Config) -> Vec<Problem> {
@@ -170,8 +181,10 @@ pub fn of_store(status: &StoreStatus, rejections: &[Rejection], config: &Config)
             break;
         }
     }
-    if status.stale > 0 {
-        let (licenses, store) = (at_least(status, status.stale), &status.store);
+    // Licenses without access to lose may wait their turn, as after an import, for as long as verdicts keep coming.
+    let is_progressing = status.is_running() && status.last_verdict_at.is_some_and(|at| age(at) < STALLED_AFTER);
+    if let count @ 1.. = if is_progressing { status.overdue } else { status.stale } {
+        let (licenses, store) = (counted(count, "license"), &status.store);
         let remedy = format!("entitled license list --store {store} --stale true");
         found.add(
             Warning,
@@ -182,17 +195,13 @@ pub fn of_store(status: &StoreStatus, rejections: &[Rejection], config: &Config)
     found.worst_first()
 }
 
-fn at_least(status: &StoreStatus, count: i64) -> String {
-    format!("{}{}", if status.undercounted { "at least " } else { "" }, counted(count, "license"))
-}
-
 fn of_access(status: &StoreStatus, found: &mut Problems) {
     let store = &status.store;
     if let Some(losses) = &status.loss_alarm {
         found.add(Critical, Trouble::LossAlarm, losses.advice(store));
     }
     if status.grace_expired > 0 {
-        let licenses = at_least(status, status.grace_expired);
+        let licenses = counted(status.grace_expired, "license");
         let remedy = format!("entitled license override --store {store} --reason grace_expired --for 7d --note outage");
         found.add(
             Critical,
@@ -201,7 +210,7 @@ fn of_access(status: &StoreStatus, found: &mut Problems) {
         );
     }
     if status.grace_ending > 0 {
-        let licenses = at_least(status, status.grace_ending);
+        let licenses = counted(status.grace_ending, "license");
         found.add(
             Critical,
             Trouble::GraceEnding,
@@ -247,14 +256,14 @@ fn of_checks(status: &StoreStatus, config: &Config, found: &mut Problems) {
         }
         (_, true) => {}
     }
-    if let Some(down_for) = status.down_since.map(age) {
+    if let Some(down_for) = status.down_since.filter(|_| !status.denials_unconfirmed).map(age) {
         let health = if down_for >= config.checks.down_alert { Critical } else { Warning };
         let cause = status.last_error.as_deref().unwrap_or_default();
         found.add(health, Trouble::StoreDown, format!("Down for {}: {cause}.", duration::display(down_for)));
     }
     if status.denials_unconfirmed {
         let cause =
-            "It denies licenses that were valid, and its controls too. Check client_domain and the store's database";
+            "It denies every license that was valid. Check client_domain and the store's database";
         let remedy = format!("entitled license check --force --store {store}");
         found.add(Critical, Trouble::DenialsUnconfirmed, format!("{cause}. Only if the denials are real: {remedy}"));
     }

@@ -2,8 +2,9 @@
 
 use super::registration::{Awaited, license_key};
 use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_text, page_size};
+use crate::db::selections::{CheckRequest, Selected};
 use crate::model::{
-    Action, AuditEntry, AuditFilter, Code, Lane, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason,
+    Action, AuditEntry, AuditFilter, Code, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason,
     Selection, Source,
 };
 use serde::{Deserialize, Serialize};
@@ -13,18 +14,18 @@ pub const NO_SUCH_LICENSE: Refusal =
     Refusal::Missing(Code::LicenseNotFound, "no such license is registered; this is not a denial");
 const MAX_FILTER_BYTES: usize = 1000;
 
-/// Which of a store's licenses to check. Without `all` or `reason`, its stale ones, ahead of background work.
+/// Which of a store's licenses to check, in the background. Without `all` or `reason`, those that are stale or due.
 #[derive(Default, Deserialize, IntoParams, clap::Args)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct StoreCheck {
-    /// Every license, in the background
+    /// Every license
     #[arg(long, requires = "store", conflicts_with = "id")]
     pub all: bool,
-    /// Those that have this reason now, in the background
+    /// Those that have this reason now
     #[arg(long, requires = "store", conflicts_with = "id")]
     pub reason: Option<Reason>,
-    /// Believe a bare denial without a control
+    /// Believe a bare denial without a probe, also while the store is down
     #[arg(long)]
     pub force: bool,
     /// Count the licenses and check none
@@ -75,7 +76,7 @@ impl Operations {
         Ok(Page::new(self.db.list_licenses(filter, size + 1).await?, size, |license| license.id))
     }
 
-    /// `force` believes a bare denial without a control check.
+    /// `force` believes a bare denial without a probe.
     pub async fn check(&self, id: LicenseNumber, force: bool) -> Result<Awaited> {
         self.admin_only("force", force)?;
         self.check_as(Source::Manual, id, force).await
@@ -83,8 +84,7 @@ impl Operations {
 
     pub(super) async fn check_as(&self, source: Source, id: LicenseNumber, force: bool) -> Result<Awaited> {
         let selection = Selection { id: Some(id), ..Selection::default() };
-        let requested = self.db.request_checks(&selection, source, Some(Lane::Single), force).await?;
-        self.tell_of_selection(Action::CheckRequested, &selection, requested.count);
+        let requested = self.request_checks(&selection, CheckRequest { source, background: false, force }).await?;
         requested.at.map(|at| Awaited { id, since: Some(at) }).ok_or(NO_SUCH_LICENSE)
     }
 
@@ -97,9 +97,13 @@ impl Operations {
         }
         let selection = Selection { store: Some(store), reason, stale, dry_run, ..Selection::default() };
         self.check_selection(&selection).await?;
-        let count = self.db.request_checks(&selection, Source::Manual, stale.then_some(Lane::Bulk), force).await?.count;
-        self.tell_of_selection(Action::CheckRequested, &selection, count);
-        Ok(count)
+        Ok(self.request_checks(&selection, CheckRequest { source: Source::Manual, background: true, force }).await?.count)
+    }
+
+    pub(super) async fn request_checks(&self, selection: &Selection<'_>, request: CheckRequest) -> Result<Selected> {
+        let requested = self.db.request_checks(selection, request, self.config.checks.sweep_interval).await?;
+        self.tell_of_selection(Action::CheckRequested, selection, requested.count);
+        Ok(requested)
     }
 
     /// Returns it as it was.

@@ -2,9 +2,9 @@
 
 use super::health::{self, Problem};
 use super::{Operations, Result, refuse};
-use crate::db::activity;
+use crate::db::{activity, fleet::Despite};
 use crate::model::{Action, Code, Health, LicenseId, LicenseNumber, Reading, StoreData, StoreStatus, SubscriptionId};
-use crate::telemetry::breaker_news;
+use crate::telemetry::store_news;
 use crate::woonoow::client::{Question, StoreReply};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -67,7 +67,7 @@ pub struct Probe {
     pub answer: Option<String>,
     pub reading: Reading,
     pub cause: Option<String>,
-    /// A denial that would need a control check before it took access away.
+    /// A denial that would need a probe before it took access away.
     pub bare: bool,
     pub store_status: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -126,7 +126,7 @@ impl Operations {
             statuses.iter().filter_map(|store| store.last_webhook_at).max(),
         );
         let health = health::worst(stores.iter().flat_map(|store| &store.problems).chain(&problems));
-        Ok(Status { access: health::access(&statuses), health, problems, stores, unknown_store_rejections })
+        Ok(Status { access: health::access(&statuses, &self.config), health, problems, stores, unknown_store_rejections })
     }
 
     /// Needs no schema.
@@ -134,12 +134,16 @@ impl Operations {
         Ok(health::of_database(&self.db.server_settings().await?, self.db.check_room().await.err(), &self.config))
     }
 
-    /// Resuming also closes the breaker, on the operator's word that the store is back.
+    /// Resuming also closes the breaker and ends every backoff, on the operator's word that the store is back.
     pub async fn set_paused(&self, store: &str, paused: bool) -> Result<()> {
         self.known_store(Some(store)).await?;
         self.db.set_paused(store, paused).await?;
         self.tell(if paused { Action::Paused } else { Action::Resumed }, Some(store), None, store);
-        if paused { Ok(()) } else { self.close_breaker(store).await }
+        if !paused {
+            self.close_breaker(store).await?;
+            self.db.retry_now(vec![store]).await?;
+        }
+        Ok(())
     }
 
     /// Ends the loss alarm on the operator's word that the losses are right. Returns how many there were.
@@ -151,7 +155,9 @@ impl Operations {
     }
 
     pub async fn close_breaker(&self, store: &str) -> Result<()> {
-        breaker_news::tell(store, &self.db.change_breaker(store, |breaker, _| breaker.close_on_trial()).await?);
+        if self.db.mark_up(store).await? {
+            store_news::back(store);
+        }
         Ok(())
     }
 
@@ -194,13 +200,19 @@ impl Operations {
     /// Changes nothing but the store's budget.
     pub async fn ask_store(&self, store: &str, license: Option<LicenseNumber>) -> Result<Probe> {
         let store = self.configured_store(store)?;
-        let chosen = self.db.license_to_probe(&store.id, license).await?;
+        let chosen = self.db.license_to_ask_about(&store.id, license).await?;
         if license.is_some() && chosen.is_none() {
             return Err(super::licenses::NO_SUCH_LICENSE);
         }
-        self.db.await_probe_permit(store).await?;
+        // A store that no instance has served has no budget to wait for.
+        while let grant = self.db.take_permits(store, 1, Despite::OutageOrPause).await?
+            && grant.count == 0
+            && !grant.next_in.is_zero()
+        {
+            tokio::time::sleep(grant.next_in).await;
+        }
         let (license, was_valid) =
-            (chosen.as_ref().map(|chosen| chosen.id), chosen.as_ref().and_then(|chosen| chosen.last.valid));
+            (chosen.as_ref().map(|chosen| chosen.id), chosen.as_ref().and_then(|chosen| chosen.valid));
         let question = chosen.map_or_else(made_up_question, |chosen| chosen.question);
         Ok(Probe { license, was_valid, ..Probe::new(store.client.validate(&question).await) })
     }

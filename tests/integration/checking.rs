@@ -85,11 +85,11 @@ fn an_unmapped_event_is_audited_and_done() {
 fn an_event_backs_off_then_fails_with_an_alert_and_leaves_a_sweep() {
     let world = World::new();
     let instance = world.serve_licenses(2);
-    world.store.fail_with(500);
+    world.store.fail_key(&key(1), 500);
     let event = instance.notify("license.revoked", json!({"license_id": 1}));
     world.await_event(&event, "failed|5");
 
-    let calls = world.store.calls();
+    let calls = Vec::from_iter(world.store.calls().into_iter().filter(|call| call.key == key(1)));
     for (pair, least) in calls.windows(2).zip([200, 400, 800, 1600]) {
         assert!((pair[1].at - pair[0].at).as_millis() >= least);
     }
@@ -114,14 +114,12 @@ fn one_failing_license_holds_up_neither_its_subscription_nor_its_store() {
     world.import((1..=40).map(|license| (license, 9)));
     let instance = world.serve_verified();
     (1..=40).for_each(|license| world.store.set(&key(license), "cancelled"));
-    world.store.misbehave(|call| (call.key == key(1)).then(|| HttpResponse::InternalServerError().finish()));
+    world.store.fail_key(&key(1), 500);
 
     world.await_event(&instance.notify("subscription.status_changed", json!({"subscription_id": 9})), "failed|5");
     assert_eq!(world.sql("SELECT count(*) FROM entitled.entitlements WHERE reason = 'denied'"), "39");
-    assert!(
-        (2..=40).all(|license| world.store.calls_about(&key(license)) == 1),
-        "a retry skips the licenses already done"
-    );
+    let failures = world.store.calls_about(&key(1));
+    assert!(world.store.calls().len() <= 39 + 2 * failures, "a retry skips the licenses already done, and needs one probe");
     assert!(instance.logged("is down").is_empty());
 }
 
@@ -142,20 +140,59 @@ fn an_event_that_arrives_during_a_check_gets_one_of_its_own() {
 }
 
 #[test]
-fn a_change_saved_after_its_hook_is_found_by_the_settle() {
+fn a_change_that_shows_long_after_its_hook_is_found_for_a_few_calls() {
     let world = World::new();
-    world.configure("checks.settle = '1s'");
+    world.configure("checks.settle = '200ms'");
     world.import([(1, 9), (2, 9)]);
     let instance = world.serve_verified();
-    world.store.freeze(true);
     instance.notify("subscription.status_changed", json!({"subscription_id": 9}));
-    eventually("both are checked at once", || world.store.calls().len() == 2);
+    // The store's cache outlasts the first two settles.
+    eventually("both are asked three times", || (1..=2).all(|license| world.store.calls_about(&key(license)) >= 3));
     (1..=2).for_each(|license| world.store.set(&key(license), "cancelled"));
-    world.store.freeze(false);
+    world.await_sql("SELECT count(*) FROM entitled.changes WHERE cause = 'settle' AND after ->> 'reason' = 'denied'", "2");
+}
 
-    world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE NOT entitled", "2");
-    let settled = "SELECT bool_and(verified_at >= created_at + '1s') FROM entitled.entitlements, entitled.webhook_inbox WHERE source = 'webhook'";
-    assert_eq!((world.sql(settled).as_str(), world.store.calls().len()), ("t", 4));
+#[test]
+fn each_pause_after_a_webhook_is_twice_the_time_since_it_came() {
+    let world = World::new();
+    world.configure("checks.settle = '30s'");
+    let instance = world.serve_licenses(1);
+    world.await_event(&instance.notify("license.renewed", json!({"license_id": 1})), "done|0");
+    assert_eq!(world.sql("SELECT due_at - webhook_at, due_source FROM entitled.access"), "00:00:30|settle");
+    for (since, expected) in [("10 minutes", "settle|t|f"), ("13 hours", "sweep|f|t")] {
+        world.sql(&format!("UPDATE entitled.access SET webhook_at = now() - '{since}'::interval, expecting_since = now() - '{since}'::interval"));
+        world.cli("license check 1 --wait 60s");
+        let pause = "due_at - verified_at = 2 * (verified_at - webhook_at), due_at - verified_at BETWEEN '18h' AND '24h'";
+        assert_eq!(world.sql(&format!("SELECT due_source, {pause} FROM entitled.access")), expected);
+    }
+}
+
+#[test]
+fn a_settle_that_spends_its_last_attempt_raises_one_alert() {
+    let world = World::new();
+    world.configure("checks.max_attempts = 1");
+    let instance = world.serve_licenses(2);
+    world.store.fail_key(&key(1), 500);
+    world.sql("UPDATE entitled.access SET due_at = now(), review_at = now(), due_source = 'settle' WHERE license = 1");
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'sweep' AND attempts >= 4", "1");
+    assert_eq!(instance.logged("failed after").len(), 1);
+}
+
+#[test]
+fn an_old_failed_webhook_that_has_been_answered_takes_no_access() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    world.sql(
+        "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, status, created_at)
+         VALUES ('shop', 'license.renewed', 'license', 1, 'failed', now() - interval '30 days')",
+    );
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE NOT noted", "0");
+    let mut import = world.postgres.hold("SELECT FROM entitled.access FOR UPDATE");
+    world.store.set_record(&key(1), json!({"status": "active", "entitlements": {"seats": 2}}));
+    instance.call("POST /v1/licenses/1/check", json!(null));
+    eventually("its verdict waits for the lock", || !world.store.calls().is_empty());
+    import.batch_execute("COMMIT").unwrap();
+    world.await_sql("SELECT count(*), bool_and(after -> 'entitled' = 'true') FROM entitled.changes", "2|t");
 }
 
 #[test]
@@ -183,12 +220,11 @@ fn ten_thousand_events_about_a_hundred_licenses_cost_at_most_three_hundred_calls
     world.cli("store resume shop");
     world
         .await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status = 'done'", "10000");
-    let to_settle = "SELECT count(*) FROM entitled.access WHERE next_check_source = 'settle'";
+    let to_settle = "SELECT count(*) FROM entitled.access WHERE due_source = 'settle'";
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE NOT noted", "0");
     assert_eq!(world.sql(to_settle), "100");
-    world.sql(
-        "UPDATE entitled.access SET webhook_at = webhook_at - interval '1h', next_check_at = now(), review_at = now()",
-    );
-    world.await_sql(to_settle, "0");
+    world.sql("UPDATE entitled.access SET due_at = now(), review_at = now()");
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'settle'", "100");
     world.await_quiet();
     let calls = world.store.calls().len();
     assert!((100..=300).contains(&calls), "{calls} calls");
@@ -211,7 +247,7 @@ fn ids_are_learned_from_answers_and_renewals() {
 fn an_endless_or_silent_answer_is_no_verdict() {
     let world = World::new();
     world.configure("checks.timeout = '2s'");
-    let instance = world.serve_licenses(2);
+    let instance = world.serve_licenses(3);
     world.store.misbehave(|call| {
         let spaces =
             futures_util::stream::repeat_with(|| Ok::<_, std::io::Error>(bytes::Bytes::from_static(&[b' '; 4096])));
@@ -220,11 +256,11 @@ fn an_endless_or_silent_answer_is_no_verdict() {
         } else {
             HttpResponse::Ok().streaming(futures_util::stream::pending::<std::io::Result<bytes::Bytes>>())
         };
-        Some(endless)
+        (call.key != key(3)).then_some(endless)
     });
     (1..=2).for_each(|license| drop(instance.notify("license.renewed", json!({"license_id": license}))));
     world.await_sql(
-        "SELECT split_part(last_error, ' (', 1) FROM entitled.access ORDER BY license",
+        "SELECT split_part(last_error, ' (', 1) FROM entitled.access WHERE license < 3 ORDER BY license",
         "answer past 256 KiB\ntimeout",
     );
     assert_eq!([world.state(1), world.state(2)], ["t|grace"; 2]);
@@ -236,9 +272,9 @@ fn work_that_turns_up_behind_the_low_water_is_still_found() {
     let _instance = world.serve_licenses(2);
     (1..=2).for_each(|license| world.store.set(&key(license), "revoked"));
     world.sql(
-        "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at)
+        "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, deadline)
          VALUES ('shop', 'license.revoked', 'license', 1, now() - interval '1h');
-         UPDATE entitled.access SET next_check_at = now() - interval '1h', review_at = now() - interval '1h' WHERE license = 2",
+         UPDATE entitled.access SET due_at = now() - interval '1h', review_at = now() - interval '1h' WHERE license = 2",
     );
     world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE reason = 'denied'", "2");
 }

@@ -121,7 +121,6 @@ fn a_store_is_removed_only_once_it_is_retired() {
     world.serve_licenses(2).stop();
     world.try_cli("store remove shop", "").failed(65, "is still configured");
     world.configure("stores.shop = false");
-    world.sql("UPDATE entitled.stores SET served_at = now() - interval '1h' WHERE store = 'shop'");
     assert!(world.cli("doctor").contains("has data, but no instance serves it"));
 
     assert_eq!(world.cli("store remove shop --dry-run"), "Would remove shop: 2 licenses, 2 events, 3 audit rows.\n");
@@ -161,7 +160,7 @@ fn doctor_names_what_is_wrong() {
 fn an_idle_daemon_is_silent() {
     let world = World::new();
     let instance = world.serve();
-    let surveyed = || world.sql("SELECT served_at FROM entitled.stores");
+    let surveyed = || world.sql("SELECT seen_at FROM entitled.instances");
     for _ in 0..2 {
         let before = surveyed();
         eventually("another survey passes", || surveyed() != before);

@@ -1,4 +1,4 @@
-//! The control check: a store whose database is broken says "no such key" about every key.
+//! Bare denials: a store whose database is broken says "no such key" about every key.
 
 use crate::support::eventually;
 use crate::support::world::{World, key};
@@ -14,29 +14,55 @@ fn a_store_that_forgets_every_key_locks_nobody_out_until_forced() {
     let instance = world.serve_licenses(8);
     (1..=8).for_each(|license| world.store.delete(&key(license)));
     world.sweep_now();
-    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'sweep' AND attempts >= 2", "8");
-    assert_eq!(world.sql("SELECT DISTINCT entitled, reason FROM entitled.entitlements"), "t|grace");
+    world.await_down(true);
+    let calls = world.store.calls().len();
+    eventually("it is probed twice more", || world.store.calls().len() >= calls + 6);
+    assert_eq!(world.sql(LOCKED_OUT), "0");
     assert_eq!(instance.logged("license check --force").iter().filter(|entry| entry["level"] == "ERROR").count(), 1);
     assert!(instance.logged("is down").is_empty());
 
     world.cli("license check --force --store shop");
     world.await_sql(LOCKED_OUT, "8");
     assert_eq!(world.json("status")["stores"][0]["denials_unconfirmed"], false);
+    world.await_down(false);
 }
 
 #[test]
-fn a_bare_denial_is_asked_again_after_a_control_from_another_subscription() {
+fn customers_are_back_at_the_first_probe_after_days_of_unknown_keys() {
+    let world = World::new();
+    world.configure("checks.backoff_base = '1h'");
+    let _instance = world.serve_licenses(8);
+    world.store.misbehave(|_| Some(HttpResponse::NotFound().json(json!({"code": "invalid_license"}))));
+    world.sql("UPDATE entitled.access SET due_at = now() - interval '4 days', review_at = now()");
+    world.await_sql("SELECT probe_at - down_since <= '301s', denials_unconfirmed FROM entitled.stores", "t|t");
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE status = 'processing'", "0");
+    assert_eq!(world.sql(LOCKED_OUT), "8");
+
+    // A store that then answers 502 is down all the same, and only probed.
+    world.store.fail_with(502);
+    world.store.forget_calls();
+    world.sql("UPDATE entitled.stores SET probe_at = now()");
+    world.await_sql("SELECT denials_unconfirmed, last_fault LIKE 'server error%' FROM entitled.stores", "f|t");
+    assert_eq!(world.store.calls().len(), 3);
+
+    world.store.behave();
+    world.sql("UPDATE entitled.stores SET probe_at = now()");
+    world.await_sql(LOCKED_OUT, "0");
+}
+
+#[test]
+fn a_bare_denial_is_asked_again_after_a_probe_from_another_subscription() {
     let world = World::new();
     world.import([(1, 9), (2, 9), (3, 8)]);
     let instance = world.serve_verified();
     world.store.delete(&key(1));
     instance.notify("license.renewed", json!({"license_id": 1}));
     world.await_state(1, "f|denied");
-    assert_eq!(Vec::from_iter(world.store.calls().into_iter().map(|call| call.key)), [key(1), key(3), key(1)]);
+    assert_eq!(world.store.keys_asked(), [key(1), key(3), key(1)]);
 }
 
 #[test]
-fn a_store_that_recovers_between_the_denial_and_the_control_locks_nobody_out() {
+fn a_store_that_recovers_between_the_denial_and_the_probe_locks_nobody_out() {
     let world = World::new();
     let instance = world.serve_licenses(2);
     world.store.delete(&key(1));
@@ -50,17 +76,17 @@ fn a_store_that_recovers_between_the_denial_and_the_control_locks_nobody_out() {
 }
 
 #[test]
-fn controls_rotate_past_other_deleted_licenses() {
+fn probes_get_past_other_deleted_licenses() {
     let world = World::new();
     let instance = world.serve_licenses(6);
     (1..=5).for_each(|license| world.store.delete(&key(license)));
     instance.notify("license.renewed", json!({"license_id": 1}));
     world.await_state(1, "f|denied");
-    assert_eq!(world.sql(LOCKED_OUT), "1", "a control never causes a control");
+    assert_eq!(world.sql(LOCKED_OUT), "1", "a probe's bare denial is no verdict");
 }
 
 #[test]
-fn no_control_is_needed_for_a_lifecycle_status_a_revocation_or_a_whole_store() {
+fn no_probe_is_needed_for_a_lifecycle_status_a_revocation_or_a_whole_store() {
     let world = World::new();
     world.import((1..=4).map(|license| (license, 9)));
     let instance = world.serve_verified();
@@ -78,32 +104,32 @@ fn no_control_is_needed_for_a_lifecycle_status_a_revocation_or_a_whole_store() {
 }
 
 #[test]
-fn a_bare_denial_just_after_a_renewal_is_asked_again_in_minutes() {
+fn a_bare_denial_just_after_a_renewal_is_asked_again_after_a_settle() {
     let world = World::new();
     world.import([(1, 9)]);
     world.store.set(&key(1), "expired");
     let instance = world.serve_verified();
-    world.sql("UPDATE entitled.access SET doubtful_since = now() - interval '3 days'");
+    world.sql("UPDATE entitled.access SET expecting_since = now() - interval '3 days'");
     world.store.delete(&key(1));
     world.await_event(&instance.notify("license.renewed", json!({"license_id": 1})), "done|0");
-    assert_eq!(world.sql("SELECT next_check_at - verified_at FROM entitled.access"), "00:02:00");
+    assert_eq!(world.sql("SELECT due_at - webhook_at FROM entitled.access"), "01:00:00");
 }
 
 #[test]
-fn a_control_that_is_expired_shows_a_working_store_and_its_verdict_is_kept() {
+fn a_probe_that_is_expired_shows_a_working_store_and_its_verdict_is_kept() {
     let world = World::new();
     let instance = world.serve_licenses(9);
     (1..=8).for_each(|license| world.store.set(&key(license), "expired"));
     world.store.delete(&key(9));
     world.await_event(&instance.notify("license.renewed", json!({"license_id": 9})), "done|0");
     assert_eq!(
-        world.sql("SELECT id, store_status FROM entitled.entitlements WHERE NOT entitled ORDER BY id"),
-        "1|expired\n9|invalid_license"
+        world.sql("SELECT store_status FROM entitled.entitlements WHERE NOT entitled ORDER BY id"),
+        "expired\ninvalid_license"
     );
 }
 
 #[test]
-fn a_control_without_a_verdict_marks_no_license_and_confirms_nothing() {
+fn a_probe_without_a_verdict_marks_no_license_and_confirms_nothing() {
     let world = World::new();
     world.configure("checks = { max_attempts = 1, backoff_base = '1h' }");
     let instance = world.serve_licenses(3);
@@ -111,7 +137,7 @@ fn a_control_without_a_verdict_marks_no_license_and_confirms_nothing() {
     world.store.misbehave(|call| (call.key != key(1)).then(|| HttpResponse::BadGateway().finish()));
     world.await_event(&instance.notify("license.renewed", json!({"license_id": 1})), "failed|1");
     assert_eq!([1, 2, 3].map(|license| world.state(license)), ["t|grace", "t|valid", "t|valid"]);
-    assert_eq!(world.sql("SELECT faults, denials_unconfirmed FROM entitled.stores"), "2|f");
+    assert_eq!(world.sql("SELECT down_since IS NOT NULL, denials_unconfirmed FROM entitled.stores"), "t|f");
 }
 
 #[test]
@@ -132,13 +158,14 @@ fn a_store_that_forgets_keys_at_random_locks_nobody_out_and_status_says_why() {
     let world = World::new();
     world.configure("checks.settle = '500ms'");
     let instance = world.serve_licenses(500);
+    let imported = world.sql("SELECT now()");
     let random = Mutex::new(fastrand::Rng::with_seed(1));
     world.store.misbehave(move |_| {
         (random.lock().unwrap().u8(..5) == 0).then(|| HttpResponse::NotFound().json(json!({"code": "invalid_license"})))
     });
     world.sweep_now();
     eventually("status says why", || world.try_cli("status", "").out.contains("It has called a valid license unknown"));
-    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'sweep' AND status = 'done'", "500");
+    world.await_sql(&format!("SELECT count(*) FROM entitled.entitlements WHERE verified_at > '{imported}'"), "500");
     assert_eq!(world.sql("SELECT count(*) FROM entitled.audit WHERE action = 'denied'"), "0");
     assert!(!instance.logged("its bare denials are no verdict").is_empty());
 

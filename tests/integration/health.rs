@@ -10,7 +10,7 @@ fn status_counts_what_the_view_has_before_any_instance_has_looked() {
     let world = World::new();
     world.serve_licenses(30).stop();
     world.sql(
-        "UPDATE entitled.access SET next_check_at = due, review_at = due
+        "UPDATE entitled.access SET due_at = due, review_at = due
          FROM (VALUES (1, 12, now() - interval '4 days'), (13, 20, now() - interval '1 hour')) late (first, last, due)
          WHERE license BETWEEN first AND last",
     );

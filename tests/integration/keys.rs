@@ -52,12 +52,13 @@ fn a_new_key_takes_the_old_ones_place_only_once_the_store_calls_it_valid() {
         json!([status, reply["id"], reply["entitled"], reply["new_key"], reply["code"]])
     };
     let stored = || world.sql("SELECT license_key FROM entitled.licenses WHERE id = 2");
-    world.store.delete(&key(1));
     world.store.set("KEY-NEW", "active");
     assert_eq!(replace("KEY-NEW", "globex", "0s"), json!([409, null, null, null, "account_mismatch"]));
     assert_eq!(replace(&key(2), "acme", "0s")[4], "license_id_taken");
     assert_eq!((replace("KEY-TYPO", "acme", "60s"), stored()), (json!([200, 2, true, "refused", null]), key(1)));
 
+    world.store.delete(&key(1));
+    world.store.forget_calls();
     world.cli("license override 2 --for 1d --note goodwill");
     world.cli("store pause shop");
     instance.notify("license.renewed", json!({"license_id": 1}));
@@ -84,7 +85,7 @@ fn a_refused_new_key_holds_up_no_revocation() {
     for (license, new_key) in [(1, "KEY-TYPO"), (2, "KEY-BLOCKED")] {
         world.try_cli(&format!("license add --license-id {license} --replace-key"), new_key).succeeded();
         world.store.set(&key(license), "revoked");
-        instance.notify("license.revoked", json!({"license_id": license}));
+        instance.notify("license.renewed", json!({"license_id": license}));
         world.await_state(license, "f|denied");
     }
 }

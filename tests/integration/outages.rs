@@ -6,8 +6,6 @@ use crate::support::{eventually, eventually_eq};
 use actix_web::HttpResponse;
 use serde_json::json;
 
-const BREAKER_OPEN: &str = "SELECT down_since IS NOT NULL FROM entitled.stores";
-
 fn reports(fleet: &[Instance], text: &str) -> usize {
     fleet.iter().map(|instance| instance.logged(text).len()).sum()
 }
@@ -21,19 +19,13 @@ fn a_long_outage_is_reported_once_and_the_cache_converges_unaided() {
     for license in 1..=12 {
         fleet[license % 2].notify("license.renewed", json!({"license_id": license}));
     }
-    world.await_sql(BREAKER_OPEN, "t");
-    // Five probes take longer than all of an event's retries would.
-    world.await_sql("SELECT probes >= 2 FROM entitled.stores", "t");
+    world.await_down(true);
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE status = 'processing'", "0");
     let attempts = world.sql("SELECT sum(attempts) FROM entitled.webhook_inbox");
-    world.store.forget_calls();
-    world.await_sql("SELECT probes >= 5 FROM entitled.stores", "t");
-
-    let probed = Vec::from_iter(world.store.calls().into_iter().map(|call| call.key));
-    assert!(
-        probed.len() <= 4 && probed.windows(2).all(|pair| pair[0] != pair[1]),
-        "only probes, in rotation: {probed:?}"
-    );
+    // Longer than the first retries of an event would take.
+    world.await_sql("SELECT probe_at - down_since BETWEEN '3s' AND '60s' FROM entitled.stores", "t");
     assert_eq!(world.sql("SELECT sum(attempts) FROM entitled.webhook_inbox"), attempts);
+    assert!(world.store.calls().len() <= 12 + 3 * 8, "each event once at most, and probes at growing pauses");
     assert_eq!(world.sql("SELECT bool_and(entitled) FROM entitled.entitlements"), "t");
 
     world.store.behave();
@@ -53,9 +45,10 @@ fn retry_after_holds_every_instance() {
     world.await_sql("SELECT probe_at - down_since FROM entitled.stores", "01:00:00");
 
     world.store.behave();
+    world.store.forget_calls();
     let event = fleet[1].notify("license.renewed", json!({"license_id": 2}));
     assert_eq!(fleet[1].call("POST /v1/licenses/3/check?wait=1s", json!(null)).0, 202);
-    assert_eq!((world.event(&event).as_str(), world.store.calls().len()), ("pending|0", 1));
+    assert_eq!((world.event(&event).as_str(), world.store.calls().len()), ("pending|0", 0));
 
     world.sql("UPDATE entitled.stores SET probe_at = now()");
     world.await_event(&event, "done|0");
@@ -71,7 +64,7 @@ fn grace_runs_from_the_oldest_unsatisfied_event_and_its_end_is_announced() {
     instance.notify("subscription.status_changed", json!({"subscription_id": 101}));
     instance.notify("license.renewed", json!({"license_id": 1}));
     let until = "SELECT entitled_until - (SELECT min(created_at) FROM entitled.webhook_inbox WHERE source = 'webhook') FROM entitled.entitlements WHERE id = 1";
-    assert_eq!(world.sql(until), "00:00:03");
+    world.await_sql(until, "00:00:03");
 
     let change = instance.get(&format!("/v1/changes?after={cursor}&wait=60s"))["data"][0].take();
     assert_eq!(
@@ -84,7 +77,7 @@ fn grace_runs_from_the_oldest_unsatisfied_event_and_its_end_is_announced() {
     world.cli("store resume shop");
     let change =
         instance.get(&format!("/v1/changes?after={}&wait=60s", change["cursor"].as_str().unwrap()))["data"][0].take();
-    assert_eq!(json!([change["cause"], change["after"]["entitled"]]), json!(["webhook", true]));
+    assert_eq!(json!([change["id"], change["after"]["entitled"]]), json!([1, true]));
 }
 
 #[test]
@@ -95,11 +88,7 @@ fn entitlement_is_computed_when_read_under_the_grace_of_its_verdict() {
     world.import([(2, 0)]);
     world.serve_verified().stop();
     let states = |due_for: &str| {
-        world.sql(&format!("UPDATE entitled.access SET next_check_at = now() - interval '{due_for}'"));
-        world.sql("UPDATE entitled.access SET review_at = next_check_at");
-        let [by_license, at_once] = ["entitlements", "unsettled"]
-            .map(|view| world.sql(&format!("SELECT reason, stale FROM entitled.{view} ORDER BY 1, 2")));
-        assert_eq!(by_license, at_once);
+        world.sql(&format!("UPDATE entitled.access SET due_at = now() - interval '{due_for}'"));
         world.sql("SELECT entitled, reason, stale, entitled_until IS NULL FROM entitled.entitlements ORDER BY id")
     };
     assert_eq!(states("1 minute"), "t|valid|f|f\nt|valid|f|t");
@@ -130,7 +119,7 @@ fn probes_that_fail_leave_no_license_in_grace() {
     let instance = world.serve_licenses(30);
     world.store.fail_with(502);
     (1..=6).for_each(|license| drop(instance.notify("license.renewed", json!({"license_id": license}))));
-    world.await_sql("SELECT probes >= 4 FROM entitled.stores", "t");
+    eventually("it is probed several times", || world.store.calls().len() >= 6 + 4 * 3);
     world.store.behave();
     world.await_quiet();
     world.await_sql("SELECT DISTINCT reason FROM entitled.entitlements", "valid");
@@ -148,7 +137,8 @@ fn maintenance_holds_checks_for_five_minutes_at_most_and_resuming_or_a_good_prob
         instance.notify("license.renewed", json!({"license_id": license}));
         world.await_sql("SELECT probe_at - down_since FROM entitled.stores", "00:05:00");
         world.cli("store probe shop");
-        assert_eq!(world.sql(BREAKER_OPEN), "t", "a probe without a verdict shows nothing");
+        // A probe without a verdict shows nothing.
+        world.await_down(true);
         world.store.set(&key(license), "revoked");
         world.store.behave();
         world.cli(command);
@@ -162,9 +152,56 @@ fn the_events_of_a_store_that_is_down_finish_when_its_last_license_goes() {
     let instance = world.serve_licenses(1);
     world.store.fail_with(502);
     instance.notify("license.renewed", json!({"license_id": 1}));
-    world.await_sql(BREAKER_OPEN, "t");
+    world.await_down(true);
     let event = instance.notify("license.revoked", json!({"license_id": 1}));
     world.cli("license remove 1");
     world.await_event(&event, "done|0");
-    assert_eq!(world.sql(BREAKER_OPEN), "f");
+    world.await_down(false);
+}
+
+#[test]
+fn keys_that_a_firewall_refuses_hold_up_no_other_license() {
+    let world = World::new();
+    world.configure("checks.backoff_base = '1h'");
+    let instance = world.serve_licenses(2);
+    world.store.misbehave(|call| call.key.starts_with("BLOCKED").then(|| HttpResponse::Forbidden().body("<html>")));
+    for pasted in 0..72 {
+        instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": format!("BLOCKED-{pasted}")}));
+    }
+    world.await_sql("SELECT count(*) FROM entitled.access WHERE last_error LIKE 'firewall%'", "72");
+    world.store.set(&key(1), "revoked");
+    world.await_event(&instance.notify("license.revoked", json!({"license_id": 1})), "done|0");
+    assert_eq!((world.state(1).as_str(), instance.logged("is down").len()), ("f|denied", 0));
+}
+
+#[test]
+fn one_keys_retry_after_delays_that_key_alone() {
+    let world = World::new();
+    let instance = world.serve_licenses(3);
+    world.store.misbehave(|call| {
+        (call.key == key(1)).then(|| HttpResponse::TooManyRequests().insert_header(("Retry-After", "3600")).finish())
+    });
+    for _ in 0..2 {
+        world.await_event(&instance.notify("license.renewed", json!({"license_id": 1})), "pending|1");
+    }
+    world.await_event(&instance.notify("license.renewed", json!({"license_id": 2})), "done|0");
+    let waiting = "SELECT count(*) FROM entitled.webhook_inbox WHERE next_attempt_at > now() + '55 minutes' AND source = 'webhook'";
+    assert_eq!((world.sql(waiting).as_str(), world.store.calls_about(&key(1))), ("2", 1));
+}
+
+#[test]
+fn a_reload_that_corrects_a_setting_ends_every_backoff() {
+    for (answer, goes_down) in [(json!({"status": "live"}), true), (json!({"status": "live", "success": false}), false)] {
+        let world = World::new();
+        world.configure("checks.backoff_base = '1h'");
+        world.store.misbehave(move |_| Some(HttpResponse::Ok().json(&answer)));
+        world.import((1..=5).map(|license| (license, 0)));
+        let instance = world.serve();
+        world.await_sql("SELECT bool_or(attempts = 1), bool_and(status = 'pending') FROM entitled.webhook_inbox", "t|t");
+        world.await_down(goes_down);
+        world.configure("stores.shop.answer = { valid_statuses = ['live'] }");
+        world.store.misbehave(|_| Some(HttpResponse::Ok().json(json!({"status": "live"}))));
+        instance.reload();
+        world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE entitled", "5");
+    }
 }

@@ -43,7 +43,7 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
             instance.get(&format!("/v1/accounts/{id}"));
             instance.get("/v1/changes?after=latest");
         }
-        let settling = "SELECT count(*) FROM entitled.access WHERE review_at < now() + '1 minute' AND next_check_source = 'settle'";
+        let settling = "SELECT count(*) FROM entitled.access WHERE verified_at < webhook_at + '3s'";
         world.await_sql(settling, "0");
     };
     live_through(early);
@@ -58,10 +58,10 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
          ), announced AS (INSERT INTO entitled.announced SELECT id, '{{}}' FROM made
          ), changed AS (INSERT INTO entitled.change_log (cursor, id, store, cause, before) SELECT -id, id, store, 'import', '{{}}' FROM made
          ), waiting AS (
-             INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at)
-             SELECT store, 'license.renewed', 'license', license_id, now() + '1 day' FROM made
+             INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at, deadline, noted)
+             SELECT store, 'license.renewed', 'license', license_id, now() + '1 day', now(), true FROM made
          )
-         INSERT INTO entitled.access (license, store, valid, verified_at, next_check_at, review_at)
+         INSERT INTO entitled.access (license, store, valid, verified_at, due_at, review_at)
          SELECT id, store, true, now(), now() + '1 day', now() + '1 day' FROM made;
          -- As in an import, a poll comes while the new rows fill the tables but cannot be seen.
          SELECT pg_sleep(1.5)"

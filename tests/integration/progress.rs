@@ -11,46 +11,32 @@ fn a_subscription_whose_seats_all_fail_holds_up_no_revocation() {
     let world = World::new();
     world.import((1..=16).map(|license| (license, 9)).chain([(17, 10)]));
     let instance = world.serve_verified();
-    world.configure("stores.shop = { concurrency = 16, calls_per_second = 20, burst = 10 }");
+    world.configure("stores.shop = { concurrency = 16, calls_per_second = 100, burst = 10 }");
     instance.reload();
     world.store.misbehave(|call| (call.key != key(17)).then(|| HttpResponse::Ok().json(json!({"status": "mystery"}))));
     let broken = instance.notify("subscription.status_changed", json!({"subscription_id": 9}));
-    eventually("the breaker opens", || !instance.logged("is down").is_empty());
+    eventually("its seats are being asked about", || world.store.calls().len() > 5);
 
     world.store.set(&key(17), "revoked");
     instance.notify("license.revoked", json!({"license_id": 17}));
     world.await_state(17, "f|denied");
     world.await_event(&broken, "failed|5");
-    assert!(instance.logged("is down").len() <= 3, "{}", instance.log());
+    assert!(instance.logged("is down").is_empty(), "{}", instance.log());
 }
 
 #[test]
 fn probes_find_the_few_good_keys_among_many_broken_ones() {
     let world = World::new();
-    let instance = world.serve_licenses(3);
+    let instance = world.serve_licenses(40);
     let good = [1, 2, 3].map(key);
     world
         .store
         .misbehave(move |call| (!good.contains(&call.key)).then(|| HttpResponse::Ok().json(json!({"status": "?"}))));
-    world.import((4..=40).map(|license| (license, 0)));
-    eventually("the breaker opens", || !instance.logged("is down").is_empty());
+    world.sql("UPDATE entitled.access SET due_at = now(), review_at = now() WHERE license > 3");
+    eventually("they begin to fail", || world.store.calls().len() > 5);
     world.store.set(&key(2), "revoked");
     instance.notify("subscription.status_changed", json!({"subscription_id": 102}));
     world.await_state(2, "f|denied");
-}
-
-#[test]
-fn a_lower_sweep_interval_shortens_a_backoff_too() {
-    let world = World::new();
-    world.configure("checks.backoff_base = '1h'");
-    world.store.fail_with(500);
-    world.import([(1, 0)]);
-    let instance = world.serve();
-    world.await_sql("SELECT attempts FROM entitled.webhook_inbox", "1");
-    world.store.behave();
-    world.configure("checks.sweep_interval = '1s'");
-    instance.reload();
-    world.await_state(1, "t|valid");
 }
 
 #[test]
@@ -61,15 +47,15 @@ fn after_days_off_those_with_most_to_lose_go_first() {
     (1..=30).for_each(|license| world.store.set(&key(license), "expired"));
     world.serve_verified().stop();
     world.sql(
-        "UPDATE entitled.access SET verified_at = now() - interval '6 days', doubtful_since = doubtful_since - interval '90 days',
-             next_check_at = now() - interval '1 day' * CASE WHEN NOT valid THEN 5 WHEN license > 50 THEN 4 ELSE 1 END;
-         UPDATE entitled.access SET review_at = next_check_at",
+        "UPDATE entitled.access SET verified_at = now() - interval '6 days', expecting_since = expecting_since - interval '90 days',
+             due_at = now() - interval '1 day' * CASE WHEN NOT valid THEN 5 WHEN license > 50 THEN 4 ELSE 1 END;
+         UPDATE entitled.access SET review_at = due_at",
     );
     assert_eq!(world.sql("SELECT count(*) FROM entitled.entitlements WHERE reason = 'grace_expired'"), "10");
     world.store.forget_calls();
     let _instance = world.serve();
     eventually_eq(|| world.store.calls().len(), 60);
-    let asked = Vec::from_iter(world.store.calls().into_iter().map(|call| call.key));
+    let asked = world.store.keys_asked();
     assert_eq!(asked, Vec::from_iter((51..=60).chain(31..=50).chain(1..=30).map(key)));
 }
 
@@ -81,7 +67,7 @@ fn a_flood_of_webhooks_leaves_the_background_its_share() {
     instance.reload();
     world.cli("store pause shop");
     (1..=200).for_each(|license| drop(instance.notify("license.renewed", json!({"license_id": license}))));
-    world.sql("UPDATE entitled.access SET next_check_at = now(), review_at = now() WHERE license = 201");
+    world.sql("UPDATE entitled.access SET due_at = now(), review_at = now() WHERE license = 201");
     world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'sweep'", "1");
     world.cli("store resume shop");
     eventually("the sweep is made", || world.store.calls_about(&key(201)) == 1);
@@ -116,21 +102,25 @@ fn a_lost_row_heals() {
 }
 
 #[test]
-fn a_failed_event_of_a_large_subscription_leaves_one_row_that_asks_only_what_is_owed() {
+fn events_of_a_large_subscription_share_its_calls_and_leave_room_for_others() {
     let world = World::new();
-    world.configure("checks = { max_attempts = 1, backoff_base = '1s' }\nstores.shop.concurrency = 16");
-    world.import((1..=2100).map(|license| (license, 9)));
+    world.configure("checks = { max_attempts = 1, backoff_base = '1h' }");
+    world.import((1..=1100).map(|license| (license, 9)).chain([(1101, 10)]));
     let instance = world.serve_verified();
-    world.store.misbehave(|call| (call.key == key(2050)).then(|| HttpResponse::BadGateway().finish()));
-    world.await_event(&instance.notify("subscription.status_changed", json!({"subscription_id": 9})), "failed|1");
-    assert_eq!(
-        world.sql("SELECT target_kind FROM entitled.webhook_inbox WHERE source = 'sweep' ORDER BY id LIMIT 1"),
-        "subscription"
-    );
-    world.store.set(&key(2050), "cancelled");
+    world.store.fail_key(&key(1050), 502);
+    let held = world.store.hold_next(&key(1));
+    world.cli("store pause shop");
+    (0..200).for_each(|_| drop(instance.notify("subscription.status_changed", json!({"subscription_id": 9}))));
+    world.cli("store resume shop");
+    world.await_event(&instance.notify("license.renewed", json!({"license_id": 1101})), "done|0");
+    drop(held);
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE status = 'failed'", "200");
+    assert!(world.store.calls().len() < 1110, "{} calls", world.store.calls().len());
+
+    world.store.set(&key(1050), "cancelled");
     world.store.behave();
-    world.await_state(2050, "f|denied");
-    assert_eq!([1, 2049, 2100].map(|license| world.store.calls_about(&key(license))), [1; 3]);
+    world.cli("store resume shop");
+    world.await_state(1050, "f|denied");
 }
 
 #[test]
@@ -157,7 +147,7 @@ fn checks_go_on_when_the_databases_clock_steps_back() {
         world.postgres.set_clock(offset);
         world.store.set(&key(license), "revoked");
         world.await_event(&instance.notify("license.revoked", json!({"license_id": license})), "done|0");
-        assert_eq!(world.state(license), "f|denied");
+        world.await_state(license, "f|denied");
     }
     assert!(world.cli("doctor").contains("TLS and route are good"));
 
@@ -168,5 +158,5 @@ fn checks_go_on_when_the_databases_clock_steps_back() {
     world.postgres.set_clock("-7210");
     world.cli("store resume shop");
     world.await_event(&event, "done|0");
-    assert_eq!(world.state(3), "f|denied");
+    world.await_state(3, "f|denied");
 }

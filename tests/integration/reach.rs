@@ -1,11 +1,10 @@
-//! Which licenses an event reaches: by their ids, through their account, or in a pass.
+//! Which licenses an event reaches: by their ids, through their account, or as an unmapped event.
 
 use crate::support::eventually;
 use crate::support::world::{World, key};
 use serde_json::json;
 
 const DENIED: &str = "SELECT count(*) FROM entitled.entitlements WHERE reason = 'denied'";
-const PASSES: &str = "FROM entitled.webhook_inbox WHERE event_type = 'pass'";
 
 fn import_keys_alone(world: &World, count: i64) {
     (1..=count).for_each(|license| world.store.set(&key(license), "active"));
@@ -20,43 +19,39 @@ fn a_trickle_of_unmapped_events_gets_every_license_checked_and_starts_no_grace()
     world.configure("checks = { settle = '100ms', grace = '1s' }");
     import_keys_alone(&world, 300);
     let instance = world.serve_verified();
-    // A pass now takes longer than its shortest rest, and than grace.
+    // A round of checks now takes longer than grace.
     world.configure("stores.shop = { calls_per_second = 60, burst = 1 }");
     instance.reload();
-    world.store.set(&key(1), "cancelled");
-    eventually("the oldest license is reached", || {
+    world.store.set(&key(300), "cancelled");
+    world.sql("UPDATE entitled.access SET due_at = now() + '1 day' WHERE license = 300");
+    eventually("the last license is reached", || {
         instance.notify("subscription.status_changed", json!({"subscription_id": 999}));
         assert_eq!(world.sql("SELECT count(*) FROM entitled.entitlements WHERE stale"), "0");
         world.sql(DENIED) == "1"
     });
-    let calls = world.store.calls();
-    assert_eq!((calls.len(), &calls[0].key), (300, &key(300)), "once each, newest first");
-    let rest = "round(extract(epoch FROM max(next_attempt_at) - max(processed_at)))";
-    world.await_sql(&format!("SELECT count(*), {rest} {PASSES}"), "2|45");
+    let rest = world.sql("SELECT rests_until - (SELECT min(created_at) FROM entitled.webhook_inbox WHERE source = 'sweep') > '50s' FROM entitled.unmapped_events");
+    assert_eq!(rest, "t", "rounds take a tenth of the store's calls");
 }
 
 #[test]
-fn events_during_a_pass_earn_one_more_and_a_lifetime_license_is_left_out() {
+fn a_change_saved_long_after_an_unmapped_event_is_found_and_a_lifetime_license_is_left_out() {
     let world = World::new();
     world.configure("checks.settle = '100ms'");
     (1..=2).for_each(|license| world.store.set(&key(license), "active"));
     world.try_cli("license import -", format!("key,has_subscription\n{},\n{},no\n", key(1), key(2))).succeeded();
     let instance = world.serve_verified();
-    let held = world.store.hold_next(&key(1));
-    let unmapped =
-        || world.await_event(&instance.notify("subscription.status_changed", json!({"subscription_id": 9})), "done|0");
-    unmapped();
-    eventually("the pass begins", || world.store.calls().len() == 1);
+    instance.notify("subscription.status_changed", json!({"subscription_id": 9}));
+    eventually("two rounds find nothing", || world.store.calls().len() >= 2);
     world.store.set(&key(1), "cancelled");
-    (0..3).for_each(|_| unmapped());
-    drop(held);
     world.await_sql(DENIED, "1");
-    world.await_sql(&format!("SELECT count(*), bool_and(status = 'done') {PASSES}"), "2|t");
-    assert_eq!([1, 2].map(|license| world.store.calls_about(&key(license))), [2, 0]);
+    assert_eq!(world.store.calls_about(&key(2)), 0);
+
+    world.sql("UPDATE entitled.unmapped_events SET latest_at = now() - interval '13h', due_at = now()");
+    world.await_sql("SELECT due_at IS NULL FROM entitled.unmapped_events", "t");
 }
 
 #[test]
-fn a_license_that_is_locked_while_a_pass_goes_by_is_checked_and_holds_up_no_other() {
+fn a_license_that_is_locked_while_its_verdict_comes_keeps_it_and_holds_up_no_other() {
     let world = World::new();
     import_keys_alone(&world, 2);
     world.import([(3, 0)]);
@@ -64,7 +59,7 @@ fn a_license_that_is_locked_while_a_pass_goes_by_is_checked_and_holds_up_no_othe
     let mut other =
         world.postgres.hold("SELECT FROM entitled.licenses, entitled.access WHERE id = 2 AND license = 2 FOR UPDATE");
     (1..=3).for_each(|license| world.store.set(&key(license), "revoked"));
-    instance.notify("license.revoked", json!({"license_id": 999}));
+    ["license check 2", "license check 1"].into_iter().for_each(|command| drop(world.cli(command)));
     world.await_sql(DENIED, "1");
     world.await_event(&instance.notify("license.revoked", json!({"license_id": 3})), "done|0");
     assert_eq!(world.sql(DENIED), "2");
@@ -74,13 +69,15 @@ fn a_license_that_is_locked_while_a_pass_goes_by_is_checked_and_holds_up_no_othe
 }
 
 #[test]
-fn a_license_that_fails_a_pass_gets_a_row_of_its_own() {
+fn a_license_that_fails_after_an_unmapped_event_is_tried_again() {
     let world = World::new();
+    world.configure("checks.settle = '100ms'");
     import_keys_alone(&world, 2);
     let instance = world.serve_verified();
-    world.store.misbehave(|call| (call.key == key(2)).then(|| actix_web::HttpResponse::BadGateway().finish()));
+    world.store.fail_key(&key(2), 502);
     instance.notify("license.revoked", json!({"license_id": 999}));
-    world.await_sql(&format!("SELECT status, attempts {PASSES}"), "done|0");
+    world.await_sql("SELECT count(last_error) FROM entitled.access", "1");
+    world.sql("DELETE FROM entitled.unmapped_events");
     world.store.set(&key(2), "revoked");
     world.store.behave();
     world.await_sql(DENIED, "1");
@@ -97,7 +94,7 @@ fn a_subscription_that_a_renewal_names_reaches_the_license_whatever_a_clone_name
     }
     let shown = "SELECT string_agg(subscription_id::text, ' ' ORDER BY id) FROM entitled.entitlements";
     assert_eq!(world.sql(shown), "100 300", "a renewal's shows only where nothing else has named one");
-    world.await_sql("SELECT count(*) FROM entitled.access WHERE next_check_at < now()", "0");
+    world.await_sql("SELECT count(*) FROM entitled.access WHERE check_wanted", "0");
 
     world.store.set_record(&key(7), json!({"status": "cancelled", "subscription_id": 201}));
     let event = instance.notify("subscription.status_changed", json!({"subscription_id": 200}));
@@ -115,16 +112,17 @@ fn a_subscription_that_a_renewal_names_reaches_the_license_whatever_a_clone_name
 }
 
 #[test]
-fn a_clones_renewal_keeps_no_license_out_of_a_pass() {
+fn a_clones_renewal_hides_no_license_from_an_unmapped_event() {
     let world = World::new();
     world.import([(7, 0)]);
     let instance = world.serve_verified();
     instance.notify("license.renewed", json!({"license_id": 7, "subscription_id": 999}));
     world.await_sql("SELECT subscription_id FROM entitled.entitlements", "999");
-    world.await_sql("SELECT count(*) FROM entitled.access WHERE next_check_at < now()", "0");
+    world.await_sql("SELECT count(*) FROM entitled.access WHERE check_wanted", "0");
     world.await_quiet();
     world.store.set(&key(7), "cancelled");
     instance.notify("subscription.status_changed", json!({"subscription_id": 100}));
+    world.await_sql("UPDATE entitled.unmapped_events SET due_at = now() RETURNING kind", "subscription");
     world.await_state(7, "f|denied");
 }
 

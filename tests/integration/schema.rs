@@ -8,8 +8,10 @@ use sha2::{Digest, Sha256};
 use std::{collections::BTreeSet, fs, process::Command, thread};
 
 /// A released migration never changes: add a new one, and its digest here.
-const RELEASED: [(&str, &str); 1] =
-    [("0001_initial.sql", "c371a6d5df4f5fe9e9a97b0a4392354c488c3ec9c020ef9a01399f4bd284abb0")];
+const RELEASED: [(&str, &str); 2] = [
+    ("0001_initial.sql", "c371a6d5df4f5fe9e9a97b0a4392354c488c3ec9c020ef9a01399f4bd284abb0"),
+    ("0002_owed_checks.sql", "204ad91e1c490828be83584e94c3473e5c314d3f6a0e781e2914ea28e2840487"),
+];
 
 #[test]
 fn released_migrations_are_unchanged() {
@@ -19,18 +21,28 @@ fn released_migrations_are_unchanged() {
     }
 }
 
-/// Routines are installed only along with a migration. So once a schema version is released, a change to one
-/// needs a new migration, even an empty one.
-const ROUTINES: (usize, &str) = (2, "de4b31bb6068ce5f2c8c2616a1ae88af5535b6a17bb3313a4b8088f76277dc1f");
+/// The last released schema version, and the digest of its routines. They are installed only along with a migration,
+/// so a change to one needs a new migration, even an empty one.
+const RELEASED_ROUTINES: (usize, &str) = (2, "8704fccebfb97642a78725b6c68898d07d283e71f04480e56a3547d2b1caeb82");
+
+/// Comments, layout and the names of files make no difference to Postgres.
+fn digest_of(routines: impl IntoIterator<Item = String>) -> String {
+    let code = |text: &str| String::from_iter(text.lines().flat_map(|line| line.split("--").next().unwrap().split_whitespace()));
+    hex::encode(Sha256::digest(String::from_iter(BTreeSet::from_iter(routines.into_iter().map(|text| code(&text))))))
+}
 
 #[test]
-fn changed_routines_come_with_a_new_schema_version() {
-    let files = |directory: &str| {
+fn a_changed_routine_comes_with_a_new_migration() {
+    let texts = |directory: &str| {
         let entries = fs::read_dir(format!("{}/sql/{directory}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        BTreeSet::from_iter(entries.map(|entry| entry.unwrap().path()))
+        let paths = entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("sql".as_ref()));
+        Vec::from_iter(paths.map(|path| fs::read_to_string(path).unwrap()))
     };
-    let text = Vec::from_iter(files("routines").into_iter().flat_map(|path| fs::read(path).unwrap()));
-    assert_eq!((files("migrations").len(), hex::encode(Sha256::digest(text)).as_str()), ROUTINES);
+    let (version, digest) = (texts("migrations").len(), digest_of(texts("routines")));
+    assert!(version > RELEASED_ROUTINES.0 || digest == RELEASED_ROUTINES.1, "version {version} has the digest {digest}");
+
+    assert_eq!(digest_of(["SELECT 1; -- One.".into()]), digest_of(["-- Reworded.\nSELECT\n    1;".into()]));
+    assert_ne!(digest_of(["SELECT 1;".into()]), digest_of(["SELECT 2;".into()]));
 }
 
 #[test]
@@ -38,7 +50,7 @@ fn a_release_leaves_a_later_ones_routines_alone() {
     let world = World::new();
     world.cli("migrate");
     let later = "CREATE OR REPLACE FUNCTION entitled.unverified_state(account text) RETURNS jsonb LANGUAGE sql AS 'SELECT to_jsonb(3)'";
-    world.sql(&format!("INSERT INTO entitled.migrations VALUES (3, false); {later}"));
+    world.sql(&format!("INSERT INTO entitled.migrations VALUES (4, false); {later}"));
     world.cli("migrate");
     world.serve().stop();
     assert_eq!(world.sql("SELECT entitled.unverified_state('')"), "3");
@@ -86,6 +98,7 @@ fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
          GRANT SELECT ON entitled.entitlements, entitled.changes, entitled.change_feed TO backend;
          ALTER DEFAULT PRIVILEGES REVOKE EXECUTE ON FUNCTIONS FROM PUBLIC;
          CREATE VIEW public.paying AS SELECT account FROM entitled.entitlements WHERE entitled;
+         CREATE VIEW public.inbox AS SELECT * FROM entitled.webhook_inbox;
          INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, valid, verified_at, sweep_source, due_at, sweep_at, settle_at)
          SELECT 'shop', name, sha256(name::bytea), license_id, true, now() - interval '1h', 'sweep', due_at, sweep_at, settle_at
          FROM (VALUES
@@ -99,8 +112,8 @@ fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
          UPDATE entitled.stores SET forward_licenses = true, forward_after = 3",
     );
     let inbox = "SELECT id, trusted_store_id, event_id, event_type, payload, status, attempts, next_attempt_at, created_at,
-        processed_at, last_error, source, background, bulk, target_kind, target_id, forced, prompted_by, reused_event_id,
-        outcome, lease_token, lease_expires_at, fan_out_after, fan_out_fault FROM entitled.webhook_inbox WHERE event_type <> 'pass' ORDER BY id";
+        processed_at, last_error, source, target_kind, target_id, forced, reused_event_id, outcome, lease_token,
+        lease_expires_at FROM entitled.webhook_inbox WHERE event_type <> 'pass' ORDER BY id";
     let as_backend =
         "SET ROLE backend; SELECT id, store, license_id, subscription_id, account, entitled, reason, entitled_until,
         store_status, expires_at, entitlements, verified_at, stale FROM entitled.entitlements ORDER BY id;
@@ -176,7 +189,16 @@ fn a_database_of_schema_1_opens_whole_and_its_work_goes_on() {
 #[test]
 fn a_database_of_schema_2_opens_whole_and_its_work_goes_on() {
     let world = world_of(include_str!("../fixtures/schema-2.sql"));
+    world.sql(
+        "CREATE ROLE monitor; GRANT USAGE ON SCHEMA entitled TO monitor; GRANT SELECT ON ALL TABLES IN SCHEMA entitled TO monitor;
+         CREATE VIEW public.mine AS SELECT e.*, a.entitled AS any FROM entitled.entitlements e JOIN entitled.accounts a USING (account);
+         CREATE VIEW public.inbox AS SELECT * FROM entitled.webhook_inbox",
+    );
+    let views = "SET ROLE monitor; SELECT * FROM entitled.accounts ORDER BY 1; SELECT * FROM entitled.changes ORDER BY 1; RESET ROLE;
+        SELECT id, entitled, reason, entitled_until, entitlements, stale, \"any\" FROM mine ORDER BY id; SELECT id, status FROM inbox ORDER BY id";
+    let before = world.sql(views);
     world.cli("migrate");
+    assert_eq!(world.sql(views), before);
     assert_commands_print(&world, include_str!("../fixtures/schema-2.json"));
 
     world.configure("checks.retention = '3650d'");

@@ -41,19 +41,19 @@ fn a_license_is_checked_at_its_expiry() {
 }
 
 #[test]
-fn sweeps_are_spread_and_doubtful_licenses_come_round_in_minutes() {
+fn sweeps_are_spread_and_a_denial_or_a_passed_expiry_comes_round_sooner() {
     let world = World::new();
     world.import((1..=50).map(|license| (license, 0)));
     world.store.set(&key(1), "revoked");
-    world.store.set_record(&key(2), json!({"status": "active", "expires_at": "2001-01-01"}));
+    world.store.set_record(&key(2), json!({"status": "active", "expires_at": Timestamp::now() - SignedDuration::from_hours(2)}));
     let _instance = world.serve_verified();
     assert_eq!(world.state(2), "t|valid", "only the store decides, whatever the date says");
     assert_eq!(
-        world.sql("SELECT DISTINCT next_check_at - verified_at FROM entitled.access WHERE license <= 2"),
-        "00:02:00"
+        world.sql("SELECT date_trunc('hour', due_at - verified_at) FROM entitled.access WHERE license <= 2 ORDER BY license"),
+        "01:00:00\n04:00:00"
     );
     let spread = "SELECT min(gap) >= '18h', max(gap) <= '24h', max(gap) - min(gap) > '2h'
-                  FROM (SELECT next_check_at - verified_at AS gap FROM entitled.access WHERE license > 2) gaps";
+                  FROM (SELECT due_at - verified_at AS gap FROM entitled.access WHERE license > 2) gaps";
     assert_eq!(world.sql(spread), "t|t|t");
 }
 
@@ -62,7 +62,7 @@ fn a_sweep_backs_off_and_never_fails() {
     let world = World::new();
     world.configure("checks = { max_attempts = 1, sweep_interval = '300ms' }");
     let _instance = world.serve_licenses(2);
-    world.store.misbehave(|call| (call.key == key(1)).then(|| actix_web::HttpResponse::BadGateway().finish()));
+    world.store.fail_key(&key(1), 502);
     let unfinished = "SELECT count(*), bool_and(attempts >= 4 AND status <> 'failed') FROM entitled.webhook_inbox WHERE target_id = 1 AND status <> 'done'";
     world.await_sql(unfinished, "1|t");
 }
@@ -72,8 +72,8 @@ fn a_sweep_that_falls_due_is_not_swallowed_by_an_old_satisfied_row() {
     let world = World::new();
     let _instance = world.serve_licenses(1);
     world.sql(
-        "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, lane, target_kind, target_id, created_at, next_attempt_at)
-         VALUES ('shop', 'sweep', 'sweep', true, 'valid', 'own', 1, now() - interval '1h', now() + interval '12h')",
+        "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, created_at, next_attempt_at)
+         VALUES ('shop', 'sweep', 'sweep', true, 'own', 1, now() - interval '1h', now() + interval '12h')",
     );
     world.store.set(&key(1), "revoked");
     world.sweep_now();
@@ -100,20 +100,25 @@ fn a_license_that_gains_an_id_is_checked_again() {
     world.store.set(&key(1), "active");
     world.try_cli("license import -", format!("license_key\n{}", key(1))).succeeded();
     let _instance = world.serve_verified();
+    let until = world.sql("SELECT entitled_until FROM entitled.entitlements");
+    world.cli("store pause shop");
     world.store.set(&key(1), "revoked");
-    world.try_cli("license import -", format!("license_key,license_id\n{},1", key(1))).succeeded();
+    world.try_cli("license import --update-only -", format!("license_key,license_id\n{},1", key(1))).succeeded();
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE status = 'pending'", "1");
+    assert_eq!(world.sql("SELECT entitled_until FROM entitled.entitlements"), until, "no grace has started");
+    world.cli("store resume shop");
     world.await_state(1, "f|denied");
 }
 
 #[test]
 fn a_sweeps_backoff_does_not_skip_past_the_end_of_grace() {
     let world = World::new();
-    let _instance = world.serve_licenses(1);
-    world.store.fail_with(502);
+    let _instance = world.serve_licenses(2);
+    world.store.fail_key(&key(1), 502);
     world.sql(
-        "UPDATE entitled.access SET next_check_at = now() - interval '70h';
-         INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, lane, target_kind, target_id, attempts)
-         VALUES ('shop', 'sweep', 'sweep', true, 'valid', 'own', 1, 40)",
+        "UPDATE entitled.access SET due_at = now() - interval '70h' WHERE license = 1;
+         INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, attempts)
+         VALUES ('shop', 'sweep', 'sweep', true, 'own', 1, 40)",
     );
     let wait = "round(extract(epoch FROM next_attempt_at - now()) / 3600)";
     world.await_sql(&format!("SELECT {wait} FROM entitled.webhook_inbox WHERE attempts = 41"), "1");
@@ -122,6 +127,7 @@ fn a_sweeps_backoff_does_not_skip_past_the_end_of_grace() {
 #[test]
 fn a_check_that_began_before_an_unmapped_event_is_not_enough() {
     let world = World::new();
+    world.configure("checks.settle = '200ms'");
     world.store.set("KEY-ONLY", "active");
     world.try_cli("license add", "KEY-ONLY").succeeded();
     let instance = world.serve_verified();
@@ -130,7 +136,22 @@ fn a_check_that_began_before_an_unmapped_event_is_not_enough() {
     eventually("the sweep's answer is decided", || world.store.calls().len() == 1);
     world.store.set("KEY-ONLY", "revoked");
     instance.notify("license.revoked", json!({"license_id": 2}));
-    world.await_sql("SELECT status FROM entitled.webhook_inbox WHERE event_type = 'pass'", "processing");
+    world.await_sql("SELECT count(*) > 1 FROM entitled.webhook_inbox WHERE source = 'sweep'", "t");
     drop(held);
     world.await_sql("SELECT reason FROM entitled.entitlements", "denied");
+}
+
+#[test]
+fn an_expiry_that_moves_on_at_every_check_is_not_chased() {
+    let world = World::new();
+    let _instance = world.serve_licenses(1);
+    world.store.misbehave(|_| {
+        let expires_at = Timestamp::now() + SignedDuration::from_secs(600);
+        Some(actix_web::HttpResponse::Ok().json(json!({"valid": true, "expires_at": expires_at})))
+    });
+    for expected in ["expiry|t", "sweep|f"] {
+        world.cli("license check 1 --wait 60s");
+        assert_eq!(world.sql("SELECT due_source, due_at = expires_at + '1s' FROM entitled.access"), expected);
+        world.sql("UPDATE entitled.access SET expires_at = expires_at - interval '5s'");
+    }
 }

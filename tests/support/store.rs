@@ -66,6 +66,12 @@ impl Store {
         self.misbehave(move |_| Some(HttpResponse::build(StatusCode::from_u16(status).unwrap()).finish()));
     }
 
+    /// The other keys are answered from the ledger.
+    pub fn fail_key(&self, key: &str, status: u16) {
+        let key = key.to_owned();
+        self.misbehave(move |call| (call.key == key).then(|| HttpResponse::new(StatusCode::from_u16(status).unwrap())));
+    }
+
     pub fn behave(&self) {
         *self.shared.misbehaviour.lock().unwrap() = None;
     }
@@ -84,6 +90,10 @@ impl Store {
 
     pub fn calls(&self) -> Vec<Call> {
         self.shared.calls.lock().unwrap().clone()
+    }
+
+    pub fn keys_asked(&self) -> Vec<String> {
+        self.calls().into_iter().map(|call| call.key).collect()
     }
 
     pub fn calls_about(&self, key: &str) -> usize {

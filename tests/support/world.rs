@@ -217,8 +217,13 @@ impl World {
         eventually_eq(|| self.event(event_id), expected);
     }
 
+    #[track_caller]
+    pub fn await_down(&self, down: bool) {
+        self.await_sql("SELECT down_since IS NOT NULL FROM entitled.stores WHERE store = 'shop'", if down { "t" } else { "f" });
+    }
+
     /// Brings every license's next sweep to now, in place of waiting for it.
     pub fn sweep_now(&self) {
-        self.sql("UPDATE entitled.access SET next_check_at = now(), review_at = now(), next_check_source = 'sweep'");
+        self.sql("UPDATE entitled.access SET due_at = now(), review_at = now(), due_source = 'sweep'");
     }
 }

@@ -33,6 +33,7 @@ pub fn measure(plan: Plan) -> Vec<Row> {
 
     rig.world.sql(&format!("TRUNCATE {INBOX}"));
     rig.fill_pending("shop", rows, rows);
+    rig.await_noted();
     rig.tidy();
     let [status, metrics] = plan.medians(["status ms", "metrics ms"], || {
         [

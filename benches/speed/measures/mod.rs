@@ -8,6 +8,7 @@ mod latency;
 mod lists;
 mod memory;
 mod old_transaction;
+mod pages;
 mod read;
 mod revalidate;
 mod scale;
@@ -17,12 +18,13 @@ use crate::{plan::Plan, report::Row};
 
 type Measure = fn(Plan) -> Vec<Row>;
 
-pub const ALL: [(&str, Measure); 14] = [
+pub const ALL: [(&str, Measure); 15] = [
     ("acknowledge", acknowledge::kept_alive),
     ("connect", acknowledge::new_connections),
     ("revalidate", revalidate::measure),
     ("latency", latency::measure),
     ("read", read::measure),
+    ("pages", pages::measure),
     ("pressure", read::under_pressure),
     ("statistics", statistics::measure),
     ("lists", lists::measure),

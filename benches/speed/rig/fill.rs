@@ -3,6 +3,8 @@
 
 use super::Rig;
 use super::peer::JOBS;
+use crate::support::PATIENCE;
+use std::time::{Duration, Instant};
 
 pub const INBOX: &str = "entitled.webhook_inbox";
 pub const PENDING: &str = "entitled.webhook_inbox WHERE status = 'pending'";
@@ -56,7 +58,7 @@ impl Rig {
                  INSERT INTO entitled.subscriptions (license, subscription_id, store) SELECT id, subscription_id, store FROM made
              ), verified AS (
                  INSERT INTO entitled.access (license, store, valid, store_status, expires_at, entitlements, verified_at, grace,
-                     next_check_at, review_at, last_answer)
+                     due_at, review_at, last_answer)
                  SELECT id, store, true, 'active', expires_at, entitlements, now() - interval '1h', '72h', due, due, repeat('x', 100)
                  FROM made
              )
@@ -77,14 +79,23 @@ impl Rig {
         self.world.sql(&insert_pending(store, &events(count, licenses)));
     }
 
+    /// A webhook that waits is written on its license within seconds, so no measure of a backlog should count that.
+    pub fn await_noted(&self) {
+        let deadline = Instant::now() + 10 * PATIENCE;
+        while self.world.sql(&format!("SELECT EXISTS (SELECT FROM {INBOX} WHERE NOT noted)")) == "t" {
+            assert!(Instant::now() < deadline, "the webhooks were never noted");
+            std::thread::sleep(Duration::from_millis(500));
+        }
+    }
+
     /// Finished over the last month, so that none is pruned.
     pub fn fill_finished(&self, count: u64, licenses: u64) {
         self.world.sql(&format!(
             "INSERT INTO {INBOX} (trusted_store_id, event_type, payload, target_kind, target_id,
-                 status, outcome, created_at, next_attempt_at, processed_at)
+                 status, outcome, noted, created_at, next_attempt_at, processed_at)
              SELECT 'shop', 'license.renewed', format('{{\"data\": {{\"license_id\": %s, \"subscription_id\": %1$s, \"order_id\": %s}}}}', 1 + n % {licenses}, n)::jsonb,
                  'license', 1 + n % {licenses},
-                 'done', 'checked', at, at, at
+                 'done', 'checked', true, at, at, at
              FROM (SELECT generate_series(1, {count}) AS n) series,
                  LATERAL (SELECT now() - interval '31 days' + n * (interval '30 days' / {count})) finished (at)"
         ));

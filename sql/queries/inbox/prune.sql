@@ -9,7 +9,7 @@ WITH old_rows AS MATERIALIZED (
 ), moot_rows AS MATERIALIZED (
     SELECT id FROM entitled.webhook_inbox i
     WHERE status = 'failed' AND created_at < now() - $retention
-      AND NOT EXISTS (SELECT FROM entitled.owed_by(i.trusted_store_id, i.target_kind, i.target_id, i.created_at) OFFSET 0)
+      AND entitled.is_answered(trusted_store_id, target_kind, target_id, created_at)
     LIMIT $limit FOR UPDATE SKIP LOCKED
 ), pruned AS (
     DELETE FROM entitled.webhook_inbox

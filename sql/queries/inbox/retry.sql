@@ -7,7 +7,7 @@ WITH selected AS MATERIALIZED (
     FOR UPDATE SKIP LOCKED
 ), retried AS (
     UPDATE entitled.webhook_inbox i
-    SET status = 'pending', attempts = 0, next_attempt_at = now(), processed_at = NULL, outcome = NULL
+    SET status = 'pending', attempts = 0, next_attempt_at = now(), deadline = least(i.deadline, now()), processed_at = NULL, outcome = NULL
     FROM selected WHERE i.id = selected.id AND NOT $dry_run
     RETURNING i.id, i.trusted_store_id
 ), audited AS (

@@ -5,16 +5,21 @@ WITH RECURSIVE waiting (store) AS (
     SELECT (SELECT trusted_store_id FROM entitled.webhook_inbox
             WHERE status = 'pending' AND trusted_store_id > waiting.store ORDER BY 1 LIMIT 1)
     FROM waiting WHERE store IS NOT NULL
+), due AS (
+    SELECT store, bool_or(first.deadline IS NOT NULL) AS rows_due,
+        -- The margin is for rows that have their time but are not committed yet.
+        array_agg(least(first.deadline, now() - interval '1 second') ORDER BY class.background) AS low_waters
+    FROM waiting JOIN entitled.stores s USING (store) CROSS JOIN unnest('{false, true}'::boolean[]) AS class (background)
+    LEFT JOIN LATERAL (
+        SELECT deadline FROM entitled.webhook_inbox i
+        WHERE status = 'pending' AND trusted_store_id = s.store AND i.background = class.background AND next_attempt_at <= now()
+          AND deadline <= CASE WHEN s.down_since IS NULL THEN 'infinity' ELSE 'epoch'::timestamptz END
+        ORDER BY deadline LIMIT 1
+    ) first ON true
+    WHERE s.paused_at IS NULL
+    GROUP BY store
 )
-SELECT store, turn.lane, oldest.at AS due_since, statement_timestamp() AS now
-FROM waiting, unnest($lanes) AS turn (lane), LATERAL (
-    SELECT next_attempt_at AS at FROM entitled.webhook_inbox i
-    WHERE status = 'pending' AND trusted_store_id = waiting.store AND i.lane = turn.lane
-      AND next_attempt_at <= statement_timestamp()
-      AND (SELECT paused_at IS NULL AND down_since IS NULL FROM entitled.stores s WHERE s.store = waiting.store)
-    ORDER BY next_attempt_at LIMIT 1
-) oldest
+SELECT store, low_waters FROM due WHERE rows_due
 UNION ALL
--- No lane stands for a probe.
-SELECT store, NULL, probe_at, statement_timestamp() FROM entitled.stores
-WHERE probe_at <= statement_timestamp() AND paused_at IS NULL
+-- A store whose probe is due has a line without low waters.
+SELECT store, NULL FROM entitled.stores WHERE probe_at <= now() AND paused_at IS NULL

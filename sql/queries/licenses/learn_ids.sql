@@ -1,4 +1,1 @@
-SELECT * FROM entitled.learn_ids(
-    of_store => $store, licenses => $licenses, license_ids => $license_ids, subscription_ids => $subscription_ids,
-    by_renewals => $by_renewals
-)
+SELECT entitled.learn_ids($license, $license_id, $subscription_id, $by_renewal)

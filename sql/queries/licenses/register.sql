@@ -63,7 +63,7 @@ merged AS (
     FROM planned WHERE id IS NULL AND $write AND NOT EXISTS (SELECT FROM conflicts) ORDER BY line
     RETURNING id, store, subscription_id
 ), created_access AS (
-    INSERT INTO entitled.access (license, store, next_check_source, override_until, override_note, override_by_import)
+    INSERT INTO entitled.access (license, store, due_source, override_until, override_note, override_by_import)
     SELECT id, store, CASE $source WHEN 'import' THEN 'import' ELSE 'sweep' END,
         now() + $override_for, CASE WHEN $override_for IS NOT NULL THEN 'import' END, $override_for IS NOT NULL
     FROM created
@@ -99,7 +99,6 @@ merged AS (
 ), updated_access AS (
     UPDATE entitled.access a
     SET generation = a.generation + (p.new_identity OR p.new_spelling OR p.offers_key OR p.drops_new_key)::integer,
-        ids_version = a.ids_version + p.new_ids::integer,
         valid = CASE WHEN NOT p.new_identity THEN a.valid END,
         verified_at = CASE WHEN NOT p.new_identity THEN a.verified_at END,
         store_status = CASE WHEN NOT p.new_identity THEN a.store_status END,
@@ -111,8 +110,9 @@ merged AS (
         override_note = CASE WHEN p.gets_override THEN 'import' ELSE a.override_note END,
         override_entitlements = CASE WHEN NOT p.gets_override THEN a.override_entitlements END,
         override_by_import = p.gets_override OR a.override_by_import,
-        next_check_at = least(a.next_check_at, CASE WHEN p.new_identity OR p.new_spelling OR p.new_ids THEN now() END),
-        next_check_source = CASE WHEN p.new_identity OR p.new_spelling OR p.new_ids THEN 'sweep' ELSE a.next_check_source END,
+        due_at = least(a.due_at, CASE WHEN p.new_identity THEN now() END),
+        expecting_since = CASE WHEN p.offers_key THEN now() ELSE a.expecting_since END,
+        check_wanted = a.check_wanted OR p.new_ids OR $source = 'import' AND (p.new_spelling OR p.offers_key),
         review_at = least(a.review_at, now())
     FROM updated p WHERE a.license = p.id
     RETURNING p.id, p.store, p.gets_override, p.new_identity,
@@ -139,14 +139,11 @@ merged AS (
     FROM updated_access WHERE NOT gets_override
 ), to_check AS (
     -- An import's checks come from the schedule, a batch at a time.
-    SELECT id, store, $source AS source FROM created_access WHERE $source <> 'import'
+    SELECT id FROM created_access WHERE $source <> 'import'
     UNION ALL
-    SELECT id, store, $source FROM planned
-    WHERE $source <> 'import' AND id IS NOT NULL AND conflict IS NULL AND new_key IS NULL
-      AND ($check_even_if_valid OR new_identity OR new_ids OR valid IS NOT TRUE)
-    UNION ALL
-    SELECT id, store, 'replacement' FROM planned
-    WHERE new_key IS NOT NULL AND (offers_key OR $source <> 'import') AND $write AND NOT EXISTS (SELECT FROM conflicts)
+    SELECT id FROM planned
+    WHERE $source <> 'import' AND id IS NOT NULL AND conflict IS NULL
+      AND ($check_even_if_valid OR new_identity OR new_ids OR new_key IS NOT NULL OR valid IS NOT TRUE)
 )
 SELECT
     coalesce((SELECT min(id) FROM created), (SELECT min(id) FROM planned)) AS id,
@@ -162,7 +159,6 @@ SELECT
      FROM updated WHERE names_subscription AND new_ids) AS linked,
     (SELECT count(*) FROM (SELECT array_agg(id) AS ids, array_agg(cause) AS causes FROM news) n,
         entitled.announce(n.ids, n.causes)) AS announced,
-    (SELECT min(created_at) FROM entitled.enqueue((
-        SELECT array_agg(entitled.ask(store, id, source, urgent_lane => CASE $source WHEN 'import' THEN 'bulk' ELSE 'single' END))
-        FROM to_check
-    ))) AS check_requested_at
+    (SELECT min(created_at) FROM entitled.enqueue(
+        ARRAY(SELECT id FROM to_check), CASE WHEN $replace_keys THEN 'replacement' ELSE $source END, in_background => false
+    )) AS check_requested_at

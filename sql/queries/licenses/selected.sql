@@ -1,10 +1,10 @@
 -- Begins a statement about the licenses of a `Selection`.
 WITH selected AS MATERIALIZED (
     SELECT id FROM entitled.license_states
-    WHERE id > $after
+    WHERE id > $after AND license > $after
       AND ($license IS NULL OR id = $license) AND ($store IS NULL OR store = $store)
       AND ($account IS NULL OR account = $account) AND ($reason IS NULL OR reason = $reason) AND ($note IS NULL OR override_note = $note)
-      AND (NOT $stale OR id = ANY (ARRAY(SELECT license FROM entitled.unsettled WHERE stale)))
+      AND (NOT $stale OR stale OR due_at <= now())
       AND ($denied_since IS NULL OR lost_at >= $denied_since AND ($reason IS NOT NULL OR reason <> 'override'))
     ORDER BY id LIMIT $limit
 ), page AS (

@@ -1,4 +1,1 @@
-SELECT * FROM entitled.store_faults(
-    of_store => $store, licenses => $licenses, generations => $generations, began_at => $began_at, causes => $causes,
-    answers => $answers, denials => $denials, retries => $retries, inbox_ids => $events, inactives => $inactives
-)
+SELECT * FROM entitled.store_faults($store, $licenses, $faults::jsonb, $review_interval)

@@ -1,5 +1,34 @@
--- The given license, or else one that the store ought to call valid.
-(SELECT * FROM entitled.licenses_to_check WHERE store = $store AND ($license IS NULL AND valid OR id = $license) ORDER BY id LIMIT 1)
-UNION ALL
-(SELECT * FROM entitled.licenses_to_check WHERE store = $store AND $license IS NULL ORDER BY id LIMIT 1)
-LIMIT 1
+-- Licenses that the store ought to find, from a random place among its ids. Seats of the suspect's subscription may
+-- have gone with it, and keys that are failing show little, so those come later.
+WITH start AS MATERIALIZED (
+    SELECT (lowest + random() * (highest - lowest))::bigint AS id
+    FROM (SELECT (SELECT id FROM entitled.licenses WHERE store = $store ORDER BY id LIMIT 1) AS lowest,
+            (SELECT id FROM entitled.licenses WHERE store = $store ORDER BY id DESC LIMIT 1) AS highest) ids
+), at_random AS MATERIALIZED (
+    SELECT l.id, row_number() OVER () AS place FROM (
+        SELECT l.id FROM start, generate_series(1, 4) AS wanted (rank),
+            LATERAL (VALUES (start.id, 9e18::bigint), (0, start.id - 1)) AS lap (first, last), LATERAL (
+                SELECT id FROM entitled.licenses_to_check
+                WHERE store = $store AND id BETWEEN lap.first AND lap.last AND id IS DISTINCT FROM $suspect AND wanted.rank = CASE
+                    WHEN valid IS NOT TRUE THEN 4 WHEN subscription_id = $subscription THEN 3 WHEN last_error IS NOT NULL THEN 2 ELSE 1
+                END
+                ORDER BY id LIMIT $limit
+            ) l
+        LIMIT $limit
+    ) l
+), candidates AS (
+    SELECT id, place FROM at_random
+    UNION ALL
+    SELECT $last_found, 1.5 WHERE $last_found IS DISTINCT FROM $suspect
+    UNION ALL
+    -- Many broken keys must not keep a store down for the customer who has just come.
+    SELECT t.license, 1.6 FROM (
+        SELECT * FROM entitled.webhook_inbox
+        WHERE $suspect IS NULL AND status = 'pending' AND trusted_store_id = $store AND NOT background ORDER BY deadline DESC LIMIT 1
+    ) newest, entitled.targets($store, target_kind, target_id, 0, 1) t
+    UNION ALL
+    SELECT $suspect, $limit + 1 WHERE NOT EXISTS (SELECT FROM at_random)
+)
+SELECT l.* FROM (SELECT id, min(place) AS place FROM candidates GROUP BY id) c,
+    LATERAL (SELECT * FROM entitled.licenses_to_check WHERE id = c.id OFFSET 0) l
+ORDER BY c.place LIMIT $limit

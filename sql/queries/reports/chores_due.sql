@@ -3,15 +3,16 @@ WITH oldest AS MATERIALIZED (
     SELECT
         (SELECT min(lease_expires_at) FROM entitled.webhook_inbox
          WHERE status = 'processing' AND lease_expires_at BETWEEN $low_water AND now()) AS lease,
+        (SELECT min(created_at) FROM entitled.webhook_inbox
+         WHERE NOT noted AND created_at BETWEEN $low_water AND now() - $note_delay) AS webhook,
         (SELECT min(review_at) FROM entitled.access WHERE review_at BETWEEN $low_water AND now()) AS review
 )
-SELECT now(),
-    lease IS NOT NULL OR (SELECT min(lease_expires_at) FROM entitled.webhook_inbox
-                          WHERE status = 'processing' AND lease_expires_at > now() + 2 * $lease) IS NOT NULL AS leases,
-    review IS NOT NULL AS reviews,
+SELECT now(), lease IS NOT NULL AS leases, webhook IS NOT NULL AS webhooks, review IS NOT NULL AS reviews,
+    EXISTS (SELECT FROM entitled.unmapped_events WHERE due_at <= now()) AS unmapped,
+    EXISTS (SELECT FROM entitled.stores WHERE retry_wanted_at IS NOT NULL) AS retries,
     EXISTS (SELECT FROM entitled.outgrown_tables()) AS outgrown,
     EXISTS (SELECT FROM entitled.access WHERE lost_at > now() - interval '1 hour' OFFSET 19) AS many_losses,
-    least(lease, review, now()) - interval '15 seconds' AS low_water,
+    least(lease, webhook, review, now()) - interval '15 seconds' AS low_water,
     (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL
         OR CASE WHEN NOT pg_is_in_recovery() THEN (SELECT home <> entitled.home() FROM entitled.change_feed) ELSE false END AS unpublished,
     (SELECT head FROM entitled.change_feed) AS head,

@@ -1,81 +1,85 @@
--- Reads unfinished work and unsettled licenses, and only counts the others. The functions that it calls are
--- PARALLEL SAFE, so Postgres can share the large counts among its cores.
+-- Reads unfinished work and the licenses that are not plainly valid, and only counts the others. Those are first sorted
+-- into a few kinds, which costs less than a filter for each figure and can be shared among Postgres's cores.
 WITH names AS (
     SELECT store FROM entitled.stores UNION SELECT unnest($configured)
+), served AS (
+    SELECT store, max(seen_at) AS served_at FROM entitled.instances, unnest(stores) AS store GROUP BY 1
 ), unfinished AS MATERIALIZED (
     -- `|| ''` keeps the grouping from choosing an index over all of history.
-    SELECT trusted_store_id || '' AS store,
-        count(*) FILTER (WHERE status <> 'failed') AS backlog,
-        count(*) FILTER (WHERE status <> 'failed' AND background) AS background_backlog,
-        min(created_at) FILTER (WHERE status <> 'failed' AND NOT background) AS oldest,
-        min(next_attempt_at) FILTER (WHERE status <> 'failed' AND NOT background) AS oldest_due,
-        count(*) FILTER (WHERE status = 'failed') AS failed,
-        count(*) FILTER (WHERE target_kind IN ('license', 'subscription')) AS events
+    SELECT trusted_store_id || '' AS store, status = 'failed' AS failed, background, count(*),
+        min(created_at) AS oldest, min(next_attempt_at) AS oldest_due
     FROM entitled.webhook_inbox WHERE processed_at IS NULL
-    GROUP BY 1
+    GROUP BY 1, 2, 3
+), work AS (
+    SELECT store, sum(count) FILTER (WHERE NOT failed) AS backlog, sum(count) FILTER (WHERE failed) AS failed,
+        sum(count) FILTER (WHERE NOT failed AND background) AS background_backlog,
+        min(oldest) FILTER (WHERE NOT failed AND NOT background) AS oldest,
+        min(oldest_due) FILTER (WHERE NOT failed AND NOT background) AS oldest_due
+    FROM unfinished GROUP BY 1
 ), unresolved AS (
-    SELECT trusted_store_id AS store, count(*) AS failed_unresolved FROM entitled.webhook_inbox i
-    WHERE status = 'failed' AND EXISTS (SELECT FROM entitled.owed_by(i.trusted_store_id, i.target_kind, i.target_id, i.created_at) OFFSET 0) GROUP BY 1
-), unsettled AS (
-    SELECT store, count(*) FILTER (WHERE stale) AS stale,
-        count(*) FILTER (WHERE reason = 'grace') AS grace,
+    SELECT trusted_store_id AS store, count(*) AS failed_unresolved FROM entitled.webhook_inbox
+    WHERE status = 'failed' AND NOT entitled.is_answered(trusted_store_id, target_kind, target_id, created_at) GROUP BY 1
+), kinds AS MATERIALIZED (
+    SELECT store, entitled.reason(valid, due_at, grace, override_until, stale) AS reason, stale, valid, last_error,
+        lost_at IS NOT NULL AS lost, last_valid_entitlements IS NOT NULL AS once_valid,
+        due_at + grace < now() + interval '1 day' AS ending, valid AND verified_at - expires_at > interval '30 days' AS long_expired,
+        count(*), min(due_at + grace) AS grace_ends_at, min(override_until) AS override_until
+    FROM entitled.access, LATERAL (SELECT entitled.is_stale(due_at, grace, last_error) AS stale) is_
+    WHERE valid IS NOT TRUE OR last_error IS NOT NULL OR override_until IS NOT NULL OR due_at <= statement_timestamp()
+       OR verified_at - expires_at > interval '30 days'
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
+), states AS (
+    SELECT store, sum(count) FILTER (WHERE stale) AS stale,
+        sum(count) FILTER (WHERE stale AND (valid OR last_error IS NOT NULL)) AS overdue,
+        sum(count) FILTER (WHERE reason <> 'valid') AS not_valid,
+        sum(count) FILTER (WHERE reason = 'grace') AS grace,
+        sum(count) FILTER (WHERE reason = 'grace' AND ending) AS grace_ending,
         min(grace_ends_at) FILTER (WHERE reason = 'grace') AS access_until,
-        count(*) FILTER (WHERE reason = 'grace' AND grace_ends_at < now() + interval '1 day') AS grace_ending,
-        count(*) FILTER (WHERE reason = 'grace_expired') AS grace_expired,
-        count(*) FILTER (WHERE reason = 'override') AS overridden,
-        count(*) FILTER (WHERE reason = 'override' AND NOT valid) AS denied_overridden,
-        count(*) FILTER (WHERE reason = 'override' AND valid IS NULL) AS unverified_overridden,
-        count(*) FILTER (WHERE reason = 'override' AND lost_at IS NOT NULL) AS losses_overridden,
-        min(override_until) FILTER (WHERE reason = 'override' AND lost_at IS NOT NULL) AS losses_overridden_until,
-        count(*) FILTER (WHERE long_expired) AS long_expired,
-        bool_or(valid AND last_error IS NOT NULL) AS doubts_a_valid_license
-    FROM entitled.unsettled GROUP BY 1
-), not_valid AS (
-    SELECT store, coalesce(denied, 0) AS denied, coalesce(unverified, 0) AS unverified
-    FROM (SELECT store, count(*) AS denied FROM entitled.access WHERE NOT valid GROUP BY 1) denied
-    FULL JOIN (SELECT store, count(*) AS unverified FROM entitled.access WHERE valid IS NULL GROUP BY 1) unverified USING (store)
+        sum(count) FILTER (WHERE reason = 'grace_expired') AS grace_expired,
+        sum(count) FILTER (WHERE reason = 'denied') AS denied,
+        sum(count) FILTER (WHERE reason = 'unverified') AS unverified,
+        sum(count) FILTER (WHERE reason = 'override') AS overridden,
+        sum(count) FILTER (WHERE reason = 'override' AND lost) AS losses_overridden,
+        min(override_until) FILTER (WHERE reason = 'override' AND lost) AS losses_overridden_until,
+        sum(count) FILTER (WHERE valid IS NOT TRUE AND NOT once_valid) AS never_valid,
+        sum(count) FILTER (WHERE long_expired) AS long_expired,
+        bool_or(valid AND last_error IS NOT NULL) AS doubts_a_valid_license,
+        (array_agg(last_error ORDER BY count DESC) FILTER (WHERE last_error IS NOT NULL))[1] AS commonest_error
+    FROM kinds GROUP BY 1
 ), without_ids AS (
     SELECT store, count(*) AS unreachable FROM entitled.licenses WHERE license_id IS NULL AND subscription_id IS NULL GROUP BY 1
 ), registered AS (
     SELECT store, count(*) AS licenses FROM entitled.licenses GROUP BY 1
 )
-SELECT store, store = ANY ($configured) AS configured, s.served_at,
+SELECT store, store = ANY ($configured) AS configured, served.served_at,
     -- Instances report every minute.
-    (s.served_at > now() - interval '3 minutes') IS TRUE AS served,
-    s.paused_at, s.down_since, s.probe_at, s.last_fault AS last_error,
+    (served.served_at > now() - interval '3 minutes') IS TRUE AS served,
+    s.paused_at, s.down_since, s.probe_at, CASE WHEN s.down_since IS NULL THEN commonest_error ELSE s.last_fault END AS last_error,
     (s.denials_unconfirmed AND doubts_a_valid_license) IS TRUE AS denials_unconfirmed,
     CASE WHEN s.distrusted_until > now() THEN s.distrusted_until END AS distrusted_until,
     s.last_webhook_at, s.last_verdict_at,
     licenses IS NOT NULL AS has_licenses, coalesce(unreachable, 0) AS unreachable_by_webhook,
     jsonb_build_object(
-        'valid', coalesce(licenses, 0) - by_reason.denied - by_reason.unverified - coalesce(grace + grace_expired + overridden, 0),
-        'grace', coalesce(grace, 0), 'grace_expired', coalesce(grace_expired, 0), 'override', coalesce(overridden, 0),
-        'denied', by_reason.denied, 'unverified', by_reason.unverified
+        'valid', coalesce(licenses, 0) - coalesce(not_valid, 0), 'grace', coalesce(grace, 0),
+        'grace_expired', coalesce(grace_expired, 0), 'override', coalesce(overridden, 0),
+        'denied', coalesce(denied, 0), 'unverified', coalesce(unverified, 0)
     ) AS licenses,
-    CASE WHEN licenses = not_valid.denied + not_valid.unverified THEN NOT EXISTS (
-        SELECT FROM entitled.access a WHERE a.store = names.store AND (NOT valid OR valid IS NULL) AND last_valid_entitlements IS NOT NULL
-    ) ELSE false END AS never_valid,
-    access_until, coalesce(long_expired, 0) AS long_expired, coalesce(losses_overridden, 0) AS losses_overridden, losses_overridden_until,
+    (licenses = never_valid) IS TRUE AS never_valid, access_until, losses_overridden_until,
     losses.alarm, losses.since, losses.count, losses.store_status,
-    coalesce(backlog, 0) AS backlog, coalesce(background_backlog, 0) AS background_backlog,
+    coalesce(long_expired, 0)::bigint AS long_expired, coalesce(losses_overridden, 0)::bigint AS losses_overridden,
+    coalesce(backlog, 0)::bigint AS backlog, coalesce(background_backlog, 0)::bigint AS background_backlog,
     greatest(0, extract(epoch FROM now() - oldest))::bigint AS backlog_age_seconds,
     greatest(0, extract(epoch FROM now() - oldest_due))::bigint AS overdue_seconds,
-    coalesce(failed, 0) AS failed, coalesce(failed_unresolved, 0) AS failed_unresolved,
-    coalesce(stale, 0) AS stale, coalesce(grace_ending, 0) AS grace_ending,
-    coalesce(grace_expired, 0) AS grace_expired,
-    -- As in the view `unsettled`.
-    (events > 0 AND sum(events) OVER () > 20000) IS TRUE AS undercounted
+    coalesce(failed, 0)::bigint AS failed, coalesce(failed_unresolved, 0) AS failed_unresolved,
+    coalesce(stale, 0)::bigint AS stale, coalesce(overdue, 0)::bigint AS overdue,
+    coalesce(grace_ending, 0)::bigint AS grace_ending, coalesce(grace_expired, 0)::bigint AS grace_expired, false AS undercounted
 FROM names
 LEFT JOIN entitled.stores s USING (store)
-LEFT JOIN unfinished USING (store)
+LEFT JOIN served USING (store)
+LEFT JOIN work USING (store)
 LEFT JOIN unresolved USING (store)
-LEFT JOIN unsettled USING (store)
-LEFT JOIN not_valid USING (store)
+LEFT JOIN states USING (store)
 LEFT JOIN registered USING (store)
 LEFT JOIN without_ids USING (store)
 LEFT JOIN entitled.losses($loss_share) losses USING (store)
-CROSS JOIN LATERAL (
-    SELECT coalesce(denied, 0) - coalesce(denied_overridden, 0) AS denied,
-        coalesce(unverified, 0) - coalesce(unverified_overridden, 0) AS unverified
-) by_reason
 ORDER BY store

@@ -1,11 +1,15 @@
 -- What stands between the waiting checks of these licenses or events and their stores.
-SELECT s.store, paused_at, probe_at, (served_at > now() - interval '3 minutes') IS TRUE AS served, waiting.next_attempt_at
-FROM (
-    SELECT trusted_store_id, min(next_attempt_at) AS next_attempt_at FROM entitled.webhook_inbox
-    WHERE status IN ('pending', 'processing') AND id = ANY ($events || ARRAY(
-        SELECT inbox_id FROM unnest($licenses) id, LATERAL (SELECT inbox_id FROM entitled.owed WHERE license = id LIMIT 100) owed
-    ))
+SELECT store, paused_at, probe_at, next_attempt_at,
+    EXISTS (SELECT FROM entitled.instances WHERE store = ANY (stores) AND seen_at > now() - interval '3 minutes') AS served
+FROM entitled.stores JOIN (
+    SELECT store, coalesce(min(next_attempt_at), now()) AS next_attempt_at FROM (
+        SELECT trusted_store_id, next_attempt_at FROM entitled.webhook_inbox
+        WHERE status IN ('pending', 'processing') AND id = ANY ($events || ARRAY(
+            SELECT id FROM entitled.webhook_inbox WHERE outcome IS NULL AND target_kind = 'own' AND target_id = ANY ($licenses)
+        ))
+        UNION ALL
+        SELECT store, NULL FROM entitled.access WHERE license = ANY ($licenses) AND due_at <= now()
+    ) waiting (store, next_attempt_at)
     GROUP BY 1
-) waiting
-JOIN entitled.stores s ON s.store = waiting.trusted_store_id
+) waiting USING (store)
 ORDER BY 1

@@ -1,6 +1,6 @@
 WITH licenses AS (DELETE FROM entitled.licenses WHERE store = $store),
     inbox AS (DELETE FROM entitled.webhook_inbox WHERE trusted_store_id = $store),
-    rests AS (DELETE FROM entitled.pass_rests WHERE store = $store),
+    unmapped AS (DELETE FROM entitled.unmapped_events WHERE store = $store),
     audit AS (DELETE FROM entitled.audit WHERE store = $store),
     audited AS (INSERT INTO entitled.audit (action, detail) VALUES ('store_removed', $store)),
     activity AS (DELETE FROM entitled.hourly_activity WHERE store = $store),

@@ -4,6 +4,4 @@ WITH present AS (
 ), long_gone AS (
     DELETE FROM entitled.instances WHERE id <> $instance AND seen_at < now() - interval '1 day'
 )
-INSERT INTO entitled.stores (store, served_at)
-SELECT store, now() FROM unnest($stores) AS store ORDER BY store
-ON CONFLICT (store) DO UPDATE SET served_at = excluded.served_at
+INSERT INTO entitled.stores (store) SELECT store FROM unnest($stores) AS store ORDER BY store ON CONFLICT DO NOTHING

@@ -1,3 +1,4 @@
 SELECT * FROM entitled.take_permits(
-    of_store => $store, wanted => $wanted, calls_per_second => $calls_per_second, burst => $burst, for_probe => $for_probe
+    $store, wanted => $wanted, calls_per_second => $calls_per_second, burst => $burst,
+    despite_outage => $despite_outage, despite_pause => $despite_pause
 )

@@ -1,6 +1,8 @@
 //! An attempt without a verdict becomes a later one, or a failed row and an alert.
 
-use crate::checking::{backoff::Backoff, check::NoVerdict, turn::Lease};
+use crate::checking::backoff;
+use crate::checking::finding::{NoVerdict, RetryAfter};
+use crate::checking::row::Lease;
 use crate::config::Checks;
 use crate::db::{self, Db, leases::Attempt};
 use crate::telemetry::journal::{About, Topic};
@@ -9,13 +11,13 @@ use crate::words::counted;
 
 const LEASE_EXPIRED: &str = "lease expired: the instance that held it stopped, froze or lost the database";
 
-pub async fn spend(db: &Db, backoff: &Backoff, spent: Vec<(Lease, NoVerdict)>, leases_expired: bool) -> db::Result<()> {
+pub async fn spend(db: &Db, checks: &Checks, spent: Vec<(Lease, NoVerdict)>, leases_expired: bool) -> db::Result<()> {
     let attempts = Vec::from_iter(spent.into_iter().map(|(lease, fault)| Attempt {
         lease,
-        retry: backoff.retry(&lease, &fault, fastrand::f64()),
+        retry: backoff::retry(checks, &lease, fault.retry, fastrand::f64()),
         cause: fault.cause,
     }));
-    for spent in db.spend_attempts(&attempts, leases_expired, backoff.base).await? {
+    for spent in db.spend_attempts(&attempts, leases_expired, checks.backoff_base).await? {
         let db::leases::SpentAttempt { store, event_id, license_id, attempts, cause, failed } = &spent;
         let about = About {
             event_id: Some(*event_id),
@@ -42,9 +44,10 @@ pub async fn spend(db: &Db, backoff: &Backoff, spent: Vec<(Lease, NoVerdict)>, l
 
 /// Spends an attempt, so that a row which kills its worker every time ends as failed.
 pub async fn reclaim_expired(db: &Db, checks: &Checks, limit: i64) -> db::Result<i64> {
-    let leases = db.expired_leases(checks.lease, limit).await?;
+    let leases = db.expired_leases(limit).await?;
     let count = leases.len() as i64;
-    let spent = leases.into_iter().map(|lease| (lease, NoVerdict::because(LEASE_EXPIRED)));
-    spend(db, &checks.backoff(), spent.collect(), true).await?;
+    let retry = RetryAfter::Backoff { not_before: jiff::Timestamp::UNIX_EPOCH };
+    let spent = leases.into_iter().map(|lease| (lease, NoVerdict { cause: LEASE_EXPIRED.into(), retry, denied_at: None }));
+    spend(db, checks, spent.collect(), true).await?;
     Ok(count)
 }

@@ -20,15 +20,20 @@ const BATCH: i64 = 1000;
 /// Most of a page is only read.
 const RESCHEDULE_PAGE: i64 = 10_000;
 const BACKGROUND_RETENTION: Duration = Duration::from_secs(3600);
-/// A due license whose row was lost gets another after this at the latest.
-const HEAL: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy)]
 pub enum Job {
     Leases,
+    NoteWebhooks {
+        low_water: Timestamp,
+    },
     Review {
         low_water: Timestamp,
     },
+    CheckForUnmapped,
+    /// After a start or a reload, which may have mended what was wrong.
+    AskForRetries,
+    Retry,
     Publish,
     Analyze,
     Tally,
@@ -38,14 +43,12 @@ pub enum Job {
     PruneEvents,
     PruneAudit,
     PruneChanges,
-    /// For a lower `sweep_interval`, and verdicts from the future.
+    /// For a lower `sweep_interval`.
     Reschedule {
         after: LicenseNumber,
         skipped_some: bool,
     },
-    Release {
-        step_seen: bool,
-    },
+    MendFutureTimes,
 }
 
 /// A job's kind, by what it does.
@@ -54,7 +57,8 @@ pub struct Chore(&'static str);
 
 pub enum Left {
     Nothing,
-    NewChanges,
+    /// It has made work for another chore.
+    MoreChores,
     Now(Job),
     /// At the next poll.
     Later(Job),
@@ -71,6 +75,10 @@ impl Job {
     pub fn chore(self) -> Chore {
         Chore(match self {
             Self::Leases => "reclaiming leases",
+            Self::NoteWebhooks { .. } => "noting webhooks on their licenses",
+            Self::CheckForUnmapped => "enqueueing checks for unmapped events",
+            Self::AskForRetries => "asking for retries",
+            Self::Retry => "ending backoffs",
             Self::Review { .. } => "enqueueing due checks",
             Self::Publish => "numbering changes",
             Self::Analyze => "analyzing tables that have grown",
@@ -82,7 +90,7 @@ impl Job {
             Self::PruneAudit => "pruning the audit trail",
             Self::PruneChanges => "pruning changes",
             Self::Reschedule { .. } => "rescheduling checks",
-            Self::Release { .. } => "releasing rows from the future",
+            Self::MendFutureTimes => "mending times from the future",
         })
     }
 }
@@ -103,7 +111,14 @@ impl Workplace {
             Job::PruneEvents => db.prune_events(checks.retention, BACKGROUND_RETENTION, BATCH).await? >= BATCH,
             Job::PruneAudit => db.prune_audit(checks.retention, BATCH).await? >= BATCH,
             Job::PruneChanges => db.prune_changes(checks.retention, BATCH).await? >= BATCH,
-            Job::Release { step_seen } => db.release_from_future(step_seen, BATCH).await? >= BATCH,
+            Job::NoteWebhooks { low_water } => db.note_webhooks(BATCH, low_water, checks).await? >= BATCH,
+            Job::MendFutureTimes => db.mend_future_times(BATCH, checks.lease).await? >= BATCH,
+            Job::AskForRetries => return db.retry_now(config.store_ids()).await.map(|()| Left::MoreChores),
+            Job::Retry => db.retry_backed_off(BATCH).await? >= BATCH,
+            Job::CheckForUnmapped => {
+                let store = db.check_for_unmapped(BATCH, &config).await?;
+                store.map(|store| self.claimer.do_send(Wake(store.into()))).is_some()
+            }
             Job::Publish => {
                 let published = db.publish_changes().await?.inspect(|published| {
                     self.set_head(published.head);
@@ -134,7 +149,7 @@ impl Workplace {
     }
 
     async fn review(&self, low_water: Timestamp, config: &Config) -> db::Result<Left> {
-        let reviewed = self.db.review(BATCH, low_water, HEAL.min(config.checks.sweep_interval)).await?;
+        let reviewed = self.db.review(BATCH, low_water, &config.checks).await?;
         for Reviewed { store, locked_out, .. } in &reviewed {
             if let Some(store) = config.stores.get(store.as_str()) {
                 self.claimer.do_send(Wake(store.id.clone()));
@@ -148,7 +163,7 @@ impl Workplace {
         }
         Ok(match reviewed.iter().map(|reviewed| reviewed.count).sum() {
             BATCH => Left::Now(Job::Review { low_water }),
-            _ if reviewed.iter().any(|reviewed| reviewed.changes > 0) => Left::NewChanges,
+            _ if reviewed.iter().any(|reviewed| reviewed.changes > 0) => Left::MoreChores,
             _ => Left::Nothing,
         })
     }

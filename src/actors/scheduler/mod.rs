@@ -6,9 +6,8 @@ mod reminders;
 
 use super::Ping;
 use super::claimer::LeaseClaimer;
-use crate::checking::check::NoVerdict;
-use crate::checking::turn::Lease;
-use crate::config::{Config, Live};
+use crate::checking::{finding::NoVerdict, row::Lease};
+use crate::config::{Checks, Config, Live};
 use crate::db::chores::Due;
 use crate::db::{self, Db, DbError, migrate};
 use crate::telemetry::journal::{About, Topic};
@@ -107,7 +106,7 @@ impl RetryScheduler {
             self.seen.low_water = Timestamp::UNIX_EPOCH;
         }
         let check_room = elapsed(&mut self.seen.room, ROOM_CHECK_INTERVAL);
-        let look = look(self.lookout.clone(), config.checks.lease, self.seen.low_water, check_room);
+        let look = look(self.lookout.clone(), config.checks, self.seen.low_water, check_room);
         ctx.spawn(look.into_actor(self).map(move |looked, scheduler, ctx| {
             scheduler.watch_database(looked.as_ref().err().cloned());
             match looked {
@@ -133,12 +132,10 @@ impl RetryScheduler {
         if reloaded {
             seen.survey = None;
             want(Job::Reschedule { after: Default::default(), skipped_some: false });
-        }
-        if before.is_none() {
-            want(Job::Release { step_seen: false });
+            want(Job::AskForRetries);
         }
         if elapsed(&mut seen.survey, config.checks.poll_interval() * POLLS_A_SURVEY) {
-            [Job::Serve, Job::Survey, Job::Losses, Job::PruneEvents, Job::PruneAudit, Job::PruneChanges]
+            [Job::Serve, Job::Survey, Job::Losses, Job::PruneEvents, Job::PruneAudit, Job::PruneChanges, Job::MendFutureTimes]
                 .into_iter()
                 .for_each(&mut want);
         }
@@ -151,6 +148,9 @@ impl RetryScheduler {
         let jobs = [
             (is_due(|due| due.outgrown), Job::Analyze),
             (is_due(|due| due.leases), Job::Leases),
+            (is_due(|due| due.webhooks), Job::NoteWebhooks { low_water: seen.low_water }),
+            (is_due(|due| due.unmapped), Job::CheckForUnmapped),
+            (is_due(|due| due.retries), Job::Retry),
             (is_due(|due| due.reviews), Job::Review { low_water: seen.low_water }),
             (is_due(|due| due.unpublished), Job::Publish),
         ];
@@ -160,10 +160,10 @@ impl RetryScheduler {
                 want(Job::Losses);
             }
             workplace.set_head(due.head);
-            if crate::checking::between(due.now, std::mem::replace(&mut seen.now, due.now)) > CLOCK_STEP {
+            if crate::time::between(due.now, std::mem::replace(&mut seen.now, due.now)) > CLOCK_STEP {
                 tracing::warn!("the database's clock has stepped back, so whatever waited for a time is due now");
-                want(Job::Release { step_seen: true });
-                want(Job::Reschedule { after: Default::default(), skipped_some: false });
+                want(Job::MendFutureTimes);
+                want(Job::AskForRetries);
             }
         }
     }
@@ -182,7 +182,7 @@ impl RetryScheduler {
                         standby.strikes = 0;
                         match left {
                             Left::Nothing => (None, standby.wanted.is_some()),
-                            Left::NewChanges => (None, true),
+                            Left::MoreChores => (None, true),
                             Left::Later(next) => (Some(next), false),
                             Left::Now(next) => (Some(next), true),
                         }
@@ -244,14 +244,14 @@ impl Standby {
 }
 
 /// The outer error is the database's as a whole.
-async fn look(db: Db, lease: Duration, low_water: Timestamp, check_room: bool) -> db::Result<db::Result<Due>> {
+async fn look(db: Db, checks: Checks, low_water: Timestamp, check_room: bool) -> db::Result<db::Result<Due>> {
     if !db.schema_known() {
         db.migrate().await?;
     }
     if check_room {
         db.check_room().await?;
     }
-    match db.chores_due(lease, low_water).await {
+    match db.chores_due(&checks, low_water).await {
         Ok(due) if due.read_only => {
             db.reconnect();
             Err(DbError::Unavailable("it is read-only".into()))
@@ -282,8 +282,8 @@ impl Handler<SpendAttempts> for RetryScheduler {
     type Result = ResponseFuture<db::Result<()>>;
 
     fn handle(&mut self, SpendAttempts(spent): SpendAttempts, _: &mut Context<Self>) -> Self::Result {
-        let (db, backoff) = (self.workplace.db.clone(), self.config.borrow().checks.backoff());
-        Box::pin(async move { attempts::spend(&db, &backoff, spent, false).await })
+        let (db, checks) = (self.workplace.db.clone(), self.config.borrow().checks);
+        Box::pin(async move { attempts::spend(&db, &checks, spent, false).await })
     }
 }
 

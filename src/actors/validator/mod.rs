@@ -1,37 +1,39 @@
-//! Carries out what one store's [`Checker`] decides.
+//! Runs a task for each row that is leased for one store, and says how many more it has room for.
 
-mod recorder;
+mod batcher;
+mod locks;
+mod permits;
+mod work;
+mod worker;
 
 use super::claimer::{LeaseClaimer, Wake};
-use super::report;
 use super::scheduler::RetryScheduler;
-use crate::checking::check::{Answered, LicenseToCheck};
-use crate::checking::checker::{Checker, Order, Ticket};
-use crate::checking::lanes::Room;
-use crate::checking::turn::{ClaimedRow, Lease};
+use crate::checking::check::{self, Interrupted, LICENSES_A_PROBE};
+use crate::checking::row::{Lease, Room, Row};
 use crate::config::{Checks, Store};
-use crate::db::fleet::ProbeTurn;
-use crate::db::{self, Db};
-use crate::model::{Lane, LicenseNumber, Word};
-use crate::telemetry::breaker_news;
-use crate::telemetry::metrics::{ByResult, ByStore, METRICS};
-use crate::woonoow::client::Question;
+use crate::db::Db;
+use crate::model::{EventNumber, SubscriptionId};
 use actix::prelude::*;
-use jiff::Timestamp;
-use recorder::Recorder;
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+use uuid::Uuid;
+use worker::Worker;
 
-/// With how long each lane's oldest row has been due.
+/// Enough that rows which wait for one slow license, or work through a large subscription, hold up no others.
+const LEAST_URGENT_ROWS: usize = 64;
+
 #[derive(Message)]
 #[rtype(result = "Room")]
-pub struct AskRoom(pub Vec<(Lane, Duration)>);
+pub struct AskRoom;
 
 /// Rows, and the room that they were claimed for.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct Work(pub Vec<ClaimedRow>, pub Room);
+pub struct Work(pub Vec<Row>, pub Room);
 
 #[derive(Message)]
 #[rtype(result = "Vec<Lease>")]
@@ -53,15 +55,16 @@ pub struct Drain(pub oneshot::Sender<()>);
 
 #[derive(Message)]
 #[rtype(result = "()")]
-struct CallEnded(Ticket, Answered);
+struct Ended(Lease);
 
 pub struct StoreValidator {
-    db: Db,
-    store: Arc<Store>,
-    checks: Checks,
+    worker: Rc<Worker>,
     claimer: Addr<LeaseClaimer>,
-    scheduler: Addr<RetryScheduler>,
-    checker: Checker,
+    handing_out_permits: JoinHandle<()>,
+    /// A row whose lease ran out can be claimed again while its first task still runs, so the token is part of the key.
+    held: HashMap<(EventNumber, Uuid), (Lease, Option<SubscriptionId>)>,
+    /// The last claim may have left due rows behind.
+    more_may_wait: bool,
     probing: bool,
     draining: Option<oneshot::Sender<()>>,
 }
@@ -74,92 +77,24 @@ impl StoreValidator {
         claimer: Addr<LeaseClaimer>,
         scheduler: Addr<RetryScheduler>,
     ) -> Self {
-        let checker = Checker::new(store.rules(&checks), fastrand::Rng::new());
-        Self { db, store, checks, claimer, scheduler, checker, probing: false, draining: None }
+        let worker = Rc::new(Worker::new(db, store, checks, scheduler));
+        let shared = worker.clone();
+        let handing_out_permits = actix::spawn(async move { shared.permits.hand_out(&shared.db, || shared.store()).await });
+        Self { worker, claimer, handing_out_permits, held: HashMap::new(), more_may_wait: false, probing: false, draining: None }
     }
 
-    /// Every handler ends here.
-    fn advance(&mut self, ctx: &mut Context<Self>) {
-        for order in self.checker.advance(Instant::now()) {
-            self.carry_out(order, ctx);
-        }
-        if let Some(drained) = self.draining.take_if(|_| self.checker.is_idle()) {
+    /// How many rows keep the store's connections busy while statements run. More would only wait here, out of
+    /// the reach of other instances and ahead of rows with an earlier deadline.
+    fn queue_length(&self) -> usize {
+        let store = self.worker.store();
+        ((store.calls_per_second / 4.0) as usize).min(16 * store.concurrency).min(512).max(2 * store.concurrency)
+    }
+
+    fn stop_if_drained(&mut self, ctx: &mut Context<Self>) {
+        if let Some(drained) = self.draining.take_if(|_| self.held.is_empty()) {
             drained.send(()).ok();
+            self.handing_out_permits.abort();
             ctx.stop();
-        }
-    }
-
-    fn carry_out(&mut self, order: Order, ctx: &mut Context<Self>) {
-        let (db, store) = (self.db.clone(), self.store.clone());
-        match order {
-            Order::Call(ticket, question) => {
-                // A task of its own: an actor polls every future that it holds whenever one of them wakes.
-                let validator = ctx.address();
-                actix::spawn(async move {
-                    validator.do_send(CallEnded(ticket, call(&store, ticket.license, &question, ticket.began).await));
-                });
-            }
-            Order::TakePermits(wanted) => {
-                let permits = async move { db.take_permits(&store, wanted, false).await };
-                self.after("taking permits", permits, ctx, |validator, permits| {
-                    validator.checker.permitted(permits.ok(), Instant::now());
-                });
-            }
-            Order::FindControls(wanted) => {
-                let ticket = wanted.ticket;
-                let controls = async move { db.find_controls(&store.id, &wanted).await };
-                self.after("finding controls", controls, ctx, move |validator, controls| {
-                    validator.checker.controls_found(ticket, controls.map_err(|error| error.to_string()));
-                });
-            }
-            Order::Record { batch, troubled } => {
-                let recorder = Recorder::new(db, store, self.checks, self.scheduler.clone(), *batch, troubled);
-                self.after("recording checks", recorder.record(), ctx, |validator, recorded| {
-                    validator.checker.recorded(recorded.ok(), Instant::now());
-                });
-            }
-            Order::Claim => self.claimer.do_send(Wake(store.id.clone())),
-            Order::AdvanceAt(at) => _ = ctx.run_later(at.saturating_duration_since(Instant::now()), Self::advance),
-        }
-    }
-
-    fn after<T>(
-        &mut self,
-        doing: &'static str,
-        work: impl Future<Output = db::Result<T>> + 'static,
-        ctx: &mut Context<Self>,
-        take_in: impl FnOnce(&mut Self, db::Result<T>) + 'static,
-    ) {
-        ctx.spawn(work.into_actor(self).map(move |result, validator, ctx| {
-            take_in(validator, result.inspect_err(|error| report(doing, Some(&validator.store.id), error)));
-            validator.advance(ctx);
-        }));
-    }
-}
-
-async fn call(store: &Store, license: LicenseNumber, question: &Question, began: Timestamp) -> Answered {
-    let started = Instant::now();
-    let reply = store.client.validate(question).await;
-    let result = reply.summary().word();
-    METRICS.calls.get_or_create(&ByResult { store: store.id.clone(), result }).inc();
-    METRICS.call_seconds.get_or_create(&ByStore { store: store.id.clone() }).observe(started.elapsed().as_secs_f64());
-    tracing::debug!(store = &*store.id, license = license.0, answer = reply.answer, "called the store: {result}");
-    Answered { began, took: started.elapsed(), reading: reply.reading, answer: reply.answer }
-}
-
-async fn probe(db: Db, store: Arc<Store>, timeout: Duration) -> db::Result<Option<(Box<LicenseToCheck>, Answered)>> {
-    let lease = 2 * timeout + Duration::from_secs_f64(1.0 / store.calls_per_second);
-    match db.take_probe(&store.id, lease).await? {
-        ProbeTurn::NotOurs => Ok(None),
-        // Nothing could show that it is back, and its events need no call.
-        ProbeTurn::NoLicense => {
-            breaker_news::tell(&store.id, &db.change_breaker(&store.id, |breaker, _| breaker.close()).await?);
-            Ok(None)
-        }
-        ProbeTurn::Ask(license) => {
-            let Some(began) = db.await_probe_permit(&store).await? else { return Ok(None) };
-            let answered = call(&store, license.id, &license.question, began).await;
-            Ok(Some((license, answered)))
         }
     }
 }
@@ -171,8 +106,19 @@ impl Actor for StoreValidator {
 impl Handler<AskRoom> for StoreValidator {
     type Result = MessageResult<AskRoom>;
 
-    fn handle(&mut self, AskRoom(waits): AskRoom, _: &mut Context<Self>) -> Self::Result {
-        MessageResult(self.checker.room(&waits))
+    fn handle(&mut self, _: AskRoom, _: &mut Context<Self>) -> Self::Result {
+        let busy = BTreeSet::from_iter(self.held.values().filter_map(|(_, subscription)| *subscription));
+        let count = |background| {
+            self.held.values().filter(|(lease, subscription)| lease.background == background && subscription.is_none()).count()
+        };
+        let length = self.queue_length();
+        let room = Room {
+            urgent: length.max(LEAST_URGENT_ROWS).saturating_sub(count(false) + busy.len()),
+            background: length.saturating_sub(count(true)),
+            busy_subscriptions: busy.into_iter().collect(),
+        };
+        self.more_may_wait = room.urgent == 0 || room.background == 0 || !room.busy_subscriptions.is_empty();
+        MessageResult(room)
     }
 }
 
@@ -180,17 +126,29 @@ impl Handler<Work> for StoreValidator {
     type Result = ();
 
     fn handle(&mut self, Work(rows, room): Work, ctx: &mut Context<Self>) {
-        self.checker.claimed(rows, &room);
-        self.advance(ctx);
+        let background = rows.iter().filter(|row| row.lease.background).count();
+        self.more_may_wait |= background == room.background || rows.len() - background == room.urgent;
+        for row in rows {
+            self.held.insert((row.lease.event, row.lease.token), (row.lease, row.subscription));
+            // A task of its own, since an actor polls every future that it holds whenever one of them wakes.
+            let (worker, validator) = (self.worker.clone(), ctx.address());
+            actix::spawn(async move {
+                work::work(&worker, &row).await;
+                validator.do_send(Ended(row.lease));
+            });
+        }
     }
 }
 
-impl Handler<CallEnded> for StoreValidator {
+impl Handler<Ended> for StoreValidator {
     type Result = ();
 
-    fn handle(&mut self, CallEnded(ticket, answered): CallEnded, ctx: &mut Context<Self>) {
-        self.checker.answered(ticket, answered);
-        self.advance(ctx);
+    fn handle(&mut self, Ended(lease): Ended, ctx: &mut Context<Self>) {
+        self.held.remove(&(lease.event, lease.token));
+        if std::mem::take(&mut self.more_may_wait) {
+            self.claimer.do_send(Wake(self.worker.store().id.clone()));
+        }
+        self.stop_if_drained(ctx);
     }
 }
 
@@ -201,17 +159,16 @@ impl Handler<ProbeDue> for StoreValidator {
         if self.draining.is_some() || std::mem::replace(&mut self.probing, true) {
             return;
         }
-        self.after(
-            "probing",
-            probe(self.db.clone(), self.store.clone(), self.checks.timeout),
-            ctx,
-            |validator, probed| {
-                validator.probing = false;
-                if let Ok(Some((license, answered))) = probed {
-                    validator.checker.probed(&license, answered);
-                }
-            },
-        );
+        let worker = self.worker.clone();
+        let probe = async move {
+            let store = worker.store();
+            let lease = (worker.checks().timeout + Duration::from_secs_f64(1.0 / store.calls_per_second)) * LICENSES_A_PROBE as u32;
+            if worker.persist("probing", || worker.db.take_probe(&store.id, lease)).await? {
+                check::probe_for_recovery(&*worker).await?;
+            }
+            Ok::<_, Interrupted>(())
+        };
+        ctx.spawn(probe.into_actor(self).map(|_, validator, _| validator.probing = false));
     }
 }
 
@@ -219,17 +176,15 @@ impl Handler<HeldLeases> for StoreValidator {
     type Result = MessageResult<HeldLeases>;
 
     fn handle(&mut self, _: HeldLeases, _: &mut Context<Self>) -> Self::Result {
-        MessageResult(self.checker.leases().collect())
+        MessageResult(self.held.values().map(|(lease, _)| *lease).collect())
     }
 }
 
 impl Handler<Reconfigure> for StoreValidator {
     type Result = ();
 
-    fn handle(&mut self, Reconfigure(store, checks): Reconfigure, ctx: &mut Context<Self>) {
-        self.checker.set_rules(store.rules(&checks));
-        (self.store, self.checks) = (store, checks);
-        self.advance(ctx);
+    fn handle(&mut self, Reconfigure(store, checks): Reconfigure, _: &mut Context<Self>) {
+        self.worker.settings.replace((store, checks));
     }
 }
 
@@ -238,11 +193,8 @@ impl Handler<Drain> for StoreValidator {
 
     fn handle(&mut self, Drain(drained): Drain, ctx: &mut Context<Self>) {
         self.draining = Some(drained);
-        self.checker.drain();
-        ctx.run_later(self.checks.drain, |validator, ctx| {
-            validator.checker.give_up();
-            validator.advance(ctx);
-        });
-        self.advance(ctx);
+        self.worker.permits.close();
+        ctx.run_later(self.worker.checks().drain, |validator, _| _ = validator.worker.given_up.send_replace(true));
+        self.stop_if_drained(ctx);
     }
 }

@@ -39,12 +39,11 @@ pub async fn show(operations: Operations, session: Session) -> PageReply {
 
 impl Overview<'_> {
     fn headline(&self) -> String {
-        let at_most = if self.total(|store| store.undercounted.into()) > 0 { "At most " } else { "" };
         match self.customers {
             Customers { count: 0, .. } => "Ready for your first license".to_owned(),
             Customers { count: 1, entitled } => format!("{entitled} of 1 customer has access"),
             Customers { count, entitled } => {
-                format!("{at_most}{} of {} customers have access", entitled.grouped(), count.grouped())
+                format!("{} of {} customers have access", entitled.grouped(), count.grouped())
             }
         }
     }

@@ -1,7 +1,7 @@
 //! The small parts that pages share: a state as a badge, a time, a menu, a pager.
 
 use super::wording;
-use crate::checking::between;
+use crate::time::between;
 use crate::config::duration;
 use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, Reason, Word};
 use crate::words::{ago, time};

@@ -10,12 +10,14 @@ use crate::model::{LicenseId, SubscriptionId};
 use jiff::{Timestamp, tz::TimeZone};
 use reqwest::header::{CONTENT_ENCODING, HeaderMap, LOCATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use serde_json::{Map, Value};
-use std::borrow::Cow;
+use std::{borrow::Cow, time::Duration};
 
 pub use shape::Shape;
 
 pub const MAX_BODY: usize = 256 * 1024;
 const MAX_WORD: usize = 100;
+/// WordPress asks for ten minutes during an update that takes seconds.
+const LONGEST_MAINTENANCE: Duration = Duration::from_secs(300);
 const LIFECYCLE_STATUSES: [&str; 6] = ["revoked", "expired", "inactive", "suspended", "disabled", "cancelled"];
 const GUARD_CODES: [&str; 4] = ["invalid_username", "incorrect_password", "unauthorized", "forbidden"];
 
@@ -54,7 +56,9 @@ impl Reader<'_> {
     pub fn read(&self, answer: &Answer) -> Result<Verdict, Fault> {
         self.verdict(answer).map_err(|fault| {
             let header = answer.headers.get(RETRY_AFTER).and_then(|header| header.to_str().ok());
-            Fault { retry_after: header.and_then(|header| dates::retry_after(header, Timestamp::now())), ..fault }
+            let asked_for = header.and_then(|header| dates::retry_after(header, Timestamp::now()));
+            let longest = if fault.kind == FaultKind::Maintenance { LONGEST_MAINTENANCE } else { Duration::MAX };
+            Fault { retry_after: asked_for.map(|wait| wait.min(longest)), ..fault }
         })
     }
 

@@ -1,5 +1,6 @@
 //! What goes wrong. Each fault is over when its function returns.
 
+use super::traffic::{FAILING, Traffic};
 use crate::support::instance::Instance;
 use crate::support::link::Link;
 use crate::support::world::{World, key};
@@ -26,6 +27,7 @@ pub enum Fault {
     StoreHangs,
     StoreForgetsEveryKey,
     StoreGarblesSomeKeys,
+    LargeSubscriptionChanges,
 }
 
 /// Of the webhook listener and the API of each instance.
@@ -39,7 +41,7 @@ pub struct Fleet<'a> {
 }
 
 impl Fault {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 14] = [
         Self::Kill,
         Self::Restart,
         Self::Freeze,
@@ -53,6 +55,7 @@ impl Fault {
         Self::StoreHangs,
         Self::StoreForgetsEveryKey,
         Self::StoreGarblesSomeKeys,
+        Self::LargeSubscriptionChanges,
     ];
 }
 
@@ -62,6 +65,11 @@ pub fn pace(random: &mut fastrand::Rng) -> String {
     format!("stores.shop = {{ calls_per_second = {rate}, burst = {burst}, concurrency = {concurrency} }}")
 }
 
+fn refuse_failing_keys(world: &World) {
+    let failing = Vec::from_iter(FAILING.map(key));
+    world.store.misbehave(move |call| failing.contains(&call.key).then(|| HttpResponse::Forbidden().body("<html>")));
+}
+
 fn address(instance: &Instance) -> (String, String) {
     (instance.webhooks.clone(), instance.api.clone())
 }
@@ -69,17 +77,18 @@ fn address(instance: &Instance) -> (String, String) {
 impl<'a> Fleet<'a> {
     pub fn start(world: &'a World, link: &'a Link) -> Self {
         let instances = [world.serve(), world.serve(), world.serve()];
-        world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE NOT entitled", "0");
+        world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE verified_at IS NULL", "0");
+        refuse_failing_keys(world);
         Self { world, link, addresses: Arc::new(Mutex::new(instances.each_ref().map(address))), instances }
     }
 
-    pub fn suffer(&mut self, fault: Fault, random: &mut fastrand::Rng) {
+    pub fn suffer(&mut self, fault: Fault, traffic: &Traffic, random: &mut fastrand::Rng) {
         let (world, which, a_while) = (self.world, random.usize(..3), Duration::from_millis(random.u64(100..1200)));
         let instance = &mut self.instances[which];
         let sick = |answer: fn(&str) -> Option<HttpResponse>| {
             world.store.misbehave(move |call| answer(&call.key));
             sleep(a_while);
-            world.store.behave();
+            refuse_failing_keys(world);
         };
         match fault {
             Fault::Kill | Fault::Restart => {
@@ -128,6 +137,7 @@ impl<'a> Fleet<'a> {
                     .any(|license| asked == key(license))
                     .then(|| HttpResponse::Ok().json(json!({"status": "mystery"})))
             }),
+            Fault::LargeSubscriptionChanges => traffic.change_large_subscription(random),
             Fault::StoreHangs => {
                 world.store.freeze(true);
                 sleep(2 * a_while);

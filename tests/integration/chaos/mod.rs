@@ -4,15 +4,25 @@
 mod faults;
 mod traffic;
 
+use crate::support::instance::Instance;
 use crate::support::link::Link;
 use crate::support::world::World;
 use crate::support::{eventually, eventually_eq};
 use faults::{Fault, Fleet};
 use serde_json::{Value, json};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::{env, thread};
-use traffic::Traffic;
+use std::{env, thread, time::Duration};
+use traffic::{FAILING, Traffic};
+
+/// Notes how old each license's verdict was when it lost access.
+const WATCH_LOCKOUTS: &str = "CREATE TABLE public.lockouts (account text, reason text, verdict_age interval);
+    CREATE FUNCTION public.note_lockout() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO public.lockouts SELECT NEW.account, NEW.after ->> 'reason', NEW.at - verified_at FROM entitled.access WHERE license = NEW.id;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER note_lockout AFTER INSERT ON entitled.change_log FOR EACH ROW
+        WHEN (NEW.after -> 'entitled' = 'false') EXECUTE FUNCTION public.note_lockout()";
 
 /// Ends the traffic also when the test fails.
 struct StopOnDrop<'a>(&'a AtomicBool);
@@ -30,17 +40,20 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
     let mut random = fastrand::Rng::with_seed(seed);
     let world = World::new();
     let link = Link::to(&world.postgres);
-    let (settle, sweep) = (random.choice([300, 600]).unwrap(), random.choice([8, 3600]).unwrap());
+    let [settle, sweep, grace, attempts] =
+        [[300, 600], [30, 3600], [4, 72 * 3600], [2, 10]].map(|choices| random.choice(choices).unwrap());
+    let lag = Duration::from_millis(random.choice([0, 4 * settle]).unwrap());
     let settings = format!(
-        "checks = {{ lease = '2s', timeout = '2s', max_attempts = {}, settle = '{settle}ms', sweep_interval = '{sweep}s' }}\n{}",
-        random.choice([2, 5, 20]).unwrap(),
-        faults::pace(&mut random),
+        "checks = {{ lease = '2s', timeout = '2s', max_attempts = {attempts}, settle = '{settle}ms', sweep_interval = '{sweep}s', \
+         grace = '{grace}s' }}"
     );
-    println!("seed {seed}:\n{settings}");
+    println!("seed {seed}, a store that lags by {lag:?}:\n{settings}");
     world.configure(&format!("database.url = '{}'\n{settings}", link.url));
     traffic::import_customers(&world);
+    world.sql(WATCH_LOCKOUTS);
     let mut fleet = Fleet::start(&world, &link);
-    let traffic = &Traffic::new(&world, fleet.addresses.clone(), settle);
+    let traffic = &Traffic::new(&world, fleet.addresses.clone(), lag);
+    fleet.suffer(Fault::Reload, traffic, &mut random);
 
     let changes = thread::scope(|scope| {
         let stop = StopOnDrop(&traffic.stop);
@@ -54,8 +67,8 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
         random.shuffle(&mut order);
         for fault in order {
             traffic.await_deliveries(random.usize(10..40));
-            fleet.suffer(fault, &mut random);
-            assert_passes_start_no_grace(&world, sweep);
+            fleet.suffer(fault, traffic, &mut random);
+            assert_unmapped_events_start_no_grace(&world, sweep, grace);
             assert_status_agrees_with_the_view(&world);
         }
         traffic.await_deliveries(20);
@@ -64,12 +77,21 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
         follower.join().unwrap()
     });
 
-    // Unmapped events go on, so that what is left has to be found in spite of them.
-    let last_wrong = || {
+    // What is left has to be found in spite of the keys that still fail, and of unmapped events that go on.
+    world.configure("stores.shop = { calls_per_second = 10000, burst = 100, concurrency = 16 }");
+    fleet.instances.iter().for_each(Instance::reload);
+    let wrong = |licenses: &dyn Fn(i64) -> bool| {
+        traffic.show_changes();
         traffic.send_unmapped(0, &mut random.clone());
-        differences(&world, &traffic.truth.lock().unwrap())
+        differences(&world, &traffic.truth.lock().unwrap(), licenses)
     };
-    eventually_eq(last_wrong, [""; 0]);
+    eventually_eq(|| wrong(&|license| !FAILING.contains(&license)), [""; 0]);
+    world.store.behave();
+    world.cli("store resume shop");
+    eventually_eq(|| wrong(&|_| true), [""; 0]);
+    let wrongly = format!("account LIKE 'steady-%' AND (reason <> 'grace_expired' OR verdict_age < '{grace}s')");
+    assert_eq!(world.sql(&format!("SELECT * FROM lockouts WHERE {wrongly}")), "", "valid licenses lost access within grace");
+
     let open =
         "SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status IN ('pending', 'processing')";
     world.await_sql(open, "0");
@@ -82,19 +104,20 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
         acknowledged.len()
     );
 
-    let count = assert_the_feed_gives_the_view(&fleet, changes);
+    let count = assert_the_feed_gives_the_view(&fleet, &world, changes);
     let failed = world.sql("SELECT count(*) FROM entitled.webhook_inbox WHERE status = 'failed'");
+    let lapses = world.sql("SELECT count(*) FROM lockouts WHERE reason = 'grace_expired'");
     println!(
-        "{faults} faults, {} events acknowledged, {failed} failed and made up for, {count} changes",
+        "{faults} faults, {} events acknowledged, {failed} failed and made up for, {lapses} ends of grace, {count} changes",
         acknowledged.len()
     );
 }
 
-/// Only passes and sweeps concern these licenses, so each is due no sooner than its sweep.
-fn assert_passes_start_no_grace(world: &World, sweep_seconds: u64) {
+/// Only unmapped events and sweeps concern these licenses, so each is due no sooner than its sweep.
+fn assert_unmapped_events_start_no_grace(world: &World, sweep_seconds: u64, grace_seconds: u64) {
     let early = world.sql(&format!(
         "SELECT count(*) FROM entitled.entitlements WHERE account LIKE 'steady-%' AND license_id IS NULL
-         AND entitled_until < verified_at + interval '72h' + 0.75 * interval '{sweep_seconds}s' - interval '1ms'"
+         AND entitled_until < verified_at + interval '{grace_seconds}s' + 0.75 * interval '{sweep_seconds}s' - interval '1ms'"
     ));
     assert_eq!(early, "0", "licenses whose grace began early");
 }
@@ -114,7 +137,7 @@ fn assert_status_agrees_with_the_view(world: &World) {
     assert_eq!(status, view);
 }
 
-fn differences(world: &World, truth: &BTreeMap<i64, Value>) -> Vec<String> {
+fn differences(world: &World, truth: &BTreeMap<i64, Value>, counts: &dyn Fn(i64) -> bool) -> Vec<String> {
     let view = world
         .sql("SELECT split_part(account, '-', 2), reason, entitlements -> 'version', stale FROM entitled.entitlements");
     let expected = truth.iter().map(|(license, record)| {
@@ -122,34 +145,30 @@ fn differences(world: &World, truth: &BTreeMap<i64, Value>) -> Vec<String> {
         let version = record["entitlements"]["version"].as_i64().map(|version| version.to_string());
         format!("{license}|{reason}|{}|f", version.unwrap_or_default())
     });
-    let (view, expected) = (Vec::from_iter(view.lines().map(str::to_owned)), Vec::from_iter(expected));
-    let missing = expected.iter().filter(|line| !view.contains(line)).map(|line| format!("wanted {line}"));
-    missing.chain(view.iter().filter(|line| !expected.contains(line)).cloned()).collect()
+    let (view, expected) = (BTreeSet::from_iter(view.lines().map(str::to_owned)), BTreeSet::from_iter(expected));
+    let differing = view.symmetric_difference(&expected).filter(|line| counts(line.split('|').next().unwrap().parse().unwrap()));
+    differing.map(|line| format!("{} {line}", if view.contains(line) { "got" } else { "wanted" })).collect()
 }
 
 /// Returns how many changes there were.
-fn assert_the_feed_gives_the_view(fleet: &Fleet, mut changes: Vec<Value>) -> usize {
-    let instance = &fleet.instances[0];
-    eventually("the feed is read to its end", || {
+fn assert_the_feed_gives_the_view(fleet: &Fleet, world: &World, mut changes: Vec<Value>) -> usize {
+    let view = "SELECT jsonb_object_agg(id, jsonb_build_object('entitled', entitled, 'reason', reason, 'store_status', store_status,
+        'expires_at', expires_at, 'entitlements', entitlements, 'account', account)) FROM entitled.entitlements";
+    eventually("the feed gives the view", || {
         let after = changes.last().map_or("0", |change| change["cursor"].as_str().unwrap());
-        let page = instance.get(&format!("/v1/changes?limit=1000&after={after}"))["data"].take();
+        let page = fleet.instances[0].get(&format!("/v1/changes?limit=1000&after={after}"))["data"].take();
         changes.extend_from_slice(page.as_array().unwrap());
-        page == json!([])
+        page == json!([]) && replay(&changes) == world.sql(view).parse::<Value>().unwrap()
     });
-    let mut replayed = BTreeMap::new();
-    for change in &changes {
-        let before = replayed.insert(change["id"].as_i64().unwrap(), change["after"].clone());
-        assert!(before.is_none_or(|before| before == change["before"]), "a change was missed before {change}");
-        let steady = change["account"].as_str().unwrap().starts_with("steady-");
-        assert!(!steady || change["after"]["entitled"] == true, "a valid license lost access: {change}");
-    }
-    replayed.retain(|_, state| !state.is_null());
-    let licenses = instance.get("/v1/licenses?limit=1000")["data"].take();
-    assert_eq!(replayed.len(), licenses.as_array().unwrap().len());
-    for license in licenses.as_array().unwrap() {
-        let state = &replayed[&license["id"].as_i64().unwrap()];
-        let mut fields = state.as_object().unwrap().iter();
-        assert!(fields.all(|(field, value)| license[field] == *value), "{state} {license}");
-    }
     changes.len()
+}
+
+fn replay(changes: &[Value]) -> Value {
+    let mut states = serde_json::Map::new();
+    for change in changes {
+        let before = states.insert(change["id"].to_string(), change["after"].clone());
+        assert!(before.is_none_or(|before| before == change["before"]), "a change was missed before {change}");
+    }
+    states.retain(|_, state| !state.is_null());
+    states.into()
 }

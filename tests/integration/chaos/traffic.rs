@@ -6,7 +6,7 @@ use crate::support::world::{ADMIN_TOKEN, SECRET, World, key};
 use crate::support::{eventually, http_client};
 use reqwest::blocking::Client;
 use serde_json::{Value, json};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -17,13 +17,20 @@ const WITH_IDS: RangeInclusive<i64> = 1..=60;
 const WITHOUT_IDS: RangeInclusive<i64> = 101..=220;
 /// Registered, imported and removed as the test goes.
 const TRANSIENT: RangeInclusive<i64> = 301..=330;
+/// These get no verdict from the first fault to the last.
+pub const FAILING: RangeInclusive<i64> = 61..=66;
+/// One subscription, with more than any page or batch holds.
+const SEATS: RangeInclusive<i64> = 1001..=2100;
+const LARGE_SUBSCRIPTION: i64 = 99;
 const SUBSCRIPTIONS: i64 = 7;
 const MOST_STEPS: i64 = 1_000_000;
 
 pub struct Traffic<'a> {
     world: &'a World,
     addresses: Addresses,
-    settle: Duration,
+    /// How long a change takes to show in the store's answers.
+    lag: Duration,
+    hidden: Mutex<VecDeque<(Instant, i64, Value)>>,
     http: Client,
     /// The store's record of each license that is registered.
     pub truth: Mutex<BTreeMap<i64, Value>>,
@@ -33,7 +40,7 @@ pub struct Traffic<'a> {
 
 /// These are valid throughout.
 fn is_steady(license: i64) -> bool {
-    license % 3 == 0 && !TRANSIENT.contains(&license)
+    FAILING.contains(&license) || license % 3 == 0 && !TRANSIENT.contains(&license)
 }
 
 fn account(license: i64) -> String {
@@ -41,17 +48,21 @@ fn account(license: i64) -> String {
 }
 
 fn row(license: i64) -> String {
-    let ids =
-        if WITHOUT_IDS.contains(&license) { ",".into() } else { format!("{license},{}", 1 + license % SUBSCRIPTIONS) };
+    let subscription = if SEATS.contains(&license) { LARGE_SUBSCRIPTION } else { 1 + license % SUBSCRIPTIONS };
+    let ids = if WITHOUT_IDS.contains(&license) { ",".into() } else { format!("{license},{subscription}") };
     format!("{},{},{ids}\n", key(license), account(license))
 }
 
 const HEADER: &str = "license_key,account,license_id,subscription_id\n";
 
+fn customers() -> impl Iterator<Item = i64> {
+    WITH_IDS.chain(FAILING).chain(WITHOUT_IDS).chain(SEATS)
+}
+
 pub fn import_customers(world: &World) {
-    WITH_IDS.chain(WITHOUT_IDS).for_each(|license| world.store.set(&key(license), "active"));
+    customers().for_each(|license| world.store.set(&key(license), "active"));
     world
-        .try_cli("license import -", HEADER.to_owned() + &String::from_iter(WITH_IDS.chain(WITHOUT_IDS).map(row)))
+        .try_cli("license import -", HEADER.to_owned() + &String::from_iter(customers().map(row)))
         .succeeded();
 }
 
@@ -61,12 +72,13 @@ fn changing(range: RangeInclusive<i64>, random: &mut fastrand::Rng) -> i64 {
 }
 
 impl<'a> Traffic<'a> {
-    pub fn new(world: &'a World, addresses: Addresses, settle_ms: u64) -> Self {
-        let truth = WITH_IDS.chain(WITHOUT_IDS).map(|license| (license, json!({"status": "active"})));
+    pub fn new(world: &'a World, addresses: Addresses, lag: Duration) -> Self {
+        let truth = customers().map(|license| (license, json!({"status": "active"})));
         Self {
             world,
             addresses,
-            settle: Duration::from_millis(settle_ms),
+            lag,
+            hidden: Mutex::default(),
             http: http_client().timeout(Duration::from_secs(10)).build().unwrap(),
             truth: Mutex::new(truth.collect()),
             acknowledged: Mutex::default(),
@@ -77,6 +89,7 @@ impl<'a> Traffic<'a> {
     /// No two workers change one license.
     pub fn work(&self, worker: usize, mut random: fastrand::Rng) {
         for version in (0..MOST_STEPS).take_while(|_| !self.stop.load(SeqCst)) {
+            self.show_changes();
             match worker {
                 0 => self.change_and_tell(changing(1..=30, &mut random), version, &mut random),
                 1 => self.change_and_tell(changing(31..=60, &mut random), version, &mut random),
@@ -98,8 +111,27 @@ impl<'a> Traffic<'a> {
                 json!({"status": if roll < 5 { "revoked" } else { "active" }, "entitlements": {"version": version}})
             }
         };
-        self.world.store.set_record(&key(license), record.clone());
-        self.truth.lock().unwrap().insert(license, record);
+        self.truth.lock().unwrap().insert(license, record.clone());
+        // No webhook is sent about a transient license, so nothing would find its change but a sweep.
+        if self.lag.is_zero() || TRANSIENT.contains(&license) {
+            return self.world.store.set_record(&key(license), record);
+        }
+        self.hidden.lock().unwrap().push_back((Instant::now() + self.lag, license, record));
+    }
+
+    /// Lets the store's answers show the changes whose lag has passed.
+    pub fn show_changes(&self) {
+        let mut hidden = self.hidden.lock().unwrap();
+        let shown = hidden.partition_point(|(at, ..)| *at <= Instant::now());
+        for (_, license, record) in hidden.drain(..shown) {
+            self.world.store.set_record(&key(license), record);
+        }
+    }
+
+    pub fn change_large_subscription(&self, random: &mut fastrand::Rng) {
+        let version = random.i64(0..MOST_STEPS);
+        SEATS.filter(|&seat| !is_steady(seat)).for_each(|seat| self.change(seat, version, random));
+        self.deliver(&webhook("subscription.status_changed", json!({"subscription_id": LARGE_SUBSCRIPTION})), random);
     }
 
     fn change_and_tell(&self, license: i64, version: i64, random: &mut fastrand::Rng) {
@@ -109,13 +141,12 @@ impl<'a> Traffic<'a> {
             1 => webhook("license.revoked", json!({"license_id": license})),
             _ => webhook("license.renewed", json!({"license_id": license, "subscription_id": subscription})),
         };
-        // A hook that fires before the change is saved leaves it to the settle.
-        let (hook_first, began) = (random.u8(..5) == 0, Instant::now());
-        if hook_first {
+        // A hook may fire before its change is saved.
+        if random.u8(..5) == 0 {
             self.deliver(&event(random), random);
-        }
-        self.change(license, version, random);
-        if !hook_first || began.elapsed() > self.settle / 2 {
+            self.change(license, version, random);
+        } else {
+            self.change(license, version, random);
             self.deliver(&event(random), random);
         }
     }

@@ -1,0 +1,132 @@
+LOCK TABLE entitled.webhook_inbox, entitled.licenses, entitled.access, entitled.stores;
+
+-- Other views and grants rest on this one, so it stays while what lies under it goes.
+CREATE OR REPLACE VIEW entitled.license_states AS
+SELECT l.id, l.store, l.license_id, l.subscription_id, l.account, NULL::boolean AS entitled, NULL::text AS reason,
+    NULL::timestamptz AS entitled_until, store_status, expires_at, entitlements, verified_at, NULL::boolean AS stale,
+    denied_since, last_valid_entitlements, lost_at, inactive_at, new_key_refused_at, new_key, override_until, override_note,
+    NULL::boolean AS store_disagrees, next_check_at AS due_at, NULL::timestamptz AS grace_ends_at, client_domain,
+    installation_id, has_subscription, created_at, last_error, last_answer, NULL::timestamptz AS read_at
+FROM entitled.licenses l, entitled.access WHERE false;
+
+DROP FUNCTION IF EXISTS entitled.ask, entitled.ask_for_pass, entitled.claim_rows, entitled.enqueue, entitled.finish_rows,
+    entitled.learn_ids, entitled.review, entitled.schedule_settles, entitled.store_faults, entitled.store_new_keys,
+    entitled.store_verdicts, entitled.take_permits, entitled.targets, entitled.turns_of;
+DROP VIEW IF EXISTS entitled.unsettled, entitled.owed, entitled.licenses_to_check;
+DROP FUNCTION IF EXISTS entitled.owed_by, entitled.satisfies;
+DROP TYPE entitled.ask;
+
+-- A license's row says when it fell due: at its scheduled check, or at its oldest unanswered webhook.
+ALTER TABLE entitled.access RENAME next_check_at TO due_at;
+ALTER TABLE entitled.access RENAME next_check_source TO due_source;
+-- Since when the store's answer is expected to change: a webhook, a denial or an expiry.
+ALTER TABLE entitled.access RENAME doubtful_since TO expecting_since;
+ALTER TABLE entitled.access
+    ADD check_wanted boolean NOT NULL DEFAULT false, -- it gets one more check, which starts no grace
+    ADD retry_at timestamptz; -- `last_error` is also the result for any row that fell due before this
+
+UPDATE entitled.access a SET due_at = unanswered.at, due_source = 'sweep', review_at = least(review_at, unanswered.at)
+FROM (
+    SELECT license, min(i.created_at) AS at
+    FROM (
+        SELECT id AS license, store, 'license' AS kind, license_id AS target FROM entitled.licenses
+        UNION ALL
+        SELECT license, store, 'subscription', subscription_id FROM entitled.subscriptions
+    ) named
+    JOIN entitled.webhook_inbox i ON (i.trusted_store_id, i.target_kind, i.target_id) = (store, kind, target)
+    JOIN entitled.access USING (license)
+    WHERE i.processed_at IS NULL AND (verified_at > i.created_at) IS NOT TRUE
+    GROUP BY license
+) unanswered
+WHERE a.license = unanswered.license AND unanswered.at < a.due_at;
+
+-- An override from schema 1 may not have announced the entitlements that it gives.
+WITH behind AS (
+    SELECT l.*, state AS before, state || jsonb_build_object('entitlements', given) AS after
+    FROM entitled.access a JOIN entitled.announced USING (license) JOIN entitled.licenses l ON l.id = license,
+        coalesce(override_entitlements, last_valid_entitlements, entitlements) AS given
+    WHERE override_until > now() AND state -> 'entitlements' <> given
+), logged AS (
+    INSERT INTO entitled.change_log (id, store, license_id, subscription_id, account, cause, before, after)
+    SELECT id, store, license_id, subscription_id, account, 'override', before, after FROM behind
+)
+UPDATE entitled.announced SET state = after FROM behind WHERE license = id;
+
+DROP INDEX entitled.access_unsettled, entitled.access_denied, entitled.access_unverified;
+-- Any other license is plainly valid until its review. `license_states.exceptional` must say the same.
+CREATE INDEX access_exceptional ON entitled.access (license)
+    WHERE valid IS NOT TRUE OR last_error IS NOT NULL OR override_until IS NOT NULL OR due_at < review_at;
+
+-- For each store and kind of id, the checks that events without a license have asked for.
+DELETE FROM entitled.pass_rests;
+ALTER TABLE entitled.pass_rests RENAME TO unmapped_events;
+ALTER INDEX entitled.pass_rests_pkey RENAME TO unmapped_events_pkey;
+ALTER TABLE entitled.unmapped_events RENAME until TO rests_until;
+ALTER TABLE entitled.unmapped_events
+    ADD latest_at timestamptz NOT NULL,
+    ADD due_at timestamptz, -- of the next round of checks
+    ADD after bigint NOT NULL DEFAULT 0; -- the last license that this round has queued
+
+WITH passes AS (
+    UPDATE entitled.webhook_inbox
+    SET status = 'done', outcome = 'coalesced', processed_at = now(), lease_token = NULL, lease_expires_at = NULL
+    WHERE processed_at IS NULL AND target_kind IN ('no_license_id', 'no_subscription_id')
+    RETURNING *
+)
+INSERT INTO entitled.unmapped_events (store, kind, rests_until, latest_at, due_at)
+SELECT trusted_store_id, CASE target_kind WHEN 'no_license_id' THEN 'license' ELSE 'subscription' END, now(), max(created_at), now()
+FROM passes GROUP BY 1, 2;
+
+DROP INDEX entitled.inbox_pending, entitled.inbox_unfinished_by_target;
+ALTER TABLE entitled.webhook_inbox
+    ADD deadline timestamptz NOT NULL DEFAULT 'infinity', -- rows are claimed in this order
+    ADD noted boolean NOT NULL DEFAULT true, -- its licenses' rows show it, or it is no webhook
+    DROP CONSTRAINT status_matches_lease_and_end,
+    -- One CHECK, because Postgres prepares each anew for every statement on the ingest path.
+    ADD CONSTRAINT status_matches_lease_and_end CHECK (
+        status IN ('pending', 'processing', 'done', 'failed')
+        AND (lease_token IS NOT NULL) = (status = 'processing') AND (processed_at IS NOT NULL) = (status = 'done')
+    ) NOT VALID;
+ALTER TABLE entitled.webhook_inbox ALTER deadline SET DEFAULT statement_timestamp(), ALTER noted SET DEFAULT false;
+
+UPDATE entitled.webhook_inbox
+SET background = background OR bulk, noted = source <> 'webhook',
+    deadline = CASE
+        WHEN forced THEN 'epoch'
+        WHEN lane IN ('other', 'long_denied') THEN created_at + interval '1 day'
+        ELSE created_at
+    END
+WHERE processed_at IS NULL;
+
+-- No predicate here implies another, so stale statistics cannot send a query to the wrong index.
+CREATE INDEX inbox_pending ON entitled.webhook_inbox (trusted_store_id, background, deadline, next_attempt_at)
+    WHERE status = 'pending';
+CREATE INDEX inbox_unfinished ON entitled.webhook_inbox (noted, created_at) WHERE processed_at IS NULL OR NOT noted;
+CREATE INDEX inbox_unfinished_by_own ON entitled.webhook_inbox (target_id) WHERE outcome IS NULL AND target_kind = 'own';
+
+-- Set until all that is backing off at the store has been made due.
+ALTER TABLE entitled.stores ADD retry_wanted_at timestamptz;
+UPDATE entitled.stores SET denials_unconfirmed = false WHERE down_since IS NULL;
+
+-- A column that someone's own view selects is left where it is, unused.
+DO $$
+DECLARE
+    unused record;
+BEGIN
+    FOR unused IN
+        SELECT name, unnest(columns::text[]) AS column_name FROM (VALUES
+            ('access', '{unsettled, ids_version, webhook}'),
+            ('licenses', '{sweep_at, settle_at, review_at}'),
+            ('webhook_inbox', '{bulk, lane, calls, fan_out_after, fan_out_fault, prompted_by}'),
+            ('stores', '{served_at, unmapped_licenses, unmapped_subscriptions, brought_forward_at, forward_after,
+                         breaker_version, faults, only_failing_license, probes, last_asked_license}')
+        ) AS tables (name, columns)
+    LOOP
+        BEGIN
+            EXECUTE format('ALTER TABLE entitled.%I DROP %I', unused.name, unused.column_name);
+        EXCEPTION WHEN dependent_objects_still_exist THEN
+            NULL;
+        END;
+    END LOOP;
+END
+$$;

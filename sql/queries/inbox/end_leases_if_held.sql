@@ -1,0 +1,1 @@
+SELECT FROM entitled.end_leases(of_store => $store, ids => $events, tokens => $tokens, outcomes => $outcomes, settle => $settle)

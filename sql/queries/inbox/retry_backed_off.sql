@@ -1,0 +1,28 @@
+-- Makes due one batch of what is backing off at the stores that have asked for it. A license that is failing is reviewed,
+-- since its row may have spent its last attempt.
+WITH wanted AS MATERIALIZED (
+    SELECT store, retry_wanted_at FROM entitled.stores WHERE retry_wanted_at IS NOT NULL
+), licenses AS (
+    UPDATE entitled.access SET retry_at = NULL, review_at = least(review_at, now())
+    WHERE license = ANY (ARRAY(
+        SELECT license FROM entitled.access WHERE last_error IS NOT NULL AND retry_at IS NOT NULL AND store IN (SELECT store FROM wanted)
+        ORDER BY license LIMIT $limit FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING license
+), events AS (
+    UPDATE entitled.webhook_inbox SET next_attempt_at = now()
+    WHERE id = ANY (ARRAY(
+        SELECT id FROM entitled.webhook_inbox
+        WHERE status = 'pending' AND trusted_store_id = ANY (ARRAY(SELECT store FROM wanted)) AND next_attempt_at > now()
+        LIMIT $limit FOR NO KEY UPDATE SKIP LOCKED
+    ))
+    RETURNING id
+), batch AS (
+    SELECT greatest((SELECT count(*) FROM licenses), (SELECT count(*) FROM events)) AS size
+), finished AS (
+    UPDATE entitled.stores SET retry_wanted_at = NULL
+    WHERE (SELECT size FROM batch) < $limit AND store = ANY (ARRAY(
+        SELECT store FROM entitled.stores s JOIN wanted USING (store, retry_wanted_at) ORDER BY store FOR NO KEY UPDATE OF s
+    ))
+)
+SELECT size FROM batch

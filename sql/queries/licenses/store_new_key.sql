@@ -1,0 +1,1 @@
+SELECT entitled.store_new_key($license, $generation, $accepted)

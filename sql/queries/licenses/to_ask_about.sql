@@ -1,0 +1,4 @@
+(SELECT * FROM entitled.licenses_to_check WHERE store = $store AND ($license IS NULL AND valid OR id = $license) ORDER BY id LIMIT 1)
+UNION ALL
+(SELECT * FROM entitled.licenses_to_check WHERE store = $store AND $license IS NULL ORDER BY id LIMIT 1)
+LIMIT 1

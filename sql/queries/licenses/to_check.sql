@@ -1,0 +1,1 @@
+SELECT * FROM entitled.read_to_check($licenses)

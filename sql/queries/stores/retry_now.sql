@@ -1,0 +1,2 @@
+UPDATE entitled.stores SET retry_wanted_at = now(), probe_at = CASE WHEN down_since IS NOT NULL THEN now() END
+WHERE store = ANY (ARRAY(SELECT store FROM entitled.stores WHERE store = ANY ($stores) ORDER BY store FOR NO KEY UPDATE))

@@ -1,0 +1,126 @@
+//! The one queue in which every call to a store waits for a free connection and for the fleet's budget.
+
+use crate::checking::check::{Interrupted, Priority, Result};
+use crate::config::Store;
+use crate::db::fleet::{Despite, Grant};
+use crate::db::Db;
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::{Instant, sleep, timeout_at};
+
+/// After this a permit no longer tells when its call began, or that the store is not paused.
+const PERMIT_LIFE: Duration = Duration::from_millis(250);
+/// Permits beyond the free connections are taken only for this much of the rate, so a slow store has none.
+const PERMITS_AHEAD: Duration = Duration::from_millis(20);
+/// A pause, or a higher rate, is noticed within this.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// The background gets every fifth call that begins a check.
+const BACKGROUND_SHARE: u64 = 5;
+const PRIORITIES: usize = Priority::Background as usize + 1;
+
+#[derive(Default)]
+pub struct Permits {
+    queues: RefCell<[VecDeque<Waiter>; PRIORITIES]>,
+    in_flight: Cell<usize>,
+    begun: Cell<u64>,
+    closed: Cell<bool>,
+    changed: Notify,
+}
+
+struct Waiter {
+    since: Instant,
+    permit: oneshot::Sender<Grant>,
+}
+
+/// One of the store's `concurrency`, until it is dropped.
+pub struct Slot<'a>(&'a Permits);
+
+impl Permits {
+    pub async fn take(&self, priority: Priority) -> Result<(Grant, Slot<'_>)> {
+        let (permit, granted) = oneshot::channel();
+        if self.closed.get() {
+            return Err(Interrupted::NoPermit);
+        }
+        self.queues.borrow_mut()[priority as usize].push_back(Waiter { since: Instant::now(), permit });
+        self.changed.notify_one();
+        Ok((granted.await.map_err(|_| Interrupted::NoPermit)?, Slot(self)))
+    }
+
+    /// Takes a slot at once, also if none is free, so that fewer calls are begun.
+    pub fn occupy_slot(&self) -> Slot<'_> {
+        self.in_flight.set(self.in_flight.get() + 1);
+        Slot(self)
+    }
+
+    /// Refuses every call that has not begun.
+    pub fn close(&self) {
+        self.closed.set(true);
+        self.queues.take();
+    }
+
+    /// Runs for as long as the validator does.
+    pub async fn hand_out(&self, db: &Db, store: impl Fn() -> Arc<Store>) {
+        loop {
+            let store = store();
+            let waiting = self.queues.borrow().iter().map(VecDeque::len).sum::<usize>();
+            let ahead = (store.calls_per_second * PERMITS_AHEAD.as_secs_f64()) as usize;
+            let wanted = waiting.min((store.concurrency + ahead).saturating_sub(self.in_flight.get()));
+            if wanted == 0 || self.in_flight.get() > store.concurrency {
+                self.changed.notified().await;
+                continue;
+            }
+            let (asked_at, passes_outage) = (Instant::now(), !self.queues.borrow()[0].is_empty());
+            let despite = if passes_outage { Despite::Outage } else { Despite::Nothing };
+            let grant = match db.take_permits(&store, wanted, despite).await {
+                Ok(grant) => grant,
+                Err(error) => {
+                    crate::actors::report("taking permits", Some(&store.id), &error);
+                    sleep(LONGEST_SLEEP / 2).await;
+                    continue;
+                }
+            };
+            let held = if grant.paused { 0 } else if grant.down { 1 } else { PRIORITIES };
+            self.queues.borrow_mut()[held..].iter_mut().for_each(VecDeque::clear);
+            timeout_at(Instant::now() + PERMIT_LIFE, self.distribute(grant, asked_at, store.concurrency)).await.ok();
+            if grant.count < wanted && !grant.paused {
+                // Whoever asks first gets the next token, so instances come at random.
+                let lateness = Duration::from_secs_f64(0.1 * fastrand::f64() / store.calls_per_second.max(1.0));
+                sleep((grant.next_in + lateness).min(LONGEST_SLEEP)).await;
+            }
+        }
+    }
+
+    async fn distribute(&self, grant: Grant, asked_at: Instant, concurrency: usize) {
+        for _ in 0..grant.count {
+            while self.in_flight.get() >= concurrency {
+                self.changed.notified().await;
+            }
+            let Some(waiter) = self.next_waiter(asked_at) else { return };
+            self.in_flight.set(self.in_flight.get() + usize::from(waiter.permit.send(grant).is_ok()));
+        }
+    }
+
+    /// A waiter that came after the permits were asked for gets none of them: its row may be younger than their time.
+    fn next_waiter(&self, asked_at: Instant) -> Option<Waiter> {
+        use Priority::*;
+        let order = match self.begun.get() % BACKGROUND_SHARE {
+            0 => [DespiteOutage, Continuing, Background, Urgent],
+            _ => [DespiteOutage, Continuing, Urgent, Background],
+        };
+        let mut queues = self.queues.borrow_mut();
+        let is_ready = |&priority: &Priority| queues[priority as usize].front().is_some_and(|first| first.since <= asked_at);
+        let priority = order.into_iter().find(is_ready)?;
+        self.begun.set(self.begun.get() + u64::from(matches!(priority, Urgent | Background)));
+        queues[priority as usize].pop_front()
+    }
+}
+
+impl Drop for Slot<'_> {
+    fn drop(&mut self) {
+        self.0.in_flight.set(self.0.in_flight.get() - 1);
+        self.0.changed.notify_one();
+    }
+}

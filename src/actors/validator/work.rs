@@ -1,0 +1,105 @@
+//! One leased inbox row, from its claim to its end. Each row is a task of its own.
+
+use super::worker::Worker;
+use crate::checking::check::{Interrupted, Result, check};
+use crate::checking::finding::{LicenseToCheck, NoVerdict, Report, RetryAfter};
+use crate::checking::row::Row;
+use crate::model::{Fate, LicenseNumber, Outcome, Source};
+use crate::telemetry::journal::{About, Topic};
+
+/// What a row has got for its licenses so far. The worst stands for them all.
+enum Progress {
+    NoLicense,
+    /// Another row's check has given the verdict.
+    Shared,
+    Checked,
+    NoVerdict(NoVerdict),
+}
+
+pub async fn work(worker: &Worker, row: &Row) {
+    let progress = worker.unless_given_up(check_licenses(worker, row)).await;
+    match progress {
+        Ok(Progress::NoLicense) if row.lease.source == Source::Webhook => {
+            let (store, event) = (worker.store().id.clone(), row.lease.event);
+            let message = format_args!("Unmapped store event skipped: no license of store {store} matches event {event}");
+            Topic::EventUnmapped.say(About::store(&store), message);
+            worker.finish(row.lease, Outcome::Unmapped).await
+        }
+        Ok(Progress::NoLicense) => worker.finish(row.lease, Outcome::Removed).await,
+        Ok(Progress::Shared) => worker.finish(row.lease, Outcome::Coalesced).await,
+        Ok(Progress::Checked) => worker.finish(row.lease, Outcome::Checked).await,
+        Ok(Progress::NoVerdict(cause)) => worker.spend_attempt(row.lease, cause).await,
+        Err(Interrupted::NoPermit) => worker.hand_back(row.lease).await,
+        // The lease runs out, which spends an attempt, so a row that the database always refuses ends as failed.
+        Err(Interrupted::DatabaseRefused) => {}
+    }
+}
+
+/// A row needs no cursor: when it comes again, it skips the licenses that have had a verdict since it was made.
+async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
+    let Some(subscription) = row.subscription else {
+        return match row.license {
+            Some(license) => check_license(worker, row, license).await,
+            None => Ok(Progress::NoLicense),
+        };
+    };
+    let (mut progress, mut after) = (Progress::NoLicense, Some(LicenseNumber(0)));
+    while let Some(last) = after {
+        let page = worker.seats(subscription, last).await?;
+        for seat in &page.seats {
+            // A seat without a verdict stops none of the others.
+            let is_answered = seat.verified_at > Some(row.created_at);
+            progress = progress.and(if is_answered { Progress::Shared } else { check_license(worker, row, seat.license).await? });
+        }
+        after = page.more_after;
+    }
+    Ok(progress)
+}
+
+async fn check_license(worker: &Worker, row: &Row, id: LicenseNumber) -> Result<Progress> {
+    // The lock only saves calls. The fence in `store_verdicts` is what keeps several instances right.
+    let _only_one = worker.locks.lock(id).await;
+    loop {
+        let Some(license) = worker.read(id).await? else { return Ok(Progress::NoLicense) };
+        if row.renewed_subscription.is_some() && row.renewed_subscription != license.subscription_id {
+            worker.learn_from_renewal(id, row.renewed_subscription).await?;
+        }
+        if let Some(progress) = found_already(&license, row) {
+            return Ok(progress);
+        }
+
+        let finding = Box::pin(check(worker, &license, row)).await?;
+        let progress = finding.result.as_ref().err().cloned().map_or(Progress::Checked, Progress::NoVerdict);
+        let report = Report {
+            event: Some(row.lease.event),
+            webhook_at: (row.lease.source == Source::Webhook).then_some(row.created_at),
+            ..Report::new(&license, row.lease.source.into(), finding)
+        };
+        // A finding is void when the license has changed under it, and the check is then made again.
+        if worker.save(&license, report).await? != Fate::Void {
+            return Ok(progress);
+        }
+    }
+}
+
+/// The result of another row's check, if that is recent enough for this row too.
+fn found_already(license: &LicenseToCheck, row: &Row) -> Option<Progress> {
+    if license.verified_at > Some(row.created_at) {
+        return Some(Progress::Shared);
+    }
+    let not_before = license.retry_at.filter(|&at| at > row.next_attempt_at && !row.forced)?;
+    let cause = license.last_error.clone()?;
+    Some(Progress::NoVerdict(NoVerdict { cause, retry: RetryAfter::Backoff { not_before }, denied_at: None }))
+}
+
+impl Progress {
+    fn and(self, next: Self) -> Self {
+        let rank = |progress: &Self| match progress {
+            Self::NoLicense => 0,
+            Self::Shared => 1,
+            Self::Checked => 2,
+            Self::NoVerdict(_) => 3,
+        };
+        std::cmp::max_by_key(self, next, rank)
+    }
+}

@@ -1,0 +1,254 @@
+//! What the tasks of one store share: its permits, and their way to the store and to the database.
+
+use super::batcher::Batcher;
+use super::locks::Locks;
+use super::permits::Permits;
+use crate::actors::scheduler::{Nudge, RetryScheduler, SpendAttempts};
+use crate::checking::check::{self, Evidence, Interrupted, Priority, Result};
+use crate::checking::finding::{Answer, Finding, LicenseToCheck, NewKeyAnswer, NoVerdict, Report};
+use crate::checking::row::Lease;
+use crate::config::{Checks, Store};
+use crate::db::verdicts::{Saved, SeatPage};
+use crate::db::{self, Db, DbError};
+use crate::model::{Cause, Fate, LicenseNumber, Outcome, SubscriptionId, Word};
+use crate::telemetry::journal::{About, Topic};
+use crate::telemetry::metrics::{ByResult, ByStore, METRICS};
+use crate::telemetry::{activity, store_news};
+use crate::woonoow::{answer::Verdict, client::Question, fault::Fault};
+use actix::Addr;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+const AFTER_DATABASE_ERROR: Duration = Duration::from_millis(250);
+/// Someone else has the license locked, most likely an import.
+const WHILE_BUSY: Duration = Duration::from_millis(100);
+/// Larger entitlements count as a call in flight until they are stored, which bounds the memory that they take.
+const LARGE_ENTITLEMENTS: usize = 16 * 1024;
+
+pub struct Worker {
+    pub db: Db,
+    pub settings: RefCell<(Arc<Store>, Checks)>,
+    pub permits: Permits,
+    pub locks: Locks,
+    /// Set when a drain has run out of time.
+    pub given_up: watch::Sender<bool>,
+    scheduler: Addr<RetryScheduler>,
+    evidence: Evidence,
+    reads: Batcher<LicenseNumber, Option<LicenseToCheck>>,
+    reports: Batcher<Rc<Report>, Saved>,
+    ends: Batcher<(Lease, Option<Outcome>), ()>,
+    attempts: Batcher<(Lease, NoVerdict), ()>,
+}
+
+impl Worker {
+    pub fn new(db: Db, store: Arc<Store>, checks: Checks, scheduler: Addr<RetryScheduler>) -> Self {
+        Self {
+            db,
+            settings: RefCell::new((store, checks)),
+            permits: Permits::default(),
+            locks: Locks::default(),
+            given_up: watch::Sender::default(),
+            scheduler,
+            evidence: Evidence::default(),
+            reads: Batcher::default(),
+            reports: Batcher::default(),
+            ends: Batcher::default(),
+            attempts: Batcher::default(),
+        }
+    }
+
+    pub fn store(&self) -> Arc<Store> {
+        self.settings.borrow().0.clone()
+    }
+
+    pub fn checks(&self) -> Checks {
+        self.settings.borrow().1
+    }
+
+    pub async fn unless_given_up<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut given_up = self.given_up.subscribe();
+        tokio::select! {
+            biased;
+            _ = given_up.wait_for(|&given_up| given_up) => Err(Interrupted::NoPermit),
+            result = work => result,
+        }
+    }
+
+    pub async fn read(&self, license: LicenseNumber) -> Result<Option<LicenseToCheck>> {
+        let read = || self.reads.submit(license, async |licenses| self.db.licenses_to_check(licenses).await);
+        self.persist("reading licenses", read).await
+    }
+
+    pub async fn seats(&self, subscription: SubscriptionId, after: LicenseNumber) -> Result<SeatPage> {
+        let store = self.store();
+        self.persist("reading a subscription", || Box::pin(self.db.seats(&store.id, subscription, after))).await
+    }
+
+    pub async fn learn_from_renewal(&self, license: LicenseNumber, subscription: Option<SubscriptionId>) -> Result<()> {
+        self.once_free("learning ids", || Box::pin(self.db.learn_ids(license, None, subscription, true))).await
+    }
+
+    /// Writes all that a check has found, and waits for the commit.
+    pub async fn save(&self, license: &LicenseToCheck, report: Report) -> Result<Fate> {
+        let report = Rc::new(report);
+        let verdict = report.finding.result.as_ref().ok();
+        let _slot = verdict.filter(|verdict| verdict.entitlements.len() > LARGE_ENTITLEMENTS).map(|_| self.permits.occupy_slot());
+        if let Some(answer) = report.finding.new_key {
+            let accepted = answer == NewKeyAnswer::Accepted;
+            self.once_free("storing a new key", || Box::pin(self.db.store_new_key(license, accepted))).await?;
+            if accepted {
+                return Ok(Fate::Void);
+            }
+        }
+        if let Some(verdict) = verdict {
+            let license_id = verdict.license_id.filter(|_| license.license_id.is_none());
+            let subscription_id = verdict.subscription_id.filter(|&id| Some(id) != license.subscription_id);
+            if license_id.is_some() || subscription_id.is_some() {
+                let learn = || Box::pin(self.db.learn_ids(license.id, license_id, subscription_id, false));
+                self.once_free("learning ids", learn).await?;
+            }
+        }
+        loop {
+            match self.try_to_save(license, &report).await? {
+                Fate::Busy => sleep(WHILE_BUSY).await,
+                fate => return Ok(fate),
+            }
+        }
+    }
+
+    async fn try_to_save(&self, license: &LicenseToCheck, report: &Rc<Report>) -> Result<Fate> {
+        let store = self.store();
+        let write = async |reports: &[Rc<Report>]| self.db.store_reports(&store.id, &self.checks(), reports).await;
+        let saved = self.persist("storing verdicts", || self.reports.submit(report.clone(), write)).await?;
+        if let (Fate::Stored, Ok(verdict)) = (saved.fate, &report.finding.result) {
+            activity::count_verdicts(&store.id, 1);
+            if let Some(webhook_at) = report.webhook_at {
+                METRICS.webhook_to_verdict_seconds.observe(crate::time::between(webhook_at, saved.at).as_secs_f64());
+            }
+            if saved.changed {
+                self.tell_of_change(license, verdict, report.cause);
+            }
+        }
+        Ok(saved.fate)
+    }
+
+    fn tell_of_change(&self, license: &LicenseToCheck, verdict: &Verdict, cause: Cause) {
+        let store = &self.store().id;
+        if license.valid.is_some() && cause == Cause::Sweep {
+            METRICS.sweep_changes.get_or_create(&ByStore { store: store.clone() }).inc();
+        }
+        let about = About { license: Some(license.id), license_id: license.license_id, ..About::store(store) };
+        let word = if verdict.valid { "valid" } else { "denied" };
+        let status = verdict.store_status.as_deref().unwrap_or("no status");
+        let message = format_args!("license {} of store {store} is {word} ({status})", license.id);
+        Topic::LicenseChanged.say(about.because(cause.word()), message);
+        self.scheduler.do_send(Nudge);
+    }
+
+    pub async fn finish(&self, lease: Lease, outcome: Outcome) {
+        self.end_lease(lease, Some(outcome)).await;
+    }
+
+    /// Spends no attempt.
+    pub async fn hand_back(&self, lease: Lease) {
+        self.end_lease(lease, None).await;
+    }
+
+    async fn end_lease(&self, lease: Lease, outcome: Option<Outcome>) {
+        let write = async |ends: &[_]| {
+            self.db.end_leases(&self.store().id, ends, self.checks().settle).await.map(|()| vec![(); ends.len()])
+        };
+        self.persist("ending leases", || self.ends.submit((lease, outcome), write)).await.ok();
+    }
+
+    pub async fn spend_attempt(&self, lease: Lease, cause: NoVerdict) {
+        // Without a scheduler the process is ending, and the leases will run out.
+        let write = async |spent: &[_]| {
+            self.scheduler.send(SpendAttempts(spent.to_vec())).await.unwrap_or(Ok(())).map(|()| vec![(); spent.len()])
+        };
+        self.persist("spending attempts", || self.attempts.submit((lease, cause.clone()), write)).await.ok();
+    }
+
+    /// Repeats a statement until the database has been reached.
+    pub async fn persist<T, F: Future<Output = db::Result<T>>>(&self, doing: &str, statement: impl Fn() -> F) -> Result<T> {
+        loop {
+            let error = match statement().await {
+                Ok(result) => return Ok(result),
+                Err(error) => error,
+            };
+            crate::actors::report(doing, Some(&self.store().id), &error);
+            if !matches!(error, DbError::Unavailable(_) | DbError::Login(_) | DbError::Raced(_)) {
+                return Err(Interrupted::DatabaseRefused);
+            }
+            sleep(AFTER_DATABASE_ERROR).await;
+        }
+    }
+
+    /// Repeats a statement that returns false while its license is locked.
+    async fn once_free<F: Future<Output = db::Result<bool>>>(&self, doing: &str, statement: impl Fn() -> F) -> Result<()> {
+        while !self.persist(doing, &statement).await? {
+            sleep(WHILE_BUSY).await;
+        }
+        Ok(())
+    }
+}
+
+impl check::Store for Worker {
+    fn settle(&self) -> Duration {
+        self.checks().settle
+    }
+
+    fn evidence(&self) -> &Evidence {
+        &self.evidence
+    }
+
+    async fn call(&self, question: &Question, priority: Priority) -> Result<Answer> {
+        let (permit, _slot) = self.permits.take(priority).await?;
+        let (store, sent) = (self.store(), Instant::now());
+        let reply = Box::pin(store.client.validate(question)).await;
+        let result = reply.summary().word();
+        METRICS.calls.get_or_create(&ByResult { store: store.id.clone(), result }).inc();
+        METRICS.call_seconds.get_or_create(&ByStore { store: store.id.clone() }).observe(sent.elapsed().as_secs_f64());
+        tracing::debug!(store = &*store.id, answer = reply.answer, "called the store: {result}");
+        Ok(Answer { began: permit.at, sent, reading: reply.reading, text: reply.answer, distrusted: permit.distrusted })
+    }
+
+    async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>> {
+        let (store, last_found) = (self.store(), self.evidence.last_found());
+        self.persist("choosing a probe", || Box::pin(self.db.licenses_to_probe(&store.id, suspect, last_found))).await
+    }
+
+    async fn keep(&self, license: &LicenseToCheck, finding: Finding) -> Result<()> {
+        // Nothing waits for this verdict, so it does not wait for a lock.
+        Box::pin(self.try_to_save(license, &Rc::new(Report::new(license, Cause::Probe, finding)))).await.map(drop)
+    }
+
+    async fn mark_down(&self, cause: &Fault) -> Result<()> {
+        let (store, shortest_pause) = (self.store(), self.checks().backoff_base);
+        if self.persist("marking a store down", || Box::pin(self.db.mark_down(&store.id, cause, shortest_pause))).await? {
+            store_news::down(&store.id, cause);
+        }
+        Ok(())
+    }
+
+    async fn mark_up(&self) -> Result<()> {
+        let store = self.store();
+        if self.persist("marking a store up", || Box::pin(self.db.mark_up(&store.id))).await? {
+            store_news::back(&store.id);
+            self.scheduler.do_send(Nudge);
+        }
+        Ok(())
+    }
+
+    async fn distrust(&self) -> Result<()> {
+        let (store, length) = (self.store(), self.checks().distrust());
+        if self.persist("distrusting a store", || Box::pin(self.db.distrust(&store.id, length))).await? {
+            store_news::distrusted(&store.id);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! What a check starts from, and what it finds.
+
+use crate::model::{Cause, EventNumber, LicenseId, LicenseNumber, SubscriptionId};
+use crate::woonoow::answer::Verdict;
+use crate::woonoow::client::Question;
+use crate::woonoow::fault::{Fault, FaultKind};
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+#[derive(Clone, Default)]
+pub struct LicenseToCheck {
+    pub id: LicenseNumber,
+    /// Counts changes of its identity, which void an answer that is on its way.
+    pub generation: i32,
+    pub question: Question,
+    pub new_key: Option<Question>,
+    pub license_id: Option<LicenseId>,
+    pub subscription_id: Option<SubscriptionId>,
+    pub valid: Option<bool>,
+    pub verified_at: Option<Timestamp>,
+    pub webhook_at: Option<Timestamp>,
+    /// A bare denial since its last verdict, which has not been believed.
+    pub first_denied_at: Option<Timestamp>,
+    pub last_error: Option<String>,
+    pub retry_at: Option<Timestamp>,
+}
+
+/// One call to the store.
+pub struct Answer {
+    /// By the database's clock, and never later than the truth.
+    pub began: Timestamp,
+    pub sent: Instant,
+    pub reading: Result<Verdict, Fault>,
+    /// The status and the start of the body.
+    pub text: Option<String>,
+    /// The store has lately called a valid license unknown.
+    pub distrusted: bool,
+}
+
+/// How a check ended.
+pub struct Finding {
+    pub began: Timestamp,
+    pub result: Result<Verdict, NoVerdict>,
+    pub answer: Option<String>,
+    pub may_need_activation: bool,
+    pub new_key: Option<NewKeyAnswer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NewKeyAnswer {
+    Accepted,
+    Refused,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NoVerdict {
+    pub cause: String,
+    pub retry: RetryAfter,
+    /// Set for a bare denial that counts as said once.
+    pub denied_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum RetryAfter {
+    /// The usual backoff, but not before this. Until then, other rows take this result without a call.
+    Backoff { not_before: Timestamp },
+    /// Exactly then, to hear a denial for the second time.
+    Settle { at: Timestamp },
+}
+
+/// A finding, and whose it is.
+pub struct Report {
+    pub license: LicenseNumber,
+    pub generation: i32,
+    /// The check knew that the license was valid.
+    pub was_valid: bool,
+    pub event: Option<EventNumber>,
+    pub cause: Cause,
+    pub webhook_at: Option<Timestamp>,
+    pub finding: Finding,
+}
+
+impl LicenseToCheck {
+    pub fn is_valid(&self) -> bool {
+        self.valid == Some(true)
+    }
+}
+
+impl Answer {
+    pub fn is_bare_denial(&self) -> bool {
+        self.reading.as_ref().is_ok_and(|verdict| verdict.bare)
+    }
+
+    /// Valid, or denied with a lifecycle status.
+    pub fn found_the_license(&self) -> bool {
+        self.reading.as_ref().is_ok_and(|verdict| !verdict.bare)
+    }
+
+    /// A verdict, or the plugin's own refusal of one key.
+    pub fn is_the_plugins(&self) -> bool {
+        self.reading.as_ref().err().is_none_or(|fault| fault.kind == FaultKind::Unsuccessful)
+    }
+
+    pub fn may_need_activation(&self) -> bool {
+        self.reading.as_ref().map_or_else(|fault| fault.kind == FaultKind::Unsuccessful, Verdict::may_need_activation)
+    }
+
+    /// At face value.
+    pub fn into_finding(self) -> Finding {
+        let (began, may_need_activation) = (self.began, self.may_need_activation());
+        let result = self.reading.map_err(|fault| NoVerdict::new(&fault, began));
+        Finding { began, result, answer: self.text, may_need_activation, new_key: None }
+    }
+
+    /// For a denial that is not believed.
+    pub fn into_no_verdict(self, no_verdict: NoVerdict) -> Finding {
+        Finding { result: Err(no_verdict), may_need_activation: false, ..self.into_finding() }
+    }
+}
+
+impl NoVerdict {
+    pub fn new(fault: &Fault, began: Timestamp) -> Self {
+        let not_before = crate::time::later(began, fault.retry_after.unwrap_or_default());
+        Self { cause: fault.to_string(), retry: RetryAfter::Backoff { not_before }, denied_at: None }
+    }
+}
+
+impl Report {
+    pub fn new(license: &LicenseToCheck, cause: Cause, finding: Finding) -> Self {
+        let (generation, was_valid) = (license.generation, license.is_valid());
+        Self { license: license.id, generation, was_valid, event: None, cause, webhook_at: None, finding }
+    }
+}

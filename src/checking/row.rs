@@ -1,0 +1,46 @@
+//! An inbox row while an instance holds its lease.
+
+use crate::model::{EventNumber, LicenseNumber, Source, SubscriptionId};
+use jiff::Timestamp;
+use uuid::Uuid;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Lease {
+    pub event: EventNumber,
+    pub token: Uuid,
+    pub attempts: i32,
+    /// No webhook or person is waiting for it.
+    pub background: bool,
+    pub source: Source,
+}
+
+pub struct Row {
+    pub lease: Lease,
+    pub created_at: Timestamp,
+    /// When this attempt fell due.
+    pub next_attempt_at: Timestamp,
+    /// The one license that it names, if that is registered.
+    pub license: Option<LicenseNumber>,
+    pub subscription: Option<SubscriptionId>,
+    /// The subscription that a renewal says its license belongs to.
+    pub renewed_subscription: Option<SubscriptionId>,
+    pub forced: bool,
+    /// It is a `license.revoked`.
+    pub revoked: bool,
+}
+
+/// What a validator can take on.
+pub struct Room {
+    pub urgent: usize,
+    pub background: usize,
+    /// Further rows about these wait in the inbox, so that one large subscription cannot fill the room.
+    pub busy_subscriptions: Vec<SubscriptionId>,
+}
+
+impl Row {
+    /// When the store or a customer said that something has changed, if this row says so.
+    pub fn change_reported_at(&self) -> Option<Timestamp> {
+        matches!(self.lease.source, Source::Webhook | Source::Registration | Source::Replacement)
+            .then_some(self.created_at)
+    }
+}

@@ -1,0 +1,13 @@
+//! Arithmetic on times that cannot fail.
+
+use jiff::Timestamp;
+use std::time::Duration;
+
+pub fn later(time: Timestamp, by: Duration) -> Timestamp {
+    time.saturating_add(by).unwrap_or(Timestamp::MAX)
+}
+
+/// Zero when `to` is not after `from`.
+pub fn between(from: Timestamp, to: Timestamp) -> Duration {
+    from.duration_until(to).try_into().unwrap_or_default()
+}
