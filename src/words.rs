@@ -1,7 +1,7 @@
 //! Times and counts, as they are written for people.
 
-use crate::time::between;
 use crate::config::duration;
+use crate::time::between;
 use jiff::Timestamp;
 
 pub fn time(at: Timestamp) -> String {

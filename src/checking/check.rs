@@ -82,7 +82,9 @@ pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> R
     // The new key goes first, since the old one may well be dead.
     let answer = store.call(new_key, first).await?;
     let verdict = answer.reading.as_ref().ok();
-    if verdict.is_some_and(|verdict| verdict.valid && verdict.license_id.is_none_or(|id| Some(id) == license.license_id)) {
+    if verdict
+        .is_some_and(|verdict| verdict.valid && verdict.license_id.is_none_or(|id| Some(id) == license.license_id))
+    {
         return Ok(Finding { new_key: Some(NewKeyAnswer::Accepted), ..answer.into_finding() });
     }
     let (new_key, may_need_activation) =
@@ -93,7 +95,8 @@ pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> R
 async fn check_own_key(store: &impl Store, license: &LicenseToCheck, row: &Row, priority: Priority) -> Result<Finding> {
     let mut answer = ask(store, license, priority).await?;
     let mut denied_at = license.first_denied_at;
-    let needs_confirming = |answer: &Answer| answer.is_bare_denial() && license.is_valid() && !row.forced && !row.revoked;
+    let needs_confirming =
+        |answer: &Answer| answer.is_bare_denial() && license.is_valid() && !row.forced && !row.revoked;
 
     if needs_confirming(&answer) {
         // The seats of a subscription that has ended are all denied, and prove nothing about the store.
@@ -146,7 +149,11 @@ fn reason_to_wait(store: &impl Store, license: &LicenseToCheck, row: &Row, denia
 }
 
 /// Is it this key, or the store? Marks the store down if it finds no other license either.
-async fn probe(store: &impl Store, suspect: &LicenseToCheck, counts: impl Fn(&LicenseToCheck) -> bool) -> Result<Probed> {
+async fn probe(
+    store: &impl Store,
+    suspect: &LicenseToCheck,
+    counts: impl Fn(&LicenseToCheck) -> bool,
+) -> Result<Probed> {
     let (evidence, since) = (store.evidence(), Instant::now());
     let _one_at_a_time = evidence.probing.lock().await;
     if evidence.found.get().is_some_and(|(sent, _)| sent >= since) {

@@ -202,7 +202,10 @@ async fn a_bare_denial_needs_no_probe_when_no_valid_license_could_speak_against_
     let seat = |key| LicenseToCheck { subscription_id: Some(SubscriptionId(9)), ..valid(key) };
     let cancelled = Row { subscription: Some(SubscriptionId(9)), ..row(Source::Webhook) };
     for others in [vec![seat("a")], vec![unverified("b")], vec![seat("b"), unverified("c")]] {
-        assert_eq!(Scripted::new(&[("a", Unknown)]).with_others(others).outcome(&seat("a"), &cancelled).await, "denied");
+        assert_eq!(
+            Scripted::new(&[("a", Unknown)]).with_others(others).outcome(&seat("a"), &cancelled).await,
+            "denied"
+        );
     }
 }
 
@@ -270,7 +273,10 @@ async fn checks_that_fail_together_share_a_probe_and_an_earlier_call_is_no_evide
     check(&store, &valid("x"), &row).await.unwrap();
     let (a, e) = (valid("a"), valid("e"));
     let (a, e) = tokio::join!(biased; check(&store, &a, &row), check(&store, &e, &row));
-    assert_eq!([ending(&a.unwrap()), ending(&e.unwrap()), store.story()], ["server error", "server error", "b is valid"]);
+    assert_eq!(
+        [ending(&a.unwrap()), ending(&e.unwrap()), store.story()],
+        ["server error", "server error", "b is valid"]
+    );
 }
 
 #[tokio::test(start_paused = true)]

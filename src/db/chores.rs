@@ -39,7 +39,21 @@ pub struct Rescheduled {
     pub skipped_some: bool,
 }
 
-from_row!(Due { now, leases, webhooks, reviews, unmapped, retries, outgrown, many_losses, low_water, unpublished, head, read_only, last_breaking });
+from_row!(Due {
+    now,
+    leases,
+    webhooks,
+    reviews,
+    unmapped,
+    retries,
+    outgrown,
+    many_losses,
+    low_water,
+    unpublished,
+    head,
+    read_only,
+    last_breaking
+});
 from_row!(Reviewed { store, count, changes, locked_out });
 from_row!(Rescheduled { more_after, skipped_some });
 
@@ -54,7 +68,8 @@ impl Db {
 
     /// Returns how many webhooks or licenses it got through, whichever is more.
     pub async fn note_webhooks(&self, limit: i64, low_water: Timestamp, checks: &Checks) -> Result<i64> {
-        let [delay, settle, review_interval] = [checks.poll_interval(), checks.settle, checks.review_interval()].map(Interval);
+        let [delay, settle, review_interval] =
+            [checks.poll_interval(), checks.settle, checks.review_interval()].map(Interval);
         self.value(sql!(Unflushed, "inbox/note_webhooks", limit, low_water, delay, settle, review_interval)).await
     }
 
@@ -67,7 +82,8 @@ impl Db {
     pub async fn check_for_unmapped(&self, limit: i64, config: &Config) -> Result<Option<String>> {
         let (stores, rates) = (config.store_ids(), column(config.stores.values(), |store| store.calls_per_second));
         let [settle, sweep_interval] = [config.checks.settle, config.checks.sweep_interval].map(Interval);
-        let queued = self.first(sql!(Durable, "inbox/check_for_unmapped", limit, stores, rates, settle, sweep_interval)).await?;
+        let queued =
+            self.first(sql!(Durable, "inbox/check_for_unmapped", limit, stores, rates, settle, sweep_interval)).await?;
         Ok(queued.map(|Only(store)| store))
     }
 

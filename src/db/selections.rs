@@ -45,9 +45,22 @@ macro_rules! for_each_page {
 }
 
 impl Db {
-    pub async fn request_checks(&self, selection: &Selection<'_>, request: CheckRequest, sweep_interval: Duration) -> Result<Selected> {
+    pub async fn request_checks(
+        &self,
+        selection: &Selection<'_>,
+        request: CheckRequest,
+        sweep_interval: Duration,
+    ) -> Result<Selected> {
         let CheckRequest { source, background, force } = request;
-        for_each_page!(self, selection, "inbox/request_checks", source, background, force, sweep_interval = Interval(sweep_interval))
+        for_each_page!(
+            self,
+            selection,
+            "inbox/request_checks",
+            source,
+            background,
+            force,
+            sweep_interval = Interval(sweep_interval)
+        )
     }
 
     /// Without a grant, it clears them.

@@ -105,7 +105,8 @@ impl Db {
 
     pub async fn seats(&self, store: &str, subscription: SubscriptionId, after: LicenseNumber) -> Result<SeatPage> {
         let limit = SEATS_A_PAGE as i64;
-        let seats: Vec<Seat> = self.all(sql!(Unflushed, "inbox/subscription_page", store, subscription, after, limit)).await?;
+        let seats: Vec<Seat> =
+            self.all(sql!(Unflushed, "inbox/subscription_page", store, subscription, after, limit)).await?;
         Ok(SeatPage { more_after: seats.get(SEATS_A_PAGE - 1).map(|last| last.license), seats })
     }
 
@@ -116,11 +117,24 @@ impl Db {
         last_found: Option<LicenseNumber>,
     ) -> Result<Vec<LicenseToCheck>> {
         let (subscription, suspect) = (suspect.and_then(|it| it.subscription_id), suspect.map(|it| it.id));
-        self.all(sql!(Unflushed, "licenses/to_probe", store, suspect, subscription, last_found, limit = LICENSES_A_PROBE)).await
+        self.all(sql!(
+            Unflushed,
+            "licenses/to_probe",
+            store,
+            suspect,
+            subscription,
+            last_found,
+            limit = LICENSES_A_PROBE
+        ))
+        .await
     }
 
     /// The given license, or else one that the store ought to call valid.
-    pub async fn license_to_ask_about(&self, store: &str, license: Option<LicenseNumber>) -> Result<Option<LicenseToCheck>> {
+    pub async fn license_to_ask_about(
+        &self,
+        store: &str,
+        license: Option<LicenseNumber>,
+    ) -> Result<Option<LicenseToCheck>> {
         self.first(sql!(Request, "licenses/to_ask_about", store, license)).await
     }
 
@@ -147,9 +161,12 @@ impl Db {
                 .await?;
         }
         if !faults.is_empty() {
-            let (licenses, review_interval) = (column(&faults, |report| report.license), Interval(checks.review_interval()));
+            let (licenses, review_interval) =
+                (column(&faults, |report| report.license), Interval(checks.review_interval()));
             let faults = records(&faults)?;
-            rows.extend(self.rows(sql!(Durable, "licenses/store_faults", store, licenses, faults, review_interval)).await?);
+            rows.extend(
+                self.rows(sql!(Durable, "licenses/store_faults", store, licenses, faults, review_interval)).await?,
+            );
         }
         let saved = rows.iter().map(|row| Ok((field(row, "license")?, Saved::from_row(row)?)));
         let saved = saved.collect::<Result<HashMap<LicenseNumber, _>>>()?;
@@ -164,7 +181,14 @@ impl Db {
 
     /// This and the next return false if the license was busy.
     pub async fn store_new_key(&self, license: &LicenseToCheck, accepted: bool) -> Result<bool> {
-        self.value(sql!(Durable, "licenses/store_new_key", license = license.id, generation = license.generation, accepted)).await
+        self.value(sql!(
+            Durable,
+            "licenses/store_new_key",
+            license = license.id,
+            generation = license.generation,
+            accepted
+        ))
+        .await
     }
 
     pub async fn learn_ids(

@@ -1,10 +1,10 @@
 //! The one judgement of health, which `status`, `doctor`, the metrics and the dashboard all show.
 
 use super::stores::Rejection;
-use crate::time::between;
 use crate::config::{Config, duration};
 use crate::db::{DbError, stores::ServerSettings};
 use crate::model::{Health, Reason, Rejected, StoreStatus, Trouble, Word};
+use crate::time::between;
 use crate::words::{Figure, counted, time};
 use Health::{Critical, Warning};
 use jiff::Timestamp;
@@ -66,16 +66,19 @@ pub fn access(stores: &[&StoreStatus], config: &Config) -> String {
         if all == 1 { "license has" } else { "licenses have" }
     )];
     let lost: i64 = stores.iter().filter_map(|store| Some(store.loss_alarm.as_ref()?.count)).sum();
-    for (count, state) in [
-        (lost, "Lost lately"),
-        (total(Reason::GraceExpired), "Locked out, though the store never denied them"),
-    ] {
+    for (count, state) in
+        [(lost, "Lost lately"), (total(Reason::GraceExpired), "Locked out, though the store never denied them")]
+    {
         sentences.extend((count > 0).then(|| format!("{state}: {}.", count.grouped())));
     }
     if let waiting @ 1.. = total(Reason::Unverified) {
         let left = stores.iter().filter_map(|store| time_to_work_off(store, config)).max();
         let left = left.map(|left| format!(", with about {} of checks to go", duration::display(left)));
-        sentences.push(format!("Waiting for the store's first answer: {}{}.", waiting.grouped(), left.unwrap_or_default()));
+        sentences.push(format!(
+            "Waiting for the store's first answer: {}{}.",
+            waiting.grouped(),
+            left.unwrap_or_default()
+        ));
     }
     if let Some(until) = stores.iter().filter_map(|store| store.access_until).min() {
         sentences.push(format!(
@@ -262,8 +265,7 @@ fn of_checks(status: &StoreStatus, config: &Config, found: &mut Problems) {
         found.add(health, Trouble::StoreDown, format!("Down for {}: {cause}.", duration::display(down_for)));
     }
     if status.denials_unconfirmed {
-        let cause =
-            "It denies every license that was valid. Check client_domain and the store's database";
+        let cause = "It denies every license that was valid. Check client_domain and the store's database";
         let remedy = format!("entitled license check --force --store {store}");
         found.add(Critical, Trouble::DenialsUnconfirmed, format!("{cause}. Only if the denials are real: {remedy}"));
     }

@@ -4,8 +4,8 @@ use super::registration::{Awaited, license_key};
 use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_text, page_size};
 use crate::db::selections::{CheckRequest, Selected};
 use crate::model::{
-    Action, AuditEntry, AuditFilter, Code, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason,
-    Selection, Source,
+    Action, AuditEntry, AuditFilter, Code, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason, Selection,
+    Source,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
@@ -97,7 +97,10 @@ impl Operations {
         }
         let selection = Selection { store: Some(store), reason, stale, dry_run, ..Selection::default() };
         self.check_selection(&selection).await?;
-        Ok(self.request_checks(&selection, CheckRequest { source: Source::Manual, background: true, force }).await?.count)
+        Ok(self
+            .request_checks(&selection, CheckRequest { source: Source::Manual, background: true, force })
+            .await?
+            .count)
     }
 
     pub(super) async fn request_checks(&self, selection: &Selection<'_>, request: CheckRequest) -> Result<Selected> {

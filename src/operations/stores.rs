@@ -126,7 +126,13 @@ impl Operations {
             statuses.iter().filter_map(|store| store.last_webhook_at).max(),
         );
         let health = health::worst(stores.iter().flat_map(|store| &store.problems).chain(&problems));
-        Ok(Status { access: health::access(&statuses, &self.config), health, problems, stores, unknown_store_rejections })
+        Ok(Status {
+            access: health::access(&statuses, &self.config),
+            health,
+            problems,
+            stores,
+            unknown_store_rejections,
+        })
     }
 
     /// Needs no schema.

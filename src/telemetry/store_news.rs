@@ -21,7 +21,8 @@ pub fn back(store: &str) {
 }
 
 pub fn distrusted(store: &str) {
-    let message =
-        format_args!("store {store} has called a valid license unknown, so its bare denials are no verdict for a while");
+    let message = format_args!(
+        "store {store} has called a valid license unknown, so its bare denials are no verdict for a while"
+    );
     Topic::StoreDistrusted.say(About::store(store), message);
 }

@@ -119,7 +119,10 @@ fn one_failing_license_holds_up_neither_its_subscription_nor_its_store() {
     world.await_event(&instance.notify("subscription.status_changed", json!({"subscription_id": 9})), "failed|5");
     assert_eq!(world.sql("SELECT count(*) FROM entitled.entitlements WHERE reason = 'denied'"), "39");
     let failures = world.store.calls_about(&key(1));
-    assert!(world.store.calls().len() <= 39 + 2 * failures, "a retry skips the licenses already done, and needs one probe");
+    assert!(
+        world.store.calls().len() <= 39 + 2 * failures,
+        "a retry skips the licenses already done, and needs one probe"
+    );
     assert!(instance.logged("is down").is_empty());
 }
 
@@ -149,7 +152,10 @@ fn a_change_that_shows_long_after_its_hook_is_found_for_a_few_calls() {
     // The store's cache outlasts the first two settles.
     eventually("both are asked three times", || (1..=2).all(|license| world.store.calls_about(&key(license)) >= 3));
     (1..=2).for_each(|license| world.store.set(&key(license), "cancelled"));
-    world.await_sql("SELECT count(*) FROM entitled.changes WHERE cause = 'settle' AND after ->> 'reason' = 'denied'", "2");
+    world.await_sql(
+        "SELECT count(*) FROM entitled.changes WHERE cause = 'settle' AND after ->> 'reason' = 'denied'",
+        "2",
+    );
 }
 
 #[test]
@@ -162,7 +168,8 @@ fn each_pause_after_a_webhook_is_twice_the_time_since_it_came() {
     for (since, expected) in [("10 minutes", "settle|t|f"), ("13 hours", "sweep|f|t")] {
         world.sql(&format!("UPDATE entitled.access SET webhook_at = now() - '{since}'::interval, expecting_since = now() - '{since}'::interval"));
         world.cli("license check 1 --wait 60s");
-        let pause = "due_at - verified_at = 2 * (verified_at - webhook_at), due_at - verified_at BETWEEN '18h' AND '24h'";
+        let pause =
+            "due_at - verified_at = 2 * (verified_at - webhook_at), due_at - verified_at BETWEEN '18h' AND '24h'";
         assert_eq!(world.sql(&format!("SELECT due_source, {pause} FROM entitled.access")), expected);
     }
 }

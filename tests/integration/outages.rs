@@ -191,13 +191,15 @@ fn one_keys_retry_after_delays_that_key_alone() {
 
 #[test]
 fn a_reload_that_corrects_a_setting_ends_every_backoff() {
-    for (answer, goes_down) in [(json!({"status": "live"}), true), (json!({"status": "live", "success": false}), false)] {
+    for (answer, goes_down) in [(json!({"status": "live"}), true), (json!({"status": "live", "success": false}), false)]
+    {
         let world = World::new();
         world.configure("checks.backoff_base = '1h'");
         world.store.misbehave(move |_| Some(HttpResponse::Ok().json(&answer)));
         world.import((1..=5).map(|license| (license, 0)));
         let instance = world.serve();
-        world.await_sql("SELECT bool_or(attempts = 1), bool_and(status = 'pending') FROM entitled.webhook_inbox", "t|t");
+        world
+            .await_sql("SELECT bool_or(attempts = 1), bool_and(status = 'pending') FROM entitled.webhook_inbox", "t|t");
         world.await_down(goes_down);
         world.configure("stores.shop.answer = { valid_statuses = ['live'] }");
         world.store.misbehave(|_| Some(HttpResponse::Ok().json(json!({"status": "live"}))));

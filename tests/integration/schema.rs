@@ -27,7 +27,9 @@ const RELEASED_ROUTINES: (usize, &str) = (2, "8704fccebfb97642a78725b6c68898d07d
 
 /// Comments, layout and the names of files make no difference to Postgres.
 fn digest_of(routines: impl IntoIterator<Item = String>) -> String {
-    let code = |text: &str| String::from_iter(text.lines().flat_map(|line| line.split("--").next().unwrap().split_whitespace()));
+    let code = |text: &str| {
+        String::from_iter(text.lines().flat_map(|line| line.split("--").next().unwrap().split_whitespace()))
+    };
     hex::encode(Sha256::digest(String::from_iter(BTreeSet::from_iter(routines.into_iter().map(|text| code(&text))))))
 }
 
@@ -39,7 +41,10 @@ fn a_changed_routine_comes_with_a_new_migration() {
         Vec::from_iter(paths.map(|path| fs::read_to_string(path).unwrap()))
     };
     let (version, digest) = (texts("migrations").len(), digest_of(texts("routines")));
-    assert!(version > RELEASED_ROUTINES.0 || digest == RELEASED_ROUTINES.1, "version {version} has the digest {digest}");
+    assert!(
+        version > RELEASED_ROUTINES.0 || digest == RELEASED_ROUTINES.1,
+        "version {version} has the digest {digest}"
+    );
 
     assert_eq!(digest_of(["SELECT 1; -- One.".into()]), digest_of(["-- Reworded.\nSELECT\n    1;".into()]));
     assert_ne!(digest_of(["SELECT 1;".into()]), digest_of(["SELECT 2;".into()]));
@@ -111,7 +116,8 @@ fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
          SELECT 'shop', 'sweep', 'sweep', true, 'own', id, 'processing', gen_random_uuid(), now() FROM entitled.licenses WHERE license_id = 52;
          UPDATE entitled.stores SET forward_licenses = true, forward_after = 3",
     );
-    let inbox = "SELECT id, trusted_store_id, event_id, event_type, payload, status, attempts, next_attempt_at, created_at,
+    let inbox =
+        "SELECT id, trusted_store_id, event_id, event_type, payload, status, attempts, next_attempt_at, created_at,
         processed_at, last_error, source, target_kind, target_id, forced, reused_event_id, outcome, lease_token,
         lease_expires_at FROM entitled.webhook_inbox WHERE event_type <> 'pass' ORDER BY id";
     let as_backend =

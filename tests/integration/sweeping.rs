@@ -45,11 +45,16 @@ fn sweeps_are_spread_and_a_denial_or_a_passed_expiry_comes_round_sooner() {
     let world = World::new();
     world.import((1..=50).map(|license| (license, 0)));
     world.store.set(&key(1), "revoked");
-    world.store.set_record(&key(2), json!({"status": "active", "expires_at": Timestamp::now() - SignedDuration::from_hours(2)}));
+    world.store.set_record(
+        &key(2),
+        json!({"status": "active", "expires_at": Timestamp::now() - SignedDuration::from_hours(2)}),
+    );
     let _instance = world.serve_verified();
     assert_eq!(world.state(2), "t|valid", "only the store decides, whatever the date says");
     assert_eq!(
-        world.sql("SELECT date_trunc('hour', due_at - verified_at) FROM entitled.access WHERE license <= 2 ORDER BY license"),
+        world.sql(
+            "SELECT date_trunc('hour', due_at - verified_at) FROM entitled.access WHERE license <= 2 ORDER BY license"
+        ),
         "01:00:00\n04:00:00"
     );
     let spread = "SELECT min(gap) >= '18h', max(gap) <= '24h', max(gap) - min(gap) > '2h'

@@ -219,7 +219,10 @@ impl World {
 
     #[track_caller]
     pub fn await_down(&self, down: bool) {
-        self.await_sql("SELECT down_since IS NOT NULL FROM entitled.stores WHERE store = 'shop'", if down { "t" } else { "f" });
+        self.await_sql(
+            "SELECT down_since IS NOT NULL FROM entitled.stores WHERE store = 'shop'",
+            if down { "t" } else { "f" },
+        );
     }
 
     /// Brings every license's next sweep to now, in place of waiting for it.

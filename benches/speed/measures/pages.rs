@@ -8,7 +8,8 @@ use serde_json::Value;
 pub fn measure(plan: Plan) -> Vec<Row> {
     let (rig, licenses) = (Rig::new(), plan.size(10_000));
     rig.fill_licenses(&["shop"], licenses, SEATS);
-    rig.world.sql("CREATE TABLE users AS SELECT id, account FROM entitled.licenses; ALTER TABLE users ADD PRIMARY KEY (id)");
+    rig.world
+        .sql("CREATE TABLE users AS SELECT id, account FROM entitled.licenses; ALTER TABLE users ADD PRIMARY KEY (id)");
     // The inbox is analyzed while it is empty, as a healthy one nearly is.
     rig.tidy();
     rig.world.cli("store pause shop");
@@ -18,7 +19,10 @@ pub fn measure(plan: Plan) -> Vec<Row> {
 
     let pages = |query: &str| {
         let plan: Value = rig.world.sql(&format!("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")).parse().unwrap();
-        ["Shared Hit Blocks", "Shared Read Blocks"].map(|kind| plan[0]["Plan"][kind].as_f64().unwrap()).iter().sum::<f64>()
+        ["Shared Hit Blocks", "Shared Read Blocks"]
+            .map(|kind| plan[0]["Plan"][kind].as_f64().unwrap())
+            .iter()
+            .sum::<f64>()
     };
     let scan = pages("SELECT * FROM entitled.entitlements") / licenses as f64;
     let join = pages("SELECT * FROM users JOIN entitled.accounts USING (account) WHERE users.id = 7");

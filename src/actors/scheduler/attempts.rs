@@ -47,7 +47,8 @@ pub async fn reclaim_expired(db: &Db, checks: &Checks, limit: i64) -> db::Result
     let leases = db.expired_leases(limit).await?;
     let count = leases.len() as i64;
     let retry = RetryAfter::Backoff { not_before: jiff::Timestamp::UNIX_EPOCH };
-    let spent = leases.into_iter().map(|lease| (lease, NoVerdict { cause: LEASE_EXPIRED.into(), retry, denied_at: None }));
+    let spent =
+        leases.into_iter().map(|lease| (lease, NoVerdict { cause: LEASE_EXPIRED.into(), retry, denied_at: None }));
     spend(db, checks, spent.collect(), true).await?;
     Ok(count)
 }

@@ -135,9 +135,17 @@ impl RetryScheduler {
             want(Job::AskForRetries);
         }
         if elapsed(&mut seen.survey, config.checks.poll_interval() * POLLS_A_SURVEY) {
-            [Job::Serve, Job::Survey, Job::Losses, Job::PruneEvents, Job::PruneAudit, Job::PruneChanges, Job::MendFutureTimes]
-                .into_iter()
-                .for_each(&mut want);
+            [
+                Job::Serve,
+                Job::Survey,
+                Job::Losses,
+                Job::PruneEvents,
+                Job::PruneAudit,
+                Job::PruneChanges,
+                Job::MendFutureTimes,
+            ]
+            .into_iter()
+            .for_each(&mut want);
         }
         want(Job::Tally);
 

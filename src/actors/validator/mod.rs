@@ -79,8 +79,17 @@ impl StoreValidator {
     ) -> Self {
         let worker = Rc::new(Worker::new(db, store, checks, scheduler));
         let shared = worker.clone();
-        let handing_out_permits = actix::spawn(async move { shared.permits.hand_out(&shared.db, || shared.store()).await });
-        Self { worker, claimer, handing_out_permits, held: HashMap::new(), more_may_wait: false, probing: false, draining: None }
+        let handing_out_permits =
+            actix::spawn(async move { shared.permits.hand_out(&shared.db, || shared.store()).await });
+        Self {
+            worker,
+            claimer,
+            handing_out_permits,
+            held: HashMap::new(),
+            more_may_wait: false,
+            probing: false,
+            draining: None,
+        }
     }
 
     /// How many rows keep the store's connections busy while statements run. More would only wait here, out of
@@ -109,7 +118,10 @@ impl Handler<AskRoom> for StoreValidator {
     fn handle(&mut self, _: AskRoom, _: &mut Context<Self>) -> Self::Result {
         let busy = BTreeSet::from_iter(self.held.values().filter_map(|(_, subscription)| *subscription));
         let count = |background| {
-            self.held.values().filter(|(lease, subscription)| lease.background == background && subscription.is_none()).count()
+            self.held
+                .values()
+                .filter(|(lease, subscription)| lease.background == background && subscription.is_none())
+                .count()
         };
         let length = self.queue_length();
         let room = Room {
@@ -162,7 +174,8 @@ impl Handler<ProbeDue> for StoreValidator {
         let worker = self.worker.clone();
         let probe = async move {
             let store = worker.store();
-            let lease = (worker.checks().timeout + Duration::from_secs_f64(1.0 / store.calls_per_second)) * LICENSES_A_PROBE as u32;
+            let lease = (worker.checks().timeout + Duration::from_secs_f64(1.0 / store.calls_per_second))
+                * LICENSES_A_PROBE as u32;
             if worker.persist("probing", || worker.db.take_probe(&store.id, lease)).await? {
                 check::probe_for_recovery(&*worker).await?;
             }

@@ -2,8 +2,8 @@
 
 use crate::checking::check::{Interrupted, Priority, Result};
 use crate::config::Store;
-use crate::db::fleet::{Despite, Grant};
 use crate::db::Db;
+use crate::db::fleet::{Despite, Grant};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -82,7 +82,13 @@ impl Permits {
                     continue;
                 }
             };
-            let held = if grant.paused { 0 } else if grant.down { 1 } else { PRIORITIES };
+            let held = if grant.paused {
+                0
+            } else if grant.down {
+                1
+            } else {
+                PRIORITIES
+            };
             self.queues.borrow_mut()[held..].iter_mut().for_each(VecDeque::clear);
             timeout_at(Instant::now() + PERMIT_LIFE, self.distribute(grant, asked_at, store.concurrency)).await.ok();
             if grant.count < wanted && !grant.paused {
@@ -111,7 +117,8 @@ impl Permits {
             _ => [DespiteOutage, Continuing, Urgent, Background],
         };
         let mut queues = self.queues.borrow_mut();
-        let is_ready = |&priority: &Priority| queues[priority as usize].front().is_some_and(|first| first.since <= asked_at);
+        let is_ready =
+            |&priority: &Priority| queues[priority as usize].front().is_some_and(|first| first.since <= asked_at);
         let priority = order.into_iter().find(is_ready)?;
         self.begun.set(self.begun.get() + u64::from(matches!(priority, Urgent | Background)));
         queues[priority as usize].pop_front()

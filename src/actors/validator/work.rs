@@ -21,7 +21,8 @@ pub async fn work(worker: &Worker, row: &Row) {
     match progress {
         Ok(Progress::NoLicense) if row.lease.source == Source::Webhook => {
             let (store, event) = (worker.store().id.clone(), row.lease.event);
-            let message = format_args!("Unmapped store event skipped: no license of store {store} matches event {event}");
+            let message =
+                format_args!("Unmapped store event skipped: no license of store {store} matches event {event}");
             Topic::EventUnmapped.say(About::store(&store), message);
             worker.finish(row.lease, Outcome::Unmapped).await
         }
@@ -49,7 +50,11 @@ async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
         for seat in &page.seats {
             // A seat without a verdict stops none of the others.
             let is_answered = seat.verified_at > Some(row.created_at);
-            progress = progress.and(if is_answered { Progress::Shared } else { check_license(worker, row, seat.license).await? });
+            progress = progress.and(if is_answered {
+                Progress::Shared
+            } else {
+                check_license(worker, row, seat.license).await?
+            });
         }
         after = page.more_after;
     }

@@ -96,7 +96,9 @@ impl Worker {
     pub async fn save(&self, license: &LicenseToCheck, report: Report) -> Result<Fate> {
         let report = Rc::new(report);
         let verdict = report.finding.result.as_ref().ok();
-        let _slot = verdict.filter(|verdict| verdict.entitlements.len() > LARGE_ENTITLEMENTS).map(|_| self.permits.occupy_slot());
+        let _slot = verdict
+            .filter(|verdict| verdict.entitlements.len() > LARGE_ENTITLEMENTS)
+            .map(|_| self.permits.occupy_slot());
         if let Some(answer) = report.finding.new_key {
             let accepted = answer == NewKeyAnswer::Accepted;
             self.once_free("storing a new key", || Box::pin(self.db.store_new_key(license, accepted))).await?;
@@ -174,7 +176,11 @@ impl Worker {
     }
 
     /// Repeats a statement until the database has been reached.
-    pub async fn persist<T, F: Future<Output = db::Result<T>>>(&self, doing: &str, statement: impl Fn() -> F) -> Result<T> {
+    pub async fn persist<T, F: Future<Output = db::Result<T>>>(
+        &self,
+        doing: &str,
+        statement: impl Fn() -> F,
+    ) -> Result<T> {
         loop {
             let error = match statement().await {
                 Ok(result) => return Ok(result),
@@ -189,7 +195,11 @@ impl Worker {
     }
 
     /// Repeats a statement that returns false while its license is locked.
-    async fn once_free<F: Future<Output = db::Result<bool>>>(&self, doing: &str, statement: impl Fn() -> F) -> Result<()> {
+    async fn once_free<F: Future<Output = db::Result<bool>>>(
+        &self,
+        doing: &str,
+        statement: impl Fn() -> F,
+    ) -> Result<()> {
         while !self.persist(doing, &statement).await? {
             sleep(WHILE_BUSY).await;
         }
@@ -229,7 +239,10 @@ impl check::Store for Worker {
 
     async fn mark_down(&self, cause: &Fault) -> Result<()> {
         let (store, shortest_pause) = (self.store(), self.checks().backoff_base);
-        if self.persist("marking a store down", || Box::pin(self.db.mark_down(&store.id, cause, shortest_pause))).await? {
+        if self
+            .persist("marking a store down", || Box::pin(self.db.mark_down(&store.id, cause, shortest_pause)))
+            .await?
+        {
             store_news::down(&store.id, cause);
         }
         Ok(())

@@ -1,9 +1,9 @@
 //! The small parts that pages share: a state as a badge, a time, a menu, a pager.
 
 use super::wording;
-use crate::time::between;
 use crate::config::duration;
 use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, Reason, Word};
+use crate::time::between;
 use crate::words::{ago, time};
 use askama::{Template, filters::HtmlSafe};
 use jiff::Timestamp;

@@ -90,7 +90,11 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
     world.cli("store resume shop");
     eventually_eq(|| wrong(&|_| true), [""; 0]);
     let wrongly = format!("account LIKE 'steady-%' AND (reason <> 'grace_expired' OR verdict_age < '{grace}s')");
-    assert_eq!(world.sql(&format!("SELECT * FROM lockouts WHERE {wrongly}")), "", "valid licenses lost access within grace");
+    assert_eq!(
+        world.sql(&format!("SELECT * FROM lockouts WHERE {wrongly}")),
+        "",
+        "valid licenses lost access within grace"
+    );
 
     let open =
         "SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status IN ('pending', 'processing')";
@@ -146,7 +150,8 @@ fn differences(world: &World, truth: &BTreeMap<i64, Value>, counts: &dyn Fn(i64)
         format!("{license}|{reason}|{}|f", version.unwrap_or_default())
     });
     let (view, expected) = (BTreeSet::from_iter(view.lines().map(str::to_owned)), BTreeSet::from_iter(expected));
-    let differing = view.symmetric_difference(&expected).filter(|line| counts(line.split('|').next().unwrap().parse().unwrap()));
+    let differing =
+        view.symmetric_difference(&expected).filter(|line| counts(line.split('|').next().unwrap().parse().unwrap()));
     differing.map(|line| format!("{} {line}", if view.contains(line) { "got" } else { "wanted" })).collect()
 }
 

@@ -61,9 +61,7 @@ fn customers() -> impl Iterator<Item = i64> {
 
 pub fn import_customers(world: &World) {
     customers().for_each(|license| world.store.set(&key(license), "active"));
-    world
-        .try_cli("license import -", HEADER.to_owned() + &String::from_iter(customers().map(row)))
-        .succeeded();
+    world.try_cli("license import -", HEADER.to_owned() + &String::from_iter(customers().map(row))).succeeded();
 }
 
 /// One of the range that is not steady.
