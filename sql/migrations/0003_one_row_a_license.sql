@@ -104,6 +104,8 @@ CREATE INDEX inbox_pending ON entitled.webhook_inbox (trusted_store_id, backgrou
 CREATE INDEX inbox_unfinished ON entitled.webhook_inbox (noted, created_at) WHERE processed_at IS NULL OR NOT noted;
 CREATE INDEX inbox_unfinished_by_own ON entitled.webhook_inbox (target_id) WHERE outcome IS NULL AND target_kind = 'own';
 
+ALTER TABLE entitled.instances ADD stopped boolean NOT NULL DEFAULT false;
+
 -- Set until all that is backing off at the store has been made due.
 ALTER TABLE entitled.stores ADD retry_wanted_at timestamptz;
 UPDATE entitled.stores SET denials_unconfirmed = false WHERE down_since IS NULL;

@@ -189,7 +189,7 @@ impl Daemon {
         if tokio::join!(drain, webhooks, api).0.is_err() {
             tracing::warn!("some leases could not be handed back; they will run out and be claimed again");
         }
-        timeout(HEARTBEAT, self.db.serve_stores(Vec::new())).await.ok();
+        timeout(HEARTBEAT, self.db.stop_serving()).await.ok();
         journal::summarise_floods(true);
         tracing::info!("entitled has stopped");
     }

@@ -46,6 +46,10 @@ impl Db {
         self.run(sql!(Unflushed, "stores/serve", instance = *INSTANCE, stores)).await
     }
 
+    pub async fn stop_serving(&self) -> Result<()> {
+        self.run(sql!(Unflushed, "stores/stop_serving", instance = *INSTANCE)).await
+    }
+
     pub async fn is_served(&self, store: &str) -> Result<bool> {
         self.value(sql!(Alone, "stores/is_served", store)).await
     }

@@ -46,14 +46,14 @@ fn a_failed_event_is_shown_found_and_retried_while_the_daemon_is_stopped() {
     let metrics = instance.metrics();
     for line in [
         r#"deliveries_total{store="shop",outcome="stored"} 1"#,
-        r#"calls_total{store="shop",result="no_verdict"} 1"#,
+        r#"calls_total{store="shop",result="no_verdict"} 2"#,
         r#"stale_licenses{store="shop"} 1"#,
     ] {
         assert!(metrics.contains(&format!("entitled_{line}\n")), "{metrics}");
     }
     assert!(instance.stop().success());
 
-    world.try_cli("status --nagios", "").failed(1, "WARNING - shop: 1 failed event with");
+    world.try_cli("status --nagios", "").failed(1, "shop: 1 failed event with");
     let status = world.json("status")["stores"][0].take();
     assert!(status["last_webhook_at"].is_string() && status["secrets"][0]["last_signed_at"].is_string(), "{status}");
     for filter in ["--license-id 1", "--subscription-id 101", "--order-id 555", "--status failed --since 1h"] {

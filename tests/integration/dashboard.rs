@@ -116,7 +116,7 @@ fn a_page_says_what_the_store_meant_and_what_has_been_removed() {
         Vec::from_iter(page.split("<bdi>").skip(1).map(|rest| rest.split('<').next().unwrap())).join(", ")
     };
     assert_eq!(kinds(reader.get("/events").body), "license.renewed, subscription.status_changed");
-    assert_eq!(kinds(reader.get("/events?license=1").body), "Follow-up check, subscription.status_changed");
+    assert_eq!(kinds(reader.get("/events?license=1").body), "subscription.status_changed");
     world.cli("license remove 1");
     assert!(reader.get(&format!("/events/{event}")).body.contains("has been removed"));
 }

@@ -169,8 +169,8 @@ fn a_row_that_kills_its_worker_every_time_ends_as_failed() {
     let mut instance = world.serve_licenses(1);
     world.store.freeze(true);
     let event = instance.notify("license.renewed", json!({"license_id": 1}));
-    for attempt in 1..=3 {
-        eventually_eq(|| world.store.calls().len(), attempt);
+    for spent in 0..3 {
+        world.await_event(&event, &format!("processing|{spent}"));
         drop(instance);
         instance = world.serve();
     }

@@ -169,3 +169,20 @@ fn emptying_a_token_file_revokes_its_token() {
     instance.reload();
     assert_eq!(read(), 401);
 }
+
+#[test]
+fn an_import_that_is_being_worked_off_shows_its_progress_and_is_ok() {
+    let world = World::new();
+    world.configure("stores.shop = { calls_per_second = 0.1, burst = 1 }");
+    world.import((1..=61).map(|license| (license, 0)));
+    world.sql("UPDATE entitled.access SET due_at = now() - interval '1h'");
+    let _instance = world.serve();
+    eventually("a verdict is tallied", || world.json("status")["stores"][0]["last_verdict_at"].is_string());
+
+    let status = world.cli("status");
+    assert!(
+        status.contains("Waiting for the store's first answer: ") && status.contains("s of checks to go"),
+        "{status}"
+    );
+    assert!(world.cli("status --nagios").starts_with("ENTITLED OK"));
+}

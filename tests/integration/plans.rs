@@ -43,7 +43,9 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
             instance.get(&format!("/v1/accounts/{id}"));
             instance.get("/v1/changes?after=latest");
         }
-        let settling = "SELECT count(*) FROM entitled.access WHERE verified_at < webhook_at + '3s'";
+        let settling = "SET LOCAL enable_seqscan = off;
+            SELECT count(*) FROM entitled.licenses, LATERAL (SELECT * FROM entitled.access WHERE license = id OFFSET 0) a
+            WHERE license_id < 1000 AND verified_at < webhook_at + '3s'";
         world.await_sql(settling, "0");
     };
     live_through(early);
@@ -122,8 +124,8 @@ fn when_a_backlog_follows_the_analysis_of_a_healthy_inbox() {
         );
         world.sql("VACUUM ANALYZE");
         world.sql(
-            "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at, status)
-             SELECT store, 'license.renewed', 'license', license_id, now() + '1 day', CASE WHEN id % 10 = 0 THEN 'failed' ELSE 'pending' END
+            "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at, noted, status)
+             SELECT store, 'license.renewed', 'license', license_id, now() + '1 day', true, CASE WHEN id % 10 = 0 THEN 'failed' ELSE 'pending' END
              FROM entitled.licenses WHERE license_id > 1000",
         );
     });
@@ -134,4 +136,28 @@ fn when_a_backlog_follows_the_analysis_of_a_healthy_inbox() {
     // These may read the backlog, but not once for each of its rows.
     crate::support::eventually("the counts are in", || !read_more_than(&world, IDLE_LICENSES).is_empty());
     assert_eq!(read_more_than(&world, 20 * IDLE_LICENSES), "");
+}
+
+#[test]
+fn a_backends_queries_and_an_export_read_no_more_than_they_return() {
+    let world = World::new();
+    world.cli("store pause shop");
+    world.import((1..=IDLE_LICENSES).map(|license| (license, 0)));
+    world.sql(
+        "UPDATE entitled.licenses SET account = id; CREATE TABLE users AS SELECT id, account FROM entitled.licenses;
+         ALTER TABLE users ADD PRIMARY KEY (id); ANALYZE;
+         INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id)
+         SELECT store, 'license.renewed', 'license', license_id FROM entitled.licenses",
+    );
+    let pages = |query: &str| {
+        let plan = world.sql(&format!("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}"));
+        let plan = plan.parse::<serde_json::Value>().unwrap()[0]["Plan"].take();
+        plan["Shared Hit Blocks"].as_i64().unwrap() + plan["Shared Read Blocks"].as_i64().unwrap()
+    };
+    assert!(pages("SELECT * FROM entitled.entitlements") < IDLE_LICENSES);
+    assert!(pages("SELECT * FROM users JOIN entitled.accounts USING (account) WHERE users.id = 7") < 100);
+
+    let export = include_str!("../../sql/queries/licenses/export.sql").replace("$with_keys", "false");
+    let page = |after| pages(&export.replace("$store", "NULL::text").replace("$limit", "100").replace("$after", after));
+    assert!(page("9000") <= 2 * page("0"), "a late page costs as little as the first");
 }

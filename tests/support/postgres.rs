@@ -1,6 +1,6 @@
 //! A cluster for one test, which may crash it.
 
-use super::{eventually, signal};
+use super::{eventually, process::output, signal};
 use nix::sys::signal::Signal;
 use nix::unistd::{Uid, User};
 use postgres::{Client, NoTls, SimpleQueryMessage};
@@ -9,7 +9,7 @@ use std::io::Write;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use tempfile::TempDir;
 
 pub struct Postgres {
@@ -50,6 +50,23 @@ pub fn give_to_server(path: &Path) {
     std::os::unix::fs::chown(path, server_user().map(|user| user.uid.as_raw()), None).unwrap();
 }
 
+/// Copying it takes a tenth of the time that `initdb` does.
+static EMPTY_CLUSTER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let version = output(Command::new(program("initdb")).arg("--version")).replace(|c: char| !c.is_alphanumeric(), "");
+    let kept = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{version}-{}", Uid::effective()));
+    if !kept.exists() {
+        let (made, draft) = (tempfile::tempdir().unwrap(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        give_to_server(made.path());
+        // Skips only initdb's own final flush; the server runs with fsync on.
+        let options = ["-U", "entitled", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"];
+        output(unprivileged(program("initdb")).arg(made.path().join("data")).args(options));
+        output(Command::new("mv").arg(made.path().join("data")).arg(draft.path()));
+        // This fails if another test program has been quicker, whose cluster is as good.
+        fs::rename(draft.path().join("data"), &kept).ok();
+    }
+    kept
+});
+
 impl Postgres {
     pub fn start() -> Self {
         Self::start_on(5432, "listen_addresses = ''")
@@ -82,14 +99,7 @@ impl Postgres {
         let directory = tempfile::Builder::new().prefix("entitled-pg-").tempdir_in(parent).unwrap();
         give_to_server(directory.path());
         let data = directory.path().join("data");
-        let mut initdb = unprivileged(program("initdb"));
-        // Skips only initdb's own final flush; the server runs with fsync on.
-        let output = initdb
-            .arg(&data)
-            .args(["-U", "entitled", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"])
-            .output();
-        let output = output.expect("Postgres is installed; scripts/test installs it");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        output(Command::new("cp").arg("-a").arg(&*EMPTY_CLUSTER).arg(&data));
         let mut file = File::options().append(true).open(data.join("postgresql.conf")).unwrap();
         writeln!(file, "port = {port}\nunix_socket_directories = '{}'\n{settings}", directory.path().display())
             .unwrap();

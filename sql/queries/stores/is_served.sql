@@ -1,2 +1,2 @@
 -- Instances report every minute.
-SELECT EXISTS (SELECT FROM entitled.instances WHERE $store = ANY (stores) AND seen_at > now() - interval '3 minutes')
+SELECT EXISTS (SELECT FROM entitled.instances WHERE $store = ANY (stores) AND NOT stopped AND seen_at > now() - interval '3 minutes')

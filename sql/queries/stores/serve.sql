@@ -1,5 +1,5 @@
 WITH present AS (
-    INSERT INTO entitled.instances VALUES ($instance, $stores, now())
+    INSERT INTO entitled.instances (id, stores, seen_at) VALUES ($instance, $stores, now())
     ON CONFLICT (id) DO UPDATE SET stores = excluded.stores, seen_at = excluded.seen_at
 ), long_gone AS (
     DELETE FROM entitled.instances WHERE id <> $instance AND seen_at < now() - interval '1 day'
