@@ -11,13 +11,12 @@ async function answer(request) {
 
   switch (`${request.method} ${request.url}`) {
     case "POST /key": {
-      const { key, replaces, activation_token } = /** @type {any} */ (await json(request));
-      const replacing = replaces ? { replace_key: true, license_id: replaces } : {};
-      const { status, body } = await onboard(account, key, { ...replacing, activation_token });
+      const { key, activation_token } = /** @type {any} */ (await json(request));
+      const { status, body } = await onboard(account, key, activation_token);
       if (status === 202) return [202, "Your key is being checked."];
       if (body.activation?.oauth_redirect) return [200, { go_to: body.activation.oauth_redirect }];
       if (status !== 200) return [status, body.code];
-      if (body.entitled && !body.new_key) return [200, "Welcome."];
+      if (body.entitled) return [200, "Welcome."];
       return [402, body.activation.message ?? body.store_status];
     }
     case "GET /sso": {
@@ -27,7 +26,7 @@ async function answer(request) {
       return allowed ? [200, "Single sign-on."] : [402, "Not in your plan."];
     }
     case "DELETE /account":
-      return [(await erase(account)).status, null];
+      return [await erase(account), null];
     default:
       return [404, null];
   }

@@ -2,7 +2,7 @@
 import { readFile, rename, writeFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 
-/** @typedef {{ entitled: boolean, entitled_until: string | null, entitlements: any[] }} Account */
+/** @typedef {{ account: string, entitled: boolean, entitled_until: string | null, entitlements: any[] }} Account */
 /** @typedef {{ id: number, account: string | null, account_entitled: boolean | null }} Change */
 
 const urls = (process.env.ENTITLED_URL ?? "").split(",");
@@ -23,24 +23,30 @@ async function call(method, route, fields, patienceMs = 45_000) {
   return { status: 503, body: { code: "unavailable" } };
 }
 
-/** @param {string} account @param {string} license_key @param {object} [more] */
-export function onboard(account, license_key, more) {
-  return call("POST", "licenses", { ...more, store: "shop", account, license_key, activate: true });
+/** A proxy may read `x/../victim` as `victim`, so a reply counts only if it names the account. @param {string} account */
+async function read(account) {
+  const { status, body } = await call("GET", path(account), undefined, 1000);
+  return status === 200 && body.account === account ? /** @type {Account} */ (body) : null;
+}
+
+/** Pass on no id that a customer typed. @param {string} account @param {string} license_key @param {string} [activation_token] */
+export function onboard(account, license_key, activation_token) {
+  return call("POST", "licenses", { store: "shop", account, license_key, activate: true, activation_token });
 }
 
 /** Null is "do not know", which is no denial. @param {string} account */
 export async function access(account) {
-  const { status, body } = await call("GET", path(account), undefined, 1000);
-  if (status === 200) lastAnswers.set(account, body);
+  const fresh = await read(account);
+  if (fresh) lastAnswers.set(account, fresh);
   const last = lastAnswers.get(account);
   const ranOut = last?.entitled_until && Date.parse(last.entitled_until) < Date.now();
-  return !last || (status !== 200 && ranOut) ? null : last;
+  return fresh ?? (last && !ranOut ? last : null);
 }
 
 /** @param {string} account */
-export function erase(account) {
+export async function erase(account) {
   lastAnswers.delete(account);
-  return call("DELETE", path(account));
+  return (await read(account)) ? (await call("DELETE", path(account))).status : 503;
 }
 
 /**

@@ -4,10 +4,11 @@ LOCK TABLE entitled.webhook_inbox, entitled.licenses, entitled.access, entitled.
 CREATE OR REPLACE VIEW entitled.license_states AS
 SELECT l.id, l.store, l.license_id, l.subscription_id, l.account, NULL::boolean AS entitled, NULL::text AS reason,
     NULL::timestamptz AS entitled_until, store_status, expires_at, entitlements, verified_at, NULL::boolean AS stale,
-    denied_since, last_valid_entitlements, lost_at, inactive_at, new_key_refused_at, new_key, override_until, override_note,
+    denied_since, last_valid_entitlements, lost_at, inactive_at, NULL::timestamptz AS new_key_refused_at, new_key, override_until, override_note,
     NULL::boolean AS store_disagrees, next_check_at AS due_at, NULL::timestamptz AS grace_ends_at, client_domain,
     installation_id, has_subscription, created_at, last_error, last_answer, NULL::timestamptz AS read_at
 FROM entitled.licenses l, entitled.access WHERE false;
+ALTER VIEW entitled.license_states RENAME new_key_refused_at TO refused_at;
 
 DROP FUNCTION IF EXISTS entitled.ask, entitled.ask_for_pass, entitled.claim_rows, entitled.enqueue, entitled.finish_rows,
     entitled.learn_ids, entitled.review, entitled.schedule_settles, entitled.store_faults, entitled.store_new_keys,
@@ -110,6 +111,55 @@ ALTER TABLE entitled.instances ADD stopped boolean NOT NULL DEFAULT false;
 ALTER TABLE entitled.stores ADD retry_wanted_at timestamptz;
 UPDATE entitled.stores SET denials_unconfirmed = false WHERE down_since IS NULL;
 
+-- An id is confirmed once the store's answer or an import has given it for this key. Several keys may claim one.
+DROP INDEX entitled.licenses_by_key, entitled.licenses_by_license_id, entitled.licenses_without_license_id,
+    entitled.licenses_without_subscription;
+ALTER TABLE entitled.licenses
+    ADD license_id_confirmed boolean NOT NULL DEFAULT false,
+    ADD subscription_id_confirmed boolean NOT NULL DEFAULT false,
+    ADD new_key_by_import boolean NOT NULL DEFAULT false; -- so `license_id` is confirmed for that key too
+
+-- Keys are now compared without their punctuation, as `Key::hash` does it. Of several that are then alike, one has that
+-- hash, and the others are found as typed.
+CREATE FUNCTION entitled.hash_of(key text, ignored text) RETURNS bytea LANGUAGE sql IMMUTABLE AS $$
+    SELECT sha256(convert_to(lower(regexp_replace(key, ignored, '', 'g') COLLATE "C"), 'UTF8'))
+$$;
+UPDATE entitled.licenses l SET key_hash = CASE place WHEN 1 THEN loose ELSE as_typed END, new_key_hash = of_new_key
+FROM (
+    SELECT id, loose, as_typed, entitled.hash_of(new_key, ignored) AS of_new_key,
+        row_number() OVER (PARTITION BY l.store, loose ORDER BY loose <> as_typed, valid IS NOT TRUE, id) AS place
+    FROM entitled.licenses l JOIN entitled.access ON license = id,
+        concat('[ -/:-@[-`{-~\u00a0\u00ad\u034f\u061c\u180e\ufeff\u200b-\u2015\u202a-\u202e\u2060-\u206f\u2212\ufe00-\ufe0f]') AS ignored,
+        entitled.hash_of(license_key, ignored) AS loose, entitled.hash_of(license_key, '^') AS as_typed
+) hashed
+WHERE l.id = hashed.id;
+DROP FUNCTION entitled.hash_of;
+
+CREATE UNIQUE INDEX licenses_by_key ON entitled.licenses (key_hash, store);
+CREATE INDEX licenses_by_license_id ON entitled.licenses (license_id, store) WHERE license_id IS NOT NULL;
+CREATE INDEX licenses_without_license_id ON entitled.licenses (store, id) WHERE NOT license_id_confirmed;
+CREATE INDEX licenses_without_subscription ON entitled.licenses (store, id)
+    WHERE NOT subscription_id_confirmed AND has_subscription IS NOT FALSE;
+
+-- `licenses` has the identity that is wanted, and this the one of its verdict. NULL is the store's setting, until the
+-- first instance has filled that in.
+ALTER TABLE entitled.access
+    ADD client_domain text, ADD installation_id text,
+    ADD refused_at timestamptz, -- when the store last refused the identity that is wanted
+    ADD settings_refused boolean NOT NULL DEFAULT false, -- and it was the settings that wanted it
+    ADD changed_at timestamptz, -- when a verdict last differed from the one before
+    -- 'known' once the store has found the key or an import has it. Before that, 'pasted' or 'typo'.
+    ADD key_state text NOT NULL DEFAULT 'known';
+
+UPDATE entitled.access a SET client_domain = l.client_domain, installation_id = l.installation_id, refused_at = new_key_refused_at
+FROM entitled.licenses l WHERE l.id = a.license AND num_nonnulls(l.client_domain, l.installation_id, new_key_refused_at) > 0;
+UPDATE entitled.access a SET key_state = 'pasted'
+WHERE valid IS NOT TRUE AND last_valid_entitlements IS NULL
+  AND EXISTS (SELECT FROM entitled.audit WHERE license = a.license AND action = 'registered');
+
+-- A redirect may hold the key.
+UPDATE entitled.activations SET result = result || '{"oauth_redirect": null, "state": null}' WHERE result ->> 'oauth_redirect' IS NOT NULL;
+
 -- A column that someone's own view selects is left where it is, unused.
 DO $$
 DECLARE
@@ -118,7 +168,7 @@ BEGIN
     FOR unused IN
         SELECT name, unnest(columns::text[]) AS column_name FROM (VALUES
             ('access', '{unsettled, ids_version, webhook}'),
-            ('licenses', '{sweep_at, settle_at, review_at}'),
+            ('licenses', '{sweep_at, settle_at, review_at, new_key_refused_at}'),
             ('webhook_inbox', '{bulk, lane, calls, fan_out_after, fan_out_fault, prompted_by}'),
             ('stores', '{served_at, unmapped_licenses, unmapped_subscriptions, brought_forward_at, forward_after,
                          breaker_version, faults, only_failing_license, probes, last_asked_license}')

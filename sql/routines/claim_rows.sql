@@ -4,7 +4,8 @@ CREATE OR REPLACE FUNCTION entitled.claim_rows(
     of_store text, rooms bigint[], low_waters timestamptz[], busy_subscriptions bigint[], new_token uuid, lease interval
 ) RETURNS TABLE (
     event bigint, token uuid, attempts integer, background boolean, source text, forced boolean, revoked boolean,
-    created_at timestamptz, next_attempt_at timestamptz, license bigint, subscription bigint, renewed_subscription text
+    created_at timestamptz, next_attempt_at timestamptz, licenses bigint[], reaches_confirmed_id boolean, subscription bigint,
+    renewed_subscription text
 )
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
@@ -30,9 +31,13 @@ BEGIN
         RETURNING *
     )
     SELECT id, lease_token, attempts, background, source, forced, event_type = 'license.revoked', created_at, next_attempt_at,
-        CASE WHEN target_kind <> 'subscription' THEN (SELECT n.license FROM entitled.named_licenses(of_store, target_kind, target_id) n) END,
+        CASE target_kind WHEN 'own' THEN ARRAY[target_id] ELSE coalesce(named.licenses, '{}') END, named.confirmed IS TRUE,
         CASE WHEN target_kind = 'subscription' THEN target_id END,
         CASE WHEN event_type = 'license.renewed' THEN payload #>> '{data,subscription_id}' END
-    FROM claimed ORDER BY deadline, next_attempt_at, id;
+    FROM claimed, LATERAL (
+        SELECT array_agg(l.id) AS licenses, bool_or(license_id_confirmed) AS confirmed FROM entitled.licenses l
+        WHERE target_kind = 'license' AND license_id = target_id AND store = of_store
+    ) named
+    ORDER BY deadline, next_attempt_at, id;
 END
 $$;

@@ -10,7 +10,7 @@ BEGIN
             processed_at = CASE WHEN e.outcome IS NOT NULL THEN clock_timestamp() END,
             last_error = CASE WHEN e.outcome IS NULL THEN i.last_error END,
             -- A webhook about one license was written on it along with the verdict.
-            noted = i.noted OR (e.outcome <> 'coalesced' AND i.target_kind = 'license') IS TRUE,
+            noted = i.noted OR (e.outcome = 'checked' AND i.target_kind = 'license') IS TRUE,
             lease_token = NULL, lease_expires_at = NULL
         FROM unnest(ids, tokens, outcomes) AS e (id, token, outcome)
         WHERE i.id = e.id AND i.lease_token = e.token AND i.lease_expires_at > clock_timestamp()

@@ -1,38 +1,71 @@
--- Removes an account's licenses, and takes its name and notes out of the past. Returns how many licenses it had.
-CREATE OR REPLACE FUNCTION entitled.erase_account(name text) RETURNS bigint
+-- Takes a name out of past changes, the audit trail and notes. On licenses that were once its own, the notes of that time go too.
+CREATE OR REPLACE FUNCTION entitled.erase_name(name text) RETURNS void
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    held bigint[] := ARRAY(
-        SELECT license FROM entitled.access WHERE license = ANY (ARRAY(SELECT id FROM entitled.licenses WHERE account = name))
-        ORDER BY license FOR NO KEY UPDATE
-    );
-    count bigint;
+    escaped text := regexp_replace(name, '([^[:alnum:]])', '\\\1', 'g');
+    as_a_word text := '(?<![[:alnum:]])' || escaped || '(?![[:alnum:]])';
+    -- A number or a short word in another customer's note is more likely to mean something else.
+    is_distinctive boolean := length(name) > 3 AND name ~ '[^0-9]';
 BEGIN
-    WITH removed AS (DELETE FROM entitled.licenses WHERE id = ANY (held) AND account = name RETURNING id, store)
-    INSERT INTO entitled.audit (store, license, action, detail) SELECT store, id, 'removed', 'its account was erased' FROM removed;
-    GET DIAGNOSTICS count = ROW_COUNT;
-
-    -- The changes also show which licenses it had earlier, and until when.
-    WITH scrubbed AS (
+    WITH changes AS (
         UPDATE entitled.change_log
         SET account = nullif(account, name), account_entitled = CASE WHEN account <> name THEN account_entitled END,
             before = CASE WHEN before ->> 'account' = name THEN before || '{"account": null}' ELSE before END,
             after = CASE WHEN after ->> 'account' = name THEN after || '{"account": null}' ELSE after END
         WHERE account = name OR cause <> 'sweep' AND before ->> 'account' = name
         RETURNING id, at
+    ), entries AS (
+        UPDATE entitled.audit SET detail = 'erased'
+        WHERE action IN ('updated', 'merged', 'removed') AND detail ~ ('(^|, )account (.* to )?' || escaped || '( to .*)?$')
+        RETURNING license, at
     ), once_held AS (
-        SELECT id, max(at) AS until FROM scrubbed GROUP BY id
+        SELECT id, max(at) AS until FROM (SELECT * FROM changes UNION ALL SELECT * FROM entries) named GROUP BY id
     ), notes AS (
-        UPDATE entitled.access SET override_note = 'erased' FROM once_held h
-        WHERE license = h.id AND override_note IS NOT NULL AND NOT override_by_import AND (
-            strpos(lower(override_note), lower(name)) > 0
-            OR NOT EXISTS (SELECT FROM entitled.audit WHERE license = h.id AND action = 'override' AND at > h.until)
+        UPDATE entitled.access a
+        SET override_note = CASE WHEN license IN (SELECT id FROM once_held) THEN 'erased' ELSE regexp_replace(override_note, as_a_word, '[erased]', 'gi') END
+        WHERE override_until IS NOT NULL AND NOT override_by_import AND (
+            override_note ~* as_a_word AND (is_distinctive OR license IN (SELECT id FROM once_held))
+            OR EXISTS (SELECT FROM once_held h WHERE h.id = a.license
+                AND NOT EXISTS (SELECT FROM entitled.audit WHERE license = h.id AND action = 'override' AND at > h.until))
         )
     )
-    UPDATE entitled.audit a SET detail = 'erased' FROM once_held h
-    WHERE a.license = h.id AND (a.action IN ('override', 'updated') AND (a.at <= h.until OR strpos(lower(a.detail), lower(name)) > 0)
-        OR a.action = 'removed' AND a.detail = 'account ' || name);
+    UPDATE entitled.audit a
+    SET detail = CASE WHEN h.id IS NOT NULL THEN 'erased' ELSE regexp_replace(a.detail, as_a_word, '[erased]', 'gi') END
+    FROM entitled.audit noted LEFT JOIN once_held h ON h.id = noted.license
+    WHERE a.id = noted.id AND noted.action = 'override'
+      AND (noted.at <= h.until OR noted.detail ~* as_a_word AND (is_distinctive OR h.id IS NOT NULL));
+END
+$$;
+
+-- Removes an account's licenses, and erases its name and those that were merged into it. Returns how many licenses it had.
+CREATE OR REPLACE FUNCTION entitled.erase_account(name text) RETURNS bigint
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    -- Those with a note are locked along with its own, since the note may name it.
+    held bigint[] := ARRAY(SELECT entitled.lock_licenses(ARRAY(
+        SELECT id FROM entitled.licenses WHERE account = name
+        UNION ALL
+        SELECT license FROM entitled.access WHERE override_until IS NOT NULL AND NOT override_by_import
+    )));
+    count bigint;
+BEGIN
+    WITH removed AS (DELETE FROM entitled.licenses WHERE id = ANY (held) AND account = name RETURNING id, store)
+    INSERT INTO entitled.audit (store, license, action, detail) SELECT store, id, 'removed', 'its account was erased' FROM removed;
+    GET DIAGNOSTICS count = ROW_COUNT;
+
+    PERFORM entitled.erase_name(each) FROM unnest(ARRAY(
+        WITH RECURSIVE names (known) AS (
+            SELECT name
+            UNION
+            SELECT former FROM names, entitled.audit, substr(left(detail, -length(' to ' || known)), length('account ') + 1) AS former
+            WHERE action = 'merged' AND detail = format('account %s to %s', former, known)
+              -- Another customer may have taken the name since.
+              AND NOT EXISTS (SELECT FROM entitled.licenses WHERE account = former)
+        )
+        SELECT * FROM names
+    )) AS each;
     INSERT INTO entitled.audit (action) VALUES ('erased');
     RETURN count;
 END

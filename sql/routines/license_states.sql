@@ -15,24 +15,28 @@ SELECT
     a.verified_at, is_.stale,
     CASE WHEN NOT a.valid THEN a.denied_since END AS denied_since,
     CASE WHEN NOT a.valid THEN a.last_valid_entitlements END AS last_valid_entitlements,
-    a.lost_at, a.inactive_at, l.new_key_refused_at,
+    a.lost_at, a.inactive_at, a.refused_at,
     CASE WHEN l.new_key_at > statement_timestamp() - interval '7 days' THEN
-        CASE WHEN l.new_key_refused_at IS NULL THEN 'pending' ELSE 'refused' END
+        CASE WHEN a.refused_at IS NULL THEN 'pending' ELSE 'refused' END
     END AS new_key,
     CASE WHEN is_.overridden THEN a.override_until END AS override_until,
     CASE WHEN is_.overridden THEN a.override_note END AS override_note,
     is_.overridden AND a.valid IS FALSE AS store_disagrees,
     a.due_at,
     CASE WHEN a.valid THEN a.due_at + a.grace END AS grace_ends_at,
-    l.client_domain, l.installation_id, l.has_subscription, l.created_at, a.last_error, a.last_answer,
+    -- Those of a license that has its own are the ones that work.
+    CASE WHEN l.client_domain IS NOT NULL THEN coalesce(CASE WHEN a.valid THEN a.client_domain END, l.client_domain) END AS client_domain,
+    CASE WHEN l.installation_id IS NOT NULL THEN coalesce(CASE WHEN a.valid THEN a.installation_id END, l.installation_id) END AS installation_id,
+    l.has_subscription, l.created_at, a.last_error, a.last_answer,
     statement_timestamp() AS read_at,
     -- Postgres does not carry a range across the join, so a page bounds `license` as well as `id`.
     a.license, a.review_at,
-    a.valid IS NOT TRUE OR a.last_error IS NOT NULL OR a.override_until IS NOT NULL OR a.due_at < a.review_at AS exceptional
+    a.valid IS NOT TRUE OR a.last_error IS NOT NULL OR a.override_until IS NOT NULL OR a.due_at < a.review_at AS exceptional,
+    l.license_id_confirmed, l.subscription_id_confirmed
 FROM entitled.licenses l
 JOIN entitled.access a ON a.license = l.id
 CROSS JOIN LATERAL (
     SELECT (a.override_until > statement_timestamp()) IS TRUE AS overridden,
-        entitled.is_stale(a.due_at, a.grace, a.last_error) AS stale
+        entitled.is_stale(a.due_at, a.grace, a.last_error) AND a.key_state <> 'typo' AS stale
 ) is_
 CROSS JOIN LATERAL (SELECT entitled.reason(a.valid, a.due_at, a.grace, a.override_until, is_.stale) AS reason) why;

@@ -13,7 +13,7 @@ DECLARE
 BEGIN
     PERFORM entitled.enqueue(array_agg(license), NULL, in_background => true, sweep_interval => sweep_interval)
     FROM entitled.access a
-    WHERE license = ANY (due) AND (check_wanted OR (due_at <= now() OR last_error IS NOT NULL) AND NOT EXISTS (
+    WHERE license = ANY (due) AND (check_wanted OR (due_at <= now() OR last_error IS NOT NULL AND key_state <> 'typo') AND NOT EXISTS (
         SELECT FROM entitled.webhook_inbox
         WHERE outcome IS NULL AND target_kind = 'own' AND target_id = a.license AND status <> 'failed'
           AND (a.verified_at > created_at) IS NOT TRUE AND (NOT background OR deadline <= entitled.deadline(a, sweep_interval))
@@ -34,7 +34,7 @@ BEGIN
             due_source = CASE WHEN a.due_at <= now() AND a.due_source = 'settle' THEN 'sweep' ELSE a.due_source END,
             review_at = least(
                 CASE WHEN a.due_at > now() THEN a.due_at END,
-                CASE WHEN a.due_at <= now() OR a.last_error IS NOT NULL THEN now() + review_interval END,
+                CASE WHEN a.due_at <= now() OR a.last_error IS NOT NULL AND a.key_state <> 'typo' THEN now() + review_interval END,
                 CASE WHEN NOT t.override_ended THEN a.override_until END,
                 CASE WHEN t.grace_ends_at > now() THEN t.grace_ends_at END
             )

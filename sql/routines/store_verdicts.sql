@@ -18,10 +18,8 @@ BEGIN
                 WHEN a.generation <> v.generation OR a.valid AND NOT v.valid AND NOT v.was_valid THEN 'void'
                 ELSE 'stored'
             END AS fate,
-            a.last_error IS NOT NULL AS was_failing,
-            a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}')
-                -- It was valid until its identity changed.
-                OR a.valid IS NULL AND NOT v.valid AND a.last_valid_entitlements IS NOT NULL AND a.denied_since IS NULL AS takes_away,
+            a.last_error IS NOT NULL AS was_failing, CASE a.key_state WHEN 'known' THEN 'known' ELSE v.key_state END AS next_key_state,
+            a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}') AS takes_away,
             v.valid AND (v.entitlements <> '{}' OR coalesce(a.last_valid_entitlements, '{}') = '{}') AS restores,
             v.valid AND a.override_by_import AND a.override_until IS NOT NULL AS ends_override,
             (a.valid, a.store_status, a.expires_at, a.entitlements)
@@ -33,7 +31,7 @@ BEGIN
             v.began + sweep_interval * (1 - spread * random()) AS sweep_at
         FROM jsonb_to_recordset(verdicts) AS v (
             license bigint, generation integer, was_valid boolean, began timestamptz, answer text, inactive boolean,
-            event bigint, cause text, webhook_at timestamptz,
+            event bigint, cause text, webhook_at timestamptz, key_state text, client_domain text, installation_id text, is_wanted boolean,
             valid boolean, store_status text, expires_at timestamptz, entitlements jsonb
         ),
             LATERAL (SELECT ctid, * FROM entitled.access WHERE license = v.license OFFSET 0) a,
@@ -60,14 +58,23 @@ BEGIN
             lost_at = CASE WHEN v.takes_away THEN clock_timestamp() WHEN NOT v.restores THEN a.lost_at END,
             override_until = CASE WHEN NOT v.ends_override THEN a.override_until END,
             override_note = CASE WHEN NOT v.ends_override THEN a.override_note END,
-            webhook_at = v.webhook, expecting_since = v.expecting_since, due_at = due.at,
+            changed_at = CASE WHEN v.changed AND a.valid IS NOT NULL THEN v.began ELSE a.changed_at END,
+            client_domain = v.client_domain, installation_id = v.installation_id,
+            generation = a.generation + ((a.client_domain, a.installation_id) <> (v.client_domain, v.installation_id) IS TRUE)::integer,
+            refused_at = CASE WHEN NOT v.is_wanted THEN a.refused_at END, settings_refused = a.settings_refused AND NOT v.is_wanted,
+            key_state = v.next_key_state, webhook_at = v.webhook, expecting_since = v.expecting_since, due_at = due.at,
             due_source = CASE
                 WHEN due.at = v.expiry_at THEN 'expiry'
                 WHEN due.at = v.follow_up_at AND v.webhook = v.expecting_since THEN 'settle'
                 ELSE 'sweep'
             END,
             review_at = least(due.at, a.override_until, CASE WHEN a.check_wanted THEN a.review_at END)
-        FROM judged v, LATERAL (SELECT least(v.expiry_at, v.follow_up_at, v.sweep_at) AS at) due
+        FROM judged v, LATERAL (
+            SELECT CASE v.next_key_state
+                WHEN 'typo' THEN entitled.typo_due_at(v.expecting_since, v.began, settle)
+                ELSE least(v.expiry_at, v.follow_up_at, v.sweep_at)
+            END AS at
+        ) due
         WHERE a.ctid = v.tuple AND v.fate = 'stored'
         RETURNING v.license, v.cause, v.changed OR v.may_have_lapsed OR v.ends_override AS may_be_news
     ), audited AS (

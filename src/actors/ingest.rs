@@ -108,10 +108,10 @@ impl Handler<Ping> for Ingest {
     }
 }
 
-async fn commit(db: Db, claimer: Addr<LeaseClaimer>, scheduler: Addr<RetryScheduler>, batch: Vec<Deliver>) {
-    let result = match store(&db, &batch).await {
+async fn commit(db: Db, claimer: Addr<LeaseClaimer>, scheduler: Addr<RetryScheduler>, mut batch: Vec<Deliver>) {
+    let result = match store(&db, &mut batch).await {
         // The connection may only have been stale.
-        Err(DbError::Unavailable(_)) => store(&db, &batch).await,
+        Err(DbError::Unavailable(_)) => store(&db, &mut batch).await,
         result => result,
     };
     if result.is_err() {
@@ -121,15 +121,20 @@ async fn commit(db: Db, claimer: Addr<LeaseClaimer>, scheduler: Addr<RetrySchedu
         Err(DbError::Refused(_)) if batch.len() > 1 => {
             // One bad row must not fail its neighbours.
             for delivery in batch {
-                let alone = vec![delivery];
-                answer(&claimer, store(&db, &alone).await, alone);
+                let mut alone = vec![delivery];
+                answer(&claimer, store(&db, &mut alone).await, alone);
             }
         }
         result => answer(&claimer, result, batch),
     }
 }
 
-async fn store(db: &Db, batch: &[Deliver]) -> db::Result<Vec<Stored>> {
+async fn store(db: &Db, batch: &mut [Deliver]) -> db::Result<Vec<Stored>> {
+    let texts = Vec::from_iter(batch.iter().flat_map(|delivery| &delivery.event.free_text).map(String::as_str));
+    let mut places =
+        db.keys_in(&texts).await?.into_iter().map(|keys| keys.into_iter().map(|(_, place)| place).collect());
+    batch.iter_mut().for_each(|delivery| delivery.event.scrub(&mut places));
+
     let events: Vec<_> = batch.iter().map(|delivery| (&*delivery.store, &delivery.event)).collect();
     let started = Instant::now();
     let stored = db.store_events(&events).await?;

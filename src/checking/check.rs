@@ -3,11 +3,11 @@
 //! A WordPress database error reads as "no such key" for every key, and a firewall may refuse one key or all. So when
 //! a call gives no verdict, or would lock a customer out with a bare denial, the store is asked about other licenses.
 
-use super::finding::{Answer, Finding, LicenseToCheck, NewKeyAnswer, NoVerdict, RetryAfter};
+use super::finding::{Answer, Finding, LicenseToCheck, NoVerdict, RetryAfter};
 use super::row::Row;
-use crate::model::LicenseNumber;
+use crate::model::{KeyState, LicenseNumber, Source};
 use crate::time::later;
-use crate::woonoow::client::Question;
+use crate::woonoow::client::Identity;
 use crate::woonoow::fault::{Fault, FaultKind};
 use std::cell::Cell;
 use std::time::Duration;
@@ -20,11 +20,13 @@ pub trait Store {
     fn settle(&self) -> Duration;
     fn evidence(&self) -> &Evidence;
     /// Waits for a permit, and makes one call.
-    async fn call(&self, question: &Question, priority: Priority) -> Result<Answer>;
+    async fn call(&self, identity: &Identity, priority: Priority) -> Result<Answer>;
     /// Licenses other than the suspect, those that are known to be valid first. The suspect serves if it is the only one.
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
     /// Stores the verdict that a probe has brought.
     async fn keep(&self, license: &LicenseToCheck, finding: Finding) -> Result<()>;
+    /// Records that the store has refused the identity that is wanted.
+    async fn refuse(&self, license: &LicenseToCheck, answer: &Answer) -> Result<()>;
     async fn mark_down(&self, cause: &Fault) -> Result<()>;
     async fn mark_up(&self) -> Result<()>;
     async fn distrust(&self) -> Result<()>;
@@ -71,32 +73,42 @@ enum Probed {
     NothingToCompare,
 }
 
-pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Result<Finding> {
+/// There is no finding if the row was only about a new key, which the store has refused.
+pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Result<Option<Finding>> {
     let (first, further) = match row {
         Row { forced: true, .. } => (Priority::DespiteOutage, Priority::DespiteOutage),
         Row { lease, .. } if lease.background => (Priority::Background, Priority::Continuing),
         _ => (Priority::Urgent, Priority::Continuing),
     };
-    let Some(new_key) = &license.new_key else { return check_own_key(store, license, row, first).await };
+    let Some(wanted) = &license.wanted else { return check_identity(store, license, row, first).await.map(Some) };
 
-    // The new key goes first, since the old one may well be dead.
-    let answer = store.call(new_key, first).await?;
-    let verdict = answer.reading.as_ref().ok();
-    if verdict
-        .is_some_and(|verdict| verdict.valid && verdict.license_id.is_none_or(|id| Some(id) == license.license_id))
+    // The identity that is wanted goes first, since the old one may well be dead.
+    let answer = store.call(&wanted.identity, first).await?;
+    let is_another_license = |id| wanted.has_new_key && license.license_id_confirmed && Some(id) != license.license_id;
+    if answer.reading.as_ref().is_ok_and(|verdict| verdict.valid && !verdict.license_id.is_some_and(is_another_license))
     {
-        return Ok(Finding { new_key: Some(NewKeyAnswer::Accepted), ..answer.into_finding() });
+        return Ok(Some(Finding { accepts_wanted: true, ..answer.into_finding() }));
+    } else if answer.is_the_plugins() {
+        store.refuse(license, &answer).await?;
+        // The old key is left alone while its customer corrects or activates the new one.
+        if row.lease.source == Source::Replacement {
+            return Ok(None);
+        }
     }
-    let (new_key, may_need_activation) =
-        (answer.is_the_plugins().then_some(NewKeyAnswer::Refused), answer.may_need_activation());
-    Ok(Finding { new_key, may_need_activation, ..check_own_key(store, license, row, further).await? })
+    let may_need_activation = answer.may_need_activation();
+    Ok(Some(Finding { may_need_activation, ..check_identity(store, license, row, further).await? }))
 }
 
-async fn check_own_key(store: &impl Store, license: &LicenseToCheck, row: &Row, priority: Priority) -> Result<Finding> {
+async fn check_identity(
+    store: &impl Store,
+    license: &LicenseToCheck,
+    row: &Row,
+    priority: Priority,
+) -> Result<Finding> {
     let mut answer = ask(store, license, priority).await?;
     let mut denied_at = license.first_denied_at;
-    let needs_confirming =
-        |answer: &Answer| answer.is_bare_denial() && license.is_valid() && !row.forced && !row.revoked;
+    let expected = row.revoked && license.license_id_confirmed;
+    let needs_confirming = |answer: &Answer| answer.is_bare_denial() && license.is_valid() && !row.forced && !expected;
 
     if needs_confirming(&answer) {
         // The seats of a subscription that has ended are all denied, and prove nothing about the store.
@@ -122,16 +134,27 @@ async fn check_own_key(store: &impl Store, license: &LicenseToCheck, row: &Row, 
         return Ok(answer.into_no_verdict(no_verdict));
     }
 
-    match &answer.reading {
-        // This license has no verdict whatever the probe finds, and also if it cannot be made.
-        Err(_) => drop(probe(store, license, |_| true).await),
+    let is_pasted = license.key_state == KeyState::Pasted;
+    let is_typo = match &answer.reading {
         // It was unknown and is now valid, with no webhook or registration between that would explain it.
         Ok(verdict) if verdict.valid && denied_at > license.webhook_at.max(row.change_reported_at()) => {
-            store.distrust().await?
+            store.distrust().await.map(|()| false)?
         }
-        Ok(_) => {}
-    }
-    Ok(answer.into_finding())
+        Ok(verdict) if !verdict.bare => false,
+        // A typo says nothing about the store.
+        _ if license.key_state == KeyState::Typo => true,
+        // The answer stands whatever the probe finds, and also if it cannot be made.
+        Err(_) => matches!(probe(store, license, |_| true).await, Ok(Probed::StoreWorks)) && is_pasted,
+        // A customer may be about to activate a key that has just been pasted, so only a later denial is probed.
+        Ok(_) if is_pasted && row.lease.background => {
+            matches!(
+                probe(store, license, LicenseToCheck::is_valid).await,
+                Ok(Probed::StoreWorks | Probed::NothingToCompare)
+            )
+        }
+        Ok(_) => false,
+    };
+    Ok(Finding { is_typo, ..answer.into_finding() })
 }
 
 /// Why a bare denial is not believed yet, though the probe has nothing against it.
@@ -182,8 +205,8 @@ async fn ask_about(store: &impl Store, licenses: &[LicenseToCheck], priority: Pr
     for license in licenses {
         let answer = ask(store, license, priority).await?;
         if answer.found_the_license() {
-            // A verdict would answer the rows that are waiting for the store's word on a new key.
-            if license.new_key.is_none() {
+            // A verdict would answer the rows that are waiting for the store's word on the identity that is wanted.
+            if license.wanted.is_none() {
                 store.keep(license, answer.into_finding()).await?;
             }
             return Ok(Probed::StoreWorks);
@@ -204,7 +227,7 @@ async fn ask_about(store: &impl Store, licenses: &[LicenseToCheck], priority: Pr
 }
 
 async fn ask(store: &impl Store, license: &LicenseToCheck, priority: Priority) -> Result<Answer> {
-    let answer = store.call(&license.question, priority).await?;
+    let answer = store.call(&license.identity, priority).await?;
     if answer.found_the_license() {
         let found = &store.evidence().found;
         found.set(found.get().max(Some((answer.sent, license.id))));

@@ -1,21 +1,25 @@
 //! What a check starts from, and what it finds.
 
-use crate::model::{Cause, EventNumber, LicenseId, LicenseNumber, SubscriptionId};
+use crate::model::{Cause, EventNumber, KeyState, LicenseId, LicenseNumber, SubscriptionId};
 use crate::woonoow::answer::Verdict;
-use crate::woonoow::client::Question;
+use crate::woonoow::client::Identity;
 use crate::woonoow::fault::{Fault, FaultKind};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct LicenseToCheck {
     pub id: LicenseNumber,
-    /// Counts changes of its identity, which void an answer that is on its way.
+    /// Counts changes of its identities, so that an answer which is on its way is not taken for one about the new ones.
     pub generation: i32,
-    pub question: Question,
-    pub new_key: Option<Question>,
+    /// The one that the store last called valid, if it ever has.
+    pub identity: Identity,
+    pub wanted: Option<WantedIdentity>,
+    pub key_state: KeyState,
     pub license_id: Option<LicenseId>,
+    pub license_id_confirmed: bool,
     pub subscription_id: Option<SubscriptionId>,
+    pub subscription_id_confirmed: bool,
     pub valid: Option<bool>,
     pub verified_at: Option<Timestamp>,
     pub webhook_at: Option<Timestamp>,
@@ -23,6 +27,15 @@ pub struct LicenseToCheck {
     pub first_denied_at: Option<Timestamp>,
     pub last_error: Option<String>,
     pub retry_at: Option<Timestamp>,
+}
+
+/// An identity that takes the place of a license's once the store calls it valid.
+#[derive(Clone)]
+pub struct WantedIdentity {
+    pub identity: Identity,
+    pub has_new_key: bool,
+    /// The store's settings ask for its domain or installation id.
+    pub by_settings: bool,
 }
 
 /// One call to the store.
@@ -43,13 +56,10 @@ pub struct Finding {
     pub result: Result<Verdict, NoVerdict>,
     pub answer: Option<String>,
     pub may_need_activation: bool,
-    pub new_key: Option<NewKeyAnswer>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum NewKeyAnswer {
-    Accepted,
-    Refused,
+    /// It is a valid verdict about the identity that was wanted.
+    pub accepts_wanted: bool,
+    /// The store works, and has never found this pasted key.
+    pub is_typo: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -74,6 +84,10 @@ pub struct Report {
     pub generation: i32,
     /// The check knew that the license was valid.
     pub was_valid: bool,
+    pub identity: Identity,
+    /// No other identity is wanted.
+    pub is_wanted: bool,
+    pub key_state: KeyState,
     pub event: Option<EventNumber>,
     pub cause: Cause,
     pub webhook_at: Option<Timestamp>,
@@ -109,7 +123,7 @@ impl Answer {
     pub fn into_finding(self) -> Finding {
         let (began, may_need_activation) = (self.began, self.may_need_activation());
         let result = self.reading.map_err(|fault| NoVerdict::new(&fault, began));
-        Finding { began, result, answer: self.text, may_need_activation, new_key: None }
+        Finding { began, result, answer: self.text, may_need_activation, accepts_wanted: false, is_typo: false }
     }
 
     /// For a denial that is not believed.
@@ -127,7 +141,22 @@ impl NoVerdict {
 
 impl Report {
     pub fn new(license: &LicenseToCheck, cause: Cause, finding: Finding) -> Self {
-        let (generation, was_valid) = (license.generation, license.is_valid());
-        Self { license: license.id, generation, was_valid, event: None, cause, webhook_at: None, finding }
+        let accepted = license.wanted.as_ref().filter(|_| finding.accepts_wanted);
+        Self {
+            license: license.id,
+            generation: license.generation,
+            was_valid: license.is_valid(),
+            identity: accepted.map_or(&license.identity, |wanted| &wanted.identity).clone(),
+            is_wanted: accepted.is_some() || license.wanted.is_none(),
+            key_state: match &finding.result {
+                Ok(verdict) if !verdict.bare => KeyState::Known,
+                _ if finding.is_typo => KeyState::Typo,
+                _ => license.key_state,
+            },
+            event: None,
+            cause,
+            webhook_at: None,
+            finding,
+        }
     }
 }

@@ -19,8 +19,10 @@ pub struct Row {
     pub created_at: Timestamp,
     /// When this attempt fell due.
     pub next_attempt_at: Timestamp,
-    /// The one license that it names, if that is registered.
-    pub license: Option<LicenseNumber>,
+    /// Those that it names, unless it is about a subscription. Several may have claimed one `license_id`.
+    pub licenses: Vec<LicenseNumber>,
+    /// One of them has that id confirmed.
+    pub reaches_confirmed_id: bool,
     pub subscription: Option<SubscriptionId>,
     /// The subscription that a renewal says its license belongs to.
     pub renewed_subscription: Option<SubscriptionId>,

@@ -1,12 +1,12 @@
 //! Each way to a verdict, to one key's trouble and to a store that is down, against a scripted store.
 
 use super::check::{Evidence, Interrupted, Priority, Result, Store, check, probe_for_recovery};
-use super::finding::{Answer, Finding, LicenseToCheck, NewKeyAnswer, RetryAfter};
+use super::finding::{Answer, Finding, LicenseToCheck, RetryAfter, WantedIdentity};
 use super::row::{Lease, Row};
-use crate::model::{LicenseNumber, Source, SubscriptionId};
+use crate::model::{KeyState, LicenseNumber, Source, SubscriptionId};
 use crate::time::later;
 use crate::woonoow::answer::Verdict;
-use crate::woonoow::client::Question;
+use crate::woonoow::client::Identity;
 use crate::woonoow::fault::{Fault, FaultKind};
 use Says::*;
 use jiff::Timestamp;
@@ -65,7 +65,9 @@ impl Scripted {
 
     /// How the check ended, and then all that the fleet was told.
     async fn outcome(&self, license: &LicenseToCheck, row: &Row) -> String {
-        let ended = check(self, license, row).await.map_or_else(|why| format!("{why:?}"), |finding| ending(&finding));
+        let ended = check(self, license, row)
+            .await
+            .map_or_else(|why| format!("{why:?}"), |finding| finding.as_ref().map_or("no finding".into(), ending));
         self.told.borrow_mut().insert(0, ended);
         self.story()
     }
@@ -77,10 +79,19 @@ impl Scripted {
 }
 
 fn ending(finding: &Finding) -> String {
-    match &finding.result {
-        Ok(verdict) => if verdict.valid { "valid" } else { "denied" }.into(),
-        Err(no_verdict) => first_words(&no_verdict.cause).into(),
-    }
+    let result = match &finding.result {
+        Ok(verdict) if verdict.valid => "valid",
+        Ok(_) => "denied",
+        Err(no_verdict) => first_words(&no_verdict.cause),
+    };
+    let remark = if finding.accepts_wanted {
+        " as wanted"
+    } else if finding.is_typo {
+        " as a typo"
+    } else {
+        ""
+    };
+    format!("{result}{remark}")
 }
 
 fn first_words(cause: &str) -> &str {
@@ -96,9 +107,9 @@ impl Store for Scripted {
         &self.evidence
     }
 
-    async fn call(&self, question: &Question, _: Priority) -> Result<Answer> {
+    async fn call(&self, identity: &Identity, _: Priority) -> Result<Answer> {
         let (key, says) = self.script.borrow_mut().remove(0);
-        assert_eq!(question.license_key.expose_secret(), key);
+        assert_eq!(identity.license_key.expose_secret(), key);
         let sent = Instant::now();
         sleep(CALL).await;
         let reading = match says {
@@ -119,7 +130,11 @@ impl Store for Scripted {
     }
 
     async fn keep(&self, license: &LicenseToCheck, finding: Finding) -> Result<()> {
-        self.tell(format!("{} is {}", license.question.license_key.expose_secret(), ending(&finding)))
+        self.tell(format!("{} is {}", license.identity.license_key.expose_secret(), ending(&finding)))
+    }
+
+    async fn refuse(&self, _: &LicenseToCheck, _: &Answer) -> Result<()> {
+        self.tell("refused".into())
     }
 
     async fn mark_down(&self, cause: &Fault) -> Result<()> {
@@ -141,12 +156,28 @@ fn at(second: i64) -> Timestamp {
     Timestamp::from_second(1_000_000 + second).unwrap()
 }
 
-fn question(key: &str) -> Question {
-    Question { license_key: key.into(), ..Question::default() }
+fn identity(key: &str) -> Identity {
+    Identity { license_key: key.into(), ..Identity::default() }
 }
 
 fn unverified(key: &str) -> LicenseToCheck {
-    LicenseToCheck { id: LicenseNumber(key.as_bytes()[0].into()), question: question(key), ..LicenseToCheck::default() }
+    LicenseToCheck {
+        id: LicenseNumber(key.as_bytes()[0].into()),
+        generation: 0,
+        identity: identity(key),
+        wanted: None,
+        key_state: KeyState::Known,
+        license_id: None,
+        license_id_confirmed: true,
+        subscription_id: None,
+        subscription_id_confirmed: true,
+        valid: None,
+        verified_at: None,
+        webhook_at: None,
+        first_denied_at: None,
+        last_error: None,
+        retry_at: None,
+    }
 }
 
 fn valid(key: &str) -> LicenseToCheck {
@@ -159,7 +190,8 @@ fn row(source: Source) -> Row {
         lease: Lease { event: Default::default(), token: Default::default(), attempts: 0, background, source },
         created_at: at(-1),
         next_attempt_at: at(-1),
-        license: None,
+        licenses: Vec::new(),
+        reaches_confirmed_id: true,
         subscription: None,
         renewed_subscription: None,
         forced: false,
@@ -212,7 +244,8 @@ async fn a_bare_denial_needs_no_probe_when_no_valid_license_could_speak_against_
 #[tokio::test(start_paused = true)]
 async fn in_the_background_a_bare_denial_must_be_said_twice_a_settle_apart() {
     let script = [("a", Unknown), ("b", Valid), ("a", Unknown)];
-    let first = check(&Scripted::new(&script), &valid("a"), &row(Source::Sweep)).await.unwrap().result.unwrap_err();
+    let first =
+        check(&Scripted::new(&script), &valid("a"), &row(Source::Sweep)).await.unwrap().unwrap().result.unwrap_err();
     let said_at = later(at(0), 2 * CALL);
     assert_eq!((first.denied_at, first.retry), (Some(said_at), RetryAfter::Settle { at: later(said_at, SETTLE) }));
 
@@ -239,7 +272,7 @@ async fn a_fault_or_a_retry_after_is_one_keys_trouble_if_the_store_finds_another
     assert_eq!(outcome(&[("a", BROKEN), ("b", Wait(3600)), ("c", Valid)]).await, "server error; c is valid");
 
     let store = Scripted::new(&[("a", Wait(3600)), ("b", Valid)]);
-    let waits = check(&store, &valid("a"), &row(Source::Webhook)).await.unwrap().result.unwrap_err();
+    let waits = check(&store, &valid("a"), &row(Source::Webhook)).await.unwrap().unwrap().result.unwrap_err();
     assert_eq!((waits.retry, store.story().as_str()), (RetryAfter::Backoff { not_before: at(3600) }, "b is valid"));
 }
 
@@ -274,7 +307,7 @@ async fn checks_that_fail_together_share_a_probe_and_an_earlier_call_is_no_evide
     let (a, e) = (valid("a"), valid("e"));
     let (a, e) = tokio::join!(biased; check(&store, &a, &row), check(&store, &e, &row));
     assert_eq!(
-        [ending(&a.unwrap()), ending(&e.unwrap()), store.story()],
+        [ending(&a.unwrap().unwrap()), ending(&e.unwrap().unwrap()), store.story()],
         ["server error", "server error", "b is valid"]
     );
 }
@@ -298,14 +331,40 @@ async fn a_store_is_up_once_it_finds_a_license_or_has_none() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_new_key_is_asked_about_first_and_never_keeps_the_old_one_from_its_verdict() {
-    let license = LicenseToCheck { new_key: Some(question("new")), ..valid("a") };
-    for (script, new_key, expected) in [
-        (&[("new", Valid)][..], Some(NewKeyAnswer::Accepted), "valid"),
-        (&[("new", Unknown), ("a", Valid)], Some(NewKeyAnswer::Refused), "valid"),
-        (&[("new", Fails(FaultKind::Firewall)), ("a", Expired)], None, "denied"),
+async fn the_wanted_identity_is_asked_about_first_and_never_keeps_the_working_one_from_its_verdict() {
+    let wanted = WantedIdentity { identity: identity("new"), has_new_key: true, by_settings: false };
+    let license = LicenseToCheck { wanted: Some(wanted), ..valid("a") };
+    for (source, script, expected) in [
+        (Source::Webhook, &[("new", Valid)][..], "valid as wanted"),
+        (Source::Webhook, &[("new", Unknown), ("a", Valid)], "valid; refused"),
+        (Source::Webhook, &[("new", Fails(FaultKind::Firewall)), ("a", Expired)], "denied"),
+        (Source::Replacement, &[("new", Unknown)], "no finding; refused"),
     ] {
-        let finding = check(&Scripted::new(script), &license, &row(Source::Webhook)).await.unwrap();
-        assert_eq!((finding.new_key, ending(&finding).as_str()), (new_key, expected));
+        assert_eq!(Scripted::new(script).outcome(&license, &row(source)).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_revocation_of_an_id_that_was_only_claimed_spares_no_probe() {
+    let license = LicenseToCheck { license_id_confirmed: false, ..valid("a") };
+    let store = Scripted::new(&[("a", Unknown), ("b", Unknown), ("c", Unknown), ("d", Unknown)]);
+    let revoked = Row { revoked: true, ..row(Source::Webhook) };
+    assert_eq!(store.outcome(&license, &revoked).await, "denial unconfirmed; down: denial unconfirmed");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pasted_key_is_a_typo_only_if_the_store_works_and_a_typo_causes_no_probe() {
+    let outage = |first| [("a", first), ("b", BROKEN), ("c", BROKEN), ("d", BROKEN)];
+    for (key_state, source, script, expected) in [
+        (KeyState::Pasted, Source::Registration, &[("a", Unknown)][..], "denied"),
+        (KeyState::Pasted, Source::Sweep, &[("a", Unknown), ("b", Valid)], "denied as a typo; b is valid"),
+        (KeyState::Pasted, Source::Registration, &[("a", BROKEN), ("b", Valid)], "server error as a typo; b is valid"),
+        (KeyState::Pasted, Source::Sweep, &outage(Unknown), "denied; down: server error"),
+        (KeyState::Pasted, Source::Registration, &outage(BROKEN), "server error; down: server error"),
+        (KeyState::Typo, Source::Sweep, &[("a", BROKEN)], "server error as a typo"),
+        (KeyState::Typo, Source::Registration, &[("a", Valid)], "valid"),
+    ] {
+        let license = LicenseToCheck { key_state, ..unverified("a") };
+        assert_eq!(Scripted::new(script).outcome(&license, &row(source)).await, expected);
     }
 }

@@ -34,6 +34,16 @@ pub enum Command {
         #[command(flatten)]
         change: Change,
     },
+    /// Give all its licenses to another account, or to a new name
+    Merge {
+        from: String,
+        into: String,
+        /// Count its licenses and move none
+        #[arg(long)]
+        dry_run: bool,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Remove its licenses and keys, and its name and notes from the audit trail and past changes
     Erase {
         account: String,
@@ -63,6 +73,13 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
         }
         Command::Override { account, change } => {
             change.apply(operations, Selection { account: Some(account.trim()), ..Selection::default() }).await
+        }
+        Command::Merge { from, into, dry_run, format } => {
+            let count = operations.merge_accounts(&from, &into, dry_run).await?;
+            let (done, licenses) = (if dry_run { "Would move" } else { "Moved" }, counted(count, "license"));
+            format.print(&json!({"count": count}), |_| {
+                say!("{done} {licenses} from {} to {}.", one_line(&from), one_line(&into))
+            })
         }
         Command::Erase { account, dry_run, format } => {
             let count = operations.erase_account(&account, dry_run).await?;

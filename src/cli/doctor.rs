@@ -7,7 +7,7 @@ use crate::config::{Config, Store, duration};
 use crate::db::migrate::KNOWN_VERSION;
 use crate::model::{Health, Reading, StoreStatus, Trouble, Word};
 use crate::operations::Operations;
-use crate::operations::stores::{Probe, made_up_question};
+use crate::operations::stores::{Probe, made_up_identity};
 use crate::words::counted;
 use Health::{Critical, Ok as Fine, Warning};
 use anyhow::Result;
@@ -154,9 +154,9 @@ async fn examine(operations: &Operations, store: &Store, status: Option<&StoreSt
     let started = Instant::now();
     let probe = match operations.ask_store(&store.id, None).await {
         Ok(probe) => probe,
-        Err(_) => Probe::new(store.client.validate(&made_up_question()).await),
+        Err(_) => Probe::new(store.client.validate(&made_up_identity(store)).await),
     };
-    let (call_took, (domain, _)) = (started.elapsed(), store.client.identity());
+    let (call_took, domain) = (started.elapsed(), &store.client.endpoint().client_domain);
     let route = match (&probe.cause, probe.license) {
         (Some(cause), _) => finding(Critical, &check, cause),
         (None, None) if probe.reading == Reading::Valid => {
@@ -171,7 +171,9 @@ async fn examine(operations: &Operations, store: &Store, status: Option<&StoreSt
             let remedy = format!("check that client_domain ({domain}) is what the licenses were activated with");
             finding(Warning, &check, format!("no license is valid, and it does not find license {id}; {remedy}"))
         }
-        (None, _) => finding(Fine, &check, format!("TLS and route are good: {} gave a verdict", store.client.url())),
+        (None, _) => {
+            finding(Fine, &check, format!("TLS and route are good: {} gave a verdict", store.client.endpoint().url))
+        }
     };
 
     let licenses = status.map_or(0, |status| status.licenses.values().sum());

@@ -233,6 +233,7 @@ pub fn table(licenses: &[License]) -> io::Result<()> {
             (license.stale, "stale"),
             (license.new_key == Some(NewKey::Pending), "new key pending"),
             (license.new_key == Some(NewKey::Refused), "new key refused"),
+            (license.identity_refused && license.new_key.is_none(), "new identity refused"),
             (!license.reachable_by_webhook, "webhooks cannot reach it"),
         ];
         [
@@ -264,12 +265,13 @@ pub fn table(licenses: &[License]) -> io::Result<()> {
 }
 
 fn story(LicenseStory { license, details, explanation, timeline }: &LicenseStory) -> io::Result<()> {
+    let claimed = |confirmed| if confirmed { "" } else { " (claimed)" };
     say!("{}\n", one_line(explanation))?;
     output::fields([
         ("id", text(Some(license.id))),
         ("store", Some(license.store.clone())),
-        ("license_id", text(license.license_id)),
-        ("subscription_id", text(license.subscription_id)),
+        ("license_id", text(license.license_id).map(|id| id + claimed(details.license_id_confirmed))),
+        ("subscription_id", text(license.subscription_id).map(|id| id + claimed(details.subscription_id_confirmed))),
         ("account", license.account.clone()),
         ("client_domain", details.client_domain.clone()),
         ("installation_id", details.installation_id.clone()),

@@ -62,7 +62,7 @@ enum Command {
     Doctor(output::Format),
     /// Show what is wrong with each store, and what to do
     Status(status::Options),
-    /// Inspect, check, override and erase a customer as a whole
+    /// Inspect, check, override, merge and erase a customer as a whole
     #[command(subcommand)]
     Account(account::Command),
     /// Register, inspect and override licenses

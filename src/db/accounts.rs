@@ -39,6 +39,10 @@ impl Db {
         self.first(sql!(Request, "accounts/summary", account)).await
     }
 
+    pub async fn merge_accounts(&self, from: &str, into: &str) -> Result<i64> {
+        self.value(sql!(Request, "accounts/merge", from, into)).await
+    }
+
     pub async fn erase_account(&self, account: &str) -> Result<i64> {
         self.value(sql!(Request, "accounts/erase", account)).await
     }

@@ -22,7 +22,9 @@ impl Db {
         Ok(!self.rows(sql!(Durable, "licenses/begin_activation", license, identity, since, lease)).await?.is_empty())
     }
 
+    /// A redirect and its state may hold the key, so they are left out.
     pub async fn end_activation(&self, site: Site, activation: &Activation) -> Result<()> {
+        let activation = Activation { oauth_redirect: None, state: None, ..activation.clone() };
         let (license, identity, result) = (site.license, &site.identity[..], serde_json::json!(activation).to_string());
         self.run(sql!(Durable, "licenses/end_activation", license, identity, result)).await
     }

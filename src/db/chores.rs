@@ -1,6 +1,7 @@
 //! The work that time makes. Each call does one bounded batch.
 
 use super::statement::{Only, column};
+use super::stores::settings_of_stores;
 use super::types::Interval;
 use super::{Db, Result};
 use crate::checking::SWEEP_SPREAD;
@@ -91,15 +92,9 @@ impl Db {
         self.value(sql!(Durable, "inbox/retry_backed_off", limit)).await
     }
 
-    pub async fn reschedule(
-        &self,
-        stores: Vec<&str>,
-        interval: Duration,
-        after: LicenseNumber,
-        limit: i64,
-    ) -> Result<Rescheduled> {
-        let interval = Interval(interval);
-        self.one(sql!(Durable, "licenses/reschedule", stores, interval, spread = SWEEP_SPREAD, after, limit)).await
+    pub async fn reschedule(&self, config: &Config, after: LicenseNumber, limit: i64) -> Result<Rescheduled> {
+        let (settings, interval) = (settings_of_stores(config), Interval(config.checks.sweep_interval));
+        self.one(sql!(Durable, "licenses/reschedule", settings, interval, spread = SWEEP_SPREAD, after, limit)).await
     }
 
     pub async fn mend_future_times(&self, limit: i64, lease: Duration) -> Result<i64> {

@@ -5,7 +5,7 @@ use super::types::Interval;
 use super::{Db, Result};
 use crate::checking::backoff::Retry;
 use crate::checking::row::{Lease, Room, Row};
-use crate::model::{LicenseId, Outcome, SubscriptionId};
+use crate::model::{EventNumber, LicenseId, Outcome, SubscriptionId};
 use jiff::Timestamp;
 use std::time::Duration;
 use uuid::Uuid;
@@ -36,7 +36,7 @@ pub struct DueWork {
 
 from_row!(Lease { event, token, attempts, background, source });
 from_row!(Row {
-    created_at, next_attempt_at, license, subscription, forced, revoked;
+    created_at, next_attempt_at, licenses, reaches_confirmed_id, subscription, forced, revoked;
     |row| lease: Lease::from_row(row)?,
     renewed_subscription: field::<Option<&str>>(row, "renewed_subscription")?
         .and_then(|id| crate::woonoow::store_id(&id.into()))
@@ -81,6 +81,10 @@ impl Db {
             settle = Interval(settle),
         ))
         .await
+    }
+
+    pub async fn is_mapped(&self, event: EventNumber, settle: Duration) -> Result<bool> {
+        self.value(sql!(Unflushed, "inbox/is_mapped", event, settle = Interval(settle))).await
     }
 
     pub async fn expired_leases(&self, limit: i64) -> Result<Vec<Lease>> {

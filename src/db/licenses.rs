@@ -2,16 +2,29 @@
 
 use super::statement::{FromRow, Only, field};
 use super::{Db, Result, Rows};
-use crate::model::{Key, License, LicenseDetails, LicenseFilter, LicenseNumber, WebhookType};
+use crate::model::{Key, KeyHash, License, LicenseDetails, LicenseFilter, LicenseNumber, WebhookType, possible_keys};
+use jiff::Timestamp;
+use std::collections::HashMap;
+use std::ops::Range;
 use tokio_postgres::Row;
 
 from_row!(License {
     id, store, license_id, subscription_id, account, entitled, reason, entitled_until, store_status, expires_at,
     entitlements, verified_at, stale, has_subscription, override_until, override_note, store_disagrees,
-    denied_since, last_valid_entitlements, new_key, inactive_at;
-    |row| reachable_by_webhook: !reached_by(row)?.is_empty(), reached_by: reached_by(row)?
+    denied_since, last_valid_entitlements, new_key, inactive_at, refused_at;
+    |row| reachable_by_webhook: !reached_by(row)?.is_empty(), reached_by: reached_by(row)?,
+    identity_refused: field::<Option<Timestamp>>(row, "refused_at")?.is_some()
 });
-from_row!(LicenseDetails { client_domain, installation_id, created_at, due_at, last_error, last_answer });
+from_row!(LicenseDetails {
+    client_domain,
+    installation_id,
+    license_id_confirmed,
+    subscription_id_confirmed,
+    created_at,
+    due_at,
+    last_error,
+    last_answer,
+});
 
 fn reached_by(row: &Row) -> Result<Vec<WebhookType>> {
     Ok(WebhookType::reaching(field(row, "license_id")?, field(row, "subscription_id")?))
@@ -40,7 +53,7 @@ impl Db {
     }
 
     pub async fn license_ids_by_key(&self, store: Option<&str>, key: &Key) -> Result<Vec<LicenseNumber>> {
-        let hash_as_typed = key.hash_as_typed.as_ref().map(|hash| &hash[..]);
+        let hash_as_typed = &key.hash_as_typed[..];
         let ids =
             self.all(sql!(Alone, "licenses/find_by_key", store, key_hash = &key.hash()[..], hash_as_typed)).await?;
         Ok(ids.into_iter().map(|Only(id)| id).collect())
@@ -73,9 +86,19 @@ impl Db {
         Ok(!self.rows(sql!(Request, "licenses/remove", license)).await?.is_empty())
     }
 
-    pub async fn licenses_with_hashes(&self, hashes: &[[u8; 32]]) -> Result<Vec<(LicenseNumber, Vec<u8>)>> {
-        let key_hashes = Vec::from_iter(hashes.iter().map(|hash| &hash[..]));
-        let rows = self.rows(sql!(Unflushed, "licenses/find_by_keys", key_hashes)).await?;
-        rows.iter().map(|row| Ok((field(row, "id")?, field(row, "key_hash")?))).collect()
+    /// For each text, the registered keys that stand in it, with their places.
+    pub async fn keys_in(&self, texts: &[&str]) -> Result<Vec<Vec<(LicenseNumber, Range<usize>)>>> {
+        let candidates = Vec::from_iter(texts.iter().map(|text| possible_keys(text)));
+        let key_hashes = Vec::from_iter(candidates.iter().flatten().map(|(hash, _)| &hash[..]));
+        let mut holders = HashMap::<Vec<u8>, Vec<LicenseNumber>>::new();
+        if !key_hashes.is_empty() {
+            for row in self.rows(sql!(Unflushed, "licenses/find_by_keys", key_hashes)).await? {
+                holders.entry(field(&row, "key_hash")?).or_default().push(field(&row, "id")?);
+            }
+        }
+        let found = |(hash, place): (KeyHash, Range<usize>)| {
+            holders.get(&hash[..]).into_iter().flatten().map(move |&license| (license, place.clone()))
+        };
+        Ok(candidates.into_iter().map(|of_text| of_text.into_iter().flat_map(found).collect()).collect())
     }
 }

@@ -14,7 +14,7 @@ use tokio_postgres::{Client, Row, types::FromSql};
 
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
 const PAGE_BYTES: usize = 2 * 1024 * 1024;
-const RACE_RETRIES: usize = 3;
+pub(super) const RACE_RETRIES: usize = 3;
 
 /// Settings are made for each transaction, because a pooler does not keep a session's. The idle
 /// timeout frees the locks of an instance that froze between two messages.

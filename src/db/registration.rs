@@ -1,11 +1,10 @@
 //! Licenses coming in, one at a time or a file at a time, through the same statement.
 
-use super::pool::{query, retrying_races};
-use super::statement::{FromRow, column};
+use super::pool::{RACE_RETRIES, query, retrying_races};
+use super::statement::FromRow;
 use super::types::Interval;
 use super::{Db, DbError, Result};
-use crate::config::Store;
-use crate::model::{Action, Conflict, Key, LicenseId, LicenseNumber, Source, SubscriptionId};
+use crate::model::{Action, Conflict, Key, LicenseId, LicenseNumber, SubscriptionId};
 use deadpool_postgres::ClientWrapper;
 use jiff::Timestamp;
 use std::{pin::Pin, time::Duration};
@@ -17,7 +16,9 @@ pub struct Wanted {
     pub store: String,
     pub key: Key,
     pub license_id: Option<LicenseId>,
+    pub license_id_confirmed: bool,
     pub subscription_id: Option<SubscriptionId>,
+    pub subscription_id_confirmed: bool,
     pub has_subscription: Option<bool>,
     pub account: Option<String>,
     pub client_domain: Option<String>,
@@ -35,8 +36,7 @@ pub struct Wishes {
 
 /// What holds for all rows of a file.
 #[derive(Clone, Copy)]
-pub struct Terms<'a> {
-    pub stores: &'a [&'a Store],
+pub struct Terms {
     pub override_for: Option<Duration>,
     pub update_only: bool,
     pub replace_keys: bool,
@@ -81,41 +81,23 @@ from_row!(Registered {
 });
 from_row!(Contradiction { line, earlier, field });
 
-/// The one statement that registers, after the file that says what is wanted.
-macro_rules! register {
-    ($mode:ident, $wanted:literal, $stores:expr, $($parameter:tt)+) => {
-        sql!(
-            $mode,
-            $wanted + "licenses/register",
-            stores = column($stores, |store| &*store.id),
-            client_domains = column($stores, |store| store.client.identity().0),
-            installation_ids = column($stores, |store| store.client.identity().1),
-            $($parameter)+
-        )
-    };
-}
-
-impl Registered {
-    fn unless_raced(self) -> Result<Self> {
-        if self.raced { Err(DbError::Raced("a license was changed meanwhile".into())) } else { Ok(self) }
-    }
+fn raced() -> DbError {
+    DbError::Raced("a license was changed meanwhile".into())
 }
 
 impl Db {
     pub async fn register(
         &self,
-        store: &Store,
         wanted: &Wanted,
         Wishes { replace_key, activate, wait }: Wishes,
     ) -> Result<Registered> {
         let key = &wanted.key;
         retrying_races(async || {
-            let registered = self
-                .one(register!(
+            let registered: Registered = self
+                .one(sql!(
                     Durable,
-                    "licenses/wanted_from_parameters",
-                    [store],
-                    source = Source::Registration,
+                    "licenses/wanted_from_parameters" + "licenses/register",
+                    by_import = false,
                     override_for = None::<Interval>,
                     check_even_if_valid = wait,
                     replace_keys = replace_key,
@@ -126,9 +108,9 @@ impl Db {
                     write = true,
                     store = wanted.store,
                     license_key = key.expose(),
-                    key_hash = key.hash().as_slice(),
-                    hash_as_typed = key.hash_as_typed.as_ref().map(|hash| &hash[..]),
-                    plain = key.is_plain(),
+                    key_hash = &key.hash()[..],
+                    hash_as_typed = &key.hash_as_typed[..],
+                    flaw = key.flaw(),
                     license_id = wanted.license_id,
                     subscription_id = wanted.subscription_id,
                     has_subscription = wanted.has_subscription,
@@ -137,16 +119,10 @@ impl Db {
                     installation_id = wanted.installation_id,
                     transfer = wanted.transfer,
                 ))
-                .await;
-            registered.and_then(Registered::unless_raced)
+                .await?;
+            if registered.raced { Err(raced()) } else { Ok(registered) }
         })
         .await
-    }
-
-    /// Whether that has freed the `license_id`.
-    pub async fn release_id_of_typo(&self, wanted: &Wanted) -> Result<bool> {
-        let Wanted { store, license_id, account, .. } = wanted;
-        Ok(!self.rows(sql!(Durable, "licenses/release_id_of_typo", store, license_id, account)).await?.is_empty())
     }
 
     pub async fn begin_import(&self) -> Result<Import> {
@@ -154,8 +130,8 @@ impl Db {
         client.batch_execute(sql!(Request, "licenses/create_import_table").sql).await?;
         let sink = client.copy_in("COPY pg_temp.import FROM STDIN BINARY").await?;
         let (number, text, flag, hash) = (&Type::INT8, &Type::TEXT, &Type::BOOL, &Type::BYTEA);
-        let types =
-            [number, text, text, hash, hash, flag, number, number, flag, text, text, text, flag].map(Clone::clone);
+        let types = [number, text, text, hash, hash, text, number, flag, number, flag, flag, text, text, text, flag]
+            .map(Clone::clone);
         Ok(Import { client, rows: Box::pin(BinaryCopyInWriter::new(sink, &types)) })
     }
 }
@@ -175,10 +151,12 @@ impl Import {
             &wanted.store,
             &key.expose(),
             &key.hash().as_slice(),
-            &key.hash_as_typed.as_ref().map(|hash| &hash[..]),
-            &key.is_plain(),
+            &key.hash_as_typed.as_slice(),
+            &key.flaw(),
             &wanted.license_id,
+            &wanted.license_id_confirmed,
             &wanted.subscription_id,
+            &wanted.subscription_id_confirmed,
             &wanted.has_subscription,
             &wanted.account,
             &wanted.client_domain,
@@ -207,30 +185,36 @@ impl Import {
     }
 
     /// Without `write` it only counts, and locks no license.
-    pub async fn register(&self, terms: Terms<'_>, write: bool) -> Result<Registered> {
-        let Terms { stores, override_for, update_only, replace_keys, ids_move, most_named } = terms;
-        if write {
-            query(&self.client, sql!(Request, "licenses/release_moving_ids")).await?;
+    pub async fn register(&self, terms: Terms, write: bool) -> Result<Registered> {
+        let Terms { override_for, update_only, replace_keys, ids_move, most_named } = terms;
+        let (mut created, mut updated) = (0, 0);
+        // A try leaves out what others have changed meanwhile, and the next finds the rest unchanged.
+        for _ in 0..=RACE_RETRIES {
+            let rows = query(
+                &self.client,
+                sql!(
+                    Request,
+                    "licenses/wanted_from_import" + "licenses/register",
+                    by_import = true,
+                    override_for = override_for.map(Interval),
+                    check_even_if_valid = false,
+                    activates = false,
+                    update_only,
+                    replace_keys,
+                    ids_move,
+                    most_named,
+                    write,
+                ),
+            )
+            .await?;
+            let tried =
+                Registered::from_row(rows.first().ok_or_else(|| DbError::Refused("it returned no row".into()))?)?;
+            (created, updated) = (created + tried.created, updated + tried.updated);
+            if !tried.raced {
+                return Ok(Registered { created, updated, ..tried });
+            }
         }
-        let rows = query(
-            &self.client,
-            register!(
-                Request,
-                "licenses/wanted_from_import",
-                stores,
-                source = Source::Import,
-                override_for = override_for.map(Interval),
-                check_even_if_valid = false,
-                activates = false,
-                update_only,
-                replace_keys,
-                ids_move,
-                most_named,
-                write,
-            ),
-        )
-        .await?;
-        Registered::from_row(rows.first().ok_or_else(|| DbError::Refused("it returned no row".into()))?)?.unless_raced()
+        Err(raced())
     }
 
     pub async fn commit(self, store: Option<&str>, detail: &str) -> Result<()> {

@@ -4,6 +4,8 @@ use super::statement::{FromRow, field};
 use super::{Db, DbError, Result};
 use crate::config::Config;
 use crate::model::{EventNumber, Holdup, LicenseNumber, Losses, StoreData, StoreStatus};
+use crate::woonoow::client::Endpoint;
+use serde_json::{Value, json};
 use tokio_postgres::{Row, types::Json};
 
 pub struct AlarmChange {
@@ -71,7 +73,7 @@ from_row!(StoreStatus {
     unreachable_by_webhook,
     long_expired,
     losses_overridden,
-    losses_overridden_until;
+    losses_overridden_until, identity_refused, old_setting;
     |row| licenses: field::<Json<_>>(row, "licenses")?.0, loss_alarm: alarm(row)?
 });
 from_row!(Holdup { store, paused_at, probe_at, served, next_attempt_at });
@@ -84,11 +86,20 @@ fn alarm(row: &Row) -> Result<Option<Losses>> {
     field::<Option<bool>>(row, "alarm")?.filter(|&alarm| alarm).map(|_| Losses::from_row(row)).transpose()
 }
 
+/// A JSON object with a member for each configured store.
+pub(super) fn settings_of_stores(config: &Config) -> String {
+    let settings = config.stores.iter().map(|(id, store)| {
+        let Endpoint { client_domain, installation_id, .. } = store.client.endpoint();
+        (id.to_string(), json!({"store": id, "client_domain": client_domain, "installation_id": installation_id}))
+    });
+    Value::from_iter(settings).to_string()
+}
+
 impl Db {
     /// Every store that is configured or has data.
     pub async fn store_statuses(&self, config: &Config) -> Result<Vec<StoreStatus>> {
-        let (configured, loss_share) = (config.store_ids(), config.checks.loss_alarm);
-        self.all(sql!(Request, "reports/store_statuses", configured, loss_share)).await
+        let (settings, loss_share) = (settings_of_stores(config), config.checks.loss_alarm);
+        self.all(sql!(Request, "reports/store_statuses", settings, loss_share)).await
     }
 
     pub async fn watch_losses(&self, config: &Config) -> Result<Vec<AlarmChange>> {

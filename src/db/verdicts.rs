@@ -1,14 +1,13 @@
 //! What checks read about licenses, and write. No write waits for a license's lock: each says if it was busy.
 
-use super::statement::{FromRow, column, field};
+use super::statement::{FromRow, Statement, column, field};
 use super::types::Interval;
 use super::{Db, DbError, Result};
 use crate::checking::SWEEP_SPREAD;
 use crate::checking::check::LICENSES_A_PROBE;
-use crate::checking::finding::{LicenseToCheck, Report, RetryAfter};
-use crate::config::Checks;
-use crate::model::{Cause, EventNumber, Fate, LicenseId, LicenseNumber, SubscriptionId};
-use crate::woonoow::client::Question;
+use crate::checking::finding::{Answer, LicenseToCheck, Report, RetryAfter, WantedIdentity};
+use crate::config::{Checks, Store};
+use crate::model::{Action, Cause, EventNumber, Fate, KeyState, LicenseId, LicenseNumber, SubscriptionId};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -37,15 +36,40 @@ pub struct SeatPage {
 
 from_row!(Saved { fate, changed, at });
 from_row!(Seat { license, verified_at });
-from_row!(Question { client_domain, installation_id; |row| license_key: field::<&str>(row, "license_key")?.into() });
-from_row!(LicenseToCheck {
-    id, generation, license_id, subscription_id, valid, verified_at, webhook_at, first_denied_at, last_error, retry_at;
-    |row| question: Question::from_row(row)?, new_key: new_key(row)?
-});
 
-fn new_key(row: &Row) -> Result<Option<Question>> {
-    let with = |key: &str| Ok(Question { license_key: key.into(), ..Question::from_row(row)? });
-    field::<Option<&str>>(row, "new_key")?.map(with).transpose()
+fn license_to_check(row: &Row, store: &Store) -> Result<LicenseToCheck> {
+    let text = |name| field::<Option<&str>>(row, name);
+    let (key, new_key) = (field(row, "license_key")?, text("new_key")?);
+    let (own_domain, own_installation_id) = (text("client_domain")?, text("installation_id")?);
+    let wanted = store.client.identity(new_key.unwrap_or(key), own_domain, own_installation_id);
+    let identity = match field(row, "was_ever_valid")? {
+        true => store.client.identity(key, text("working_domain")?, text("working_installation_id")?),
+        false => store.client.identity(key, own_domain, own_installation_id),
+    };
+    let (new_domain, new_installation_id) =
+        (wanted.client_domain != identity.client_domain, wanted.installation_id != identity.installation_id);
+    let wanted = WantedIdentity {
+        identity: wanted,
+        has_new_key: new_key.is_some(),
+        by_settings: new_domain && own_domain.is_none() || new_installation_id && own_installation_id.is_none(),
+    };
+    Ok(LicenseToCheck {
+        identity,
+        wanted: (wanted.has_new_key || new_domain || new_installation_id).then_some(wanted),
+        id: field(row, "id")?,
+        generation: field(row, "generation")?,
+        key_state: field(row, "key_state")?,
+        license_id: field(row, "license_id")?,
+        license_id_confirmed: field(row, "license_id_confirmed")?,
+        subscription_id: field(row, "subscription_id")?,
+        subscription_id_confirmed: field(row, "subscription_id_confirmed")?,
+        valid: field(row, "valid")?,
+        verified_at: field(row, "verified_at")?,
+        webhook_at: field(row, "webhook_at")?,
+        first_denied_at: field(row, "first_denied_at")?,
+        last_error: field(row, "last_error")?,
+        retry_at: field(row, "retry_at")?,
+    })
 }
 
 /// A report as `store_verdicts` and `store_faults` read it.
@@ -60,6 +84,10 @@ struct Record<'a> {
     event: Option<EventNumber>,
     cause: Cause,
     webhook_at: Option<Timestamp>,
+    key_state: KeyState,
+    client_domain: &'a str,
+    installation_id: &'a str,
+    is_wanted: bool,
     #[serde(flatten)]
     result: RecordedResult<'a>,
 }
@@ -72,7 +100,18 @@ enum RecordedResult<'a> {
 }
 
 fn record(report: &Report) -> serde_json::Result<Record<'_>> {
-    let &Report { license, generation, was_valid, event, cause, webhook_at, ref finding } = report;
+    let &Report {
+        license,
+        generation,
+        was_valid,
+        ref identity,
+        is_wanted,
+        key_state,
+        event,
+        cause,
+        webhook_at,
+        ref finding,
+    } = report;
     let result = match &finding.result {
         Ok(verdict) => RecordedResult::Verdict {
             valid: verdict.valid,
@@ -87,7 +126,22 @@ fn record(report: &Report) -> serde_json::Result<Record<'_>> {
         },
     };
     let (began, answer, inactive) = (finding.began, finding.answer.as_deref(), finding.may_need_activation);
-    Ok(Record { license, generation, was_valid, began, answer, inactive, event, cause, webhook_at, result })
+    Ok(Record {
+        license,
+        generation,
+        was_valid,
+        began,
+        answer,
+        inactive,
+        event,
+        cause,
+        webhook_at,
+        key_state,
+        client_domain: &identity.client_domain,
+        installation_id: &identity.installation_id,
+        is_wanted,
+        result,
+    })
 }
 
 fn records(reports: &[&Report]) -> Result<String> {
@@ -97,8 +151,8 @@ fn records(reports: &[&Report]) -> Result<String> {
 
 impl Db {
     /// In the order given. A license that has been removed is `None`.
-    pub async fn licenses_to_check(&self, ids: &[LicenseNumber]) -> Result<Vec<Option<LicenseToCheck>>> {
-        let found: Vec<LicenseToCheck> = self.all(sql!(Alone, "licenses/to_check", licenses = ids.to_vec())).await?;
+    pub async fn licenses_to_check(&self, store: &Store, ids: &[LicenseNumber]) -> Result<Vec<Option<LicenseToCheck>>> {
+        let found = self.to_check(store, sql!(Alone, "licenses/to_check", licenses = ids.to_vec())).await?;
         let found: HashMap<_, _> = found.iter().map(|license| (license.id, license)).collect();
         Ok(ids.iter().map(|id| found.get(id).copied().cloned()).collect())
     }
@@ -112,30 +166,37 @@ impl Db {
 
     pub async fn licenses_to_probe(
         &self,
-        store: &str,
+        store: &Store,
         suspect: Option<&LicenseToCheck>,
         last_found: Option<LicenseNumber>,
     ) -> Result<Vec<LicenseToCheck>> {
         let (subscription, suspect) = (suspect.and_then(|it| it.subscription_id), suspect.map(|it| it.id));
-        self.all(sql!(
-            Unflushed,
-            "licenses/to_probe",
+        self.to_check(
             store,
-            suspect,
-            subscription,
-            last_found,
-            limit = LICENSES_A_PROBE
-        ))
+            sql!(
+                Unflushed,
+                "licenses/to_probe",
+                store = &*store.id,
+                suspect,
+                subscription,
+                last_found,
+                limit = LICENSES_A_PROBE
+            ),
+        )
         .await
     }
 
     /// The given license, or else one that the store ought to call valid.
     pub async fn license_to_ask_about(
         &self,
-        store: &str,
+        store: &Store,
         license: Option<LicenseNumber>,
     ) -> Result<Option<LicenseToCheck>> {
-        self.first(sql!(Request, "licenses/to_ask_about", store, license)).await
+        Ok(self.to_check(store, sql!(Request, "licenses/to_ask_about", store = &*store.id, license)).await?.pop())
+    }
+
+    async fn to_check(&self, store: &Store, statement: Statement<'_>) -> Result<Vec<LicenseToCheck>> {
+        self.rows(statement).await?.iter().map(|row| license_to_check(row, store)).collect()
     }
 
     /// Returns what became of each, in order. A license that has been removed makes its report void.
@@ -165,7 +226,16 @@ impl Db {
                 (column(&faults, |report| report.license), Interval(checks.review_interval()));
             let faults = records(&faults)?;
             rows.extend(
-                self.rows(sql!(Durable, "licenses/store_faults", store, licenses, faults, review_interval)).await?,
+                self.rows(sql!(
+                    Durable,
+                    "licenses/store_faults",
+                    store,
+                    licenses,
+                    faults,
+                    review_interval,
+                    backoff_base = Interval(checks.backoff_base)
+                ))
+                .await?,
             );
         }
         let saved = rows.iter().map(|row| Ok((field(row, "license")?, Saved::from_row(row)?)));
@@ -179,14 +249,23 @@ impl Db {
         Ok(reports.iter().map(result).collect())
     }
 
-    /// This and the next return false if the license was busy.
-    pub async fn store_new_key(&self, license: &LicenseToCheck, accepted: bool) -> Result<bool> {
+    /// This and the next two return false if the license was busy.
+    pub async fn accept_new_key(&self, license: &LicenseToCheck) -> Result<bool> {
+        self.value(sql!(Durable, "licenses/accept_new_key", license = license.id, generation = license.generation))
+            .await
+    }
+
+    pub async fn refuse_identity(&self, license: &LicenseToCheck, answer: &Answer) -> Result<bool> {
+        let is = |so: fn(&WantedIdentity) -> bool| license.wanted.as_ref().is_some_and(so);
         self.value(sql!(
             Durable,
-            "licenses/store_new_key",
+            "licenses/refuse_identity",
             license = license.id,
             generation = license.generation,
-            accepted
+            began = answer.began,
+            action = if is(|wanted| wanted.has_new_key) { Action::KeyRefused } else { Action::IdentityRefused },
+            by_settings = is(|wanted| wanted.by_settings),
+            inactive = answer.may_need_activation(),
         ))
         .await
     }

@@ -4,7 +4,7 @@ use super::ActivationOutcome;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-#[derive(Deserialize, Serialize, ToSchema)]
+#[derive(Clone, Deserialize, Serialize, ToSchema)]
 pub struct Activation {
     pub outcome: ActivationOutcome,
     /// With `oauth_required`: where to send the customer. It may hold their key.

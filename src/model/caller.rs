@@ -19,7 +19,7 @@ pub enum Power {
     Check,
     /// One license or account, with its last valid entitlements.
     Override,
-    /// Register and remove licenses, and erase accounts.
+    /// Register and remove licenses, and merge and erase accounts.
     Register,
     Administer,
 }

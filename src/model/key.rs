@@ -1,43 +1,98 @@
-//! License keys, compared as the store compares them. WordPress's database ignores letter case, accents,
-//! width and invisible characters, so without care one key could serve many accounts.
+//! License keys, compared as loosely as any store compares them. WordPress's database ignores letter case and
+//! invisible characters, and some plugins strip punctuation, so without care one key could serve many accounts.
 
+use super::Conflict;
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
+use std::ops::Range;
+
+/// A shorter key is not looked for inside a text, since it may well be a word.
+pub const SHORTEST_KEY_IN_TEXT: usize = 8;
+pub const LONGEST_KEY: usize = 255;
+/// The most runs of letters and digits in a key that is found inside a text.
+const MOST_GROUPS: usize = 12;
+/// Enough for a text of 800 words.
+const MOST_CANDIDATES: usize = 10_000;
+
+pub type KeyHash = [u8; 32];
 
 pub struct Key {
     /// Without its invisible characters.
     text: SecretString,
-    /// Finds a key that was stored with its invisible characters.
-    pub hash_as_typed: Option<[u8; 32]>,
+    /// Finds a key that was stored beside another spelling of itself.
+    pub hash_as_typed: KeyHash,
 }
 
 impl Key {
     pub fn new(typed: &str) -> Self {
-        let text = typed.replace(is_invisible, "");
-        Self { hash_as_typed: (text != typed).then(|| hash(typed)), text: text.into() }
+        Self {
+            hash_as_typed: Sha256::digest(typed.to_ascii_lowercase()).into(),
+            text: typed.replace(is_invisible, "").into(),
+        }
     }
 
     pub fn expose(&self) -> &str {
         self.text.expose_secret()
     }
 
-    pub fn hash(&self) -> [u8; 32] {
+    pub fn hash(&self) -> KeyHash {
         hash(self.expose())
     }
 
-    /// Only such a key can be registered anew. WordPress strips markup and `%` escapes from a request,
-    /// which would give a key yet more spellings.
-    pub fn is_plain(&self) -> bool {
+    /// Why it cannot be registered anew.
+    pub fn flaw(&self) -> Option<Conflict> {
         let text = self.expose();
-        !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !b"<%".contains(&byte))
+        if ["***", "•", "…", "XXXX-XXXX", "xxxx-xxxx"].iter().any(|mask| text.contains(mask))
+            || text.trim_end_matches('.').contains("...")
+        {
+            Some(Conflict::KeyMasked)
+        } else if text.trim_matches(is_ignored).contains([',', ';', '|']) {
+            Some(Conflict::SeveralKeys)
+        // WordPress strips markup and `%` escapes from a request, which would give a key yet more spellings.
+        } else if text.chars().all(is_ignored) || text.contains(|c: char| !c.is_ascii_graphic() || "<%".contains(c)) {
+            Some(Conflict::KeyNotPlain)
+        } else {
+            None
+        }
     }
 }
 
-fn hash(text: &str) -> [u8; 32] {
-    Sha256::digest(text.to_lowercase()).into()
+/// The characters by which keys are compared, each with its place in the text.
+pub fn significant(text: &str) -> impl Iterator<Item = (usize, char)> {
+    text.char_indices().filter(|&(_, c)| !is_ignored(c)).map(|(at, c)| (at, c.to_ascii_lowercase()))
 }
 
-/// What comes along when a key is copied from an e-mail or a web page. Migration 2 has the same list.
+fn hash(text: &str) -> KeyHash {
+    Sha256::digest(String::from_iter(significant(text).map(|(_, c)| c))).into()
+}
+
+/// Each stretch of a text that could be a key: a few runs of letters and digits, whatever lies between them.
+pub fn possible_keys(text: &str) -> Vec<(KeyHash, Range<usize>)> {
+    let mut groups = Vec::<Range<usize>>::new();
+    for (at, _) in text.bytes().enumerate().filter(|(_, byte)| byte.is_ascii_alphanumeric()) {
+        let follows_an_escape = matches!(text.as_bytes()[..at], [.., b'%', _, _]);
+        match groups.last_mut() {
+            Some(group) if group.end == at && !follows_an_escape => group.end += 1,
+            _ => groups.push(at..at + 1),
+        }
+    }
+    let stretches = (0..groups.len()).flat_map(|first| {
+        let start = groups[first].start;
+        groups[first..].iter().take(MOST_GROUPS).map(move |last| start..last.end)
+    });
+    let fits = |stretch: &Range<usize>| (SHORTEST_KEY_IN_TEXT..=LONGEST_KEY).contains(&stretch.len());
+    stretches.filter(fits).take(MOST_CANDIDATES).map(|stretch| (hash(&text[stretch.clone()]), stretch)).collect()
+}
+
+/// Migration 3 has the same list.
+fn is_ignored(character: char) -> bool {
+    character.is_ascii_punctuation()
+        || character.is_ascii_whitespace()
+        || is_invisible(character)
+        || matches!(character, '\u{a0}' | '\u{2010}'..='\u{2015}' | '\u{2212}')
+}
+
+/// What comes along when a key is copied from an e-mail or a web page.
 fn is_invisible(character: char) -> bool {
     matches!(
         character,

@@ -44,6 +44,10 @@ pub struct License {
     pub store_disagrees: bool,
     /// Set while a key from `replace_key` waits for the store to call it valid.
     pub new_key: Option<NewKey>,
+    /// The store has refused the key, domain or installation id that was last asked for, so the old one stays.
+    pub identity_refused: bool,
+    #[serde(skip)]
+    pub refused_at: Option<Timestamp>,
     /// When the latest check began whose answer an activation might change.
     #[serde(skip)]
     pub inactive_at: Option<Timestamp>,
@@ -54,6 +58,8 @@ pub struct License {
 pub struct LicenseDetails {
     pub client_domain: Option<String>,
     pub installation_id: Option<String>,
+    pub license_id_confirmed: bool,
+    pub subscription_id_confirmed: bool,
     pub created_at: Timestamp,
     pub due_at: Timestamp,
     pub last_error: Option<String>,

@@ -50,6 +50,11 @@ pub struct StoreStatus {
     pub losses_overridden: i64,
     #[serde(skip)]
     pub losses_overridden_until: Option<Timestamp>,
+    /// Valid only under a domain or installation id that the settings no longer name.
+    pub identity_refused: i64,
+    /// One such, as in `client_domain "old.example"`.
+    #[serde(skip)]
+    pub old_setting: Option<String>,
     /// Valid, though over 30 days past their expiry.
     pub long_expired: i64,
     #[serde(skip)]

@@ -127,6 +127,8 @@ words! {
         Activation = "activation",
         KeyReplaced = "key_replaced",
         KeyRefused = "key_refused",
+        IdentityRefused = "identity_refused",
+        Merged = "merged",
         Imported = "imported",
         KeysExported = "keys_exported",
         Erased = "erased",
@@ -157,6 +159,7 @@ words! {
         GraceEnded = "grace_ended",
         GraceEnding = "grace_ending",
         NeverValid = "never_valid",
+        IdentityRefused = "identity_refused",
         LongExpired = "long_expired",
         Unserved = "unserved",
         Retired = "retired",
@@ -217,10 +220,22 @@ words! {
     /// Why a registration is refused, given what is stored.
     Conflict {
         KeyNotPlain = "key_not_plain",
+        KeyMasked = "key_masked",
+        SeveralKeys = "several_keys",
         KeyTaken = "key_taken",
+        /// The key is taken, by an account whose name differs only in letter case.
+        AccountInOtherCase = "account_in_other_case",
         LicenseIdTaken = "license_id_taken",
         AccountMismatch = "account_mismatch",
-        NewIdentity = "new_identity",
+    }
+
+    /// What is known about a license's key.
+    KeyState {
+        /// The store has found it, or an import has it.
+        Known = "known",
+        Pasted = "pasted",
+        /// It was pasted, and a store that works has never found it.
+        Typo = "typo",
     }
 
     /// What the store has said about a key that is to replace a license's.

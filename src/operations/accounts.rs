@@ -2,7 +2,7 @@
 
 use super::registration::MAX_TEXT_BYTES;
 use super::waiting::Patience;
-use super::{Operations, Page, Refusal, Result, line_of_text};
+use super::{Operations, Page, Refusal, Result, invalid, line_of_text};
 use crate::db::LICENSES_OF_AN_ACCOUNT as PAGE;
 use crate::db::selections::CheckRequest;
 use crate::model::{Account, AccountAccess, Action, Code, LicenseNumber, Selection, Source};
@@ -14,6 +14,38 @@ pub const NO_SUCH_ACCOUNT: Refusal =
 /// As a registration would have stored it. None for a name that cannot be registered.
 pub fn stored_name(given: &str) -> Option<String> {
     line_of_text("account", Some(given), MAX_TEXT_BYTES).ok().flatten()
+}
+
+/// What programs and spreadsheets write for "nobody". Unrelated customers would share such an account, and its access.
+pub(super) fn is_nobody(name: &str) -> bool {
+    const NOBODY: [&str; 16] = [
+        "0",
+        "-1",
+        "-",
+        "null",
+        "(null)",
+        "nil",
+        "<nil>",
+        "none",
+        "undefined",
+        "nan",
+        "false",
+        "n/a",
+        "#n/a",
+        "\\n",
+        "[object object]",
+        "array",
+    ];
+    NOBODY.contains(&name.to_ascii_lowercase().as_str())
+}
+
+/// A name that may be given licenses.
+pub(super) fn new_name(field: &str, given: &str) -> Result<String> {
+    match line_of_text(field, Some(given), MAX_TEXT_BYTES)? {
+        None => Err(invalid(field, "is blank; name the customer")),
+        Some(name) if is_nobody(&name) => Err(invalid(field, "is what programs write for nobody; name the customer")),
+        Some(name) => Ok(name),
+    }
 }
 
 impl Operations {
@@ -59,6 +91,22 @@ impl Operations {
     ) -> Result<(Account, bool)> {
         let answered = |account: &Account| account.licenses.iter().all(|license| license.is_answered(since));
         patience.look_until(|| self.account(name, None), answered).await
+    }
+
+    /// Gives all of one account's licenses to another, which may be a new name. Returns how many they were.
+    pub async fn merge_accounts(&self, from: &str, into: &str, dry_run: bool) -> Result<i64> {
+        let into = new_name("into", into)?;
+        match stored_name(from) {
+            Some(from) if from == into => {
+                Err(invalid("into", "is the account itself; name the one that is to get its licenses"))
+            }
+            Some(from) if !dry_run => {
+                let count = self.db.merge_accounts(&from, &into).await?;
+                self.tell_of_selection(Action::Merged, &Selection::default(), count);
+                Ok(count)
+            }
+            _ => Ok(self.check_account(from, true).await?.0),
+        }
     }
 
     /// Returns how many licenses it had. Its past is scrubbed also when that is none.

@@ -7,7 +7,7 @@ use super::waiting::Patience;
 use super::{Operations, Result};
 use crate::config::Store;
 use crate::db::{activations::Site, fleet::Despite};
-use crate::model::{Activation, ActivationOutcome as Outcome, License, Source};
+use crate::model::{Activation, ActivationOutcome as Outcome, License, NewKey, Source};
 use crate::woonoow::activation::unclear;
 use secrecy::SecretString;
 
@@ -20,11 +20,12 @@ impl Operations {
         patience: &mut Patience<'_>,
         wake: impl Fn(),
     ) -> Result<(License, bool, Activation)> {
-        let Awaited { id, since } = awaited;
+        let Awaited { id, since, .. } = awaited;
         let is_inactive = |license: &License| license.inactive_at > since;
-        let heard = |license: &License| license.is_answered(since) || is_inactive(license);
+        let heard = |license: &License| awaited.is_over(license) || is_inactive(license);
         let (license, heard) = patience.look_until(|| self.license(id), heard).await?;
         if !is_inactive(&license) {
+            let heard = heard && license.new_key != Some(NewKey::Pending);
             return Ok((license, heard, if heard { Outcome::NotNeeded } else { Outcome::NotTried }.into()));
         }
         let activation = self.activate_once(&license, awaited, token, patience).await?;
@@ -46,25 +47,30 @@ impl Operations {
         patience: &mut Patience<'_>,
     ) -> Result<Activation> {
         let store = self.configured_store(&license.store)?.clone();
-        if !self.await_permit(&store, patience).await? {
-            return Ok(Outcome::NotTried.into());
-        }
-        let known = self.db.license_to_ask_about(&store.id, Some(license.id)).await?.ok_or(NO_SUCH_LICENSE)?;
-        let question = known.new_key.unwrap_or(known.question);
-        let site = Site { license: license.id, identity: store.client.digest(&question) };
-        let (db, lease) = (self.db.clone(), 2 * self.config.checks.timeout);
-        // A task of its own, so that the result is kept also when the caller hangs up.
-        actix::spawn(async move {
-            if db.begin_activation(site, awaited.since, lease).await? {
-                db.end_activation(site, &store.client.activate(&question, token.as_ref()).await).await?;
+        while self.await_permit(&store, patience).await? {
+            let known = self.db.license_to_ask_about(&store, Some(license.id)).await?.ok_or(NO_SUCH_LICENSE)?;
+            let identity = known.wanted.map_or(known.identity, |wanted| wanted.identity);
+            let site = Site { license: license.id, identity: identity.digest() };
+            let (db, store, token, lease) =
+                (self.db.clone(), store.clone(), token.clone(), 2 * self.config.checks.timeout);
+            // A task of its own, so that the result is kept also when the caller hangs up.
+            let own_call = actix::spawn(async move {
+                if !db.begin_activation(site, awaited.since, lease).await? {
+                    return Ok(None);
+                }
+                let activation = store.client.activate(&identity, token.as_ref()).await;
+                db.end_activation(site, &activation).await.map(|()| Some(activation))
+            });
+            if let Some(activation) = own_call.await.unwrap_or(Ok(None))? {
+                return Ok(activation);
             }
-            crate::db::Result::Ok(())
-        })
-        .await
-        .unwrap_or(Ok(()))?;
-        let (result, _) =
-            patience.look_until(|| async { Ok(self.db.activation(site).await?) }, Option::is_some).await?;
-        Ok(result.unwrap_or_else(|| unclear("another request's call has not ended")))
+            match patience.look_until(|| async { Ok(self.db.activation(site).await?) }, Option::is_some).await?.0 {
+                // Another request's redirect is not kept, and such a call uses up no activation.
+                Some(Activation { outcome: Outcome::OauthRequired, .. }) => {}
+                shared => return Ok(shared.unwrap_or_else(|| unclear("another request's call has not ended"))),
+            }
+        }
+        Ok(Outcome::NotTried.into())
     }
 
     /// False when the store is paused or down, or no permit comes in time.

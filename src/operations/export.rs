@@ -21,6 +21,9 @@ const COLUMNS: [&str; 14] = [
     "has_subscription",
 ];
 
+/// These follow the key, so that a script which counts columns finds it where it always was.
+const LATER_COLUMNS: [&str; 2] = ["license_id_confirmed", "subscription_id_confirmed"];
+
 impl Operations {
     pub async fn export(&self, store: Option<&str>, with_keys: bool, out: impl Write) -> anyhow::Result<()> {
         self.known_store(store).await?;
@@ -28,7 +31,7 @@ impl Operations {
             self.record(crate::model::Action::KeysExported, store, None).await?;
         }
         let mut csv = csv::Writer::from_writer(out);
-        csv.write_record(COLUMNS.into_iter().chain(with_keys.then_some("license_key")))?;
+        csv.write_record(COLUMNS.into_iter().chain(with_keys.then_some("license_key")).chain(LATER_COLUMNS))?;
         let mut after = Default::default();
         loop {
             let page = self.db.export_licenses(store, after, PAGE, with_keys).await?;
@@ -53,7 +56,8 @@ impl Operations {
                     Some(license.entitlements.to_string()),
                     license.has_subscription.map(|has| has.to_string()),
                 ];
-                for cell in cells.into_iter().map(Option::unwrap_or_default).chain(key) {
+                let later = [details.license_id_confirmed, details.subscription_id_confirmed].map(|is| is.to_string());
+                for cell in cells.into_iter().map(Option::unwrap_or_default).chain(key).chain(later) {
                     csv.write_field(cells::write(&cell).as_bytes())?;
                 }
                 csv.write_record(None::<&[u8]>)?;

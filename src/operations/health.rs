@@ -239,6 +239,13 @@ fn of_access(status: &StoreStatus, found: &mut Problems) {
             "It has denied every license. Check that they were activated with this client_domain.",
         );
     }
+    if let Some(old) = &status.old_setting {
+        let cause = format!(
+            "It refuses the new settings for {}, and calls them valid only with {old}",
+            counted(status.identity_refused, "license")
+        );
+        found.add(Warning, Trouble::IdentityRefused, format!("{cause}. Activate them anew, or put that setting back."));
+    }
     if status.long_expired > 0 {
         let cause =
             format!("It still calls {} valid over 30 days past expiry", counted(status.long_expired, "license"));

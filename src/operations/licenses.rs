@@ -85,7 +85,10 @@ impl Operations {
     pub(super) async fn check_as(&self, source: Source, id: LicenseNumber, force: bool) -> Result<Awaited> {
         let selection = Selection { id: Some(id), ..Selection::default() };
         let requested = self.request_checks(&selection, CheckRequest { source, background: false, force }).await?;
-        requested.at.map(|at| Awaited { id, since: Some(at) }).ok_or(NO_SUCH_LICENSE)
+        requested
+            .at
+            .map(|at| Awaited { id, since: Some(at), is_replacement: source == Source::Replacement })
+            .ok_or(NO_SUCH_LICENSE)
     }
 
     /// Returns how many licenses that is.

@@ -1,7 +1,7 @@
 //! Registering a license, and waiting for its verdict.
 
 use super::waiting::Patience;
-use super::{Operations, Refusal, Result, invalid, line_of_text, refuse};
+use super::{Operations, Refusal, Result, accounts, invalid, line_of_text, refuse};
 use crate::db::registration::{Wanted, Wishes};
 use crate::model::{Action, Code, Conflict, Key, License, LicenseId, LicenseNumber, SubscriptionId};
 use jiff::Timestamp;
@@ -18,7 +18,7 @@ pub struct Registration {
     pub store: String,
     #[schema(min_length = 1, max_length = 255)]
     pub license_key: String,
-    /// The store's id of the license, as a number or a string of digits.
+    /// The store's id of the license, as a number or a string of digits. It lets webhooks reach the license, and gives no right to anything.
     #[serde(default)]
     #[schema(value_type = Option<i64>, minimum = 0)]
     pub license_id: Value,
@@ -30,10 +30,10 @@ pub struct Registration {
     /// Your own name for the customer.
     #[schema(max_length = 255)]
     pub account: Option<String>,
-    /// Sent in place of the store's `client_domain`. Changing it voids the verdict.
+    /// Sent in place of the store's `client_domain`. A new one counts once the store calls it valid.
     #[schema(max_length = 255)]
     pub client_domain: Option<String>,
-    /// Sent in place of the store's `installation_id`. Changing it voids the verdict.
+    /// Sent in place of the store's `installation_id`. A new one counts once the store calls it valid.
     #[schema(max_length = 255)]
     pub installation_id: Option<String>,
     /// Take the license from the account that has it.
@@ -54,6 +54,14 @@ pub struct Registration {
 pub struct Awaited {
     pub id: LicenseNumber,
     pub since: Option<Timestamp>,
+    /// The store's refusal of a new key ends the wait too.
+    pub is_replacement: bool,
+}
+
+impl Awaited {
+    pub fn is_over(&self, license: &License) -> bool {
+        license.is_answered(self.since) || self.is_replacement && license.refused_at > self.since
+    }
 }
 
 impl Operations {
@@ -62,6 +70,8 @@ impl Operations {
             store: self.configured_store(given.store.trim())?.id.to_string(),
             key: license_key(&given.license_key)?,
             license_id: store_id("license_id", &given.license_id)?.map(LicenseId),
+            license_id_confirmed: false,
+            subscription_id_confirmed: false,
             subscription_id: store_id("subscription_id", &given.subscription_id)?.map(SubscriptionId),
             has_subscription: given.has_subscription,
             account: line_of_text("account", given.account.as_deref(), MAX_TEXT_BYTES)?,
@@ -80,22 +90,16 @@ impl Operations {
         if given.activation_token.is_some() && !given.activate {
             return Err(invalid("activate", "must be true when an activation_token is sent"));
         }
-        if given.account.is_some() && wanted.account.is_none() {
-            return Err(invalid("account", "is blank; name the customer, or leave it out"));
-        }
-        let store = self.configured_store(&wanted.store)?;
+        given.account.as_deref().map(|name| accounts::new_name("account", name)).transpose()?;
         let wishes = Wishes { replace_key: given.replace_key, activate: given.activate, wait: will_wait };
-        let mut registered = self.db.register(store, &wanted, wishes).await?;
-        if registered.conflict_kinds == [Conflict::LicenseIdTaken] && self.db.release_id_of_typo(&wanted).await? {
-            registered = self.db.register(store, &wanted, wishes).await?;
-        }
+        let registered = self.db.register(&wanted, wishes).await?;
         match (registered.conflict_kinds.first(), registered.id) {
             (None, Some(id)) => {
                 if registered.created + registered.updated > 0 {
                     let action = if registered.created > 0 { Action::Registered } else { Action::Updated };
                     self.tell(action, Some(&wanted.store), Some(id), format_args!("license {id}"));
                 }
-                Ok(Awaited { id, since: registered.check_requested_at })
+                Ok(Awaited { id, since: registered.check_requested_at, is_replacement: given.replace_key })
             }
             (kind, _) => Err(conflict(kind.copied().unwrap_or(Conflict::KeyTaken))),
         }
@@ -103,7 +107,7 @@ impl Operations {
 
     /// The license, and whether it has the verdict that was awaited.
     pub async fn await_verdict(&self, awaited: Awaited, patience: &mut Patience<'_>) -> Result<(License, bool)> {
-        patience.look_until(|| self.license(awaited.id), |license| license.is_answered(awaited.since)).await
+        patience.look_until(|| self.license(awaited.id), |license| awaited.is_over(license)).await
     }
 }
 
@@ -111,6 +115,13 @@ pub(super) fn conflict(kind: Conflict) -> Refusal {
     match kind {
         Conflict::KeyNotPlain => {
             invalid("license_key", "has < or %, or a character outside ASCII; copy the key from the store again")
+        }
+        Conflict::KeyMasked => invalid("license_key", "is masked; give the whole key, as the store issued it"),
+        Conflict::SeveralKeys => invalid("license_key", "holds several keys; give each by itself"),
+        Conflict::AccountInOtherCase => {
+            let problem =
+                "differs only in letter case from the account that has this key; spell it the same, or merge the two";
+            refuse(Code::KeyTaken, "account", problem)
         }
         Conflict::KeyTaken => {
             let problem = "differs from the account that has this key; set transfer to true to move the license";
@@ -124,19 +135,16 @@ pub(super) fn conflict(kind: Conflict) -> Refusal {
         Conflict::AccountMismatch => {
             refuse(Code::AccountMismatch, "account", "must have the license_id whose key is replaced")
         }
-        Conflict::NewIdentity => invalid(
-            "license_key",
-            "cannot be replaced along with client_domain or installation_id; change one at a time",
-        ),
     }
 }
 
 pub(super) fn license_key(given: &str) -> Result<Key> {
     match line_of_text("license_key", Some(given), MAX_TEXT_BYTES)? {
         None => Err(invalid("license_key", "is empty; give the key that the store issued")),
-        Some(key) if key.contains(char::is_whitespace) => {
-            Err(invalid("license_key", "has a space inside; give the key alone"))
-        }
+        Some(key) if key.contains(char::is_whitespace) => Err(invalid(
+            "license_key",
+            "has a space inside, so it holds several keys or other text; give one key alone",
+        )),
         Some(key) => Ok(Key::new(&key)),
     }
 }

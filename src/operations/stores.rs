@@ -2,10 +2,11 @@
 
 use super::health::{self, Problem};
 use super::{Operations, Result, refuse};
+use crate::config::Store;
 use crate::db::{activity, fleet::Despite};
 use crate::model::{Action, Code, Health, LicenseId, LicenseNumber, Reading, StoreData, StoreStatus, SubscriptionId};
 use crate::telemetry::store_news;
-use crate::woonoow::client::{Question, StoreReply};
+use crate::woonoow::client::{Identity, StoreReply};
 use jiff::Timestamp;
 use serde::Serialize;
 use std::collections::HashMap;
@@ -206,7 +207,7 @@ impl Operations {
     /// Changes nothing but the store's budget.
     pub async fn ask_store(&self, store: &str, license: Option<LicenseNumber>) -> Result<Probe> {
         let store = self.configured_store(store)?;
-        let chosen = self.db.license_to_ask_about(&store.id, license).await?;
+        let chosen = self.db.license_to_ask_about(store, license).await?;
         if license.is_some() && chosen.is_none() {
             return Err(super::licenses::NO_SUCH_LICENSE);
         }
@@ -219,13 +220,13 @@ impl Operations {
         }
         let (license, was_valid) =
             (chosen.as_ref().map(|chosen| chosen.id), chosen.as_ref().and_then(|chosen| chosen.valid));
-        let question = chosen.map_or_else(made_up_question, |chosen| chosen.question);
-        Ok(Probe { license, was_valid, ..Probe::new(store.client.validate(&question).await) })
+        let identity = chosen.map_or_else(|| made_up_identity(store), |chosen| chosen.identity);
+        Ok(Probe { license, was_valid, ..Probe::new(store.client.validate(&identity).await) })
     }
 }
 
-pub fn made_up_question() -> Question {
-    Question { license_key: NO_SUCH_KEY.into(), ..Question::default() }
+pub fn made_up_identity(store: &Store) -> Identity {
+    store.client.identity(NO_SUCH_KEY, None, None)
 }
 
 impl Probe {

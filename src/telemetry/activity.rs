@@ -43,6 +43,11 @@ pub fn count_rejection(store: StoreId, reason: &'static str) {
     *unwritten().rejections.entry((store, reason)).or_default() += 1;
 }
 
+/// Whether any has come since the last round.
+pub fn has_deliveries() -> bool {
+    !unwritten().signers.is_empty()
+}
+
 pub fn take() -> Option<Activity> {
     Some(std::mem::take(&mut *unwritten())).filter(|taken| !taken.traffic.is_empty() || !taken.rejections.is_empty())
 }

@@ -29,12 +29,12 @@ pub struct Endpoint {
     pub zone: TimeZone,
 }
 
-/// A key, and the identity that it has of its own, if any.
+/// What the store is asked with.
 #[derive(Clone, Default)]
-pub struct Question {
+pub struct Identity {
     pub license_key: SecretString,
-    pub client_domain: Option<String>,
-    pub installation_id: Option<String>,
+    pub client_domain: String,
+    pub installation_id: String,
 }
 
 pub struct StoreReply {
@@ -62,6 +62,23 @@ struct Request<'a> {
     activation_token: Option<&'a str>,
 }
 
+impl Identity {
+    /// The same for identities that the store takes for the same.
+    pub fn digest(&self) -> [u8; 32] {
+        let Request { license_key, domain, installation_id, .. } = self.request();
+        Sha256::digest([&license_key.to_lowercase(), domain, installation_id].join("\n")).into()
+    }
+
+    fn request(&self) -> Request<'_> {
+        Request {
+            license_key: self.license_key.expose_secret(),
+            domain: &self.client_domain,
+            installation_id: &self.installation_id,
+            activation_token: None,
+        }
+    }
+}
+
 pub struct Client {
     endpoint: Endpoint,
     /// Built at the first call, so that an idle store costs no memory.
@@ -73,17 +90,21 @@ impl Client {
         Self { endpoint, http: OnceLock::new() }
     }
 
-    pub fn url(&self) -> &Url {
-        &self.endpoint.url
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
     }
 
-    /// The domain and installation id of a license that has none of its own.
-    pub fn identity(&self) -> (&str, &str) {
-        (&self.endpoint.client_domain, &self.endpoint.installation_id)
+    /// What a license lacks comes from the store's settings.
+    pub fn identity(&self, key: &str, client_domain: Option<&str>, installation_id: Option<&str>) -> Identity {
+        Identity {
+            license_key: key.into(),
+            client_domain: client_domain.unwrap_or(&self.endpoint.client_domain).to_owned(),
+            installation_id: installation_id.unwrap_or(&self.endpoint.installation_id).to_owned(),
+        }
     }
 
-    pub async fn validate(&self, question: &Question) -> StoreReply {
-        let (Endpoint { shape, zone, url, .. }, request) = (&self.endpoint, self.request(question));
+    pub async fn validate(&self, identity: &Identity) -> StoreReply {
+        let (Endpoint { shape, zone, url, .. }, request) = (&self.endpoint, identity.request());
         let scrubber = self.scrubber(&request);
         match self.fetch(url.clone(), &request).await {
             Ok(answer) => StoreReply {
@@ -94,28 +115,13 @@ impl Client {
         }
     }
 
-    pub async fn activate(&self, question: &Question, token: Option<&SecretString>) -> Activation {
+    pub async fn activate(&self, identity: &Identity, token: Option<&SecretString>) -> Activation {
         let Some(url) = activation::address(&self.endpoint.url) else {
             return activation::unclear("validate_url has no \"validate\" in it to put \"activate\" for");
         };
-        let request = Request { activation_token: token.map(ExposeSecret::expose_secret), ..self.request(question) };
+        let request = Request { activation_token: token.map(ExposeSecret::expose_secret), ..identity.request() };
         let answer = self.fetch(url, &request).await;
         answer.map_or_else(activation::unclear, |answer| activation::read(&answer, &self.scrubber(&request)))
-    }
-
-    /// The same for questions that the store takes for the same.
-    pub fn digest(&self, question: &Question) -> [u8; 32] {
-        let Request { license_key, domain, installation_id, .. } = self.request(question);
-        Sha256::digest([&license_key.to_lowercase(), domain, installation_id].join("\n")).into()
-    }
-
-    fn request<'a>(&'a self, question: &'a Question) -> Request<'a> {
-        Request {
-            license_key: question.license_key.expose_secret(),
-            domain: question.client_domain.as_ref().unwrap_or(&self.endpoint.client_domain),
-            installation_id: question.installation_id.as_ref().unwrap_or(&self.endpoint.installation_id),
-            activation_token: None,
-        }
     }
 
     fn scrubber(&self, request: &Request) -> Scrubber {

@@ -1,6 +1,7 @@
 //! Takes the secrets of a request out of whatever the store says back.
 
 use super::json;
+use crate::model::significant;
 use serde_json::Value;
 use std::ops::Range;
 
@@ -29,7 +30,8 @@ impl Scrubber {
             let starts = 0..=secret.len().saturating_sub(FRAGMENT);
             starts.map(|start| &secret[secret.floor_char_boundary(start)..secret.ceil_char_boundary(start + FRAGMENT)])
         });
-        let mut line = mask(text, occurrences(&lower, fragments)).replace(char::is_control, " ");
+        let mut line =
+            mask(text, [occurrences(&lower, fragments), self.respelled(text)].concat()).replace(char::is_control, " ");
         line.truncate(line.floor_char_boundary(limit));
         line
     }
@@ -38,8 +40,22 @@ impl Scrubber {
     pub fn whole(&self, text: &str) -> Option<String> {
         let lower = text.to_ascii_lowercase();
         let secrets = self.0.iter().filter(|secret| secret.len() >= FRAGMENT || **secret == lower);
-        let found = occurrences(&lower, secrets.map(String::as_str));
+        let found = [occurrences(&lower, secrets.map(String::as_str)), self.respelled(text)].concat();
         (!found.is_empty()).then(|| mask(text, found))
+    }
+
+    /// The places of whole secrets that have other punctuation, or none.
+    fn respelled(&self, text: &str) -> Vec<Range<usize>> {
+        let (places, letters): (Vec<_>, Vec<_>) = significant(text).unzip();
+        let secrets = self.0.iter().map(|secret| Vec::from_iter(significant(secret).map(|(_, letter)| letter)));
+        let mut found = Vec::new();
+        for secret in secrets.filter(|secret| secret.len() >= FRAGMENT) {
+            for (first, _) in letters.windows(secret.len()).enumerate().filter(|(_, window)| *window == secret) {
+                let last = first + secret.len() - 1;
+                found.push(places[first]..places[last] + letters[last].len_utf8());
+            }
+        }
+        found
     }
 
     pub fn data(&self, value: &mut Value) {
@@ -99,6 +115,7 @@ mod tests {
             "AB%2FCD%2B%C3%A9%3C1234-5678-9012",
             "AB/CD+é&lt;1234-5678-9012",
             "AB/CD+é<1234-5",
+            "abcdé 1234\u{2013}5678 9012",
         ] {
             assert_eq!(scrubber.excerpt(&format!("no key\n'{echo}'"), 100), "no key '[scrubbed]'", "{echo}");
         }

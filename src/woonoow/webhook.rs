@@ -1,14 +1,18 @@
 //! A webhook's body. Only `event_id`, `event` and the two ids under `data` are relied on.
 
-use super::json;
-use crate::model::{LicenseId, SubscriptionId, TargetKind, WebhookType, Word};
+use super::{json, scrub};
+use crate::model::{LicenseId, SHORTEST_KEY_IN_TEXT, SubscriptionId, TargetKind, WebhookType, Word};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
+use std::collections::HashMap;
+use std::ops::Range;
 use uuid::Uuid;
 
 pub const ID_HEADER: &str = "x-woonoow-event-id";
 pub const MAX_BODY: usize = 64 * 1024;
 const MAX_TYPE_CHARS: usize = 200;
+/// The plugin fills these in, so a usual webhook needs no search for keys.
+const FIXED_FIELDS: [&str; 4] = ["event_id", "event", "timestamp", "authoritative_validation_url"];
 
 #[derive(Debug)]
 pub struct Webhook {
@@ -17,6 +21,8 @@ pub struct Webhook {
     pub target: Option<Target>,
     /// The body, in a form that `jsonb` accepts.
     pub payload: String,
+    /// Its strings that could hold a key, which people type into fields such as `reason`.
+    pub free_text: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -72,8 +78,21 @@ impl Webhook {
             id,
             event_type: event_type.chars().take(MAX_TYPE_CHARS).collect(),
             target: target(event_type, &payload["data"]),
+            free_text: free_text(&payload),
             payload: payload.to_string(),
         })
+    }
+
+    /// `places` has the keys in each string of `free_text`.
+    pub fn scrub(&mut self, places: impl Iterator<Item = Vec<Range<usize>>>) {
+        let with_keys = self.free_text.iter().zip(places).filter(|(_, places)| !places.is_empty());
+        let masked = HashMap::<_, _>::from_iter(with_keys.map(|(text, places)| (&**text, scrub::mask(text, places))));
+        if !masked.is_empty()
+            && let Ok(mut payload) = self.payload.parse()
+        {
+            json::rewrite_strings(&mut payload, &|text| masked.get(text).cloned());
+            self.payload = payload.to_string();
+        }
     }
 
     /// The id to store this event under when a different event holds its own. WordPress draws ids
@@ -86,6 +105,19 @@ impl Webhook {
             .chain_update(&self.event_type)
             .finalize();
         uuid::Builder::from_custom_bytes(std::array::from_fn(|index| digest[index])).into_uuid()
+    }
+}
+
+fn free_text(value: &Value) -> Vec<String> {
+    match value {
+        Value::String(text) if text.len() >= SHORTEST_KEY_IN_TEXT => vec![text.clone()],
+        Value::Array(items) => items.iter().flat_map(free_text).collect(),
+        Value::Object(members) => members
+            .iter()
+            .filter(|(name, _)| !FIXED_FIELDS.contains(&name.as_str()))
+            .flat_map(|(_, member)| free_text(member))
+            .collect(),
+        _ => Vec::new(),
     }
 }
 

@@ -15,6 +15,11 @@ fn give(world: &World, licenses: impl IntoIterator<Item = (i64, String)>) {
     world.try_cli("license import -", format!("key,id,account\n{}", String::from_iter(rows))).succeeded();
 }
 
+fn everything_stored(world: &World) -> String {
+    let tables = world.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'entitled'");
+    String::from_iter(tables.lines().map(|table| world.sql(&format!("SELECT t::text FROM entitled.{table} t"))))
+}
+
 fn last_words(instance: &Instance) -> BTreeMap<String, Value> {
     let changes = instance.get("/v1/changes?limit=1000")["data"].take();
     let said = changes.as_array().unwrap().iter();
@@ -124,11 +129,54 @@ fn erasing_leaves_no_name_note_or_key_and_breaks_no_cursor() {
     assert_eq!(world.json("account erase marked-jane --dry-run")["count"], 1);
     assert_eq!(instance.call("DELETE /v1/accounts/marked-jane", Value::Null), (200, json!({"count": 1})));
 
-    let tables = world.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'entitled'");
-    let all =
-        String::from_iter(tables.lines().map(|table| world.sql(&format!("SELECT t::text FROM entitled.{table} t"))));
+    let all = everything_stored(&world);
     assert!(!all.contains("marked") && !all.contains(&key(1)) && all.contains(": kept"), "{all}");
     let after = || instance.get(&format!("/v1/changes?after={}", cursor.as_str().unwrap()))["data"][0].take();
     eventually_eq(|| json!([after()["id"], after()["cause"], after()["account"]]), json!([1, "removed", null]));
     assert_eq!(instance.get("/v1/accounts/heir")["entitled"], true);
+}
+
+#[test]
+fn a_merge_needs_no_key_tells_both_accounts_and_leaves_no_name_after_erasure() {
+    let world = World::new();
+    give(
+        &world,
+        [(1, "marked-old"), (2, "marked-old"), (3, "marked-new"), (4, "other")].map(|(id, name)| (id, name.to_owned())),
+    );
+    let instance = world.serve_verified();
+    world.cli("store pause shop");
+    world.try_cli("license add --account marked-oldest", "NOT-VERIFIED").succeeded();
+    world.cli("license override 4 --for 1d --note friend-of-Marked-Old");
+    let merge = |query: &str| {
+        instance.call(&format!("POST /v1/accounts/marked-old/merge{query}"), json!({"into": "marked-new"})).1
+    };
+
+    assert_eq!(
+        world.cli("account merge marked-oldest marked-old"),
+        "Moved 1 license from marked-oldest to marked-old.\n"
+    );
+    assert_eq!(
+        [merge("?dry_run=true"), merge("")]
+            .map(|reply| json!([reply["count"], reply["entitlements"].as_array().unwrap().len()])),
+        [json!([3, 1]), json!([3, 3])]
+    );
+    assert_eq!(
+        json!(last_words(&instance)),
+        json!({"marked-oldest": false, "marked-old": false, "marked-new": true, "other": true})
+    );
+    assert_eq!(instance.get("/v1/audit?action=merged")["data"][0]["detail"], "account marked-old to marked-new");
+
+    world.cli("account erase marked-new");
+    assert!(!everything_stored(&world).to_lowercase().contains("marked"), "{}", everything_stored(&world));
+    assert_eq!(instance.get("/v1/licenses/4")["override_note"], "friend-of-[erased]");
+}
+
+#[test]
+fn erasure_follows_a_transfer_that_left_no_change() {
+    let world = World::new();
+    world.try_cli("license add --account marked-seller", key(1)).succeeded();
+    world.try_cli("license add --account buyer --transfer", key(1)).succeeded();
+    world.cli("license override 1 --for 1d --note bought-from-marked-seller");
+    world.cli("account erase marked-seller");
+    assert!(!everything_stored(&world).contains("marked"), "{}", everything_stored(&world));
 }

@@ -37,24 +37,18 @@ fn registering_returns_the_verdict_and_is_idempotent() {
 }
 
 #[test]
-fn a_slow_store_gives_202_and_a_new_identity_voids_even_a_verdict_in_flight() {
+fn a_slow_store_gives_202_and_an_answer_in_flight_does_not_stand_for_a_new_identity() {
     let world = World::new();
     let instance = world.serve_licenses(1);
-    world.store.misbehave(|call| {
-        (call.body["domain"] == "new.example").then(|| actix_web::HttpResponse::BadGateway().finish())
-    });
     let held = world.store.hold_next(&key(1));
-    let event = instance.notify("license.renewed", json!({"license_id": 1}));
+    instance.notify("license.renewed", json!({"license_id": 1}));
     eventually("the old identity's check begins", || world.store.calls().len() == 1);
 
     let (status, license) =
         register(&instance, "?wait=200ms", json!({"license_key": key(1), "client_domain": "new.example"}));
-    assert_eq!(json!([status, license["entitled"], license["reason"]]), json!([202, false, "unverified"]));
+    assert_eq!(json!([status, license["reason"]]), json!([202, "valid"]));
     drop(held);
-    eventually("the new identity is asked about for the event", || !world.event(&event).ends_with("|0"));
-    assert_eq!(world.state(1), "f|unverified");
-    world.store.behave();
-    world.await_state(1, "t|valid");
+    world.await_sql("SELECT client_domain FROM entitled.access", "new.example");
 }
 
 #[test]
@@ -138,7 +132,14 @@ fn an_override_allows_a_license_until_it_ends_while_checks_go_on() {
 }
 
 #[test]
-fn every_route_is_documented_and_needs_a_token_of_its_role() {
+fn every_route_is_documented_needs_a_token_of_its_role_and_refuses_what_it_does_not_know() {
+    const WITH_BODIES: [&str; 5] = [
+        "POST /v1/licenses",
+        "POST /v1/licenses/lookup",
+        "POST /v1/overrides",
+        "POST /v1/events/retry",
+        "POST /v1/accounts/{account}/merge",
+    ];
     let world = World::new();
     world.write("admin.token", format!("# rotated\r\nthe-next-admin-token\r\n{ADMIN_TOKEN}\r\n"));
     let instance = world.serve();
@@ -159,6 +160,14 @@ fn every_route_is_documented_and_needs_a_token_of_its_role() {
             [401; 3],
             "{line}"
         );
+        let takes_body = line.ends_with("/override") && !line.starts_with("DELETE") || WITH_BODIES.contains(&&*line);
+        let refused = |request: reqwest::blocking::RequestBuilder| {
+            request.bearer_auth(ADMIN_TOKEN).send().unwrap().json::<Value>().unwrap()["field"].take()
+        };
+        assert_eq!(refused(instance.request(&format!("{line}?dryrun=true"))), "dryrun", "{line}");
+        assert_eq!(refused(instance.request(&line).body("dry_run=true")), "body", "{line}");
+        let unknown = if takes_body { "colour" } else { "body" };
+        assert_eq!(refused(instance.request(&line).json(&json!({"colour": 1}))), unknown, "{line}");
         assert_eq!(status(READ_TOKEN) == 403, !line.starts_with("GET") && !line.ends_with("lookup"), "{line}");
         let reply = instance.request(&line).bearer_auth("the-next-admin-token").send().unwrap();
         assert!(
@@ -168,6 +177,7 @@ fn every_route_is_documented_and_needs_a_token_of_its_role() {
         );
     }
     assert_eq!(instance.status_of("/v1/anything"), 401);
+    assert_eq!(instance.call("DELETE /v1/licenses/2?dry_run=true", Value::Null).1["field"], "dry_run");
 }
 
 #[test]
@@ -187,6 +197,10 @@ fn errors_are_problem_documents_that_name_the_field() {
         ("POST /v1/licenses", with("license_key", json!("k".repeat(256))), "license_key"),
         ("POST /v1/licenses", with("license_id", json!(-1)), "license_id"),
         ("POST /v1/licenses", with("account", json!("a\u{0}b")), "account"),
+        ("POST /v1/licenses", with("account", json!("0")), "account"),
+        ("POST /v1/licenses", with("account", json!("undefined")), "account"),
+        ("POST /v1/licenses", with("account", json!("[object Object]")), "account"),
+        ("POST /v1/accounts/a/merge", json!({"into": "null"}), "into"),
         ("POST /v1/licenses", with("transfer", json!("yes")), "transfer"),
         ("POST /v1/licenses", with("acount", json!("a")), "acount"),
         ("POST /v1/licenses?wait=2h", with("account", json!("a")), "wait"),

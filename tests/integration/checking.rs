@@ -247,7 +247,7 @@ fn ids_are_learned_from_answers_and_renewals() {
     world.await_state(7, "t|valid");
     world.try_cli("license add --wait 60s", "KEY-RIVAL").succeeded();
     instance.notify("license.renewed", json!({"license_id": 7, "subscription_id": "70"}));
-    world.await_sql("SELECT license_id, subscription_id FROM entitled.entitlements ORDER BY id", "7|70\n|");
+    world.await_sql("SELECT license_id, subscription_id FROM entitled.entitlements ORDER BY id", "7|70\n7|70");
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! `entitled dev`, and the example backend against it.
 
-use crate::support::world::{World, entitled};
-use crate::support::{eventually, eventually_eq, http_client, signal};
+use crate::support::process::{Running, output};
+use crate::support::world::{ADMIN_TOKEN, World, entitled};
+use crate::support::{eventually, eventually_eq, free_port, http_client, signal};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::fs;
@@ -83,22 +84,50 @@ fn the_example_backend_takes_a_customer_from_purchase_to_erasure() {
     store("PRO", json!({"status": "active", "webhook": false}));
     heard(r#"[2,"a/b+c@example.com",true]"#);
 
-    let before = follower.printed();
-    store("PRO-2", json!({"status": "active", "license_id": 7, "activated": false}));
-    assert_eq!(paste(json!({"key": "PRO-TYPO", "replaces": 7})), (402, json!("Unknown key.")));
-    assert_eq!((paste(json!({"key": "PRO-2", "replaces": 7})).0, gate(&one)), (200, 200));
-    assert_eq!(follower.printed(), before, "a new key is no change");
+    assert_eq!(paste(json!({"key": "PRO-TYPO", "license_id": 7, "replaces": 7})), (402, json!("Unknown key.")));
+    assert_eq!(
+        request(&url, "GET /v1/licenses/3", Value::Null).1["license_id"],
+        Value::Null,
+        "no typed id is passed on"
+    );
 
+    assert_eq!(gate(&one), 200);
     signal(&dev.0, Signal::SIGSTOP);
     let while_frozen = [gate(&one), gate(&two)];
     signal(&dev.0, Signal::SIGCONT);
     assert_eq!(while_frozen, [200; 2]);
 
     assert_eq!((request(&two, "DELETE /account", Value::Null).0, gate(&one)), (200, 402));
-    eventually("both removals are heard", || follower.printed().matches(",null,null]").count() == 2);
+    eventually("its removals are heard", || follower.printed().matches(",null,null]").count() == 3);
     assert_eq!(unused.sql("SELECT to_regnamespace('entitled')"), "");
     drop(dev);
     assert_eq!(home.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn the_example_gates_rightly_behind_a_proxy_that_rewrites_paths() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    world.sql(
+        r#"UPDATE entitled.licenses SET account = 'victim'; UPDATE entitled.access SET entitlements = '{"sso": true}'"#,
+    );
+    let (port, home) = (free_port(), world.directory.path());
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path tmp;")).concat();
+    let server = format!("listen 127.0.0.1:{port}; location / {{ proxy_pass http://{}/; }}", instance.api);
+    world.write("nginx.conf", format!("daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {temporary} server {{ {server} }} }}"));
+    let _nginx = Running(
+        Command::new("/usr/sbin/nginx").args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(home).spawn().unwrap(),
+    );
+    eventually("nginx listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+
+    let script = "import { access, erase } from './examples/entitled.js';
+        const entitled = async (name) => (await access(name))?.entitled ?? false;
+        console.log(await entitled('x/../victim'), await erase('x/../victim'), await entitled('victim'))";
+    let mut node = Command::new("node");
+    node.args(["--input-type=module", "-e", script]).current_dir(env!("CARGO_MANIFEST_DIR"));
+    node.env("ENTITLED_URL", format!("http://127.0.0.1:{port}")).env("ENTITLED_TOKEN", ADMIN_TOKEN);
+    assert_eq!(output(&mut node), "false 503 true\n");
 }
 
 #[test]

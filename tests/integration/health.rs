@@ -57,18 +57,6 @@ fn the_feed_goes_on_under_a_publication_and_is_critical_when_it_stops() {
 }
 
 #[test]
-fn licenses_that_a_new_identity_locks_out_raise_the_loss_alarm() {
-    let world = World::new();
-    let _instance = world.serve_licenses(30);
-    world.cli("store pause shop");
-    (1..=30).for_each(|license| world.store.delete(&key(license)));
-    let rows = String::from_iter((1..=30).map(|license| format!("{},wrong.example\n", key(license))));
-    world.try_cli("license import -", format!("license_key,client_domain\n{rows}")).succeeded();
-    world.cli("store resume shop");
-    eventually_eq(|| world.cli("status --alerts"), "loss_alarm shop\n");
-}
-
-#[test]
 fn a_store_that_is_merely_down_is_critical_only_after_the_threshold() {
     let world = World::new();
     let instance = world.serve_licenses(1);

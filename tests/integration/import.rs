@@ -13,7 +13,7 @@ fn every_usual_form_of_a_file_gives_the_same_licenses() {
     let clean = "license_key,license_id,subscription_id,account\nKEY-A,1,10,Café\nKEY-B,2,,\n";
     let utf16 =
         Vec::from_iter(format!("\u{feff}{}", clean.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes));
-    let forms: [(&str, Vec<u8>); 12] = [
+    let forms: [(&str, Vec<u8>); 13] = [
         ("clean", clean.into()),
         ("Excel", format!("\u{feff}sep=;\r\n{};;;\r\n", clean.replace(',', ";").replace('\n', "\r\n")).into()),
         ("Unicode text", utf16),
@@ -25,6 +25,7 @@ fn every_usual_form_of_a_file_gives_the_same_licenses() {
         ("wp db query, piped", "id\tlicense_key\tsubscription_id\taccount\n1\tKEY-A\t10\tCafé\n2\tKEY-B\t0\t\\N\n".into()),
         ("wp db query, drawn", "+--+--+\n| id | license_key | subscription_id | account |\n+--+--+\n|  1 | KEY-A | 10 | Café |\n|  2 | KEY-B | NULL | NULL |\n+--+--+\n".into()),
         ("both ids", "id,license_id,key,subscription_id,account\n7,1,KEY-A,10,Café\n8,2,KEY-B,,\n".into()),
+        ("nobody", clean.replace("2,,", "2,,0").into()),
         ("joined, repeated and fenced", format!("```csv\n{clean}{clean}```\n").into()),
     ];
     for (name, file) in forms {
@@ -37,7 +38,7 @@ fn every_usual_form_of_a_file_gives_the_same_licenses() {
 #[test]
 fn a_bad_file_changes_nothing_and_names_each_line_without_its_key() {
     let world = World::new();
-    world.try_cli("license add --license-id 1 --account acme", "SECRET-OWNED").succeeded();
+    world.try_cli("license import -", "key,id,account\nSECRET-OWNED,1,acme\n").succeeded();
     let refusal = |file: &[u8]| {
         let outcome = world.try_cli("license import -", file);
         assert!(outcome.code == 65 && !outcome.err.contains("SECRET"), "{}", outcome.err);
@@ -66,6 +67,12 @@ fn a_bad_file_changes_nothing_and_names_each_line_without_its_key() {
         ("id,key\n\"2\",\"SECRET", "the row has a quote that is never closed"),
         ("key,note\nSECRET-A,\"open\nSECRET-B,\"x\"\n", "the row has a quote that is never closed"),
         ("key,id,account\nSECRET", "the row is short and ends the file without a line end"),
+        ("key,id\n****-****-1111,4\n", "license_key is masked"),
+        ("key,id\n\"SECRET-1,SECRET-2\",4\n", "license_key holds several keys"),
+        (
+            "key,id\n\"SECRET-1, SECRET-2\",4\n",
+            "license_key has a space inside, so it holds several keys or other text",
+        ),
         ("key,id\n<html>\n", "license_key has < or %, or a character outside ASCII"),
         ("key,account\nSECRET,\"1,23457E+17\"\n", "account has been rounded by a spreadsheet"),
         ("key\taccount\nSECRET\tCORP\\\\bob\n", "account has two backslashes, which is how mysql writes one"),
@@ -135,7 +142,7 @@ fn an_export_is_safe_in_a_spreadsheet_and_imports_back_unchanged() {
     let world = World::new();
     let instance = world.serve();
     for (license, account) in
-        (1..).zip(["=1+1", "@x", "'quoted", "NULL", "a,\"b\";c", "\"wrapped\"", "-", "#N/A", "1E+5", "#1042"])
+        (1..).zip(["=1+1", "@x", "'quoted", "a,\"b\";c", "\"wrapped\"", "-x", "#REF!", "1E+5", "#1042"])
     {
         let body = json!({"store": "shop", "license_key": format!("+{}", key(license)), "license_id": license, "account": account, "client_domain": account});
         assert_eq!(instance.call("POST /v1/licenses", body).0, 202);
@@ -149,7 +156,7 @@ fn an_export_is_safe_in_a_spreadsheet_and_imports_back_unchanged() {
 
     let elsewhere = World::new();
     elsewhere.try_cli("license import -", &exported).succeeded();
-    let registered = "SELECT store, license_key, license_id, account, client_domain FROM entitled.licenses ORDER BY id";
+    let registered = "SELECT store, license_key, license_id, license_id_confirmed, account, client_domain FROM entitled.licenses ORDER BY id";
     assert_eq!(elsewhere.sql(registered), world.sql(registered));
 }
 
@@ -176,7 +183,7 @@ fn a_dry_run_waits_for_no_lock_and_an_import_undoes_no_change_that_overtook_it()
         let overtaken = scope.spawn(|| import(""));
         eventually_eq(|| world.postgres.blocked("%"), 1);
         other.batch_execute("COMMIT").unwrap();
-        overtaken.join().unwrap().failed(69, "try again");
+        overtaken.join().unwrap().succeeded();
     });
     import("").succeeded();
     assert_eq!(world.sql("SELECT installation_id, subscription_id FROM entitled.licenses"), "new|9");

@@ -11,13 +11,19 @@ fn no_spelling_of_a_key_gives_it_a_second_owner() {
         instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": key, "account": account})).0
     };
     assert_eq!(register("\u{202a}KEY-A\u{202c}", "acme"), 202);
-    assert_eq!(["KEY-A\u{200e}", "KE\u{200b}Y-A", "key-a", "KEY\u{ad}-A"].map(|key| register(key, "globex")), [409; 4]);
+    assert_eq!(
+        ["KEY-A\u{200e}", "KE\u{200b}Y-A", "key-a.", "K-EY\u{2011}A"].map(|key| register(key, "globex")),
+        [409; 4]
+    );
     assert_eq!(["ＫEY-A", "KÉY-A", "KEY-A<b>", "KEY-A%20", "\u{200e}"].map(|key| register(key, "globex")), [400; 5]);
+    let hint =
+        instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": "KEY-A", "account": "Acme"})).1;
+    assert!(hint["code"] == "key_taken" && hint["detail"].as_str().unwrap().contains("only in letter case"), "{hint}");
     assert_eq!(world.sql("SELECT license_key FROM entitled.licenses"), "KEY-A");
 }
 
 #[test]
-fn spelling_out_the_default_identity_or_changing_case_voids_no_verdict() {
+fn spelling_out_the_default_identity_or_changing_case_changes_no_verdict() {
     let world = World::new();
     world.import([(1, 0), (2, 0)]);
     world.store.set(&key(2), "revoked");
@@ -34,7 +40,7 @@ fn spelling_out_the_default_identity_or_changing_case_voids_no_verdict() {
         world
             .try_cli("license import --override-for 7d -", format!("key,client_domain\n{},b.example\n", key(2)))
             .succeeded();
-        assert_eq!(world.state(2), "f|unverified");
+        assert_eq!(world.state(2), "f|denied");
     }
 }
 
@@ -54,8 +60,11 @@ fn a_new_key_takes_the_old_ones_place_only_once_the_store_calls_it_valid() {
     let stored = || world.sql("SELECT license_key FROM entitled.licenses WHERE id = 2");
     world.store.set("KEY-NEW", "active");
     assert_eq!(replace("KEY-NEW", "globex", "0s"), json!([409, null, null, null, "account_mismatch"]));
-    assert_eq!(replace(&key(2), "acme", "0s")[4], "license_id_taken");
     assert_eq!((replace("KEY-TYPO", "acme", "60s"), stored()), (json!([200, 2, true, "refused", null]), key(1)));
+
+    let calls = world.store.calls_about(&key(1));
+    assert_eq!(instance.call("POST /v1/licenses/2/check?wait=60s", json!(null)).0, 200);
+    assert_eq!(world.store.calls_about(&key(1)), calls + 1, "a check after a refusal brings a fresh verdict");
 
     world.store.delete(&key(1));
     world.store.forget_calls();
@@ -73,6 +82,7 @@ fn a_new_key_takes_the_old_ones_place_only_once_the_store_calls_it_valid() {
     );
 
     world.store.set("KEY-NEWER", "active");
+    world.try_cli("license import -", "id,key\n1,KEY-NEW\n").succeeded();
     world.try_cli("license import --replace-keys -", "id,key\n1,KEY-NEWER\n").succeeded();
     crate::support::eventually_eq(stored, "KEY-NEWER");
 }
@@ -121,12 +131,52 @@ fn a_typo_gets_in_the_way_of_no_right_key() {
     };
     assert_eq!(paste("JUNK", json!({"replace_key": true}))["code"], "account_mismatch");
     assert_eq!(paste("TYPO", json!({}))["reason"], "denied");
-    assert_eq!(paste("RIGHT-KEY", json!({"account": "globex"}))["code"], "license_id_taken");
     assert_eq!(paste("RIGHT-KEY", json!({}))["license_id"], 6);
     assert_eq!(paste("RIGHT-KEY", json!({"account": " "}))["field"], "account");
 
-    assert_eq!(paste("OOPS", json!({"replace_key": true, "installation_id": "new"}))["code"], "invalid_field");
     assert_eq!(paste("OOPS", json!({"replace_key": true}))["new_key"], "refused");
     let activated = paste("RIGHT-KEY", json!({"activate": true}));
     assert_eq!(json!([activated["entitled"], activated["new_key"]]), json!([true, null]));
+}
+
+#[test]
+fn a_typo_is_asked_about_ever_more_rarely_and_raises_no_alert() {
+    let world = World::new();
+    world.configure("checks = { backoff_base = '1m', max_attempts = 1 }");
+    let instance = world.serve_licenses(2);
+    world.store.fail_key("BLOCKED", 403);
+    let paste =
+        |key: &str| instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": key, "license_id": 9}));
+    ["BLOCKED", "UNKNOWN"].into_iter().for_each(|key| drop(paste(key)));
+    world.await_quiet();
+
+    world.sql("UPDATE entitled.access SET expecting_since = now() - interval '2 days', due_at = now(), review_at = now() WHERE license > 2");
+    world
+        .await_sql("SELECT count(*) FROM entitled.access WHERE key_state = 'typo' AND due_at > now() + '17 days'", "2");
+    world.await_event(&instance.notify("license.renewed", json!({"license_id": 9})), "done|0");
+    world.await_sql("UPDATE entitled.unmapped_events SET due_at = now() RETURNING kind", "license");
+    world.await_sql("SELECT due_at > now() FROM entitled.unmapped_events", "t");
+    world.await_quiet();
+    assert_eq!(["BLOCKED", "UNKNOWN"].map(|key| world.store.calls_about(key)), [3, 3], "no round takes in a typo");
+    assert!(world.cli("status --nagios").starts_with("ENTITLED OK") && !instance.log().contains("ERROR"));
+
+    world.store.set("UNKNOWN", "active");
+    paste("UNKNOWN");
+    world.await_sql("SELECT valid, key_state FROM entitled.access WHERE license = 4", "t|known");
+}
+
+#[test]
+fn a_key_in_a_webhook_or_a_redirect_is_not_kept_and_a_denial_has_no_entitlements() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    world.store.set_record(&key(1), json!({"status": "inactive", "entitlements": {"sso": true}}));
+    let event = instance.notify("order.refunded", json!({"reason": format!("Leaked: {}!", key(1).replace('-', "_"))}));
+    assert_eq!(instance.get(&format!("/v1/events/{event}"))["payload"]["data"]["reason"], "Leaked: [scrubbed]!");
+
+    let redirect = format!("https://shop.example/connect?key={}", key(1));
+    let approval = json!({"success": false, "oauth_redirect": redirect});
+    world.store.misbehave(move |call| call.activates.then(|| actix_web::HttpResponse::Ok().json(&approval)));
+    let reply = instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": key(1), "activate": true})).1;
+    assert_eq!([&reply["activation"]["oauth_redirect"], &reply["entitlements"]], [&json!(redirect), &json!({})]);
+    assert!(!world.sql("SELECT a::text FROM entitled.activations a").contains("ABCDEF"));
 }

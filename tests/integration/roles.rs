@@ -13,7 +13,15 @@ const ROLES: [&str; 4] = ["read", "backend", "support", "admin"];
 const ALLOWED: [(&str, &[&str]); 5] = [
     ("read backend support admin", &["POST /v1/licenses/lookup"]),
     ("backend support admin", &["POST /v1/licenses/{id}/check", "POST /v1/accounts/{account}/check"]),
-    ("backend admin", &["POST /v1/licenses", "DELETE /v1/licenses/{id}", "DELETE /v1/accounts/{account}"]),
+    (
+        "backend admin",
+        &[
+            "POST /v1/licenses",
+            "DELETE /v1/licenses/{id}",
+            "DELETE /v1/accounts/{account}",
+            "POST /v1/accounts/{account}/merge",
+        ],
+    ),
     ("read support admin", &["POST /search", "POST /sign-out"]),
     (
         "support admin",
@@ -108,11 +116,13 @@ fn only_an_admin_may_force_or_choose_entitlements() {
     let instance = world.serve_licenses(1);
     world.sql("UPDATE entitled.licenses SET account = 'acme'");
     let generous = json!({"for": "1h", "note": "why not", "entitlements": {"seats": 99}});
-    for line in
-        ["POST /v1/licenses/1/check?force=true", "PUT /v1/licenses/1/override", "POST /v1/accounts/acme/override"]
-    {
-        assert_eq!(call(&instance, "support", line, generous.clone()).1["code"], "forbidden");
-        assert!(call(&instance, "admin", line, generous.clone()).0 < 300);
+    for (line, body) in [
+        ("POST /v1/licenses/1/check?force=true", &json!({})),
+        ("PUT /v1/licenses/1/override", &generous),
+        ("POST /v1/accounts/acme/override", &generous),
+    ] {
+        assert_eq!(call(&instance, "support", line, body.clone()).1["code"], "forbidden");
+        assert!(call(&instance, "admin", line, body.clone()).0 < 300);
     }
     let extended = call(&instance, "support", "PUT /v1/licenses/1/override", json!({"for": "2h", "note": "longer"})).1;
     assert_eq!(extended["entitlements"], generous["entitlements"]);
@@ -173,7 +183,11 @@ fn every_change_names_its_actor_also_after_its_license_is_gone() {
 fn a_note_loses_any_registered_key() {
     let world = World::new();
     let instance = world.serve_licenses(2);
-    let note = format!("sent \"{}\",\tthen 密钥{1}无效 ?k%3D{1}. See ticket-12345", key(1).to_lowercase(), key(2));
+    let note = format!(
+        "sent \"{}\",\tthen 密钥{1}无效 ?k%3D{1}. See ticket-12345",
+        key(1).to_lowercase().replace('-', " \u{2013} "),
+        key(2)
+    );
     let license = instance.call("PUT /v1/licenses/1/override", json!({"for": "1h", "note": note})).1;
     assert_eq!(
         license["override_note"],

@@ -130,6 +130,7 @@ fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
     world.cli("migrate");
     assert_eq!(everything(), before);
 
+    world.sql("UPDATE entitled.licenses SET license_id_confirmed = license_id IS NOT NULL");
     let owed = ["in-a-pass", "to-settle", "being-swept"];
     owed.into_iter().chain(["not-due"]).for_each(|key| world.store.set(key, "revoked"));
     world.configure("checks.retention = '3650d'");
@@ -143,11 +144,11 @@ fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
 #[test]
 fn keys_of_schema_1_keep_working_whatever_their_characters() {
     let world = world_of_schema_1();
-    let keys = ["clé<1>%", "ab\u{200e}", "twin", "tw\u{200b}in"];
+    let keys = ["clé<1>%", "ab\u{200e}", "twin", "tw\u{200b}in", "A-1", "a1.", "A.1", "**-**,x"];
     for (account, key) in keys.iter().enumerate() {
         world.sql(&format!(
             "INSERT INTO entitled.licenses (store, license_key, key_hash, account, sweep_source)
-             VALUES ('shop', '{key}', sha256('{key}'), '{account}', 'sweep')"
+             VALUES ('shop', '{key}', sha256(lower('{key}')::bytea), '{account}', 'sweep')"
         ));
     }
     world.cli("migrate");

@@ -25,6 +25,7 @@ struct Shared {
     calls: Mutex<Vec<Call>>,
     misbehaviour: Mutex<Option<Misbehaviour>>,
     holds: Mutex<HashMap<String, oneshot::Receiver<()>>>,
+    respell: Mutex<Option<fn(&str) -> String>>,
     frozen: watch::Sender<bool>,
 }
 
@@ -72,6 +73,11 @@ impl Store {
         self.misbehave(move |call| (call.key == key).then(|| HttpResponse::new(StatusCode::from_u16(status).unwrap())));
     }
 
+    /// How the store reads each key before it looks it up.
+    pub fn respell_keys(&self, respell: fn(&str) -> String) {
+        *self.shared.respell.lock().unwrap() = Some(respell);
+    }
+
     pub fn behave(&self) {
         *self.shared.misbehaviour.lock().unwrap() = None;
     }
@@ -105,7 +111,10 @@ impl Store {
     }
 }
 
-async fn answer(shared: Arc<Shared>, request: HttpRequest, body: Value) -> HttpResponse {
+async fn answer(shared: Arc<Shared>, request: HttpRequest, mut body: Value) -> HttpResponse {
+    if let Some(respell) = *shared.respell.lock().unwrap() {
+        body["license_key"] = respell(body["license_key"].as_str().unwrap()).into();
+    }
     let headers = request.headers().iter().map(|(name, value)| (name.to_string(), value.to_str().unwrap().to_owned()));
     let call = Call {
         at: Instant::now(),

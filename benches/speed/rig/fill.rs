@@ -48,8 +48,9 @@ impl Rig {
         self.world.sql(&format!(
             "SET timezone = 'UTC';
              WITH made AS (
-                 INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id, account)
-                 SELECT store, key, sha256(key::bytea), n, n, 'account-' || (n + 1) / 2
+                 INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id,
+                     license_id_confirmed, subscription_id_confirmed, account)
+                 SELECT store, key, sha256(lower(replace(key, '-', ''))::bytea), n, n, true, true, 'account-' || (n + 1) / 2
                  FROM unnest('{{{stores}}}'::text[]) store, generate_series(1, {count}) n,
                      LATERAL (SELECT 'KEY-' || n || '-ABCDEF') made (key)
                  RETURNING *, timestamptz '2099-01-31T00:00:00Z' AS expires_at, jsonb_build_object('seats', {seats}) AS entitlements,
@@ -58,8 +59,9 @@ impl Rig {
                  INSERT INTO entitled.subscriptions (license, subscription_id, store) SELECT id, subscription_id, store FROM made
              ), verified AS (
                  INSERT INTO entitled.access (license, store, valid, store_status, expires_at, entitlements, verified_at, grace,
-                     due_at, review_at, last_answer)
-                 SELECT id, store, true, 'active', expires_at, entitlements, now() - interval '1h', '72h', due, due, repeat('x', 100)
+                     due_at, review_at, last_answer, client_domain, installation_id)
+                 SELECT id, store, true, 'active', expires_at, entitlements, now() - interval '1h', '72h', due, due, repeat('x', 100),
+                    'app.example.com', 'install-1'
                  FROM made
              )
              INSERT INTO entitled.announced

@@ -10,7 +10,7 @@ WITH soon AS (
         due_at = CASE WHEN valid IS NULL THEN least(due_at, now()) ELSE due_at END,
         first_denied_at = NULL, check_wanted = true, review_at = least(review_at, now())
     WHERE license = ANY (ARRAY(
-        SELECT license FROM entitled.access WHERE greatest(coalesce(verified_at, due_at), webhook_at, first_denied_at) > (SELECT at FROM soon)
+        SELECT license FROM entitled.access WHERE greatest(coalesce(verified_at, CASE WHEN key_state <> 'typo' THEN due_at END), webhook_at, first_denied_at) > (SELECT at FROM soon)
         LIMIT $limit FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING license

@@ -1,15 +1,16 @@
--- Queues one page of the licenses that lack the kind of id that an unmapped event named. Rounds rest for ten times as long
+-- Queues one page of the licenses that have no confirmed id of the kind that an unmapped event named.
+-- Rounds rest for ten times as long
 -- as their calls take, and follow the latest event up until the next would be a sweep away. Returns the store, if any was due.
 WITH round AS MATERIALIZED (
     SELECT u.*, s.rate FROM entitled.unmapped_events u JOIN unnest($stores, $rates) AS s (store, rate) USING (store)
     WHERE due_at <= now() ORDER BY due_at LIMIT 1 FOR NO KEY UPDATE OF u SKIP LOCKED
 ), page AS MATERIALIZED (
     SELECT r.*, ARRAY(
-        (SELECT id FROM entitled.licenses WHERE r.kind = 'license' AND store = r.store AND id > r.after AND license_id IS NULL
+        (SELECT id FROM entitled.licenses WHERE r.kind = 'license' AND store = r.store AND id > r.after AND NOT license_id_confirmed
          ORDER BY id LIMIT $limit)
         UNION ALL
         (SELECT id FROM entitled.licenses WHERE r.kind = 'subscription' AND store = r.store AND id > r.after
-            AND (subscription_id IS NULL OR subscription_from_renewal) AND has_subscription IS NOT FALSE
+            AND NOT subscription_id_confirmed AND has_subscription IS NOT FALSE
          ORDER BY id LIMIT $limit)
     ) AS ids
     FROM round r
@@ -26,4 +27,7 @@ FROM page p, LATERAL (
     ) AS rests_until
 ) next
 WHERE (u.store, u.kind) = (p.store, p.kind)
-RETURNING u.store, (SELECT count(*) FROM entitled.enqueue(p.ids, 'sweep', in_background => true, sweep_interval => $sweep_interval))
+RETURNING u.store, (SELECT count(*) FROM entitled.enqueue(
+    ARRAY(SELECT license FROM entitled.access WHERE license = ANY (p.ids) AND key_state <> 'typo'),
+    'sweep', in_background => true, sweep_interval => $sweep_interval
+))

@@ -3,7 +3,7 @@
 WITH wanted AS MATERIALIZED (
     SELECT store, retry_wanted_at FROM entitled.stores WHERE retry_wanted_at IS NOT NULL
 ), licenses AS (
-    UPDATE entitled.access SET retry_at = NULL, review_at = least(review_at, now())
+    UPDATE entitled.access SET retry_at = NULL, check_wanted = check_wanted OR key_state = 'typo', review_at = least(review_at, now())
     WHERE license = ANY (ARRAY(
         SELECT license FROM entitled.access WHERE last_error IS NOT NULL AND retry_at IS NOT NULL AND store IN (SELECT store FROM wanted)
         ORDER BY license LIMIT $limit FOR NO KEY UPDATE SKIP LOCKED

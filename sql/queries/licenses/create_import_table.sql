@@ -1,7 +1,7 @@
 SELECT entitled.notice_restore();
 
 CREATE TEMPORARY TABLE import (
-    line bigint, store text COLLATE "C", license_key text, key_hash bytea, hash_as_typed bytea, plain boolean,
-    license_id bigint, subscription_id bigint, has_subscription boolean, account text COLLATE "C", client_domain text,
-    installation_id text, transfer boolean
+    line bigint, store text COLLATE "C", license_key text, key_hash bytea, hash_as_typed bytea, flaw text,
+    license_id bigint, license_id_confirmed boolean, subscription_id bigint, subscription_id_confirmed boolean,
+    has_subscription boolean, account text COLLATE "C", client_domain text, installation_id text, transfer boolean
 ) ON COMMIT DROP

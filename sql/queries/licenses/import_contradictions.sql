@@ -10,7 +10,7 @@ WITH by_key AS (
     WINDOW same AS (PARTITION BY key_hash, store ORDER BY line)
 ), by_id AS (
     SELECT line, first_value(line) OVER same AS earlier, key_hash <> first_value(key_hash) OVER same AS differs
-    FROM pg_temp.import WHERE license_id IS NOT NULL
+    FROM pg_temp.import WHERE license_id_confirmed
     WINDOW same AS (PARTITION BY license_id, store ORDER BY line)
 )
 SELECT line, earlier, 'license_key' AS field FROM by_key WHERE differs

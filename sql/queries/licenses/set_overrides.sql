@@ -1,7 +1,6 @@
 -- Without a length it clears them. One that takes a running override's place keeps its entitlements, unless it has its own.
 locked AS MATERIALIZED (
-    SELECT license FROM entitled.access WHERE license = ANY (ARRAY(SELECT id FROM selected)) AND NOT $dry_run
-    ORDER BY license FOR NO KEY UPDATE
+    SELECT * FROM entitled.lock_licenses(ARRAY(SELECT id FROM selected WHERE NOT $dry_run)) AS license
 ), changed AS (
     UPDATE entitled.access a
     SET override_until = now() + $length, override_note = $new_note,

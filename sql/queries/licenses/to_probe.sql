@@ -1,5 +1,5 @@
 -- Licenses that the store ought to find, from a random place among its ids. Seats of the suspect's subscription may
--- have gone with it, and keys that are failing show little, so those come later.
+-- have gone with it, and keys that are failing show little, so those come later. A typo shows nothing.
 WITH start AS MATERIALIZED (
     SELECT (lowest + random() * (highest - lowest))::bigint AS id
     FROM (SELECT (SELECT id FROM entitled.licenses WHERE store = $store ORDER BY id LIMIT 1) AS lowest,
@@ -10,7 +10,8 @@ WITH start AS MATERIALIZED (
             LATERAL (VALUES (start.id, 9e18::bigint), (0, start.id - 1)) AS lap (first, last), LATERAL (
                 SELECT id FROM entitled.licenses_to_check
                 WHERE store = $store AND id BETWEEN lap.first AND lap.last AND id IS DISTINCT FROM $suspect AND wanted.rank = CASE
-                    WHEN valid IS NOT TRUE THEN 4 WHEN subscription_id = $subscription THEN 3 WHEN last_error IS NOT NULL THEN 2 ELSE 1
+                    WHEN key_state = 'typo' THEN NULL WHEN valid IS NOT TRUE THEN 4
+                    WHEN subscription_id = $subscription THEN 3 WHEN last_error IS NOT NULL THEN 2 ELSE 1
                 END
                 ORDER BY id LIMIT $limit
             ) l

@@ -1,7 +1,7 @@
 -- Reads unfinished work and the licenses that are not plainly valid, and only counts the others. Those are first sorted
 -- into a few kinds, which costs less than a filter for each figure and can be shared among Postgres's cores.
 WITH names AS (
-    SELECT store FROM entitled.stores UNION SELECT unnest($configured)
+    SELECT store FROM entitled.stores UNION SELECT jsonb_object_keys($settings::jsonb)
 ), served AS (
     SELECT store, max(seen_at) AS served_at FROM entitled.instances, unnest(stores) AS store GROUP BY 1
 ), unfinished AS MATERIALIZED (
@@ -20,14 +20,19 @@ WITH names AS (
     SELECT trusted_store_id AS store, count(*) AS failed_unresolved FROM entitled.webhook_inbox
     WHERE status = 'failed' AND NOT entitled.is_answered(trusted_store_id, target_kind, target_id, created_at) GROUP BY 1
 ), kinds AS MATERIALIZED (
-    SELECT store, entitled.reason(valid, due_at, grace, override_until, stale) AS reason, stale, valid, last_error,
+    SELECT store, entitled.reason(valid, due_at, grace, override_until, stale) AS reason, stale, valid,
+        CASE WHEN key_state <> 'typo' THEN last_error END AS last_error,
         lost_at IS NOT NULL AS lost, last_valid_entitlements IS NOT NULL AS once_valid,
         due_at + grace < now() + interval '1 day' AS ending, valid AND verified_at - expires_at > interval '30 days' AS long_expired,
+        CASE WHEN valid AND settings_refused THEN CASE
+            WHEN client_domain <> $settings::jsonb -> store ->> 'client_domain' THEN format('client_domain "%s"', client_domain)
+            WHEN installation_id <> $settings::jsonb -> store ->> 'installation_id' THEN format('installation_id "%s"', installation_id)
+        END END AS old_setting,
         count(*), min(due_at + grace) AS grace_ends_at, min(override_until) AS override_until
-    FROM entitled.access, LATERAL (SELECT entitled.is_stale(due_at, grace, last_error) AS stale) is_
+    FROM entitled.access, LATERAL (SELECT entitled.is_stale(due_at, grace, last_error) AND key_state <> 'typo' AS stale) is_
     WHERE valid IS NOT TRUE OR last_error IS NOT NULL OR override_until IS NOT NULL OR due_at <= statement_timestamp()
-       OR verified_at - expires_at > interval '30 days'
-    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9
+       OR verified_at - expires_at > interval '30 days' OR settings_refused
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 ), states AS (
     SELECT store, sum(count) FILTER (WHERE stale) AS stale,
         sum(count) FILTER (WHERE stale AND (valid OR last_error IS NOT NULL)) AS overdue,
@@ -43,6 +48,7 @@ WITH names AS (
         min(override_until) FILTER (WHERE reason = 'override' AND lost) AS losses_overridden_until,
         sum(count) FILTER (WHERE valid IS NOT TRUE AND NOT once_valid) AS never_valid,
         sum(count) FILTER (WHERE long_expired) AS long_expired,
+        sum(count) FILTER (WHERE old_setting IS NOT NULL) AS identity_refused, min(old_setting) AS old_setting,
         bool_or(valid AND last_error IS NOT NULL) AS doubts_a_valid_license,
         (array_agg(last_error ORDER BY count DESC) FILTER (WHERE last_error IS NOT NULL))[1] AS commonest_error
     FROM kinds GROUP BY 1
@@ -51,7 +57,7 @@ WITH names AS (
 ), registered AS (
     SELECT store, count(*) AS licenses FROM entitled.licenses GROUP BY 1
 )
-SELECT store, store = ANY ($configured) AS configured, served.served_at,
+SELECT store, $settings::jsonb ? store AS configured, served.served_at,
     -- Instances report every minute.
     (served.served_at > now() - interval '3 minutes') IS TRUE AS served,
     s.paused_at, s.down_since, s.probe_at, CASE WHEN s.down_since IS NULL THEN commonest_error ELSE s.last_fault END AS last_error,
@@ -67,6 +73,7 @@ SELECT store, store = ANY ($configured) AS configured, served.served_at,
     (licenses = never_valid) IS TRUE AS never_valid, access_until, losses_overridden_until,
     losses.alarm, losses.since, losses.count, losses.store_status,
     coalesce(long_expired, 0)::bigint AS long_expired, coalesce(losses_overridden, 0)::bigint AS losses_overridden,
+    coalesce(identity_refused, 0)::bigint AS identity_refused, old_setting,
     coalesce(backlog, 0)::bigint AS backlog, coalesce(background_backlog, 0)::bigint AS background_backlog,
     greatest(0, extract(epoch FROM now() - oldest))::bigint AS backlog_age_seconds,
     greatest(0, extract(epoch FROM now() - oldest_due))::bigint AS overdue_seconds,

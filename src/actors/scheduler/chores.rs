@@ -43,7 +43,7 @@ pub enum Job {
     PruneEvents,
     PruneAudit,
     PruneChanges,
-    /// For a lower `sweep_interval`.
+    /// Brings checks forward where new settings ask for it.
     Reschedule {
         after: LicenseNumber,
         skipped_some: bool,
@@ -111,7 +111,10 @@ impl Workplace {
             Job::PruneEvents => db.prune_events(checks.retention, BACKGROUND_RETENTION, BATCH).await? >= BATCH,
             Job::PruneAudit => db.prune_audit(checks.retention, BATCH).await? >= BATCH,
             Job::PruneChanges => db.prune_changes(checks.retention, BATCH).await? >= BATCH,
-            Job::NoteWebhooks { low_water } => db.note_webhooks(BATCH, low_water, checks).await? >= BATCH,
+            // While deliveries pour in, one batch a poll leaves the database to them.
+            Job::NoteWebhooks { low_water } => {
+                db.note_webhooks(BATCH, low_water, checks).await? >= BATCH && !activity::has_deliveries()
+            }
             Job::MendFutureTimes => db.mend_future_times(BATCH, checks.lease).await? >= BATCH,
             Job::AskForRetries => return db.retry_now(config.store_ids()).await.map(|()| Left::MoreChores),
             Job::Retry => db.retry_backed_off(BATCH).await? >= BATCH,
@@ -169,8 +172,7 @@ impl Workplace {
     }
 
     async fn reschedule(&self, after: LicenseNumber, skipped_before: bool, config: &Config) -> db::Result<Left> {
-        let Rescheduled { more_after, skipped_some } =
-            self.db.reschedule(config.store_ids(), config.checks.sweep_interval, after, RESCHEDULE_PAGE).await?;
+        let Rescheduled { more_after, skipped_some } = self.db.reschedule(config, after, RESCHEDULE_PAGE).await?;
         let skipped_some = skipped_some || skipped_before;
         Ok(match more_after {
             Some(after) => Left::Now(Job::Reschedule { after, skipped_some }),

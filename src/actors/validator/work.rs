@@ -4,7 +4,7 @@ use super::worker::Worker;
 use crate::checking::check::{Interrupted, Result, check};
 use crate::checking::finding::{LicenseToCheck, NoVerdict, Report, RetryAfter};
 use crate::checking::row::Row;
-use crate::model::{Fate, LicenseNumber, Outcome, Source};
+use crate::model::{Fate, KeyState, LicenseNumber, Outcome, Source};
 use crate::telemetry::journal::{About, Topic};
 
 /// What a row has got for its licenses so far. The worst stands for them all.
@@ -19,10 +19,11 @@ enum Progress {
 pub async fn work(worker: &Worker, row: &Row) {
     let progress = worker.unless_given_up(check_licenses(worker, row)).await;
     match progress {
-        Ok(Progress::NoLicense) if row.lease.source == Source::Webhook => {
+        Ok(Progress::NoLicense | Progress::Shared | Progress::Checked) if worker.is_unmapped(row).await => {
             let (store, event) = (worker.store().id.clone(), row.lease.event);
-            let message =
-                format_args!("Unmapped store event skipped: no license of store {store} matches event {event}");
+            let message = format_args!(
+                "Unmapped store event skipped: no license of store {store} is known to match event {event}"
+            );
             Topic::EventUnmapped.say(About::store(&store), message);
             worker.finish(row.lease, Outcome::Unmapped).await
         }
@@ -38,15 +39,13 @@ pub async fn work(worker: &Worker, row: &Row) {
 
 /// A row needs no cursor: when it comes again, it skips the licenses that have had a verdict since it was made.
 async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
-    let Some(subscription) = row.subscription else {
-        return match row.license {
-            Some(license) => check_license(worker, row, license).await,
-            None => Ok(Progress::NoLicense),
-        };
-    };
-    let (mut progress, mut after) = (Progress::NoLicense, Some(LicenseNumber(0)));
-    while let Some(last) = after {
-        let page = worker.seats(subscription, last).await?;
+    let mut progress = Progress::NoLicense;
+    for &license in &row.licenses {
+        progress = progress.and(check_license(worker, row, license).await?);
+    }
+    let mut next_page = row.subscription.zip(Some(LicenseNumber(0)));
+    while let Some((subscription, after)) = next_page {
+        let page = worker.seats(subscription, after).await?;
         for seat in &page.seats {
             // A seat without a verdict stops none of the others.
             let is_answered = seat.verified_at > Some(row.created_at);
@@ -56,7 +55,7 @@ async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
                 check_license(worker, row, seat.license).await?
             });
         }
-        after = page.more_after;
+        next_page = row.subscription.zip(page.more_after);
     }
     Ok(progress)
 }
@@ -73,8 +72,10 @@ async fn check_license(worker: &Worker, row: &Row, id: LicenseNumber) -> Result<
             return Ok(progress);
         }
 
-        let finding = Box::pin(check(worker, &license, row)).await?;
-        let progress = finding.result.as_ref().err().cloned().map_or(Progress::Checked, Progress::NoVerdict);
+        let Some(finding) = Box::pin(check(worker, &license, row)).await? else { return Ok(Progress::Checked) };
+        // A typo is tried again on a schedule of its own, and fails no row.
+        let no_verdict = finding.result.as_ref().err().filter(|_| !finding.is_typo);
+        let progress = no_verdict.cloned().map_or(Progress::Checked, Progress::NoVerdict);
         let report = Report {
             event: Some(row.lease.event),
             webhook_at: (row.lease.source == Source::Webhook).then_some(row.created_at),
@@ -94,6 +95,9 @@ fn found_already(license: &LicenseToCheck, row: &Row) -> Option<Progress> {
     }
     let not_before = license.retry_at.filter(|&at| at > row.next_attempt_at && !row.forced)?;
     let cause = license.last_error.clone()?;
+    if license.key_state == KeyState::Typo {
+        return Some(Progress::Shared);
+    }
     Some(Progress::NoVerdict(NoVerdict { cause, retry: RetryAfter::Backoff { not_before }, denied_at: None }))
 }
 

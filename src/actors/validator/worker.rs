@@ -5,16 +5,16 @@ use super::locks::Locks;
 use super::permits::Permits;
 use crate::actors::scheduler::{Nudge, RetryScheduler, SpendAttempts};
 use crate::checking::check::{self, Evidence, Interrupted, Priority, Result};
-use crate::checking::finding::{Answer, Finding, LicenseToCheck, NewKeyAnswer, NoVerdict, Report};
-use crate::checking::row::Lease;
+use crate::checking::finding::{Answer, Finding, LicenseToCheck, NoVerdict, Report};
+use crate::checking::row::{Lease, Row};
 use crate::config::{Checks, Store};
 use crate::db::verdicts::{Saved, SeatPage};
 use crate::db::{self, Db, DbError};
-use crate::model::{Cause, Fate, LicenseNumber, Outcome, SubscriptionId, Word};
+use crate::model::{Cause, Fate, LicenseNumber, Outcome, Source, SubscriptionId, Word};
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByResult, ByStore, METRICS};
 use crate::telemetry::{activity, store_news};
-use crate::woonoow::{answer::Verdict, client::Question, fault::Fault};
+use crate::woonoow::{answer::Verdict, client::Identity, fault::Fault};
 use actix::Addr;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -79,7 +79,8 @@ impl Worker {
     }
 
     pub async fn read(&self, license: LicenseNumber) -> Result<Option<LicenseToCheck>> {
-        let read = || self.reads.submit(license, async |licenses| self.db.licenses_to_check(licenses).await);
+        let read =
+            || self.reads.submit(license, async |licenses| self.db.licenses_to_check(&self.store(), licenses).await);
         self.persist("reading licenses", read).await
     }
 
@@ -99,16 +100,16 @@ impl Worker {
         let _slot = verdict
             .filter(|verdict| verdict.entitlements.len() > LARGE_ENTITLEMENTS)
             .map(|_| self.permits.occupy_slot());
-        if let Some(answer) = report.finding.new_key {
-            let accepted = answer == NewKeyAnswer::Accepted;
-            self.once_free("storing a new key", || Box::pin(self.db.store_new_key(license, accepted))).await?;
-            if accepted {
-                return Ok(Fate::Void);
-            }
+        if report.finding.accepts_wanted && license.wanted.as_ref().is_some_and(|wanted| wanted.has_new_key) {
+            self.once_free("storing a new key", || Box::pin(self.db.accept_new_key(license))).await?;
+            return Ok(Fate::Void);
         }
         if let Some(verdict) = verdict {
-            let license_id = verdict.license_id.filter(|_| license.license_id.is_none());
-            let subscription_id = verdict.subscription_id.filter(|&id| Some(id) != license.subscription_id);
+            let license_id =
+                verdict.license_id.filter(|&id| Some(id) != license.license_id || !license.license_id_confirmed);
+            let subscription_id = verdict
+                .subscription_id
+                .filter(|&id| Some(id) != license.subscription_id || !license.subscription_id_confirmed);
             if license_id.is_some() || subscription_id.is_some() {
                 let learn = || Box::pin(self.db.learn_ids(license.id, license_id, subscription_id, false));
                 self.once_free("learning ids", learn).await?;
@@ -149,6 +150,14 @@ impl Worker {
         let message = format_args!("license {} of store {store} is {word} ({status})", license.id);
         Topic::LicenseChanged.say(about.because(cause.word()), message);
         self.scheduler.do_send(Nudge);
+    }
+
+    /// An id that was only claimed may be wrong, and the license that the webhook is about may have none.
+    pub async fn is_unmapped(&self, row: &Row) -> bool {
+        let is_mapped = || Box::pin(self.db.is_mapped(row.lease.event, self.checks().settle));
+        row.lease.source == Source::Webhook
+            && !row.reaches_confirmed_id
+            && self.persist("mapping an event", is_mapped).await != Ok(true)
     }
 
     pub async fn finish(&self, lease: Lease, outcome: Outcome) {
@@ -216,10 +225,10 @@ impl check::Store for Worker {
         &self.evidence
     }
 
-    async fn call(&self, question: &Question, priority: Priority) -> Result<Answer> {
+    async fn call(&self, identity: &Identity, priority: Priority) -> Result<Answer> {
         let (permit, _slot) = self.permits.take(priority).await?;
         let (store, sent) = (self.store(), Instant::now());
-        let reply = Box::pin(store.client.validate(question)).await;
+        let reply = Box::pin(store.client.validate(identity)).await;
         let result = reply.summary().word();
         METRICS.calls.get_or_create(&ByResult { store: store.id.clone(), result }).inc();
         METRICS.call_seconds.get_or_create(&ByStore { store: store.id.clone() }).observe(sent.elapsed().as_secs_f64());
@@ -229,12 +238,16 @@ impl check::Store for Worker {
 
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>> {
         let (store, last_found) = (self.store(), self.evidence.last_found());
-        self.persist("choosing a probe", || Box::pin(self.db.licenses_to_probe(&store.id, suspect, last_found))).await
+        self.persist("choosing a probe", || Box::pin(self.db.licenses_to_probe(&store, suspect, last_found))).await
     }
 
     async fn keep(&self, license: &LicenseToCheck, finding: Finding) -> Result<()> {
         // Nothing waits for this verdict, so it does not wait for a lock.
         Box::pin(self.try_to_save(license, &Rc::new(Report::new(license, Cause::Probe, finding)))).await.map(drop)
+    }
+
+    async fn refuse(&self, license: &LicenseToCheck, answer: &Answer) -> Result<()> {
+        self.once_free("storing a refusal", || Box::pin(self.db.refuse_identity(license, answer))).await
     }
 
     async fn mark_down(&self, cause: &Fault) -> Result<()> {

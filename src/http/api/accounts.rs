@@ -1,4 +1,4 @@
-use super::input::{self, Body, DryRun, NoFields, Query};
+use super::input::{self, Body, DryRun, Query};
 use super::overrides::Override;
 use super::{Count, JsonReply, Problem, verdict_status};
 use crate::http::State;
@@ -37,6 +37,14 @@ pub struct CheckOptions {
     dry_run: bool,
 }
 
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Merge {
+    /// The account that gets the licenses. It may be a new name.
+    #[schema(min_length = 1, max_length = 255)]
+    into: String,
+}
+
 #[derive(Serialize, ToSchema)]
 pub struct ChangedAccount {
     /// How many licenses the request applied to.
@@ -63,7 +71,6 @@ pub async fn check(
     operations: Operations,
     name: web::Path<Name>,
     Query(options): Query<CheckOptions>,
-    _: NoFields,
 ) -> Result<HttpResponse, Problem> {
     let wait = input::wait(options.wait.as_deref())?;
     let (count, since) = operations.check_account(&name.account, options.dry_run).await?;
@@ -97,7 +104,6 @@ pub async fn clear_override(
     operations: Operations,
     name: web::Path<Name>,
     Query(options): Query<DryRun>,
-    _: NoFields,
 ) -> JsonReply<ChangedAccount> {
     let count = operations.clear_override(&selection(&name, &options)).await?;
     changed(&state, &operations, &name, count).await
@@ -112,6 +118,21 @@ async fn changed(state: &State, operations: &Operations, name: &Name, count: i64
     Ok(web::Json(ChangedAccount { count, account: operations.account(&name.account, None).await? }))
 }
 
+/// Give all of an account's licenses to another, or rename it
+#[utoipa::path(post, path = "/v1/accounts/{account}/merge", operation_id = "merge_account", params(Name, DryRun), request_body = Merge, responses(
+    (status = 200, description = "The account that got them", body = ChangedAccount),
+))]
+pub async fn merge(
+    state: web::Data<State>,
+    operations: Operations,
+    name: web::Path<Name>,
+    Query(options): Query<DryRun>,
+    Body(given): Body<Merge>,
+) -> JsonReply<ChangedAccount> {
+    let count = operations.merge_accounts(&name.account, &given.into, options.dry_run).await?;
+    changed(&state, &operations, &Name { account: given.into }, count).await
+}
+
 /// Remove an account's licenses and keys, and its name and notes from the past
 #[utoipa::path(delete, path = "/v1/accounts/{account}", operation_id = "erase_account", params(Name, DryRun), responses(
     (status = 200, description = "How many licenses it had", body = Count),
@@ -121,7 +142,6 @@ pub async fn erase(
     operations: Operations,
     name: web::Path<Name>,
     Query(options): Query<DryRun>,
-    _: NoFields,
 ) -> JsonReply<Count> {
     let count = operations.erase_account(&name.account, options.dry_run).await?;
     state.wake(None);

@@ -18,8 +18,6 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 pub struct Body<T>(pub T);
 pub struct Query<T>(pub T);
 pub struct Id(pub LicenseNumber);
-/// For a route that reads only its query. A `dry_run` in the body must not be passed over.
-pub struct NoFields;
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
@@ -30,21 +28,18 @@ pub struct DryRun {
     pub dry_run: bool,
 }
 
-impl FromRequest for NoFields {
-    type Error = actix_web::Error;
-    type Future = LocalBoxFuture<'static, actix_web::Result<Self>>;
-
-    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
-        let body = Body::<serde_json::Map<_, _>>::from_request(request, payload);
-        Box::pin(async move {
-            match body.await {
-                Ok(Body(fields)) if !fields.is_empty() => {
-                    Err(Problem::from(invalid("body", "is not read here; put the options in the query")).into())
-                }
-                _ => Ok(Self),
-            }
-        })
+pub async fn body_bytes(payload: web::Payload) -> Result<web::Bytes, Problem> {
+    match tokio::time::timeout(BODY_WITHIN, payload.to_bytes_limited(MAX_BODY)).await {
+        Ok(Ok(Ok(bytes))) => Ok(bytes),
+        Ok(Err(_)) => Err(Problem::new(Code::BodyTooLarge, "the body must be at most 16 KiB")),
+        _ => Err(Problem::new(Code::BodyTooSlow, "the whole body must arrive within 5 s")),
     }
+}
+
+/// Its name is repeated only if it cannot be a key.
+pub fn unknown_field(name: &str, known: &str) -> Refusal {
+    let is_a_name = name.len() <= 24 && name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
+    invalid(if is_a_name { name } else { "a field" }, format!("is unknown here; use {known}"))
 }
 
 impl<T: DeserializeOwned> FromRequest for Body<T> {
@@ -54,11 +49,7 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
         let payload = web::Payload::from_request(request, payload);
         Box::pin(async move {
-            let bytes = match tokio::time::timeout(BODY_WITHIN, payload.await?.to_bytes_limited(MAX_BODY)).await {
-                Ok(Ok(Ok(bytes))) => bytes,
-                Ok(Err(_)) => Err(Problem::new(Code::BodyTooLarge, "the body must be at most 16 KiB"))?,
-                _ => Err(Problem::new(Code::BodyTooSlow, "the whole body must arrive within 5 s"))?,
-            };
+            let bytes = body_bytes(payload.await?).await?;
             let object = serde_json::from_slice::<serde_json::Map<_, _>>(&bytes).map_err(|error| {
                 Problem::from(invalid(
                     "body",
@@ -103,11 +94,7 @@ fn wrong_field<E: Display>(error: serde_path_to_error::Error<E>) -> Problem {
     } else if message.starts_with("duplicate field") {
         invalid(named, "is given twice; give it once")
     } else if message.starts_with("unknown field") {
-        let is_a_name = named.len() <= 24 && named.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
-        invalid(
-            if is_a_name { named } else { "a field" },
-            format!("is unknown; use {}", expected.as_deref().unwrap_or("none")),
-        )
+        unknown_field(named, expected.as_deref().unwrap_or("none"))
     } else {
         invalid(
             &path,

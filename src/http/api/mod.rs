@@ -12,6 +12,7 @@ mod openapi;
 mod overrides;
 mod problem;
 mod stores;
+mod unknown_input;
 
 use super::guard::guarded;
 use crate::model::{Code, Power, Power::*};
@@ -57,6 +58,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
                 "/licenses/{id}/override",
                 [(Override, put().to(overrides::set_one)), (Override, delete().to(overrides::clear_one))],
             ))
+            .service(at("/accounts/{account}/merge", [(Register, post().to(accounts::merge))]))
             .service(at("/accounts/{account}/check", [(Check, post().to(accounts::check))]))
             .service(at(
                 "/accounts/{account}/override",
@@ -84,7 +86,8 @@ pub fn routes(app: &mut web::ServiceConfig) {
 }
 
 fn at(path: &str, routes: impl IntoIterator<Item = (Power, Route)>) -> Resource {
-    guarded::<Problem>(path, routes)
+    let strict = |(power, route): (Power, Route)| (power, route.wrap(middleware::from_fn(unknown_input::refuse)));
+    guarded::<Problem>(path, routes.into_iter().map(strict))
 }
 
 pub fn busy(cause: &str) -> Problem {

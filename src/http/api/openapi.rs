@@ -9,7 +9,7 @@ use utoipa::openapi::{Content, Ref, RefOr, ResponseBuilder, Schema, schema::Arra
 #[derive(OpenApi)]
 #[openapi(
     paths(
-        accounts::read, accounts::check, accounts::set_override, accounts::clear_override, accounts::erase,
+        accounts::read, accounts::check, accounts::set_override, accounts::clear_override, accounts::merge, accounts::erase,
         licenses::register, licenses::list, licenses::lookup, licenses::read, licenses::remove, licenses::check,
         overrides::set_one, overrides::clear_one, overrides::set_many, overrides::clear_many,
         changes::follow, audit::list,
@@ -22,6 +22,10 @@ use utoipa::openapi::{Content, Ref, RefOr, ResponseBuilder, Schema, schema::Arra
 struct Api;
 
 pub async fn document() -> web::Json<utoipa::openapi::OpenApi> {
+    web::Json(build())
+}
+
+pub fn build() -> utoipa::openapi::OpenApi {
     let mut api = Api::openapi();
     api.info.license = None;
     let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
@@ -37,7 +41,7 @@ pub async fn document() -> web::Json<utoipa::openapi::OpenApi> {
     }
     let schemas = api.components.iter_mut().flat_map(|components| &mut components.schemas);
     schemas.filter(|(name, _)| *name != "Problem").for_each(|(_, schema)| require_all_fields(schema));
-    web::Json(api)
+    api
 }
 
 /// A reply has every field, null or not, and a generated client should know it. Requests refuse unknown fields.

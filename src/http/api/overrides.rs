@@ -1,4 +1,4 @@
-use super::input::{Body, DryRun, Id, NoFields, Query};
+use super::input::{Body, DryRun, Id, Query};
 use super::{Count, JsonReply};
 use crate::http::State;
 use crate::model::{License, Reason, Selection};
@@ -107,7 +107,6 @@ pub async fn clear_many(
     state: web::Data<State>,
     operations: Operations,
     Query(given): Query<OfStore>,
-    _: NoFields,
 ) -> JsonReply<Count> {
     let (store, note) = (Some(&*given.store), given.note.as_deref());
     let selection = Selection { store, note, dry_run: given.dry_run, ..Selection::default() };

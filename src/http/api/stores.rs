@@ -1,4 +1,4 @@
-use super::input::{DryRun, NoFields, Query};
+use super::input::{DryRun, Query};
 use super::{Count, JsonReply, Problem};
 use crate::http::State;
 use crate::model::{LicenseNumber, StoreData};
@@ -58,7 +58,6 @@ pub async fn check(
     operations: Operations,
     store: web::Path<String>,
     Query(which): Query<StoreCheck>,
-    _: NoFields,
 ) -> JsonReply<Count> {
     let count = operations.check_store(&store, &which).await?;
     state.wake(Some(&store));
@@ -93,7 +92,6 @@ pub async fn remove(
     operations: Operations,
     store: web::Path<String>,
     Query(options): Query<DryRun>,
-    _: NoFields,
 ) -> JsonReply<StoreData> {
     Ok(web::Json(operations.remove_store(&store, options.dry_run).await?))
 }

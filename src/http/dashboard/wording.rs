@@ -41,7 +41,7 @@ pub fn outcome(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Checked => "The store answered",
         Outcome::Coalesced => "Another check covered it",
-        Outcome::Unmapped => "It names no registered license",
+        Outcome::Unmapped => "It is not known to name a registered license",
         Outcome::Removed => "Its license was removed",
     }
 }

@@ -3,9 +3,10 @@
 mod lines;
 mod sheet;
 
+use super::accounts::is_nobody;
 use super::registration::{Registration, conflict};
 use super::{Operations, Result, invalid};
-use crate::db::registration::{Import, Registered, Terms};
+use crate::db::registration::{Import, Registered, Terms, Wanted};
 use serde::Serialize;
 use sheet::{Column, Row, Sheet};
 use std::io::Read;
@@ -115,7 +116,7 @@ impl Operations {
         let (mut bad, mut skipping) = (BadFile::default(), options.skip_conflicts);
         while let Some(row) = sheet.next_row()? {
             let whole = row.check_whole().inspect_err(|_| skipping = false);
-            match whole.and_then(|()| self.wanted(&registration(&row, default_store, options)?)) {
+            match whole.and_then(|()| confirm_ids(self.wanted(&registration(&row, default_store, options)?)?, &row)) {
                 Ok(wanted) => import.stage(row.line, &wanted).await?,
                 Err(refusal) => bad.add(row.line, refusal),
             }
@@ -123,9 +124,8 @@ impl Operations {
         import.end_staging().await?;
 
         let &ImportOptions { update_only, replace_keys, dry_run, .. } = options;
-        let stores = &Vec::from_iter(self.config.stores.values().map(AsRef::as_ref));
         let most_named = (!skipping).then_some(MAX_LINES_NAMED as i64);
-        let terms = Terms { stores, override_for, update_only, replace_keys, ids_move: true, most_named };
+        let terms = Terms { override_for, update_only, replace_keys, ids_move: true, most_named };
         let contradicting = contradicting_lines(&import, most_named, &mut bad).await?;
         if skipping {
             import.skip(contradicting).await?;
@@ -173,7 +173,7 @@ async fn contradicting_lines(import: &Import, most_named: Option<i64>, bad: &mut
     Ok(contradictions.iter().flat_map(|found| [found.line, found.earlier]).collect())
 }
 
-async fn skip_conflicts(import: &Import, terms: Terms<'_>, bad: &mut BadFile) -> Result<()> {
+async fn skip_conflicts(import: &Import, terms: Terms, bad: &mut BadFile) -> Result<()> {
     for round in 0.. {
         let tried = import.register(Terms { ids_move: round < ROUNDS_WITH_MOVING_IDS, ..terms }, false).await?;
         if tried.conflicts == 0 {
@@ -201,11 +201,21 @@ fn registration(row: &Row, default_store: Option<&str>, options: &ImportOptions)
         license_id: id(Column::LicenseId)?,
         subscription_id: id(Column::SubscriptionId)?,
         has_subscription: flag(Column::HasSubscription)?,
-        account: text(Column::Account)?,
+        account: text(Column::Account)?.filter(|name| !is_nobody(name)),
         client_domain: text(Column::ClientDomain)?,
         installation_id: text(Column::InstallationId)?,
         transfer: flag(Column::Transfer)?.unwrap_or(options.transfer),
         ..Registration::default()
+    })
+}
+
+/// An import confirms its ids, unless it is our own export and says that they were only claimed.
+fn confirm_ids(wanted: Wanted, row: &Row) -> Result<Wanted> {
+    let confirms = |column| row.cell(column)?.map_or(Ok(true), |cell| yes_or_no(column, cell));
+    Ok(Wanted {
+        license_id_confirmed: wanted.license_id.is_some() && confirms(Column::LicenseIdConfirmed)?,
+        subscription_id_confirmed: wanted.subscription_id.is_some() && confirms(Column::SubscriptionIdConfirmed)?,
+        ..wanted
     })
 }
 

@@ -20,6 +20,8 @@ pub enum Column {
     InstallationId,
     Transfer,
     HasSubscription,
+    LicenseIdConfirmed,
+    SubscriptionIdConfirmed,
 }
 
 impl Column {
@@ -29,7 +31,7 @@ impl Column {
 }
 
 /// Each column's name, then the headers that stand for it when that name is absent.
-const NAMES: [(Column, &[&str]); 9] = [
+const NAMES: [(Column, &[&str]); 11] = [
     (Column::LicenseKey, &["license_key", "licence_key", "key"]),
     (Column::LicenseId, &["license_id", "licence_id", "id"]),
     (Column::SubscriptionId, &["subscription_id"]),
@@ -39,6 +41,8 @@ const NAMES: [(Column, &[&str]); 9] = [
     (Column::InstallationId, &["installation_id"]),
     (Column::Transfer, &["transfer"]),
     (Column::HasSubscription, &["has_subscription"]),
+    (Column::LicenseIdConfirmed, &["license_id_confirmed"]),
+    (Column::SubscriptionIdConfirmed, &["subscription_id_confirmed"]),
 ];
 
 pub struct Sheet<R> {

@@ -94,7 +94,7 @@ impl Reader<'_> {
             bare: !valid && !found,
             store_status: word.map(|word| self.word(word)),
             expires_at: dates::expiry(field(body, &self.shape.expires_at), self.zone),
-            entitlements: self.entitlements(body),
+            entitlements: self.entitlements(if valid { body } else { &Value::Null }),
             license_id: json::store_id(&body["license_id"]).map(LicenseId),
             subscription_id: json::store_id(&body["subscription_id"]).map(SubscriptionId),
         })

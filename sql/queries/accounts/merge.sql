@@ -1,0 +1,1 @@
+SELECT entitled.merge_accounts($from, $into)

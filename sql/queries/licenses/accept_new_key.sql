@@ -1,0 +1,1 @@
+SELECT entitled.accept_new_key($license, $generation)

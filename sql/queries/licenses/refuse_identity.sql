@@ -1,0 +1,1 @@
+SELECT entitled.refuse_identity($license, $generation, $began, $action, by_settings => $by_settings, inactive => $inactive)

@@ -1,1 +1,0 @@
-SELECT entitled.store_new_key($license, $generation, $accepted)

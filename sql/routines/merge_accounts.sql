@@ -1,0 +1,21 @@
+-- Gives one account's licenses to another, and returns how many they were.
+CREATE OR REPLACE FUNCTION entitled.merge_accounts(from_name text, into_name text) RETURNS bigint
+LANGUAGE plpgsql
+AS $$
+DECLARE
+    moved bigint[] := ARRAY(SELECT entitled.lock_licenses(ARRAY(SELECT id FROM entitled.licenses WHERE account = from_name)));
+    detail text := format('account %s to %s', from_name, into_name);
+BEGIN
+    WITH updated AS (UPDATE entitled.licenses SET account = into_name WHERE id = ANY (moved) AND account = from_name RETURNING id)
+    SELECT coalesce(array_agg(id), '{}') INTO moved FROM updated;
+
+    -- Without a last change, one that is still unverified would seem to have been the new account's all along.
+    INSERT INTO entitled.announced SELECT unnest(moved), entitled.unverified_state(from_name) ON CONFLICT DO NOTHING;
+    PERFORM entitled.announce(moved, array_fill('account_changed'::text, ARRAY[cardinality(moved)]));
+    INSERT INTO entitled.audit (store, license, action, detail)
+    SELECT store, id, 'updated', detail FROM entitled.licenses WHERE id = ANY (moved)
+    UNION ALL
+    SELECT NULL, NULL, 'merged', detail WHERE moved <> '{}';
+    RETURN cardinality(moved);
+END
+$$;

@@ -1,0 +1,45 @@
+-- The store has called a license's new key valid. It takes the old one's place, unless another license has it by now.
+-- This and the next return false if the license was busy.
+CREATE OR REPLACE FUNCTION entitled.accept_new_key(own bigint, of_generation integer) RETURNS boolean
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET lock_timeout = '100ms'
+AS $$
+DECLARE
+    l entitled.licenses;
+BEGIN
+    PERFORM FROM entitled.access WHERE license = own AND generation = of_generation FOR NO KEY UPDATE NOWAIT;
+    SELECT * INTO l FROM entitled.licenses WHERE id = own AND new_key IS NOT NULL AND FOUND;
+    IF FOUND THEN
+        -- Its ids were confirmed for the old key.
+        UPDATE entitled.licenses
+        SET license_key = new_key, key_hash = new_key_hash, license_id_confirmed = new_key_by_import,
+            subscription_id_confirmed = subscription_id_confirmed AND new_key_by_import
+        WHERE id = own AND NOT EXISTS (SELECT FROM entitled.licenses WHERE (key_hash, store) = (l.new_key_hash, l.store));
+        INSERT INTO entitled.audit (store, license, action, detail)
+        VALUES (l.store, own, CASE WHEN FOUND THEN 'key_replaced' ELSE 'key_refused' END, CASE WHEN NOT FOUND THEN 'another license has it' END);
+        UPDATE entitled.licenses SET new_key = NULL, new_key_hash = NULL, new_key_at = NULL WHERE id = own;
+        UPDATE entitled.access SET generation = generation + 1, first_denied_at = NULL WHERE license = own;
+    END IF;
+    RETURN true;
+-- An open import may be about to register this key.
+EXCEPTION WHEN lock_not_available OR unique_violation THEN
+    RETURN false;
+END
+$$;
+
+-- The store has refused the identity that is wanted, in a call that began at `began`. `action` is for the audit trail.
+CREATE OR REPLACE FUNCTION entitled.refuse_identity(
+    own bigint, of_generation integer, began timestamptz, action text, by_settings boolean, inactive boolean
+) RETURNS boolean
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    IF entitled.lock_or_skip(ARRAY[own]) <> '{}' THEN
+        RETURN false;
+    END IF;
+    INSERT INTO entitled.audit (store, license, action)
+    SELECT store, own, action FROM entitled.access WHERE license = own AND generation = of_generation AND refused_at IS NULL;
+    UPDATE entitled.access SET refused_at = began, settings_refused = by_settings, inactive_at = CASE WHEN inactive THEN began END
+    WHERE license = own AND generation = of_generation;
+    RETURN true;
+END
+$$;
