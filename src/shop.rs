@@ -24,6 +24,7 @@ impl Shop {
         let (ledger, down) = (Arc::<Ledger>::default(), Arc::<AtomicBool>::default());
         let (answering, is_down) = (ledger.clone(), down.clone());
         let server = SimulatedStore::start(move |request, call| {
+            answering.expire(call["license_key"].as_str().unwrap_or_default());
             let down = is_down.load(Ordering::Relaxed);
             future::ready(if down { HttpResponse::BadGateway().finish() } else { answering.answer(&request, &call) })
         })?;

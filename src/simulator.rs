@@ -121,6 +121,17 @@ impl Ledger {
         (record.clone(), regenerated)
     }
 
+    /// Ends a key whose `expires_at` has passed, as a store's cron would.
+    pub fn expire(&self, key: &str) {
+        if let Some(record) = self.records().get_mut(key).filter(|record| record["status"] == "active") {
+            let text = record["expires_at"].as_str().unwrap_or_default();
+            let in_utc = || jiff::tz::TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
+            if text.parse().ok().or_else(in_utc).is_some_and(|at| at <= jiff::Timestamp::now()) {
+                record["status"] = json!("expired");
+            }
+        }
+    }
+
     pub fn clear(&self) {
         self.records().clear();
     }

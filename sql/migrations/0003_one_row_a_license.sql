@@ -157,6 +157,13 @@ UPDATE entitled.access a SET key_state = 'pasted'
 WHERE valid IS NOT TRUE AND last_valid_entitlements IS NULL
   AND EXISTS (SELECT FROM entitled.audit WHERE license = a.license AND action = 'registered');
 
+ALTER TABLE entitled.access ADD product text, ADD store_message text;
+
+ALTER TABLE entitled.stores
+    ADD throttled boolean NOT NULL DEFAULT false, -- it is down only because it has asked for fewer calls
+    ADD rate float8, ADD rate_at timestamptz, -- the calls a second that it seemed to allow then
+    ADD calls bigint NOT NULL DEFAULT 0; -- since that time
+
 -- A redirect may hold the key.
 UPDATE entitled.activations SET result = result || '{"oauth_redirect": null, "state": null}' WHERE result ->> 'oauth_redirect' IS NOT NULL;
 

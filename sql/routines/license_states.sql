@@ -32,7 +32,7 @@ SELECT
     -- Postgres does not carry a range across the join, so a page bounds `license` as well as `id`.
     a.license, a.review_at,
     a.valid IS NOT TRUE OR a.last_error IS NOT NULL OR a.override_until IS NOT NULL OR a.due_at < a.review_at AS exceptional,
-    l.license_id_confirmed, l.subscription_id_confirmed
+    l.license_id_confirmed, l.subscription_id_confirmed, a.product, a.store_message
 FROM entitled.licenses l
 JOIN entitled.access a ON a.license = l.id
 CROSS JOIN LATERAL (

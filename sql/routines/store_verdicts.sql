@@ -32,7 +32,7 @@ BEGIN
         FROM jsonb_to_recordset(verdicts) AS v (
             license bigint, generation integer, was_valid boolean, began timestamptz, answer text, inactive boolean,
             event bigint, cause text, webhook_at timestamptz, key_state text, client_domain text, installation_id text, is_wanted boolean,
-            valid boolean, store_status text, expires_at timestamptz, entitlements jsonb
+            valid boolean, store_status text, expires_at timestamptz, entitlements jsonb, product text, store_message text
         ),
             LATERAL (SELECT ctid, * FROM entitled.access WHERE license = v.license OFFSET 0) a,
             LATERAL (SELECT greatest(a.webhook_at, v.webhook_at) AS webhook, v.valid AND v.expires_at < v.began + settle AS expiring) latest,
@@ -47,7 +47,7 @@ BEGIN
     ), stored AS (
         UPDATE entitled.access a
         SET valid = v.valid, store_status = v.store_status, expires_at = v.expires_at, entitlements = v.entitlements,
-            verified_at = v.began, grace = new_grace, first_denied_at = NULL, retry_at = NULL,
+            product = v.product, store_message = v.store_message, verified_at = v.began, grace = new_grace, first_denied_at = NULL, retry_at = NULL,
             last_error = NULL, last_answer = v.answer, inactive_at = CASE WHEN v.inactive THEN v.began END,
             denied_since = CASE WHEN NOT v.valid THEN coalesce(a.denied_since, v.began) END,
             last_valid_entitlements = CASE

@@ -29,6 +29,8 @@ pub trait Store {
     async fn refuse(&self, license: &LicenseToCheck, answer: &Answer) -> Result<()>;
     async fn mark_down(&self, cause: &Fault) -> Result<()>;
     async fn mark_up(&self) -> Result<()>;
+    /// Lowers the rate without a wait.
+    async fn slow_down(&self) -> Result<()>;
     async fn distrust(&self) -> Result<()>;
 }
 
@@ -36,7 +38,7 @@ pub type Result<T> = std::result::Result<T, Interrupted>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Interrupted {
-    /// The store is paused or down, or this instance is letting go of it.
+    /// The store is paused, down or throttled, or this instance is letting go of it.
     NoPermit,
     DatabaseRefused,
 }
@@ -56,6 +58,8 @@ pub enum Priority {
 pub struct Evidence {
     /// The latest call whose license the store found.
     found: Cell<Option<(Instant, LicenseNumber)>>,
+    /// The latest license that was throttled while the store answered others.
+    throttled: Cell<Option<LicenseNumber>>,
     /// Checks that are in trouble at the same time share one probe.
     probing: Mutex<()>,
 }
@@ -115,7 +119,10 @@ async fn check_identity(
         let is_seat = |other: &LicenseToCheck| {
             row.subscription.is_some() && other.subscription_id.is_some_and(|id| Some(id) == license.subscription_id)
         };
-        match probe(store, license, |other| other.is_valid() && other.id != license.id && !is_seat(other)).await? {
+        match probe(store, license, false, |other| other.is_valid() && other.id != license.id && !is_seat(other))
+            .await?
+        {
+            Probed::StoreIsDown(fault) if fault.is_throttle() => return Err(Interrupted::NoPermit),
             Probed::StoreIsDown(fault) => {
                 let no_verdict = NoVerdict::new(&fault, answer.began);
                 return Ok(answer.into_no_verdict(no_verdict));
@@ -141,20 +148,37 @@ async fn check_identity(
             store.distrust().await.map(|()| false)?
         }
         Ok(verdict) if !verdict.bare => false,
+        Err(fault) if fault.is_throttle() && license.key_state != KeyState::Typo => {
+            heed_throttle(store, license).await.map(|()| false)?
+        }
         // A typo says nothing about the store.
         _ if license.key_state == KeyState::Typo => true,
         // The answer stands whatever the probe finds, and also if it cannot be made.
-        Err(_) => matches!(probe(store, license, |_| true).await, Ok(Probed::StoreWorks)) && is_pasted,
+        Err(_) => matches!(probe(store, license, false, |_| true).await, Ok(Probed::StoreWorks)) && is_pasted,
         // A customer may be about to activate a key that has just been pasted, so only a later denial is probed.
         Ok(_) if is_pasted && row.lease.background => {
             matches!(
-                probe(store, license, LicenseToCheck::is_valid).await,
+                probe(store, license, false, LicenseToCheck::is_valid).await,
                 Ok(Probed::StoreWorks | Probed::NothingToCompare)
             )
         }
         Ok(_) => false,
     };
     Ok(Finding { is_typo, ..answer.into_finding() })
+}
+
+/// A store that wants fewer calls has said nothing about the license, so the check is interrupted. If it answers another
+/// license, only this key has to wait.
+async fn heed_throttle(store: &impl Store, license: &LicenseToCheck) -> Result<()> {
+    if let Probed::StoreIsDown(_) = probe(store, license, true, |_| true).await? {
+        return Err(Interrupted::NoPermit);
+    }
+    // A store that is only a little over its limit refuses a key here and there, and takes each probe.
+    let is_news = license.is_valid() && license.last_error.is_none();
+    if is_news && store.evidence().throttled.replace(Some(license.id)).is_some_and(|other| other != license.id) {
+        store.slow_down().await?;
+    }
+    Ok(())
 }
 
 /// Why a bare denial is not believed yet, though the probe has nothing against it.
@@ -175,6 +199,7 @@ fn reason_to_wait(store: &impl Store, license: &LicenseToCheck, row: &Row, denia
 async fn probe(
     store: &impl Store,
     suspect: &LicenseToCheck,
+    throttled: bool,
     counts: impl Fn(&LicenseToCheck) -> bool,
 ) -> Result<Probed> {
     let (evidence, since) = (store.evidence(), Instant::now());
@@ -186,19 +211,25 @@ async fn probe(
     if !others.iter().any(counts) {
         return Ok(Probed::NothingToCompare);
     }
-    ask_about(store, &others, Priority::Continuing).await
+    ask_about(store, &others, Priority::Continuing, throttled).await
 }
 
 /// The same question, for a store that is down.
 pub async fn probe_for_recovery(store: &impl Store) -> Result<()> {
-    match ask_about(store, &store.licenses_to_probe(None).await?, Priority::DespiteOutage).await? {
+    match ask_about(store, &store.licenses_to_probe(None).await?, Priority::DespiteOutage, true).await? {
         Probed::StoreIsDown(_) => Ok(()),
         // Without a license nothing could show that it is back, and its events need no call.
         Probed::StoreWorks | Probed::NothingToCompare => store.mark_up().await,
     }
 }
 
-async fn ask_about(store: &impl Store, licenses: &[LicenseToCheck], priority: Priority) -> Result<Probed> {
+/// `throttled` says that the store has asked for fewer calls already. When it does so again, no more are made.
+async fn ask_about(
+    store: &impl Store,
+    licenses: &[LicenseToCheck],
+    priority: Priority,
+    mut throttled: bool,
+) -> Result<Probed> {
     // A store without a valid license may rightly find none, so any word from its plugin will do.
     let none_is_valid = !licenses.iter().any(LicenseToCheck::is_valid);
     let mut faults = Vec::new();
@@ -214,11 +245,18 @@ async fn ask_about(store: &impl Store, licenses: &[LicenseToCheck], priority: Pr
             return Ok(Probed::StoreWorks);
         }
         let unknown = FaultKind::DenialUnconfirmed.because("the store finds no other license either");
-        faults.push(answer.reading.err().unwrap_or(unknown));
+        let fault = answer.reading.err().unwrap_or(unknown);
+        let throttled_again = fault.is_throttle() && std::mem::replace(&mut throttled, true);
+        faults.push(fault);
+        if throttled_again {
+            break;
+        }
     }
     // One key's `Retry-After` must not hold up the whole store, so the shortest counts.
     let retry_after = faults.iter().map(|fault| fault.retry_after).min().flatten();
-    let Some(fault) = faults.into_iter().min_by_key(|fault| fault.kind == FaultKind::DenialUnconfirmed) else {
+    let Some(fault) =
+        faults.into_iter().min_by_key(|fault| (fault.kind == FaultKind::DenialUnconfirmed, fault.is_throttle()))
+    else {
         return Ok(Probed::NothingToCompare);
     };
     let fault = Fault { retry_after, ..fault };

@@ -116,7 +116,9 @@ impl Answer {
     }
 
     pub fn may_need_activation(&self) -> bool {
-        self.reading.as_ref().map_or_else(|fault| fault.kind == FaultKind::Unsuccessful, Verdict::may_need_activation)
+        self.reading
+            .as_ref()
+            .map_or_else(|fault| fault.kind == FaultKind::Unsuccessful, |verdict| verdict.may_need_activation)
     }
 
     /// At face value.

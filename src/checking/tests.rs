@@ -142,6 +142,10 @@ impl Store for Scripted {
         self.tell(format!("down{wait}: {}", first_words(&cause.to_string())))
     }
 
+    async fn slow_down(&self) -> Result<()> {
+        self.tell("slower".into())
+    }
+
     async fn mark_up(&self) -> Result<()> {
         self.tell("up".into())
     }
@@ -283,8 +287,7 @@ async fn a_store_that_finds_no_license_is_down_whatever_it_says() {
         (Unknown, [Unknown; 3], "denial unconfirmed; down: denial unconfirmed"),
         (BROKEN, [Unknown; 3], "server error; down: denial unconfirmed"),
         (Unknown, [Unknown, BROKEN, Unknown], "server error; down: server error"),
-        (Wait(60), [Wait(60), Wait(20), Wait(40)], "throttled; down for 20s: throttled"),
-        (BROKEN, [Wait(3600), BROKEN, BROKEN], "server error; down: throttled"),
+        (BROKEN, [Wait(3600), BROKEN, BROKEN], "server error; down: server error"),
     ] {
         let [b, c, d] = others;
         assert_eq!(outcome(&[("a", first), ("b", b), ("c", c), ("d", d)]).await, expected);
@@ -367,4 +370,16 @@ async fn a_pasted_key_is_a_typo_only_if_the_store_works_and_a_typo_causes_no_pro
         let license = LicenseToCheck { key_state, ..unverified("a") };
         assert_eq!(Scripted::new(script).outcome(&license, &row(source)).await, expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttle_of_the_whole_store_costs_one_probe_and_marks_no_license() {
+    assert_eq!(outcome(&[("a", Wait(60)), ("b", Wait(20))]).await, "NoPermit; down for 20s: throttled");
+    assert_eq!(outcome(&[("a", Unknown), ("b", Wait(60)), ("c", Wait(20))]).await, "NoPermit; down for 20s: throttled");
+
+    let store = Scripted::new(&[("a", Wait(1)), ("b", Valid), ("e", Wait(1)), ("b", Valid)]);
+    for key in ["a", "e"] {
+        check(&store, &valid(key), &row(Source::Sweep)).await.unwrap();
+    }
+    assert_eq!(store.story(), "b is valid; b is valid; slower");
 }

@@ -10,6 +10,9 @@ pub struct Options {
     /// The admin token [default: a random one]
     #[arg(long, value_parser = token)]
     token: Option<String>,
+    /// Deny the keys of other products than this; may be repeated
+    #[arg(long = "product", value_name = "ID")]
+    products: Vec<String>,
 }
 
 fn token(text: &str) -> Result<String, &'static str> {
@@ -19,7 +22,8 @@ fn token(text: &str) -> Result<String, &'static str> {
 
 pub async fn run(options: &Options) -> Result<()> {
     let (sandbox, daemon) =
-        Sandbox::start(options.api_listen, options.token.clone(), "sweep_interval = \"10s\"").await?;
+        Sandbox::start(options.api_listen, options.token.clone(), &options.products, "sweep_interval = \"10s\"")
+            .await?;
     let api = daemon.api;
     let announce = async {
         say!("ENTITLED_URL=http://{api}")?;

@@ -7,7 +7,7 @@ use crate::config::{Config, Store, duration};
 use crate::db::migrate::KNOWN_VERSION;
 use crate::model::{Health, Reading, StoreStatus, Trouble, Word};
 use crate::operations::Operations;
-use crate::operations::stores::{Probe, made_up_identity};
+use crate::operations::probe::Probe;
 use crate::words::counted;
 use Health::{Critical, Ok as Fine, Warning};
 use anyhow::Result;
@@ -154,22 +154,18 @@ async fn examine(operations: &Operations, store: &Store, status: Option<&StoreSt
     let started = Instant::now();
     let probe = match operations.ask_store(&store.id, None).await {
         Ok(probe) => probe,
-        Err(_) => Probe::new(store.client.validate(&made_up_identity(store)).await),
+        Err(_) => Probe::with_made_up_key(store).await,
     };
     let (call_took, domain) = (started.elapsed(), &store.client.endpoint().client_domain);
-    let route = match (&probe.cause, probe.license) {
+    let route = match (&probe.read.cause, probe.license) {
         (Some(cause), _) => finding(Critical, &check, cause),
-        (None, None) if probe.reading == Reading::Valid => {
+        (None, None) if probe.read.reading == Reading::Valid => {
             finding(Critical, &check, "it calls a made-up key valid; check validate_url, and any cache in front of it")
         }
-        (None, Some(id)) if probe.bare && probe.was_valid == Some(true) => {
+        (None, Some(id)) if probe.read.bare && probe.was_valid == Some(true) => {
             let remedy =
                 format!("check that client_domain ({domain}) is what it was activated with, and the store's database");
             finding(Critical, &check, format!("it denies license {id}, which was valid, and gives no status; {remedy}"))
-        }
-        (None, Some(id)) if probe.bare => {
-            let remedy = format!("check that client_domain ({domain}) is what the licenses were activated with");
-            finding(Warning, &check, format!("no license is valid, and it does not find license {id}; {remedy}"))
         }
         (None, _) => {
             finding(Fine, &check, format!("TLS and route are good: {} gave a verdict", store.client.endpoint().url))
@@ -178,9 +174,12 @@ async fn examine(operations: &Operations, store: &Store, status: Option<&StoreSt
 
     let licenses = status.map_or(0, |status| status.licenses.values().sum());
     let by_concurrency =
-        if probe.cause.is_none() { store.concurrency as f64 / call_took.as_secs_f64() } else { f64::MAX };
-    let sweep = Duration::try_from_secs_f64(licenses as f64 / store.calls_per_second.min(by_concurrency))
-        .unwrap_or(Duration::MAX);
+        if probe.read.cause.is_none() { store.concurrency as f64 / call_took.as_secs_f64() } else { f64::MAX };
+    let sweep = Duration::try_from_secs_f64(
+        licenses as f64
+            / status.and_then(|status| status.throttled_to).unwrap_or(store.calls_per_second).min(by_concurrency),
+    )
+    .unwrap_or(Duration::MAX);
     // Sweeps come early by half of the spread, on average.
     let allowed = operations.config.checks.sweep_interval.mul_f64(1.0 - SWEEP_SPREAD / 2.0);
     let takes = format!("a sweep of {} takes {}", counted(licenses, "license"), duration::display(sweep));
@@ -193,5 +192,17 @@ async fn examine(operations: &Operations, store: &Store, status: Option<&StoreSt
             format!("{takes}, too long for sweep_interval; raise that, calls_per_second or concurrency"),
         )
     };
-    vec![route, pace]
+    let has_been_valid =
+        probe.read.reading == Reading::Valid || status.is_some_and(|status| status.has_licenses && !status.never_valid);
+    let never_valid = probe.answer.filter(|_| !has_been_valid).map(|answer| {
+        let (key, remedy) = match probe.license {
+            Some(id) => (
+                format!("license {id}"),
+                format!("check client_domain ({domain}), and run `entitled store probe {}`", store.id),
+            ),
+            None => ("a made-up key".to_owned(), "register one that is, and run this again".to_owned()),
+        };
+        finding(Warning, &route.check, format!("no key has ever been valid; {remedy}. About {key} it says: {answer}"))
+    });
+    [route].into_iter().chain(never_valid).chain([pace]).collect()
 }

@@ -24,6 +24,9 @@ pub struct Options {
     /// The installation id that it activates them with [default: a new UUID]
     #[arg(long, value_name = "ID")]
     installation_id: Option<String>,
+    /// One of your products, by the id that the store's answer gives; may be repeated
+    #[arg(long = "product", value_name = "ID")]
+    products: Vec<String>,
     /// Where the store reaches the webhook listener, such as https://hooks.example.com
     #[arg(long, value_name = "URL")]
     public_url: Option<Url>,
@@ -80,7 +83,7 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
 
 fn configuration(options: &Options, secret_file: &str) -> String {
     let quoted = |text: &str| toml::Value::from(text).to_string();
-    let Options { store, validate_url, client_domain, installation_id, public_url, database_url } = options;
+    let Options { store, validate_url, client_domain, installation_id, products, public_url, database_url } = options;
     format!(
         include_str!("init.toml"),
         database = database_url.as_deref().map_or_else(
@@ -93,6 +96,11 @@ fn configuration(options: &Options, secret_file: &str) -> String {
         ),
         store = if store.contains('.') { quoted(store) } else { store.clone() },
         validate_url = quoted(validate_url.as_str()),
+        products = if products.is_empty() {
+            "# products = [12, \"pro\"] # if the store sells other products too; or \"all\"".to_owned()
+        } else {
+            format!("products = {}", toml::Value::from(products.clone()))
+        },
         secret_file = quoted(secret_file),
         client_domain = quoted(client_domain),
         installation_id = quoted(&installation_id.clone().unwrap_or_else(|| uuid::Uuid::new_v4().to_string())),

@@ -281,6 +281,8 @@ fn story(LicenseStory { license, details, explanation, timeline }: &LicenseStory
         ("override_until", license.override_until.map(time)),
         ("override_note", license.override_note.clone()),
         ("store_status", license.store_status.clone()),
+        ("store_message", license.store_message.clone()),
+        ("product", license.product.clone()),
         ("expires_at", license.expires_at.map(time)),
         ("entitlements", text(Some(&license.entitlements))),
         ("denied_since", license.denied_since.map(time)),

@@ -7,11 +7,17 @@ use crate::shop::Shop;
 use anyhow::{Context, Result};
 use std::fs;
 use std::net::{SocketAddr, TcpListener};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use tempfile::TempDir;
 
 pub const ANY_PORT: &str = "127.0.0.1:0";
+
+/// Its input ends when this process does, also by SIGKILL. It then stops any Postgres that is left, and deletes the data.
+const CLEAN_UP: &str = r#"read -r _; file="$1/data/cluster/postmaster.pid"
+kill -QUIT "$(head -n 1 "$file")" && for _ in $(seq 50); do [ -e "$file" ] && sleep 0.1; done; rm -rf "$1""#;
 
 /// Keep it until the daemon has ended. Dropping it deletes all data.
 pub struct Sandbox {
@@ -19,11 +25,17 @@ pub struct Sandbox {
     pub token: String,
     pub config: PathBuf,
     pub directory: TempDir,
+    _cleaner: Child,
 }
 
 impl Sandbox {
     /// `checks` are further lines for that table of the configuration.
-    pub async fn start(api: SocketAddr, token: Option<String>, checks: &str) -> Result<(Self, Daemon)> {
+    pub async fn start(
+        api: SocketAddr,
+        token: Option<String>,
+        products: &[String],
+        checks: &str,
+    ) -> Result<(Self, Daemon)> {
         let api = TcpListener::bind(api).with_context(|| format!("cannot listen on {api}; choose another address"))?;
         let webhooks = TcpListener::bind(ANY_PORT)?;
         let (webhooks, api, listeners) =
@@ -36,10 +48,14 @@ impl Sandbox {
             webhooks = webhooks,
             api = api,
             checks = checks,
+            products = if products.is_empty() { toml::Value::from("all") } else { products.to_vec().into() },
             validate_url = validate_url
         );
 
         let directory = tempfile::Builder::new().prefix("entitled-").tempdir()?;
+        let mut cleaner = Command::new("/bin/sh");
+        cleaner.args(["-c", CLEAN_UP, "sh"]).arg(directory.path()).process_group(0);
+        let cleaner = cleaner.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         for (name, text) in [
             ("shop.secret", &shop.secret),
             ("admin.token", &token),
@@ -50,6 +66,6 @@ impl Sandbox {
         }
         let config = directory.path().join("entitled.toml");
         let daemon = Daemon::start(Config::load(&config)?, listeners, Some(shop.clone())).await?;
-        Ok((Self { shop, token, config, directory }, daemon))
+        Ok((Self { shop, token, config, directory, _cleaner: cleaner }, daemon))
     }
 }

@@ -1,9 +1,10 @@
 use super::output::{self, Format, cell, text};
-use crate::model::{LicenseNumber, StoreData, Word};
-use crate::operations::stores::{Probe, StoreReport};
+use crate::model::{LicenseNumber, Reading, StoreData, Word};
+use crate::operations::probe::{Probe, ReadAnswer};
+use crate::operations::stores::StoreReport;
 use crate::operations::{Operations, Page};
 use crate::words::{counted, time};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use std::io;
 
 #[derive(clap::Subcommand)]
@@ -16,7 +17,7 @@ pub enum Command {
     Resume { store: String },
     /// End a store's loss alarm, because the losses are right
     Acknowledge { store: String },
-    /// Call a store once, and show its answer and how it was read
+    /// Call a store once, show how its answer is read, and propose settings that fit it; exit 1 without a verdict
     Probe {
         store: String,
         /// The id of the license to ask about [default: a valid one]
@@ -57,7 +58,12 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
                 say!("Acknowledged the loss of {} at {store}. Only later losses count now.", counted(count, "license"))
             }
         }?),
-        Command::Probe { store, license, format } => format.print(&operations.probe(&store, license).await?, probe),
+        Command::Probe { store, license, format } => {
+            let probed = operations.probe(&store, license).await?;
+            format.print(&probed, probe)?;
+            ensure!(probed.read.reading != Reading::NoVerdict, "the store gave no verdict");
+            Ok(())
+        }
         Command::Remove { store, dry_run, format } => {
             format.print(&operations.remove_store(&store, dry_run).await?, |data| {
                 let StoreData { licenses, events, audit_rows } = data;
@@ -86,23 +92,33 @@ fn table(stores: &[StoreReport]) -> io::Result<()> {
 }
 
 fn probe(probe: &Probe) -> io::Result<()> {
+    let asked_about =
+        probe.license.map_or("a made-up key, since the store has no license here".into(), |id| format!("license {id}"));
+    output::fields([("asked about", Some(asked_about)), ("answer", probe.answer.clone())])?;
+    say!("")?;
+    reading(&probe.read)?;
+    let Some(proposal) = &probe.proposal else { return Ok(()) };
+    say!(
+        "\nThese settings seem to fit. Paste them in place of any such table, reload, and probe a revoked license too:\n"
+    )?;
+    say!("{}\nWith them, the answer reads:\n", proposal.toml)?;
+    reading(&proposal.read)
+}
+
+fn reading(read: &ReadAnswer) -> io::Result<()> {
     output::fields([
+        ("reading", Some(read.reading.to_string().replace('_', " "))),
+        ("cause", read.cause.clone()),
         (
-            "asked about",
-            Some(
-                probe
-                    .license
-                    .map_or("a made-up key, since the store has no license here".into(), |id| format!("license {id}")),
-            ),
+            "bare",
+            read.bare.then(|| "yes: it takes access away only once the store has found another license".to_owned()),
         ),
-        ("answer", probe.answer.clone()),
-        ("reading", Some(probe.reading.to_string().replace('_', " "))),
-        ("cause", probe.cause.clone()),
-        ("bare", probe.bare.then(|| "yes: it would need a control check to take access away".to_owned())),
-        ("store_status", probe.store_status.clone()),
-        ("expires_at", probe.expires_at.map(time)),
-        ("entitlements", text(Some(&probe.entitlements).filter(|entitlements| !entitlements.is_null()))),
-        ("license_id", text(probe.license_id)),
-        ("subscription_id", text(probe.subscription_id)),
+        ("store_status", read.store_status.clone()),
+        ("store_message", read.store_message.clone()),
+        ("product", read.product.clone()),
+        ("expires_at", read.expires_at.map(time)),
+        ("entitlements", text(Some(&read.entitlements).filter(|entitlements| !entitlements.is_null()))),
+        ("license_id", text(read.license_id)),
+        ("subscription_id", text(read.subscription_id)),
     ])
 }

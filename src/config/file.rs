@@ -1,7 +1,7 @@
 //! The TOML file, with its defaults. Unknown keys are errors.
 
 use super::{Wrong, duration, wrong};
-use crate::woonoow::answer::Shape;
+use crate::woonoow::answer::{Products, Shape};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -226,6 +226,8 @@ pub struct Store {
     pub proxy: Option<String>,
     #[serde(default)]
     pub header_files: BTreeMap<String, PathBuf>,
+    #[serde(default)]
+    pub products: Products,
     #[serde(default)]
     pub answer: Shape,
 }

@@ -29,6 +29,11 @@ impl Store {
         }
     }
 
+    /// Its id as it stands in the name of its table.
+    pub fn toml_key(&self) -> String {
+        if self.id.contains('.') { format!("\"{}\"", self.id) } else { self.id.to_string() }
+    }
+
     pub(super) fn new(id: &str, file: file::Store, checks: &Checks, files: &Files) -> Result<Self, Wrong> {
         Self::check_id(id).map_err(|problem| wrong(format!("stores.{id:?}"), problem))?;
         let key = |name: &str| format!("stores.{id}.{name}");
@@ -68,21 +73,6 @@ fn endpoint(
             return Err(wrong(key(name), "is empty; give the value that the licenses were activated with"));
         }
     }
-    let shape = &file.answer;
-    let pointers = [
-        ("valid", &shape.valid),
-        ("status", &shape.status),
-        ("code", &shape.code),
-        ("expires_at", &shape.expires_at),
-        ("entitlements", &shape.entitlements),
-    ];
-    if let Some((name, _)) = pointers.iter().find(|(_, pointer)| !pointer.starts_with('/')) {
-        return Err(wrong(
-            key(&format!("answer.{name}")),
-            format!("is not a JSON pointer; write it like \"/data/{name}\""),
-        ));
-    }
-
     let mut headers = HeaderMap::new();
     for (name, path) in &file.header_files {
         let key = key(&format!("header_files.{name}"));
@@ -119,6 +109,7 @@ fn endpoint(
         proxy: proxy.transpose()?,
         timeout: checks.timeout,
         shape: file.answer,
+        products: file.products,
         zone,
     })
 }

@@ -77,12 +77,16 @@ impl Db {
     }
 
     /// This and the next two return whether it is news. Of a fleet, exactly one instance hears so.
-    pub async fn mark_down(&self, store: &str, cause: &Fault, shortest_pause: Duration) -> Result<bool> {
+    pub async fn mark_down(&self, store: &Store, cause: &Fault, backoff_base: Duration) -> Result<bool> {
+        // The length of a wait sets a throttled store's next rate, so it must not be overshot by much.
+        let shortest_pause = if cause.is_throttle() { backoff_base / 6 } else { backoff_base };
         let is_news = self
             .first(sql!(
                 Durable,
                 "stores/mark_down",
-                store,
+                store = &*store.id,
+                throttled = cause.is_throttle(),
+                calls_per_second = store.calls_per_second,
                 cause = cause.to_string(),
                 denials_unconfirmed = cause.kind == FaultKind::DenialUnconfirmed,
                 retry_after = cause.retry_after.map(Interval),
@@ -94,12 +98,19 @@ impl Db {
     }
 
     pub async fn mark_up(&self, store: &str) -> Result<bool> {
-        Ok(!self.rows(sql!(Durable, "stores/mark_up_if_down", store)).await?.is_empty())
+        Ok(self
+            .first(sql!(Durable, "stores/mark_up_if_down", store))
+            .await?
+            .is_some_and(|Only(was_throttled): Only<bool>| !was_throttled))
     }
 
     pub async fn distrust(&self, store: &str, length: Duration) -> Result<bool> {
         let is_news = self.first(sql!(Durable, "stores/distrust", store, length = Interval(length))).await?;
         Ok(is_news.is_some_and(|Only(is_news)| is_news))
+    }
+
+    pub async fn slow_down(&self, store: &Store) -> Result<()> {
+        self.run(sql!(Durable, "stores/slow_down", store = &*store.id, calls_per_second = store.calls_per_second)).await
     }
 
     /// Asks for all that is backing off at these stores to be made due, and for a probe of those that are down.

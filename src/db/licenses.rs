@@ -11,7 +11,8 @@ use tokio_postgres::Row;
 from_row!(License {
     id, store, license_id, subscription_id, account, entitled, reason, entitled_until, store_status, expires_at,
     entitlements, verified_at, stale, has_subscription, override_until, override_note, store_disagrees,
-    denied_since, last_valid_entitlements, new_key, inactive_at, refused_at;
+    denied_since, last_valid_entitlements, new_key, inactive_at, refused_at,
+    store_message, product;
     |row| reachable_by_webhook: !reached_by(row)?.is_empty(), reached_by: reached_by(row)?,
     identity_refused: field::<Option<Timestamp>>(row, "refused_at")?.is_some()
 });
@@ -61,10 +62,10 @@ impl Db {
 
     pub async fn list_licenses(&self, filter: &LicenseFilter, limit: i64) -> Result<Rows<License>> {
         let is_narrow = filter.account.is_some() || filter.license_id.is_some() || filter.subscription_id.is_some();
+        let _turn = if filter.is_by_state() && !is_narrow { Some(self.turn_to_search().await?) } else { None };
         if is_narrow || filter.may_match_plainly_valid() {
             return self.page(filtered!(Request, filter, "licenses/list", limit)).await;
         }
-        let _turn = self.turn_to_search().await?;
         self.page(filtered!(Unflushed, filter, "licenses/list_by_state", limit)).await
     }
 

@@ -1,6 +1,7 @@
 //! Stores and the server, for an operator.
 
 use super::statement::{FromRow, field};
+use super::types::Interval;
 use super::{Db, DbError, Result};
 use crate::config::Config;
 use crate::model::{EventNumber, Holdup, LicenseNumber, Losses, StoreData, StoreStatus};
@@ -73,10 +74,10 @@ from_row!(StoreStatus {
     unreachable_by_webhook,
     long_expired,
     losses_overridden,
-    losses_overridden_until, identity_refused, old_setting;
-    |row| licenses: field::<Json<_>>(row, "licenses")?.0, loss_alarm: alarm(row)?
+    losses_overridden_until, identity_refused, old_setting, throttled_to;
+    |row| licenses: field::<Json<_>>(row, "licenses")?.0, products: field::<Json<_>>(row, "products")?.0, loss_alarm: alarm(row)?
 });
-from_row!(Holdup { store, paused_at, probe_at, served, next_attempt_at });
+from_row!(Holdup { store, paused_at, probe_at, throttled, served, next_attempt_at });
 from_row!(Losses { since, count, store_status });
 from_row!(AlarmChange { store, raised; |row| losses: alarm(row)? });
 from_row!(StoreData { licenses, events, audit_rows });
@@ -89,8 +90,12 @@ fn alarm(row: &Row) -> Result<Option<Losses>> {
 /// A JSON object with a member for each configured store.
 pub(super) fn settings_of_stores(config: &Config) -> String {
     let settings = config.stores.iter().map(|(id, store)| {
-        let Endpoint { client_domain, installation_id, .. } = store.client.endpoint();
-        (id.to_string(), json!({"store": id, "client_domain": client_domain, "installation_id": installation_id}))
+        let Endpoint { client_domain, installation_id, products, .. } = store.client.endpoint();
+        (
+            id.to_string(),
+            json!({"store": id, "client_domain": client_domain, "installation_id": installation_id,
+ "products": products.listed(), "calls_per_second": store.calls_per_second}),
+        )
     });
     Value::from_iter(settings).to_string()
 }
@@ -99,7 +104,14 @@ impl Db {
     /// Every store that is configured or has data.
     pub async fn store_statuses(&self, config: &Config) -> Result<Vec<StoreStatus>> {
         let (settings, loss_share) = (settings_of_stores(config), config.checks.loss_alarm);
-        self.all(sql!(Request, "reports/store_statuses", settings, loss_share)).await
+        self.all(sql!(
+            Request,
+            "reports/store_statuses",
+            settings,
+            loss_share,
+            down_alert = Interval(config.checks.down_alert)
+        ))
+        .await
     }
 
     pub async fn watch_losses(&self, config: &Config) -> Result<Vec<AlarmChange>> {

@@ -95,8 +95,19 @@ struct Record<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum RecordedResult<'a> {
-    Verdict { valid: bool, store_status: Option<&'a str>, expires_at: Option<Timestamp>, entitlements: &'a RawValue },
-    Fault { error: &'a str, retry_at: Option<Timestamp>, denied_at: Option<Timestamp> },
+    Verdict {
+        valid: bool,
+        store_status: Option<&'a str>,
+        expires_at: Option<Timestamp>,
+        entitlements: &'a RawValue,
+        product: Option<&'a str>,
+        store_message: Option<&'a str>,
+    },
+    Fault {
+        error: &'a str,
+        retry_at: Option<Timestamp>,
+        denied_at: Option<Timestamp>,
+    },
 }
 
 fn record(report: &Report) -> serde_json::Result<Record<'_>> {
@@ -117,6 +128,8 @@ fn record(report: &Report) -> serde_json::Result<Record<'_>> {
             valid: verdict.valid,
             store_status: verdict.store_status.as_deref(),
             expires_at: verdict.expires_at,
+            product: verdict.product.as_deref(),
+            store_message: verdict.message.as_deref(),
             entitlements: serde_json::from_str(&verdict.entitlements)?,
         },
         Err(fault) => RecordedResult::Fault {

@@ -20,6 +20,10 @@ pub struct License {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub entitled_until: Option<Timestamp>,
     pub store_status: Option<String>,
+    /// The store's own words with its last verdict, for the customer. It is outside text.
+    pub store_message: Option<String>,
+    /// The product that the store's last verdict named.
+    pub product: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
     pub entitlements: super::StoredJson,
@@ -130,6 +134,10 @@ pub struct Grant {
 }
 
 impl LicenseFilter {
+    pub fn is_by_state(&self) -> bool {
+        self.reason.is_some() || self.entitled.or(self.stale).or(self.store_disagrees).is_some()
+    }
+
     /// Whether a license that is valid, and neither stale nor overridden, can match.
     pub fn may_match_plainly_valid(&self) -> bool {
         self.reason.is_none_or(|reason| reason == Reason::Valid)

@@ -39,6 +39,10 @@ pub struct StoreStatus {
     pub has_licenses: bool,
     /// How many have each `reason`.
     pub licenses: BTreeMap<Reason, i64>,
+    /// How many valid licenses have each `product`.
+    pub products: BTreeMap<String, i64>,
+    /// Set while the store has asked for fewer calls than `calls_per_second`: how many it gets a second.
+    pub throttled_to: Option<f64>,
     /// When the first license in grace loses access, unless the store answers.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub access_until: Option<Timestamp>,
@@ -108,6 +112,8 @@ pub struct Holdup {
     pub paused_at: Option<Timestamp>,
     /// Set while the store is down.
     pub probe_at: Option<Timestamp>,
+    /// It is down only because it has asked for fewer calls.
+    pub throttled: bool,
     pub served: bool,
     pub next_attempt_at: Timestamp,
 }

@@ -160,6 +160,8 @@ words! {
         GraceEnding = "grace_ending",
         NeverValid = "never_valid",
         IdentityRefused = "identity_refused",
+        ProductsUnset = "products_unset",
+        Throttled = "throttled",
         LongExpired = "long_expired",
         Unserved = "unserved",
         Retired = "retired",

@@ -5,6 +5,7 @@ use crate::config::{Config, duration};
 use crate::db::{DbError, stores::ServerSettings};
 use crate::model::{Health, Reason, Rejected, StoreStatus, Trouble, Word};
 use crate::time::between;
+use crate::woonoow::answer::Products;
 use crate::words::{Figure, counted, time};
 use Health::{Critical, Warning};
 use jiff::Timestamp;
@@ -16,6 +17,7 @@ const REFUSALS_MATTER_FOR: Duration = Duration::from_secs(15 * 60);
 const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
 /// Fewer are support's daily work, or mistyped keys.
 const MANY: i64 = 20;
+const MOST_PRODUCTS: usize = 20;
 
 /// In JSON, only its words.
 pub struct Problem {
@@ -96,7 +98,7 @@ pub fn access(stores: &[&StoreStatus], config: &Config) -> String {
 fn time_to_work_off(status: &StoreStatus, config: &Config) -> Option<Duration> {
     let store = config.stores.get(status.store.as_str()).filter(|_| status.is_running())?;
     let checks = status.backlog.max(status.licenses.get(&Reason::Unverified).copied().unwrap_or(0));
-    Duration::try_from_secs_f64((checks as f64 / store.calls_per_second).ceil()).ok()
+    Duration::try_from_secs_f64((checks as f64 / status.throttled_to.unwrap_or(store.calls_per_second)).ceil()).ok()
 }
 
 pub fn of_database(server: &ServerSettings, unwritable: Option<DbError>, config: &Config) -> Vec<Problem> {
@@ -283,6 +285,30 @@ fn of_checks(status: &StoreStatus, config: &Config, found: &mut Problems) {
             Trouble::Distrusted,
             format!("{cause}. Look for a failing database, replica or cache at the store."),
         );
+    }
+    let settings = config.stores.get(store.as_str());
+    if let Some(rate) = status.throttled_to.filter(|_| status.down_since.is_none()) {
+        let cause = format!("It has asked for fewer calls, and gets {:.1} a minute", 60.0 * rate);
+        found.add(
+            Warning,
+            Trouble::Throttled,
+            format!("{cause}. Raise its limit for this host, or set calls_per_second = {:.3}", 0.9 * rate),
+        );
+    }
+    if let Some(settings) =
+        settings.filter(|it| it.client.endpoint().products == Products::Unset && status.products.len() > 1)
+    {
+        let mut products = Vec::from_iter(&status.products);
+        products.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        products.truncate(MOST_PRODUCTS);
+        let counts = Vec::from_iter(products.iter().map(|(product, count)| format!("{product} ({})", count.grouped())))
+            .join(", ");
+        let list = toml::Value::from(Vec::from_iter(products.iter().map(|(product, _)| product.as_str())));
+        let cause =
+            format!("Its valid licenses are of {} products, and all give access: {counts}", status.products.len());
+        let remedy =
+            format!("Keep your own in this line, and put it under [stores.{}]: products = {list}", settings.toml_key());
+        found.add(Warning, Trouble::ProductsUnset, format!("{cause}. {remedy}"));
     }
     if status.backlog_too_old() {
         found.add(

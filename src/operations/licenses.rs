@@ -7,6 +7,7 @@ use crate::model::{
     Action, AuditEntry, AuditFilter, Code, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason, Selection,
     Source,
 };
+use crate::woonoow::answer::OTHER_PRODUCT;
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
@@ -125,7 +126,10 @@ impl Operations {
 fn explain(license: &License, details: &LicenseDetails) -> String {
     let status = license.store_status.as_deref().unwrap_or("valid");
     let obstacle = details.last_error.as_deref().unwrap_or("the store has not been asked yet");
-    let denial = match store_message(details) {
+    let denial = match license.store_message.as_deref().map(|message| message.trim_end_matches('.')) {
+        _ if status == OTHER_PRODUCT => {
+            format!("its key is for another product, {}", license.product.as_deref().unwrap_or_default())
+        }
         Some(message) => format!("the store denies it and says \"{message}\""),
         None if matches!(status, "valid" | "active") => "the store denies it and gives no reason".to_owned(),
         None => format!("the store denies it and says \"{status}\""),
@@ -152,11 +156,4 @@ fn explain(license: &License, details: &LicenseDetails) -> String {
         _ => "",
     });
     words
-}
-
-/// The words for people in the answer that gave the verdict.
-fn store_message(details: &LicenseDetails) -> Option<String> {
-    let answer = details.last_answer.as_deref().filter(|_| details.last_error.is_none())?;
-    let body: serde_json::Value = answer[answer.find('{')?..].parse().ok()?;
-    Some(body["message"].as_str()?.trim().trim_end_matches('.').to_owned()).filter(|message| !message.is_empty())
 }

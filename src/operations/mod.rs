@@ -11,6 +11,7 @@ pub mod health;
 pub mod import;
 pub mod licenses;
 pub mod overrides;
+pub mod probe;
 pub mod registration;
 pub mod search;
 pub mod stores;

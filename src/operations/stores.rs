@@ -2,18 +2,13 @@
 
 use super::health::{self, Problem};
 use super::{Operations, Result, refuse};
-use crate::config::Store;
-use crate::db::{activity, fleet::Despite};
-use crate::model::{Action, Code, Health, LicenseId, LicenseNumber, Reading, StoreData, StoreStatus, SubscriptionId};
+use crate::db::activity;
+use crate::model::{Action, Code, Health, StoreData, StoreStatus};
 use crate::telemetry::store_news;
-use crate::woonoow::client::{Identity, StoreReply};
 use jiff::Timestamp;
 use serde::Serialize;
 use std::collections::HashMap;
 use utoipa::ToSchema;
-
-/// Shows whether the plugin answers when there is no real key to ask about.
-const NO_SUCH_KEY: &str = "entitled-probe-no-such-key";
 
 #[derive(Serialize, ToSchema)]
 pub struct StoreReport {
@@ -55,27 +50,6 @@ pub struct Status {
     pub stores: Vec<StoreReport>,
     /// Deliveries to a store id that is not configured.
     pub unknown_store_rejections: Vec<Rejection>,
-}
-
-#[derive(Serialize, ToSchema)]
-pub struct Probe {
-    /// The license that was asked about. Null when a made-up key was used.
-    pub license: Option<LicenseNumber>,
-    /// Its last verdict.
-    #[serde(skip)]
-    pub was_valid: Option<bool>,
-    /// The status and the start of the body, with the key scrubbed.
-    pub answer: Option<String>,
-    pub reading: Reading,
-    pub cause: Option<String>,
-    /// A denial that would need a probe before it took access away.
-    pub bare: bool,
-    pub store_status: Option<String>,
-    #[schema(value_type = Option<String>, format = DateTime)]
-    pub expires_at: Option<Timestamp>,
-    pub entitlements: serde_json::Value,
-    pub license_id: Option<LicenseId>,
-    pub subscription_id: Option<SubscriptionId>,
 }
 
 impl Status {
@@ -192,59 +166,5 @@ impl Operations {
         while self.db.publish_changes().await?.is_some() {}
         self.db.prune_changes(std::time::Duration::ZERO, i64::MAX).await?;
         Ok(())
-    }
-
-    /// Makes one real call, also to a store that is paused or down. It stores no verdict, but one closes the breaker.
-    pub async fn probe(&self, store: &str, license: Option<LicenseNumber>) -> Result<Probe> {
-        let probe = self.ask_store(store, license).await?;
-        self.record(Action::Probed, Some(store), Some(&probe.reading.to_string())).await?;
-        if probe.reading != Reading::NoVerdict {
-            self.close_breaker(store).await?;
-        }
-        Ok(probe)
-    }
-
-    /// Changes nothing but the store's budget.
-    pub async fn ask_store(&self, store: &str, license: Option<LicenseNumber>) -> Result<Probe> {
-        let store = self.configured_store(store)?;
-        let chosen = self.db.license_to_ask_about(store, license).await?;
-        if license.is_some() && chosen.is_none() {
-            return Err(super::licenses::NO_SUCH_LICENSE);
-        }
-        // A store that no instance has served has no budget to wait for.
-        while let grant = self.db.take_permits(store, 1, Despite::OutageOrPause).await?
-            && grant.count == 0
-            && !grant.next_in.is_zero()
-        {
-            tokio::time::sleep(grant.next_in).await;
-        }
-        let (license, was_valid) =
-            (chosen.as_ref().map(|chosen| chosen.id), chosen.as_ref().and_then(|chosen| chosen.valid));
-        let identity = chosen.map_or_else(|| made_up_identity(store), |chosen| chosen.identity);
-        Ok(Probe { license, was_valid, ..Probe::new(store.client.validate(&identity).await) })
-    }
-}
-
-pub fn made_up_identity(store: &Store) -> Identity {
-    store.client.identity(NO_SUCH_KEY, None, None)
-}
-
-impl Probe {
-    pub fn new(reply: StoreReply) -> Self {
-        let (summary, StoreReply { reading, answer }) = (reply.summary(), reply);
-        let verdict = reading.as_ref().ok();
-        Self {
-            license: None,
-            was_valid: None,
-            answer,
-            reading: summary,
-            cause: reading.as_ref().err().map(ToString::to_string),
-            bare: verdict.is_some_and(|verdict| verdict.bare),
-            store_status: verdict.and_then(|verdict| verdict.store_status.clone()),
-            expires_at: verdict.and_then(|verdict| verdict.expires_at),
-            entitlements: verdict.and_then(|verdict| verdict.entitlements.parse().ok()).unwrap_or_default(),
-            license_id: verdict.and_then(|verdict| verdict.license_id),
-            subscription_id: verdict.and_then(|verdict| verdict.subscription_id),
-        }
     }
 }

@@ -33,6 +33,7 @@ pub enum Topic {
     WorkFailed,
     ChoreFailed,
     StoreDistrusted,
+    StoreThrottled,
     OutOfFiles,
     LossAlarm,
     LossAlarmEnded,
@@ -58,7 +59,9 @@ impl Topic {
             Self::AttemptFailed | Self::DeliveryRefused | Self::RequestFailed | Self::StoreDistrusted => {
                 (Level::WARN, None)
             }
-            Self::EventUnmapped | Self::LicenseChanged | Self::LossAlarmEnded | Self::Action => (Level::INFO, None),
+            Self::EventUnmapped | Self::LicenseChanged | Self::LossAlarmEnded | Self::StoreThrottled | Self::Action => {
+                (Level::INFO, None)
+            }
             Self::WorkFailed | Self::ChoreFailed | Self::OutOfFiles => (Level::ERROR, None),
         }
     }

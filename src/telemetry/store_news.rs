@@ -12,6 +12,11 @@ pub fn down(store: &str, fault: &Fault) {
         return Topic::DenialsUnconfirmed.say(About::store(store), message);
     }
     let cause = fault.to_string();
+    if fault.is_throttle() {
+        let message =
+            format_args!("store {store} has asked for fewer calls, so its checks wait and then go on more slowly");
+        return Topic::StoreThrottled.say(About::store(store).because(&cause), message);
+    }
     let message = format_args!("store {store} is down, and valid licenses are in grace: {cause}");
     Topic::StoreDown.say(About::store(store).because(&cause), message);
 }

@@ -1,7 +1,7 @@
 //! Calls a store's pinned validate endpoint, the activate endpoint beside it, and nothing else.
 
 use super::activation;
-use super::answer::{self, Answer, Reader, Shape, Verdict};
+use super::answer::{self, Answer, Products, Reader, Shape, Verdict, proposal::Proposal};
 use super::fault::{Fault, FaultKind};
 use super::scrub::Scrubber;
 use crate::model::{Activation, Reading};
@@ -26,6 +26,7 @@ pub struct Endpoint {
     pub proxy: Option<reqwest::Proxy>,
     pub timeout: Duration,
     pub shape: Shape,
+    pub products: Products,
     pub zone: TimeZone,
 }
 
@@ -41,15 +42,15 @@ pub struct StoreReply {
     pub reading: Result<Verdict, Fault>,
     /// The status and the start of the body, scrubbed.
     pub answer: Option<String>,
+    /// Only from `Client::examine`.
+    pub proposal: Option<Proposal>,
 }
 
-impl StoreReply {
-    pub fn summary(&self) -> Reading {
-        match &self.reading {
-            Ok(verdict) if verdict.valid => Reading::Valid,
-            Ok(_) => Reading::Denied,
-            Err(_) => Reading::NoVerdict,
-        }
+pub fn summary(reading: &Result<Verdict, Fault>) -> Reading {
+    match reading {
+        Ok(verdict) if verdict.valid => Reading::Valid,
+        Ok(_) => Reading::Denied,
+        Err(_) => Reading::NoVerdict,
     }
 }
 
@@ -104,14 +105,25 @@ impl Client {
     }
 
     pub async fn validate(&self, identity: &Identity) -> StoreReply {
-        let (Endpoint { shape, zone, url, .. }, request) = (&self.endpoint, identity.request());
-        let scrubber = self.scrubber(&request);
+        self.ask(identity, |_, _| None).await
+    }
+
+    /// The same call for a person, who is also offered better `[answer]` settings.
+    pub async fn examine(&self, identity: &Identity) -> StoreReply {
+        self.ask(identity, |reader, answer| reader.propose(answer)).await
+    }
+
+    async fn ask(&self, identity: &Identity, propose: fn(&Reader, &Answer) -> Option<Proposal>) -> StoreReply {
+        let (Endpoint { shape, products, zone, url, .. }, request) = (&self.endpoint, identity.request());
+        let scrubber = &self.scrubber(&request);
+        let reader = Reader { shape, products, zone, scrubber };
         match self.fetch(url.clone(), &request).await {
             Ok(answer) => StoreReply {
-                reading: Reader { shape, zone, scrubber: &scrubber }.read(&answer),
+                reading: reader.read(&answer),
                 answer: Some(format!("HTTP {} {}", answer.status, scrubber.excerpt(&answer.body, KEPT_ANSWER_BYTES))),
+                proposal: propose(&reader, &answer),
             },
-            Err(fault) => StoreReply { reading: Err(fault), answer: None },
+            Err(fault) => StoreReply { reading: Err(fault), answer: None, proposal: None },
         }
     }
 

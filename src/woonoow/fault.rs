@@ -31,6 +31,7 @@ pub enum FaultKind {
     /// A 2xx with `success: false`, and nothing that denies.
     Unsuccessful,
     Doubtful,
+    NoProduct,
     DenialUnconfirmed,
     Distrusted,
 }
@@ -43,7 +44,9 @@ impl FaultKind {
             Self::Certificate => ("certificate refused", "renew the store's certificate, or set ca_file"),
             Self::Redirect => ("redirect", "set validate_url to the final address"),
             Self::Maintenance => ("maintenance", "wait for the store to come back"),
-            Self::Throttled => ("throttled", "lower calls_per_second"),
+            Self::Throttled => {
+                ("throttled", "checks slow down by themselves; raise the store's limit if they fall behind")
+            }
             Self::ServerError => ("server error", "read the store's PHP and web server logs"),
             Self::Firewall => ("firewall challenge", "allow this host in the store's firewall, or set header_files"),
             Self::PluginInactive => ("plugin inactive", "activate WooNooW and its licensing module"),
@@ -61,6 +64,9 @@ impl FaultKind {
             }
             Self::Unsuccessful => ("no success", "read the store's answer; the license may need activating"),
             Self::Doubtful => ("doubtful answer", "read the store's answer, and adjust its [answer] settings"),
+            Self::NoProduct => {
+                ("no product", "run `entitled store probe` and set answer.product, or set products = \"all\"")
+            }
             Self::DenialUnconfirmed => (
                 "denial unconfirmed",
                 "check client_domain; if the denial is real, run `entitled license check --force`",
@@ -71,6 +77,12 @@ impl FaultKind {
 
     pub fn because(self, detail: impl Into<String>) -> Fault {
         Fault { kind: self, detail: detail.into(), retry_after: None }
+    }
+}
+
+impl Fault {
+    pub fn is_throttle(&self) -> bool {
+        self.kind == FaultKind::Throttled
     }
 }
 

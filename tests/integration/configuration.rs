@@ -12,7 +12,7 @@ use std::os::unix::fs::PermissionsExt;
 fn init_writes_private_files_prints_what_wordpress_needs_and_never_overwrites() {
     let directory = tempfile::tempdir().unwrap();
     let init = || {
-        let flags = "init --store my.shop --validate-url https://shop.example/blog/ --public-url https://hooks.example";
+        let flags = "init --store my.shop --validate-url https://shop.example/blog/ --public-url https://hooks.example --product 12 --product pro";
         run(entitled().current_dir(directory.path()).args(flags.split(' ')), "")
     };
     let read = |name: &str| fs::read_to_string(directory.path().join(name)).unwrap();
@@ -22,6 +22,7 @@ fn init_writes_private_files_prints_what_wordpress_needs_and_never_overwrites() 
         printed.contains("https://hooks.example/webhooks/my.shop") && printed.contains(&secret) && secret.len() > 64
     );
     assert!(read("entitled.toml").contains("\"https://shop.example/blog/wp-json/woonoow/v1/licenses/validate\""));
+    assert!(read("entitled.toml").contains(r#"products = ["12", "pro"]"#));
     assert_ne!(read("admin.token"), read("read.token"));
     assert_eq!(fs::metadata(directory.path().join("admin.token")).unwrap().permissions().mode() & 0o777, 0o600);
 
@@ -54,6 +55,8 @@ fn a_wrong_setting_names_its_file_key_and_fix_and_exits_78() {
         ("stores.shop.secret_files = ['absent']", "stores.shop.secret_files", "check the path"),
         ("stores.shop.secret_files = ['empty']", "stores.shop.secret_files", "put the value in it"),
         ("stores.shop.calls_per_second = nan", "stores.shop.calls_per_second", "use 0.001 to"),
+        ("stores.shop.products = []", "stores.shop.products (line", "like [12, \"pro\"], or \"all\""),
+        ("stores.shop.products = 12", "stores.shop.products (line", "like [12, "),
         ("stores.shop.timezone = 'Mars/Olympus'", "stores.shop.timezone", "Asia/Jakarta"),
         ("stores.shop.answer.valid = 'data.ok'", "stores.shop.answer.valid", "\"/data/valid\""),
     ] {

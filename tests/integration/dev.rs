@@ -153,3 +153,28 @@ fn its_store_goes_down_and_resets_and_serve_has_none_of_its_routes() {
         assert_eq!(instance.call(route, json!({})).0, 404);
     }
 }
+
+#[test]
+fn a_trial_ends_another_product_is_denied_and_a_kill_leaves_nothing_behind() {
+    let home = tempfile::tempdir().unwrap();
+    let mut dev = Program::start(
+        entitled().args(["dev", "--token", "test", "--product", "pro"]).env("TMPDIR", home.path()),
+        "Ready",
+    );
+    let url = dev.variable("ENTITLED_URL");
+    let register = |key: &str, record: Value| {
+        assert_eq!(request(&url, &format!("PUT /dev/licenses/{key}"), record).0, 200);
+        request(&url, "POST /v1/licenses?wait=60s", json!({"store": "shop", "license_key": key})).1
+    };
+    let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(3);
+    let trial =
+        register("TRIAL", json!({"status": "active", "product": "pro", "message": "Enjoy.", "expires_at": soon}));
+    assert_eq!([&trial["product"], &trial["store_message"]], ["pro", "Enjoy."]);
+    assert_eq!(register("OTHER", json!({"status": "active", "product": 7}))["store_status"], "other_product");
+    eventually_eq(|| request(&url, "GET /v1/licenses/1", Value::Null).1["store_status"].take(), "expired");
+
+    let mut database = postgres::Client::connect(&dev.variable("ENTITLED_DATABASE_URL"), postgres::NoTls).unwrap();
+    dev.0.kill().unwrap();
+    eventually("its Postgres ends", || database.batch_execute("SELECT").is_err());
+    eventually_eq(|| home.path().read_dir().unwrap().count(), 0);
+}

@@ -141,7 +141,7 @@ fn head_and_405_follow_the_standard_and_a_compressed_answer_is_named() {
     world.store.misbehave(|_| {
         Some(actix_web::HttpResponse::Ok().insert_header(("Content-Encoding", "gzip")).body(&b"\x1f\x8b\x08"[..]))
     });
-    assert!(world.cli("store probe shop").contains("compressed"));
+    world.try_cli("store probe shop", "").failed(1, "compressed");
     assert_eq!(world.store.calls().pop().unwrap().headers["accept-encoding"], "identity");
 }
 

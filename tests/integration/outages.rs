@@ -136,7 +136,7 @@ fn maintenance_holds_checks_for_five_minutes_at_most_and_resuming_or_a_good_prob
             .misbehave(|_| Some(HttpResponse::ServiceUnavailable().insert_header(("Retry-After", "600")).finish()));
         instance.notify("license.renewed", json!({"license_id": license}));
         world.await_sql("SELECT probe_at - down_since FROM entitled.stores", "00:05:00");
-        world.cli("store probe shop");
+        world.try_cli("store probe shop", "").failed(1, "maintenance");
         // A probe without a verdict shows nothing.
         world.await_down(true);
         world.store.set(&key(license), "revoked");

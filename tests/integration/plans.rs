@@ -54,8 +54,9 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
 
     world.sql(&format!(
         "WITH made AS (
-             INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id, account)
-             SELECT 'shop', n, sha256(n::text::bytea), n, n, n FROM generate_series(1001, 1000 + {IDLE_LICENSES}) n RETURNING *
+             INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id, account,
+                 license_id_confirmed, subscription_id_confirmed)
+             SELECT 'shop', n, sha256(n::text::bytea), n, n, n, true, true FROM generate_series(1001, 1000 + {IDLE_LICENSES}) n RETURNING *
          ), linked AS (INSERT INTO entitled.subscriptions (license, subscription_id, store) SELECT id, subscription_id, store FROM made
          ), announced AS (INSERT INTO entitled.announced SELECT id, '{{}}' FROM made
          ), changed AS (INSERT INTO entitled.change_log (cursor, id, store, cause, before) SELECT -id, id, store, 'import', '{{}}' FROM made
@@ -63,8 +64,8 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
              INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at, deadline, noted)
              SELECT store, 'license.renewed', 'license', license_id, now() + '1 day', now(), true FROM made
          )
-         INSERT INTO entitled.access (license, store, valid, verified_at, due_at, review_at)
-         SELECT id, store, true, now(), now() + '1 day', now() + '1 day' FROM made;
+         INSERT INTO entitled.access (license, store, valid, verified_at, due_at, review_at, client_domain, installation_id)
+         SELECT id, store, true, now(), now() + '1 day', now() + '1 day', 'app.example.com', 'install-1' FROM made;
          -- As in an import, a poll comes while the new rows fill the tables but cannot be seen.
          SELECT pg_sleep(1.5)"
     ));

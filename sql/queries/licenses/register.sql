@@ -14,8 +14,9 @@ holders AS (
             IS DISTINCT FROM (l.license_key, offered.key, l.client_domain, l.installation_id) AS new_identity,
         next.license_id IS DISTINCT FROM l.license_id OR w.subscription_id IS DISTINCT FROM l.subscription_id AND w.subscription_id IS NOT NULL
             AND NOT EXISTS (SELECT FROM entitled.subscriptions WHERE (license, subscription_id) = (l.id, w.subscription_id)) AS new_ids,
-        (next.account, next.subscription_id, next.license_id_confirmed, next.subscription_id_confirmed, next.from_renewal, next.has_subscription, next.key_state)
-            IS DISTINCT FROM (l.account, l.subscription_id, l.license_id_confirmed, l.subscription_id_confirmed, l.subscription_from_renewal, l.has_subscription, a.key_state) AS new_details,
+        (next.account, next.subscription_id, next.license_id_confirmed, next.subscription_id_confirmed, next.from_renewal, next.has_subscription)
+            IS DISTINCT FROM (l.account, l.subscription_id, l.license_id_confirmed, l.subscription_id_confirmed, l.subscription_from_renewal, l.has_subscription)
+            OR $by_import AND a.key_state = 'typo' AS new_details,
         -- It bridges the wait for a first verdict, and must not let a denied license back in.
         $override_for IS NOT NULL AND a.valid IS NULL AND a.denied_since IS NULL AND (a.override_until > now()) IS NOT TRUE AS gets_override,
         CASE
@@ -44,8 +45,7 @@ holders AS (
         CASE WHEN l.subscription_id_confirmed > w.subscription_id_confirmed THEN l.subscription_id ELSE coalesce(w.subscription_id, l.subscription_id) END AS subscription_id,
         greatest(w.license_id_confirmed, l.license_id_confirmed) AS license_id_confirmed,
         greatest(w.subscription_id_confirmed, l.subscription_id_confirmed) AS subscription_id_confirmed,
-        l.subscription_from_renewal AND w.subscription_id IS NULL AS from_renewal,
-        CASE WHEN $by_import THEN 'known' ELSE coalesce(a.key_state, 'pasted') END AS key_state
+        l.subscription_from_renewal AND w.subscription_id IS NULL AS from_renewal
     ) next
     WHERE l.id IS NOT NULL OR NOT $update_only
 ), accepted AS (

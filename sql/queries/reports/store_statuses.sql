@@ -3,7 +3,9 @@
 WITH names AS (
     SELECT store FROM entitled.stores UNION SELECT jsonb_object_keys($settings::jsonb)
 ), served AS (
-    SELECT store, max(seen_at) AS served_at FROM entitled.instances, unnest(stores) AS store GROUP BY 1
+    SELECT store, max(seen_at) AS served_at FROM entitled.instances, unnest(stores) AS store
+    -- An instance that has stopped may be restarting, unless its store has been taken out of the settings.
+    WHERE NOT stopped OR $settings::jsonb ? store GROUP BY 1
 ), unfinished AS MATERIALIZED (
     -- `|| ''` keeps the grouping from choosing an index over all of history.
     SELECT trusted_store_id || '' AS store, status = 'failed' AS failed, background, count(*),
@@ -55,12 +57,17 @@ WITH names AS (
 ), without_ids AS (
     SELECT store, count(*) AS unreachable FROM entitled.licenses WHERE license_id IS NULL AND subscription_id IS NULL GROUP BY 1
 ), registered AS (
-    SELECT store, count(*) AS licenses FROM entitled.licenses GROUP BY 1
+    SELECT store, sum(count) AS licenses, jsonb_object_agg(product, count) FILTER (WHERE product IS NOT NULL) AS products
+    FROM (SELECT store, CASE WHEN valid THEN product END AS product, count(*) FROM entitled.access GROUP BY 1, 2) by_product GROUP BY 1
 )
 SELECT store, $settings::jsonb ? store AS configured, served.served_at,
     -- Instances report every minute.
     (served.served_at > now() - interval '3 minutes') IS TRUE AS served,
-    s.paused_at, s.down_since, s.probe_at, CASE WHEN s.down_since IS NULL THEN commonest_error ELSE s.last_fault END AS last_error,
+    coalesce(products, '{}') AS products,
+    CASE WHEN s.throttled OR entitled.allowed_rate(s, ceiling) < ceiling THEN entitled.allowed_rate(s, ceiling) END AS throttled_to,
+    -- A wait that a store has asked for is no outage, unless it lasts.
+    CASE WHEN NOT s.throttled OR s.down_since < now() - $down_alert THEN s.down_since END AS down_since,
+    s.paused_at, s.probe_at, CASE WHEN s.down_since IS NULL THEN commonest_error ELSE s.last_fault END AS last_error,
     (s.denials_unconfirmed AND doubts_a_valid_license) IS TRUE AS denials_unconfirmed,
     CASE WHEN s.distrusted_until > now() THEN s.distrusted_until END AS distrusted_until,
     s.last_webhook_at, s.last_verdict_at,
@@ -80,7 +87,7 @@ SELECT store, $settings::jsonb ? store AS configured, served.served_at,
     coalesce(failed, 0)::bigint AS failed, coalesce(failed_unresolved, 0) AS failed_unresolved,
     coalesce(stale, 0)::bigint AS stale, coalesce(overdue, 0)::bigint AS overdue,
     coalesce(grace_ending, 0)::bigint AS grace_ending, coalesce(grace_expired, 0)::bigint AS grace_expired, false AS undercounted
-FROM names
+FROM names CROSS JOIN LATERAL (SELECT ($settings::jsonb -> store ->> 'calls_per_second')::float8) setting (ceiling)
 LEFT JOIN entitled.stores s USING (store)
 LEFT JOIN served USING (store)
 LEFT JOIN work USING (store)

@@ -1,5 +1,5 @@
 -- What stands between the waiting checks of these licenses or events and their stores.
-SELECT store, paused_at, probe_at, next_attempt_at,
+SELECT store, paused_at, probe_at, throttled, next_attempt_at,
     EXISTS (SELECT FROM entitled.instances WHERE store = ANY (stores) AND NOT stopped AND seen_at > now() - interval '3 minutes') AS served
 FROM entitled.stores JOIN (
     SELECT store, coalesce(min(next_attempt_at), now()) AS next_attempt_at FROM (

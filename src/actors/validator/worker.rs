@@ -14,7 +14,11 @@ use crate::model::{Cause, Fate, LicenseNumber, Outcome, Source, SubscriptionId, 
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByResult, ByStore, METRICS};
 use crate::telemetry::{activity, store_news};
-use crate::woonoow::{answer::Verdict, client::Identity, fault::Fault};
+use crate::woonoow::{
+    answer::Verdict,
+    client::{Identity, summary},
+    fault::Fault,
+};
 use actix::Addr;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -229,7 +233,7 @@ impl check::Store for Worker {
         let (permit, _slot) = self.permits.take(priority).await?;
         let (store, sent) = (self.store(), Instant::now());
         let reply = Box::pin(store.client.validate(identity)).await;
-        let result = reply.summary().word();
+        let result = summary(&reply.reading).word();
         METRICS.calls.get_or_create(&ByResult { store: store.id.clone(), result }).inc();
         METRICS.call_seconds.get_or_create(&ByStore { store: store.id.clone() }).observe(sent.elapsed().as_secs_f64());
         tracing::debug!(store = &*store.id, answer = reply.answer, "called the store: {result}");
@@ -252,13 +256,15 @@ impl check::Store for Worker {
 
     async fn mark_down(&self, cause: &Fault) -> Result<()> {
         let (store, shortest_pause) = (self.store(), self.checks().backoff_base);
-        if self
-            .persist("marking a store down", || Box::pin(self.db.mark_down(&store.id, cause, shortest_pause)))
-            .await?
-        {
+        if self.persist("marking a store down", || Box::pin(self.db.mark_down(&store, cause, shortest_pause))).await? {
             store_news::down(&store.id, cause);
         }
         Ok(())
+    }
+
+    async fn slow_down(&self) -> Result<()> {
+        let store = self.store();
+        self.persist("slowing down", || Box::pin(self.db.slow_down(&store))).await
     }
 
     async fn mark_up(&self) -> Result<()> {

@@ -16,7 +16,7 @@ pub struct Options {
 
 pub async fn run(options: &Options) -> Result<()> {
     say!("Starting entitled with a private Postgres and a simulated HTTPS store.\n")?;
-    let (sandbox, daemon) = Sandbox::start(ANY_PORT.parse()?, None, "max_attempts = 1").await?;
+    let (sandbox, daemon) = Sandbox::start(ANY_PORT.parse()?, None, &[], "max_attempts = 1").await?;
     let script =
         Script { shop: sandbox.shop.clone(), token: sandbox.token.clone(), api: format!("http://{}", daemon.api) };
     let show = async {

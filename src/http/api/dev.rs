@@ -23,6 +23,9 @@ struct Record {
     entitlements: Option<Value>,
     license_id: Option<u32>,
     subscription_id: Option<u32>,
+    #[serde(rename(serialize = "product_id"))]
+    product: Option<Value>,
+    message: Option<String>,
     activated: Option<bool>,
     #[serde(skip_serializing)]
     webhook: Option<bool>,

@@ -5,7 +5,7 @@ use crate::model::{LicenseNumber, StoreData};
 use crate::operations::Operations;
 use crate::operations::Page;
 use crate::operations::licenses::StoreCheck;
-use crate::operations::stores::{Probe, StoreReport};
+use crate::operations::{probe::Probe, stores::StoreReport};
 use actix_web::{HttpResponse, web};
 use serde::Deserialize;
 use utoipa::IntoParams;

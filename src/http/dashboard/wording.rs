@@ -101,6 +101,9 @@ pub fn holdup(holdup: &Holdup) -> String {
             )
         }
         Holdup { served: false, .. } => format!("A check is waiting, because entitled is not running for {store}."),
+        Holdup { probe_at: Some(at), throttled: true, .. } => {
+            format!("A check is waiting, because {store} has asked for fewer calls. They go on {}.", when(at))
+        }
         Holdup { probe_at: Some(at), .. } => {
             format!(
                 "A check is waiting, because {store} is down. It will be tried {}, and asked once it answers.",

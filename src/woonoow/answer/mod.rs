@@ -1,7 +1,9 @@
 //! Turns a validate answer into valid, denied or no verdict. The field names are assumed, not
 //! documented, which is why [`Shape`] can override them. `docs/wordpress.md` lists the rules.
 
+pub mod proposal;
 mod shape;
+mod words;
 
 use super::fault::{Fault, FaultKind};
 use super::scrub::Scrubber;
@@ -12,14 +14,16 @@ use reqwest::header::{CONTENT_ENCODING, HeaderMap, LOCATION, RETRY_AFTER, WWW_AU
 use serde_json::{Map, Value};
 use std::{borrow::Cow, time::Duration};
 
-pub use shape::Shape;
+use words::{asks_to_slow_down, is_machine_code, listed};
+
+pub use shape::{Products, Shape};
 
 pub const MAX_BODY: usize = 256 * 1024;
+pub const OTHER_PRODUCT: &str = "other_product";
 const MAX_WORD: usize = 100;
+const MAX_MESSAGE_BYTES: usize = 500;
 /// WordPress asks for ten minutes during an update that takes seconds.
 const LONGEST_MAINTENANCE: Duration = Duration::from_secs(300);
-const LIFECYCLE_STATUSES: [&str; 6] = ["revoked", "expired", "inactive", "suspended", "disabled", "cancelled"];
-const GUARD_CODES: [&str; 4] = ["invalid_username", "incorrect_password", "unauthorized", "forbidden"];
 
 pub struct Answer {
     pub status: u16,
@@ -32,7 +36,10 @@ pub struct Verdict {
     pub valid: bool,
     /// A denial that does not show that the store found the license. A broken database gives these for every key.
     pub bare: bool,
+    pub may_need_activation: bool,
     pub store_status: Option<String>,
+    pub message: Option<String>,
+    pub product: Option<String>,
     pub expires_at: Option<Timestamp>,
     /// As JSON text, which is far smaller in memory than a tree.
     pub entitlements: String,
@@ -40,61 +47,76 @@ pub struct Verdict {
     pub subscription_id: Option<SubscriptionId>,
 }
 
-impl Verdict {
-    pub fn may_need_activation(&self) -> bool {
-        self.bare || !self.valid && self.store_status.as_ref().is_some_and(|status| listed(&["inactive"], status))
-    }
-}
-
+#[derive(Clone, Copy)]
 pub(super) struct Reader<'a> {
     pub shape: &'a Shape,
+    pub products: &'a Products,
     pub zone: &'a TimeZone,
     pub scrubber: &'a Scrubber,
 }
 
 impl Reader<'_> {
     pub fn read(&self, answer: &Answer) -> Result<Verdict, Fault> {
-        self.verdict(answer).map_err(|fault| {
-            let header = answer.headers.get(RETRY_AFTER).and_then(|header| header.to_str().ok());
-            let asked_for = header.and_then(|header| dates::retry_after(header, Timestamp::now()));
+        let header = answer.headers.get(RETRY_AFTER).and_then(|header| header.to_str().ok());
+        let asked_for = header.and_then(|header| dates::retry_after(header, Timestamp::now()));
+        self.verdict(answer, asked_for.is_some()).map_err(|fault| {
             let longest = if fault.kind == FaultKind::Maintenance { LONGEST_MAINTENANCE } else { Duration::MAX };
             Fault { retry_after: asked_for.map(|wait| wait.min(longest)), ..fault }
         })
     }
 
-    fn verdict(&self, answer: &Answer) -> Result<Verdict, Fault> {
-        let http = answer.status;
-        let body = leading_object(&answer.body);
-        let codes = body.as_ref().map(|body| self.codes(body)).unwrap_or_default();
+    fn verdict(&self, answer: &Answer, asks_to_wait: bool) -> Result<Verdict, Fault> {
+        let (http, object) = (answer.status, leading_object(&answer.body));
+        let body = object.as_ref().unwrap_or(&Value::Null);
+        let (codes, message) = (self.codes(body), json::word(field(body, &self.shape.message)));
         let listed_denial = codes.iter().find(|code| listed(&self.shape.denial_codes, code));
-        if !matches!(http, 200..=299 | 400 | 401 | 403 | 404 | 410 | 422) && listed_denial.is_none() {
-            return Err(self.wrong_status(answer));
-        }
-        let body = body.as_ref().ok_or_else(|| not_json(answer).because(format!("HTTP {http}")))?;
-        for code in &codes {
-            if let Some(cause) = self.not_the_plugins(code) {
-                return Err(cause.because(format!("HTTP {http}, {}", self.scrubber.excerpt(code, MAX_WORD))));
-            }
-        }
-
         let code = listed_denial.or(codes.iter().find(|code| is_machine_code(code))).map(AsRef::as_ref);
         let status = json::word(field(body, &self.shape.status));
         let status = status.as_deref();
+
         let valid = match listed_denial {
             Some(_) => false,
-            None => self.decide(http, body, code, status).map_err(|cause| cause.because(format!("HTTP {http}")))?,
+            None => {
+                let decided = self.decide(answer, object.as_ref(), &codes, code, status);
+                let throttled = http == 429
+                    || asks_to_wait && http < 500
+                    || codes.iter().chain(&message).any(|text| asks_to_slow_down(text));
+                if throttled && decided != Ok(true) {
+                    return Err(FaultKind::Throttled.because(format!("HTTP {http}")));
+                }
+                decided?
+            }
         };
-        let lifecycle = status.filter(|status| self.is_lifecycle(status));
+
+        let product = json::word(field(body, &self.shape.product)).map(|product| self.word(&product));
+        let is_ours = match (self.products.listed(), &product) {
+            (Some(_), None) if valid => return Err(FaultKind::NoProduct.because(format!("HTTP {http}"))),
+            (Some(ours), Some(product)) => ours.contains(&product.to_lowercase()),
+            _ => true,
+        };
         // A host's own page can say "suspended" too, about the site.
-        let found = lifecycle.is_some() && (http < 300 || !field(body, &self.shape.valid).is_null());
-        let against = [lifecycle, code, status].into_iter().flatten().find(|word| !self.is_active(word));
-        let word = if valid { status } else { against.or(Some("invalid")) };
+        let is_about_license = http < 300 || !field(body, &self.shape.valid).is_null();
+        let lifecycle = [status, code].into_iter().flatten().find(|word| self.shape.is_lifecycle(word));
+        let found_as = lifecycle
+            .filter(|_| is_about_license)
+            .map(words::plain)
+            .or(code.and_then(|code| self.shape.lifecycle_in(code)));
+        let against = [lifecycle, code, status].into_iter().flatten().find(|word| !self.shape.is_valid_status(word));
+        let word = match valid {
+            _ if !is_ours => Some(OTHER_PRODUCT),
+            true => status,
+            false => against.or(Some("invalid")),
+        };
         Ok(Verdict {
-            valid,
-            bare: !valid && !found,
+            valid: valid && is_ours,
+            bare: !valid && is_ours && found_as.is_none(),
+            may_need_activation: !valid && is_ours && found_as.is_none_or(|status| status == "inactive"),
             store_status: word.map(|word| self.word(word)),
+            // What the store says of a valid key would mislead the customer of another product.
+            message: message.filter(|_| is_ours).map(|message| self.scrubber.excerpt(&message, MAX_MESSAGE_BYTES)),
+            product,
             expires_at: dates::expiry(field(body, &self.shape.expires_at), self.zone),
-            entitlements: self.entitlements(if valid { body } else { &Value::Null }),
+            entitlements: self.entitlements(if valid && is_ours { body } else { &Value::Null }),
             license_id: json::store_id(&body["license_id"]).map(LicenseId),
             subscription_id: json::store_id(&body["subscription_id"]).map(SubscriptionId),
         })
@@ -107,7 +129,33 @@ impl Reader<'_> {
         [field(body, &self.shape.code)].into_iter().chain(usual).filter_map(json::word).collect()
     }
 
-    fn decide(&self, http: u16, body: &Value, code: Option<&str>, status: Option<&str>) -> Result<bool, FaultKind> {
+    fn decide(
+        &self,
+        answer: &Answer,
+        body: Option<&Value>,
+        codes: &[Cow<str>],
+        code: Option<&str>,
+        status: Option<&str>,
+    ) -> Result<bool, Fault> {
+        let http = answer.status;
+        if !matches!(http, 200..=299 | 400 | 401 | 403 | 404 | 410 | 422) {
+            return Err(self.wrong_status(answer));
+        }
+        let body = body.ok_or_else(|| not_json(answer).because(format!("HTTP {http}")))?;
+        let refused_parameters = body["data"]["params"].as_object().map(|parameters| Vec::from_iter(parameters.keys()));
+        if code == Some("rest_invalid_param") && refused_parameters.is_some_and(|names| names == ["license_key"]) {
+            return Ok(false);
+        }
+        for code in codes {
+            if let Some(cause) = self.shape.fault_in(code) {
+                return Err(cause.because(format!("HTTP {http}, {}", self.scrubber.excerpt(code, MAX_WORD))));
+            }
+        }
+        self.is_valid(http, body, code, status).map_err(|cause| cause.because(format!("HTTP {http}")))
+    }
+
+    /// Of an answer that is the plugin's.
+    fn is_valid(&self, http: u16, body: &Value, code: Option<&str>, status: Option<&str>) -> Result<bool, FaultKind> {
         let unsuccessful = json::boolean(&body["success"]) == Some(false);
         let otherwise = |cause| match http {
             403 => FaultKind::Firewall,
@@ -120,46 +168,22 @@ impl Reader<'_> {
             return json::boolean(valid).filter(believable).ok_or(otherwise(FaultKind::Doubtful));
         }
         let wordpress_error = ["code", "message", "data"].iter().all(|name| body.get(name).is_some());
-        let lifecycle = status.is_some_and(|status| self.is_lifecycle(status));
+        let lifecycle = [status, code].into_iter().flatten().any(|word| self.shape.is_lifecycle(word));
         let failed = http >= 300 || unsuccessful || wordpress_error;
-        if matches!(http, 400 | 401 | 404) || failed && (code.is_some() || lifecycle) {
+        if matches!(http, 400 | 401 | 404)
+            || code.is_some_and(|code| self.shape.lifecycle_in(code).is_some())
+            || failed && (code.is_some() || lifecycle)
+        {
             return Ok(false);
         }
         match status.filter(|_| http < 300) {
             Some(status) if lifecycle || listed(&["invalid"], status) => Ok(false),
-            Some(status) if !self.is_active(status) => Err(otherwise(FaultKind::UnknownShape)),
+            Some(status) if !self.shape.is_valid_status(status) => Err(otherwise(FaultKind::UnknownShape)),
             Some(_) if speaks_against(body, field(body, &self.shape.entitlements)) => {
                 Err(otherwise(FaultKind::Doubtful))
             }
             Some(_) => Ok(true),
             None => Err(otherwise(FaultKind::UnknownShape)),
-        }
-    }
-
-    fn is_active(&self, status: &str) -> bool {
-        listed(&["active"], status) || listed(&self.shape.valid_statuses, status)
-    }
-
-    fn is_lifecycle(&self, status: &str) -> bool {
-        listed(&LIFECYCLE_STATUSES, status) || listed(&self.shape.lifecycle_statuses, status)
-    }
-
-    /// Codes of WordPress itself, of a guard in front of the plugin, or about our own request.
-    fn not_the_plugins(&self, code: &str) -> Option<FaultKind> {
-        let code = code.to_ascii_lowercase();
-        let about_rest = code.split(|c: char| !c.is_alphanumeric()).any(|word| word == "rest" || word == "restx");
-        if listed(&self.shape.fault_codes, &code) {
-            Some(FaultKind::ConfiguredFault)
-        } else if listed(&self.shape.denial_codes, &code) {
-            None
-        } else if code == "rest_no_route" {
-            Some(FaultKind::PluginInactive)
-        } else if code.starts_with("missing_") || code.starts_with("rest_missing_") || code == "rest_invalid_param" {
-            Some(FaultKind::RequestIncomplete)
-        } else if code.starts_with("wp_") {
-            Some(FaultKind::ServerError)
-        } else {
-            (about_rest || code.starts_with("jwt_") || listed(&GUARD_CODES, &code)).then_some(FaultKind::RestLockedDown)
         }
     }
 
@@ -170,7 +194,6 @@ impl Reader<'_> {
                 let location = answer.headers.get(LOCATION).and_then(|to| to.to_str().ok()).unwrap_or("nowhere");
                 FaultKind::Redirect.because(format!("{http} to {}", self.scrubber.excerpt(location, 300)))
             }
-            429 => FaultKind::Throttled.because(http),
             503 => FaultKind::Maintenance.because(http),
             500.. => FaultKind::ServerError.because(http),
             _ => FaultKind::Firewall.because(http),
@@ -233,15 +256,6 @@ fn speaks_against(value: &Value, entitlements: &Value) -> bool {
         }),
         _ => false,
     }
-}
-
-fn is_machine_code(text: &str) -> bool {
-    text.bytes().any(|byte| byte.is_ascii_alphabetic())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
-}
-
-fn listed(list: &[impl AsRef<str>], word: &str) -> bool {
-    list.iter().any(|entry| entry.as_ref().eq_ignore_ascii_case(word))
 }
 
 #[cfg(test)]

@@ -1,16 +1,25 @@
-//! Where a store's answer keeps its fields, and the words it uses beyond the built-in ones.
+//! Where a store's answer keeps its fields, the words it uses beyond the built-in ones, and whose products count.
 
 use crate::woonoow::json;
-use serde::{Deserialize, Deserializer, de::Error};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::Value;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Shape {
+    #[serde(deserialize_with = "pointer")]
     pub valid: String,
+    #[serde(deserialize_with = "pointer")]
     pub status: String,
+    #[serde(deserialize_with = "pointer")]
     pub code: String,
+    #[serde(deserialize_with = "pointer")]
+    pub message: String,
+    #[serde(deserialize_with = "pointer")]
+    pub product: String,
+    #[serde(deserialize_with = "pointer")]
     pub expires_at: String,
+    #[serde(deserialize_with = "pointer")]
     pub entitlements: String,
     #[serde(deserialize_with = "words")]
     pub denial_codes: Vec<String>,
@@ -28,6 +37,8 @@ impl Default for Shape {
             valid: "/valid".into(),
             status: "/status".into(),
             code: "/code".into(),
+            message: "/message".into(),
+            product: "/product_id".into(),
             expires_at: "/expires_at".into(),
             entitlements: "/entitlements".into(),
             denial_codes: Vec::new(),
@@ -36,6 +47,39 @@ impl Default for Shape {
             lifecycle_statuses: Vec::new(),
         }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Products {
+    /// Any product counts, and `status` asks for a choice if it sees several.
+    #[default]
+    Unset,
+    All,
+    /// In lower case.
+    Only(Vec<String>),
+}
+
+impl Products {
+    pub fn listed(&self) -> Option<&[String]> {
+        if let Self::Only(products) = self { Some(products) } else { None }
+    }
+}
+
+impl<'de> Deserialize<'de> for Products {
+    fn deserialize<D: Deserializer<'de>>(setting: D) -> Result<Self, D::Error> {
+        let setting = Value::deserialize(setting)?;
+        let product = |entry| json::word(entry).map(|word| word.to_lowercase()).filter(|word| word != "all");
+        match setting.as_array().and_then(|list| list.iter().map(product).collect::<Option<Vec<_>>>()) {
+            Some(products) if !products.is_empty() => Ok(Self::Only(products)),
+            _ if setting == "all" => Ok(Self::All),
+            _ => Err(Error::custom("is no list of products; write it like [12, \"pro\"], or \"all\" without brackets")),
+        }
+    }
+}
+
+fn pointer<'de, D: Deserializer<'de>>(setting: D) -> Result<String, D::Error> {
+    let pointer = Value::deserialize(setting)?.as_str().filter(|text| text.starts_with('/')).map(str::to_owned);
+    pointer.ok_or_else(|| Error::custom("is not a JSON pointer; write it like \"/data/valid\""))
 }
 
 fn words<'de, D: Deserializer<'de>>(list: D) -> Result<Vec<String>, D::Error> {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 const KEY: &str = "KEY-1234-5678";
 
 fn read_answer(shape: &Shape, answer: &Answer) -> Result<Verdict, Fault> {
-    Reader { shape, zone: &TimeZone::UTC, scrubber: &Scrubber::new([KEY]) }.read(answer)
+    Reader { shape, products: &Products::Unset, zone: &TimeZone::UTC, scrubber: &Scrubber::new([KEY]) }.read(answer)
 }
 
 fn read(shape: &Shape, status: u16, body: Value) -> Result<Verdict, Fault> {
@@ -45,7 +45,7 @@ fn recorded_cases() -> HashMap<String, (String, Result<Verdict, Fault>)> {
 #[test]
 fn every_recorded_answer_is_read_rightly() {
     let cases = recorded_cases();
-    assert_eq!(cases.len(), 48);
+    assert_eq!(cases.len(), 59);
     for (name, (expected, reading)) in cases {
         assert_eq!(word(&reading), expected, "{name}: {reading:?}");
     }
@@ -84,7 +84,7 @@ fn only_a_lifecycle_status_shows_that_the_license_was_found() {
     for (name, bare, store_status) in [
         ("revoked, said with 200", false, "revoked"),
         ("active license, subscription ended", true, "invalid"),
-        ("plugin error 403", true, "license_revoked"),
+        ("plugin error 403", false, "license_revoked"),
         ("404 with only a message", true, "invalid"),
     ] {
         let verdict = cases[name].1.clone().unwrap();
@@ -150,6 +150,63 @@ fn a_shape_moves_fields_and_adds_words() {
     assert!(!read(&shape, 200, json!({"data": {"state": "refunded"}})).unwrap().bare);
     assert_eq!(word(&read(&shape, 200, json!({"error": "missing_license"}))), "denied");
     assert_eq!(word(&read(&shape, 404, json!({"code": "DB_ERROR"}))), "no verdict");
+}
+
+#[test]
+fn a_code_can_show_that_the_license_was_found() {
+    let shape: Shape = toml::from_str("lifecycle_statuses = ['lapsed']").unwrap();
+    for (http, body, bare, may_need_activation) in [
+        (200, json!({"valid": false, "error": "license_expired"}), false, false),
+        (403, json!({"code": "woonoow_subscription-is-canceled"}), false, false),
+        (200, json!({"valid": false, "code": "LAPSED"}), false, false),
+        (404, json!({"code": "lapsed_license"}), false, false),
+        (403, json!({"code": "license_inactive"}), false, true),
+        (403, json!({"code": "suspended"}), true, true),
+        (403, json!({"code": "account_suspended"}), true, true),
+        (400, json!({"code": "activation_rate_limit"}), true, true),
+    ] {
+        let verdict = read(&shape, http, body.clone()).unwrap();
+        assert_eq!(
+            (verdict.valid, verdict.bare, verdict.may_need_activation),
+            (false, bare, may_need_activation),
+            "{body}"
+        );
+    }
+    let about =
+        |names: Value| word(&read(&shape, 400, json!({"code": "rest_invalid_param", "data": {"params": names}})));
+    assert_eq!([json!({"domain": ""}), json!({"domain": "", "license_key": ""})].map(about), ["no verdict"; 2]);
+    assert_eq!(word(&read(&shape, 400, json!({"code": "missing_license_key"}))), "no verdict");
+}
+
+#[test]
+fn a_proposal_makes_other_plugins_answers_readable_and_keeps_present_settings() {
+    let shape: Shape = toml::from_str("fault_codes = ['db']").unwrap();
+    let reader =
+        Reader { shape: &shape, products: &Products::Unset, zone: &TimeZone::UTC, scrubber: &Scrubber::new([KEY]) };
+    let propose = |body: Value| {
+        let proposal = reader.propose(&Answer { status: 200, headers: HeaderMap::new(), body: body.to_string() })?;
+        Some((proposal.shape.to_toml().replace('\n', "; "), word(&proposal.reading)))
+    };
+    for (body, toml, reading) in [
+        (
+            json!({"success": true, "license": "valid", "expires": "2030-01-01 23:59:59", "item_id": 8}),
+            r#"expires_at = "/expires"; fault_codes = ["db"]; product = "/item_id"; status = "/license"; valid_statuses = ["valid"]; "#,
+            "valid",
+        ),
+        (
+            json!({"success": true, "data": {"isValid": false, "license": KEY, "features": {"valid": true}}}),
+            r#"entitlements = "/data/features"; fault_codes = ["db"]; valid = "/data/isValid"; "#,
+            "denied",
+        ),
+        (
+            json!({"valid": true, "plan": {"features": ["sso"]}}),
+            r#"entitlements = "/plan/features"; fault_codes = ["db"]; "#,
+            "valid",
+        ),
+    ] {
+        assert_eq!(propose(body), Some((toml.to_owned(), reading)));
+    }
+    assert_eq!([json!({"valid": true, "msg": "Fine."}), json!({"success": true})].map(propose), [None, None]);
 }
 
 proptest! {

@@ -129,7 +129,10 @@ fn assert_unmapped_events_start_no_grace(world: &World, sweep_seconds: u64, grac
 /// Both in one statement, so that they see the same rows at the same time.
 fn assert_status_agrees_with_the_view(world: &World) {
     let status = include_str!("../../../sql/queries/reports/store_statuses.sql");
-    let status = status.replace("$settings", r#"'{"shop": {}}'"#).replace("$loss_share", "0.05");
+    let status = status
+        .replace("$settings", r#"'{"shop": {}}'"#)
+        .replace("$down_alert", "interval '15m'")
+        .replace("$loss_share", "0.05");
     let both = world.sql(&format!(
         "SELECT jsonb_build_array(
             (SELECT licenses || jsonb_build_object('stale', stale) FROM ({status}) status),

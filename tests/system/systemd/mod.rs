@@ -83,7 +83,12 @@ impl Server {
         machine.shell("update-ca-certificates");
         let example_url = "https://shop.example/wp-json/woonoow/v1/licenses/validate";
         let doctor = machine.shell(&steps("Add a store")[0].replace(example_url, &store.server.validate_url));
-        assert!(doctor.contains("TLS and route are good") && !doctor.contains("warning"), "{doctor}");
+        assert!(
+            doctor.contains("TLS and route are good")
+                && doctor.matches("warning").count() == 1
+                && doctor.contains("no key has ever been valid"),
+            "{doctor}"
+        );
 
         let Certificates { authority, certificate, key } = Certificates::generate().unwrap();
         machine.write("/etc/ssl/hooks.example.com/fullchain.pem", &certificate);

@@ -35,6 +35,11 @@ function stand_in_send(string $event, array $data): void
 function stand_in_validate(WP_REST_Request $request): WP_Error|array
 {
     global $wpdb;
+    $limit = get_option('stand_in_calls_a_second');
+    $counter = 'stand_in_calls_' . time();
+    if ($limit && set_transient($counter, $calls = get_transient($counter) + 1, 60) && $calls > $limit) {
+        return new WP_Error('too_many_requests', 'Slow down.', ['status' => 403]);
+    }
     $license = $wpdb->get_row($wpdb->prepare(
         'SELECT * FROM wp_woonoow_licenses WHERE license_key = %s AND domain = %s',
         $request['license_key'],
@@ -43,7 +48,11 @@ function stand_in_validate(WP_REST_Request $request): WP_Error|array
     if (!$license) {
         return new WP_Error('invalid_license', "No license {$request['license_key']}.", ['status' => 404]);
     }
+    if ($license->status === 'lapsed') {
+        return new WP_Error('license_expired', 'Renew in your account.', ['status' => 403]);
+    }
     return [
+        'product_id' => $license->product_id,
         'valid' => $license->status === 'active',
         'status' => $license->status,
         'expires_at' => $license->expires_at,
@@ -67,6 +76,7 @@ register_activation_hook(__FILE__, function (): void {
     $wpdb->query("CREATE TABLE IF NOT EXISTS wp_woonoow_licenses (
         id bigint PRIMARY KEY,
         subscription_id bigint NOT NULL,
+        product_id bigint NOT NULL DEFAULT 12,
         license_key varchar(64) NOT NULL,
         domain varchar(255) NOT NULL DEFAULT 'app.example.com',
         status varchar(20) NOT NULL DEFAULT 'active',

@@ -1,0 +1,123 @@
+//! One call to a store for a person, with its answer and how that is read.
+
+use super::{Operations, Result, licenses::NO_SUCH_LICENSE};
+use crate::config::Store;
+use crate::db::fleet::Despite;
+use crate::model::{Action, LicenseId, LicenseNumber, Reading, SubscriptionId};
+use crate::woonoow::client::{Identity, summary};
+use crate::woonoow::{answer::Verdict, fault::Fault};
+use jiff::Timestamp;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+/// Shows whether the plugin answers when there is no real key to ask about.
+const NO_SUCH_KEY: &str = "entitled-probe-no-such-key";
+
+#[derive(Serialize, ToSchema)]
+pub struct Probe {
+    /// The license that was asked about. Null when a made-up key was used.
+    pub license: Option<LicenseNumber>,
+    /// Its last verdict.
+    #[serde(skip)]
+    pub was_valid: Option<bool>,
+    /// The status and the start of the body, with the key scrubbed.
+    pub answer: Option<String>,
+    #[serde(flatten)]
+    pub read: ReadAnswer,
+    /// Set when other `[answer]` settings seem to fit the answer better.
+    pub proposal: Option<ProposedSettings>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ProposedSettings {
+    /// To paste into the configuration, in place of the store's present table.
+    pub toml: String,
+    #[serde(flatten)]
+    pub read: ReadAnswer,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ReadAnswer {
+    pub reading: Reading,
+    pub cause: Option<String>,
+    /// A denial that takes access away only once the store has found another license.
+    pub bare: bool,
+    pub store_status: Option<String>,
+    pub store_message: Option<String>,
+    pub product: Option<String>,
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub expires_at: Option<Timestamp>,
+    pub entitlements: serde_json::Value,
+    pub license_id: Option<LicenseId>,
+    pub subscription_id: Option<SubscriptionId>,
+}
+
+impl Operations {
+    /// Makes one real call, also to a store that is paused or down. It stores no verdict, but one closes the breaker.
+    pub async fn probe(&self, store: &str, license: Option<LicenseNumber>) -> Result<Probe> {
+        let probe = self.ask_store(store, license).await?;
+        self.record(Action::Probed, Some(store), Some(&probe.read.reading.to_string())).await?;
+        if probe.read.reading != Reading::NoVerdict {
+            self.close_breaker(store).await?;
+        }
+        Ok(probe)
+    }
+
+    /// Changes nothing but the store's budget.
+    pub async fn ask_store(&self, store: &str, license: Option<LicenseNumber>) -> Result<Probe> {
+        let store = self.configured_store(store)?;
+        let chosen = self.db.license_to_ask_about(store, license).await?;
+        if license.is_some() && chosen.is_none() {
+            return Err(NO_SUCH_LICENSE);
+        }
+        // A store that no instance has served has no budget to wait for.
+        while let grant = self.db.take_permits(store, 1, Despite::OutageOrPause).await?
+            && grant.count == 0
+            && !grant.next_in.is_zero()
+        {
+            tokio::time::sleep(grant.next_in).await;
+        }
+        Ok(match chosen {
+            Some(chosen) => Probe {
+                license: Some(chosen.id),
+                was_valid: chosen.valid,
+                ..Probe::with(store, &chosen.identity).await
+            },
+            None => Probe::with_made_up_key(store).await,
+        })
+    }
+}
+
+impl Probe {
+    pub async fn with_made_up_key(store: &Store) -> Self {
+        Self::with(store, &store.client.identity(NO_SUCH_KEY, None, None)).await
+    }
+
+    async fn with(store: &Store, identity: &Identity) -> Self {
+        let reply = store.client.examine(identity).await;
+        let proposal = reply.proposal.map(|proposal| ProposedSettings {
+            toml: format!("[stores.{}.answer]\n{}", store.toml_key(), proposal.shape.to_toml()),
+            read: proposal.reading.into(),
+        });
+        Self { license: None, was_valid: None, answer: reply.answer, read: reply.reading.into(), proposal }
+    }
+}
+
+impl From<std::result::Result<Verdict, Fault>> for ReadAnswer {
+    fn from(reading: std::result::Result<Verdict, Fault>) -> Self {
+        let (summary, cause) = (summary(&reading), reading.as_ref().err().map(ToString::to_string));
+        let verdict = reading.unwrap_or_default();
+        Self {
+            reading: summary,
+            cause,
+            bare: verdict.bare,
+            store_status: verdict.store_status,
+            store_message: verdict.message,
+            product: verdict.product,
+            expires_at: verdict.expires_at,
+            entitlements: verdict.entitlements.parse().unwrap_or_default(),
+            license_id: verdict.license_id,
+            subscription_id: verdict.subscription_id,
+        }
+    }
+}
