@@ -13,6 +13,7 @@ use rustls::{
 };
 use std::sync::{Arc, LazyLock};
 use std::{error::Error, io, iter, path::Path};
+use x509_cert::der::Decode;
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but spares every install a large C build")]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| crypto::ring::default_provider().into());
@@ -114,6 +115,11 @@ pub fn server_identity(certificate: &Path, key: &Path) -> anyhow::Result<Certifi
         PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read a PEM key from {}", key.display()))?;
     CertifiedKey::from_der(certificates(certificate)?, private_key, &PROVIDER)
         .context("the key does not fit the certificate")
+}
+
+pub fn end_of_validity(identity: &CertifiedKey) -> Option<jiff::Timestamp> {
+    let certificate = x509_cert::Certificate::from_der(identity.end_entity_cert().ok()?).ok()?;
+    jiff::Timestamp::UNIX_EPOCH.checked_add(certificate.tbs_certificate.validity.not_after.to_unix_duration()).ok()
 }
 
 fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {

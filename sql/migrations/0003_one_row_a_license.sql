@@ -11,7 +11,7 @@ FROM entitled.licenses l, entitled.access WHERE false;
 ALTER VIEW entitled.license_states RENAME new_key_refused_at TO refused_at;
 
 DROP FUNCTION IF EXISTS entitled.ask, entitled.ask_for_pass, entitled.claim_rows, entitled.enqueue, entitled.finish_rows,
-    entitled.learn_ids, entitled.review, entitled.schedule_settles, entitled.store_faults, entitled.store_new_keys,
+    entitled.learn_ids, entitled.losses, entitled.review, entitled.schedule_settles, entitled.store_faults, entitled.store_new_keys,
     entitled.store_verdicts, entitled.take_permits, entitled.targets, entitled.turns_of;
 DROP VIEW IF EXISTS entitled.unsettled, entitled.owed, entitled.licenses_to_check;
 DROP FUNCTION IF EXISTS entitled.owed_by, entitled.satisfies;
@@ -163,6 +163,24 @@ ALTER TABLE entitled.stores
     ADD throttled boolean NOT NULL DEFAULT false, -- it is down only because it has asked for fewer calls
     ADD rate float8, ADD rate_at timestamptz, -- the calls a second that it seemed to allow then
     ADD calls bigint NOT NULL DEFAULT 0; -- since that time
+
+ALTER TABLE entitled.access
+    ADD last_valid_at timestamptz, -- set while it is denied: when its last valid verdict's check began
+    ADD missed_since timestamptz; -- a sweep has found a change since then that a webhook should have told
+CREATE INDEX access_missed ON entitled.access (missed_since) WHERE missed_since IS NOT NULL;
+-- Such an override ends when the store gives the license its access.
+ALTER TABLE entitled.access RENAME override_by_import TO override_until_valid;
+-- A valid license's override now gives its present entitlements. One that is running keeps what it gave.
+UPDATE entitled.access SET override_entitlements = last_valid_entitlements
+WHERE valid AND override_until IS NOT NULL AND override_entitlements IS NULL AND last_valid_entitlements IS NOT NULL;
+
+-- For the dashboard's search: accounts in any letter case, and by their words.
+CREATE INDEX licenses_by_account_in_any_case ON entitled.licenses (lower(account)) WHERE account IS NOT NULL;
+CREATE INDEX licenses_by_account_words ON entitled.licenses
+    USING gin (array_to_tsvector(array_remove(regexp_split_to_array(lower(account), '[^a-z0-9]+'), ''))) WHERE account IS NOT NULL;
+
+ALTER TABLE entitled.rejections ADD named_store text; -- the latest id of a store that is not configured
+ALTER TABLE entitled.instances ADD certificate_setting text, ADD certificate_ends_at timestamptz; -- the one that ends first
 
 -- A redirect may hold the key.
 UPDATE entitled.activations SET result = result || '{"oauth_redirect": null, "state": null}' WHERE result ->> 'oauth_redirect' IS NOT NULL;

@@ -24,7 +24,7 @@ BEGIN
     ), notes AS (
         UPDATE entitled.access a
         SET override_note = CASE WHEN license IN (SELECT id FROM once_held) THEN 'erased' ELSE regexp_replace(override_note, as_a_word, '[erased]', 'gi') END
-        WHERE override_until IS NOT NULL AND NOT override_by_import AND (
+        WHERE override_until IS NOT NULL AND override_note <> 'import' AND (
             override_note ~* as_a_word AND (is_distinctive OR license IN (SELECT id FROM once_held))
             OR EXISTS (SELECT FROM once_held h WHERE h.id = a.license
                 AND NOT EXISTS (SELECT FROM entitled.audit WHERE license = h.id AND action = 'override' AND at > h.until))
@@ -47,7 +47,7 @@ DECLARE
     held bigint[] := ARRAY(SELECT entitled.lock_licenses(ARRAY(
         SELECT id FROM entitled.licenses WHERE account = name
         UNION ALL
-        SELECT license FROM entitled.access WHERE override_until IS NOT NULL AND NOT override_by_import
+        SELECT license FROM entitled.access WHERE override_until IS NOT NULL AND override_note <> 'import'
     )));
     count bigint;
 BEGIN

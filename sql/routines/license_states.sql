@@ -10,7 +10,7 @@ SELECT
         WHEN is_.overridden THEN a.override_until
     END AS entitled_until,
     a.store_status, a.expires_at,
-    CASE WHEN is_.overridden THEN coalesce(a.override_entitlements, a.last_valid_entitlements, a.entitlements)
+    CASE WHEN is_.overridden THEN coalesce(a.override_entitlements, CASE WHEN a.valid IS NOT TRUE THEN a.last_valid_entitlements END, a.entitlements)
         ELSE a.entitlements END AS entitlements,
     a.verified_at, is_.stale,
     CASE WHEN NOT a.valid THEN a.denied_since END AS denied_since,

@@ -20,8 +20,12 @@ BEGIN
             END AS fate,
             a.last_error IS NOT NULL AS was_failing, CASE a.key_state WHEN 'known' THEN 'known' ELSE v.key_state END AS next_key_state,
             a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}') AS takes_away,
-            v.valid AND (v.entitlements <> '{}' OR coalesce(a.last_valid_entitlements, '{}') = '{}') AS restores,
-            v.valid AND a.override_by_import AND a.override_until IS NOT NULL AS ends_override,
+            back.restores, back.restores AND a.override_until_valid AND a.override_until IS NOT NULL AS ends_override,
+            -- No webhook is sent for an expiry. A date that moves on with the clock is no renewal.
+            v.cause IN ('sweep', 'expiry', 'probe') AND CASE
+                WHEN v.valid THEN v.expires_at - a.expires_at > v.began - a.verified_at + interval '1 day' OR NOT a.valid AND v.expires_at > a.expires_at
+                ELSE a.valid AND v.store_status !~* 'expired|other_product'
+            END AS missed_a_webhook,
             (a.valid, a.store_status, a.expires_at, a.entitlements)
                 IS DISTINCT FROM (v.valid, v.store_status, v.expires_at, v.entitlements) AS changed,
             a.due_at + a.grace <= clock_timestamp() AS may_have_lapsed,
@@ -36,6 +40,7 @@ BEGIN
         ),
             LATERAL (SELECT ctid, * FROM entitled.access WHERE license = v.license OFFSET 0) a,
             LATERAL (SELECT greatest(a.webhook_at, v.webhook_at) AS webhook, v.valid AND v.expires_at < v.began + settle AS expiring) latest,
+            LATERAL (SELECT v.valid AND (v.entitlements <> '{}' OR coalesce(a.last_valid_entitlements, '{}') = '{}') AS restores) back,
             -- An expiry that moves on by seconds at every check is not chased.
             LATERAL (SELECT (expiring AND a.expires_at <> v.expires_at AND a.expires_at < a.verified_at + settle) IS TRUE AS recedes) expiry,
             -- A webhook is followed up even if a change has shown, since that may be an earlier one from a cache.
@@ -50,11 +55,10 @@ BEGIN
             product = v.product, store_message = v.store_message, verified_at = v.began, grace = new_grace, first_denied_at = NULL, retry_at = NULL,
             last_error = NULL, last_answer = v.answer, inactive_at = CASE WHEN v.inactive THEN v.began END,
             denied_since = CASE WHEN NOT v.valid THEN coalesce(a.denied_since, v.began) END,
-            last_valid_entitlements = CASE
-                -- A store that is going wrong may first strip a license, and then deny it.
-                WHEN v.takes_away AND a.valid AND (a.lost_at > now() - interval '7 days') IS NOT TRUE THEN a.entitlements
-                WHEN NOT v.restores THEN a.last_valid_entitlements
-            END,
+            last_valid_entitlements = CASE WHEN v.takes_away THEN a.entitlements WHEN NOT v.restores THEN a.last_valid_entitlements END,
+            last_valid_at = CASE WHEN v.valid THEN NULL WHEN a.valid THEN a.verified_at ELSE a.last_valid_at END,
+            missed_since = CASE WHEN v.missed_a_webhook THEN a.verified_at WHEN a.changed_at > now() - interval '30 days' THEN a.missed_since END,
+            override_entitlements = CASE WHEN NOT v.ends_override THEN a.override_entitlements END,
             lost_at = CASE WHEN v.takes_away THEN clock_timestamp() WHEN NOT v.restores THEN a.lost_at END,
             override_until = CASE WHEN NOT v.ends_override THEN a.override_until END,
             override_note = CASE WHEN NOT v.ends_override THEN a.override_note END,
@@ -84,7 +88,7 @@ BEGIN
         FROM judged
         WHERE fate = 'stored' AND (changed OR was_failing OR cause NOT IN ('sweep', 'settle', 'expiry', 'probe'))
         UNION ALL
-        SELECT of_store, license, event, 'override_ended', 'the import''s, at its first valid verdict'
+        SELECT of_store, license, event, 'override_ended', 'the store gives it access'
         FROM judged WHERE fate = 'stored' AND ends_override
     ), announced AS (
         SELECT count(*) FROM (SELECT array_agg(license) AS ids, array_agg(cause) AS causes FROM stored WHERE may_be_news) news,

@@ -28,7 +28,7 @@ pub enum Command {
         #[command(flatten)]
         wait: Wait,
     },
-    /// Allow all its licenses for a while, whatever the store says
+    /// Give it for a while the access that it last had, whatever the store says
     Override {
         account: String,
         #[command(flatten)]

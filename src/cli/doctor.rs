@@ -5,9 +5,9 @@ use super::output::{self, Format};
 use crate::checking::SWEEP_SPREAD;
 use crate::config::{Config, Store, duration};
 use crate::db::migrate::KNOWN_VERSION;
-use crate::model::{Health, Reading, StoreStatus, Trouble, Word};
+use crate::model::{Health, Reading, Trouble, Word};
 use crate::operations::Operations;
-use crate::operations::probe::Probe;
+use crate::operations::{probe::Probe, stores::StoreReport};
 use crate::words::counted;
 use Health::{Critical, Ok as Fine, Warning};
 use anyhow::Result;
@@ -26,10 +26,12 @@ struct Finding {
     health: Health,
     check: String,
     detail: String,
+    #[serde(skip)]
+    kind: Option<Trouble>,
 }
 
 fn finding(health: Health, check: impl Into<String>, detail: impl ToString) -> Finding {
-    Finding { health, check: check.into(), detail: detail.to_string() }
+    Finding { health, check: check.into(), detail: detail.to_string(), kind: None }
 }
 
 #[derive(Serialize)]
@@ -46,10 +48,13 @@ pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
         findings.push(finding(Critical, "database", error));
         Vec::new()
     });
-    let status_of = |store: &Store| statuses.iter().find(|status| *status.store == *store.id);
+    let status_of = |store: &Store| statuses.iter().find(|report| *report.status.store == *store.id);
     let stores = operations.config.stores.values().map(|store| examine(operations, store, status_of(store)));
     findings.extend(stream::iter(stores).buffered(STORES_AT_ONCE).concat().await);
 
+    findings.sort_by_key(|finding| std::cmp::Reverse(finding.health));
+    // This is also run just before a start, when no instance serves anything.
+    let fails = findings.iter().any(|finding| finding.health == Critical && finding.kind != Some(Trouble::Unserved));
     let report = Report { health: findings.iter().map(|finding| finding.health).max().unwrap_or(Fine), findings };
     format.print(&report, |report| {
         output::table(
@@ -60,7 +65,7 @@ pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
                 .map(|found| [found.health.word().to_owned(), found.check.clone(), found.detail.clone()]),
         )
     })?;
-    Ok(if report.health == Critical { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 fn configuration(config: &Config) -> Vec<Finding> {
@@ -77,6 +82,16 @@ fn configuration(config: &Config) -> Vec<Finding> {
         ));
     }
     let before = findings.len();
+    for path in &config.missing_token_files {
+        findings.push(finding(
+            Warning,
+            "secrets",
+            format!(
+                "{} is gone, so it admits nobody; restore it, or take its token out of the settings",
+                path.display()
+            ),
+        ));
+    }
     for file in &config.secret_files {
         let path = file.path.display();
         if fs::metadata(&file.path).is_ok_and(|metadata| metadata.mode() & 0o004 != 0) {
@@ -100,7 +115,7 @@ fn configuration(config: &Config) -> Vec<Finding> {
     findings
 }
 
-async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Result<Vec<StoreStatus>> {
+async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Result<Vec<StoreReport>> {
     let db = &operations.db;
     let (version, server) = (db.schema_version().await?, db.server_settings().await?);
     findings.push(finding(Fine, "database", format!("Postgres {}", server.version)));
@@ -123,7 +138,7 @@ async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Resul
         let detail = format!("version {version}; `entitled serve` or `entitled migrate` brings it to {KNOWN_VERSION}");
         findings.push(finding(Warning, "schema", detail));
         let problems = operations.database_problems().await?;
-        findings.extend(problems.iter().map(|problem| finding(problem.health, "database", &problem.words)));
+        findings.extend(problems.iter().map(|problem| finding(problem.health, "database", problem)));
         return Ok(Vec::new());
     }
     findings.push(finding(Fine, "schema", format!("version {version}")));
@@ -131,18 +146,14 @@ async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Resul
     let status = operations.status().await?;
     findings.insert(0, finding(Fine, "access", &status.access));
     for (store, problem) in status.all_problems() {
-        // This is also run just before a start.
-        let health = if problem.kind == Trouble::Unserved { Warning } else { problem.health };
-        findings.push(finding(
-            health,
-            store.map_or("database".into(), |store| format!("store {store}")),
-            &problem.words,
-        ));
+        let check = store.map_or("all stores".into(), |store| format!("store {store}"));
+        findings.push(Finding { kind: Some(problem.kind), ..finding(problem.health, check, problem) });
     }
-    Ok(status.stores.into_iter().map(|store| store.status).collect())
+    Ok(status.stores)
 }
 
-async fn examine(operations: &Operations, store: &Store, status: Option<&StoreStatus>) -> Vec<Finding> {
+async fn examine(operations: &Operations, store: &Store, report: Option<&StoreReport>) -> Vec<Finding> {
+    let status = report.map(|report| &report.status);
     let check = format!("store {}", store.id);
     if status.is_some_and(|status| status.paused_at.is_some()) {
         return vec![finding(
@@ -158,7 +169,13 @@ async fn examine(operations: &Operations, store: &Store, status: Option<&StoreSt
     };
     let (call_took, domain) = (started.elapsed(), &store.client.endpoint().client_domain);
     let route = match (&probe.read.cause, probe.license) {
-        (Some(cause), _) => finding(Critical, &check, cause),
+        (Some(cause), _) => {
+            // Calls that `status` has seen fail are no graver for being tried once more.
+            let about_calls = [Trouble::StoreDown, Trouble::Throttled, Trouble::Stale];
+            let known =
+                report.and_then(|report| report.problems.iter().find(|problem| about_calls.contains(&problem.kind)));
+            finding(known.map_or(Critical, |problem| problem.health), &check, cause)
+        }
         (None, None) if probe.read.reading == Reading::Valid => {
             finding(Critical, &check, "it calls a made-up key valid; check validate_url, and any cache in front of it")
         }

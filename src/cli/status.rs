@@ -42,7 +42,7 @@ pub async fn run(path: &Path, options: &Options) -> Result<ExitCode> {
 
 fn problems(status: &Status) -> impl Iterator<Item = String> {
     status.all_problems().into_iter().map(|(store, problem)| {
-        one_line(&store.map_or_else(|| problem.words.clone(), |store| format!("{store}: {}", problem.words)))
+        one_line(&store.map_or_else(|| problem.to_string(), |store| format!("{store}: {problem}")))
     })
 }
 
@@ -121,7 +121,8 @@ fn report(status: &Status) -> io::Result<()> {
     let rejections =
         by_store.chain([(UNKNOWN_STORE, &status.unknown_store_rejections)]).flat_map(|(store, rejections)| {
             rejections.iter().map(move |rejection| {
-                [store.to_owned(), rejection.count.to_string(), ago(Some(rejection.last_at)), rejection.reason.clone()]
+                let named = rejection.named_store.as_ref().map_or(store.to_owned(), |id| format!("{store} {id}"));
+                [named, rejection.count.to_string(), ago(Some(rejection.last_at)), rejection.reason.clone()]
             })
         });
     let rejections: Vec<_> = rejections.collect();

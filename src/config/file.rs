@@ -108,7 +108,7 @@ pub struct Checks {
     pub drain: Duration,
     #[serde(with = "duration")]
     pub down_alert: Duration,
-    /// A share of the licenses checked within an hour. `None` is off.
+    /// A share of the customers with access, lost within a day. `None` is off.
     #[serde(deserialize_with = "share_or_off")]
     pub loss_alarm: Option<f64>,
 }
@@ -136,7 +136,7 @@ impl Default for Checks {
             retention: Duration::from_secs(90 * 24 * HOUR),
             drain: Duration::from_secs(3),
             down_alert: Duration::from_secs(15 * 60),
-            loss_alarm: Some(0.05),
+            loss_alarm: Some(0.02),
         }
     }
 }

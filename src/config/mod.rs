@@ -12,6 +12,7 @@ pub use database::{Connections, Database, Server};
 pub use file::{Checks, Log, LogFormat};
 pub use store::Store;
 
+use crate::model::Certificate;
 use rustls::sign::CertifiedKey;
 use secrets::{Files, SecretFile};
 use std::collections::BTreeMap;
@@ -41,6 +42,8 @@ pub struct Config {
     pub log: Log,
     pub stores: BTreeMap<StoreId, Arc<Store>>,
     pub secret_files: Vec<SecretFile>,
+    /// Files of tokens that are gone, and so admit nobody.
+    pub missing_token_files: Vec<PathBuf>,
     /// Every file that it names.
     named_files: Vec<PathBuf>,
 }
@@ -125,6 +128,7 @@ impl Config {
             checks: file.checks,
             log: file.log,
             secret_files: files.read.take(),
+            missing_token_files: files.missing.take(),
             named_files: files.named.take(),
         };
         if config.api.listen == config.webhooks.listen && config.api.listen.port() != 0 {
@@ -135,6 +139,17 @@ impl Config {
 
     pub fn store_ids(&self) -> Vec<&str> {
         self.stores.keys().map(AsRef::as_ref).collect()
+    }
+
+    pub fn first_certificate_to_end(&self) -> Option<Certificate> {
+        let ends =
+            [("webhooks", &self.webhooks.tls), ("api", &self.api.tls)].into_iter().filter_map(|(table, identity)| {
+                Some(Certificate {
+                    setting: format!("{table}.tls_cert_file"),
+                    ends_at: crate::tls::end_of_validity(identity.as_ref()?)?,
+                })
+            });
+        ends.min_by_key(|certificate| certificate.ends_at)
     }
 
     pub fn only_store(&self) -> Option<&str> {

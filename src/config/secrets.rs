@@ -17,6 +17,7 @@ pub(super) struct Files {
     pub unread: bool,
     pub read: RefCell<Vec<SecretFile>>,
     pub named: RefCell<Vec<PathBuf>>,
+    pub missing: RefCell<Vec<PathBuf>>,
 }
 
 /// What `doctor` needs to know about a file of secrets.
@@ -33,6 +34,7 @@ impl Files {
             unread: false,
             read: RefCell::default(),
             named: RefCell::default(),
+            missing: RefCell::default(),
         }
     }
 
@@ -87,9 +89,15 @@ impl Files {
         }
     }
 
-    /// An empty file admits nobody, which is how its last token is revoked.
+    /// A file that is empty or gone admits nobody. An error would refuse the reload, and leave its tokens working.
     pub fn tokens(&self, key: &str, path: &Path) -> Result<Vec<String>, Wrong> {
-        let lines = if self.unread { Vec::new() } else { self.lines(key, path)? };
+        if self.unread {
+            return Ok(Vec::new());
+        } else if let Ok(false) = self.resolve(path).try_exists() {
+            self.missing.borrow_mut().push(self.resolve(path));
+            return Ok(Vec::new());
+        }
+        let lines = self.lines(key, path)?;
         // A note that counted as a token would be a guessable one.
         let tokens: Vec<_> = lines.into_iter().filter(|line| !line.starts_with('#')).collect();
         if tokens.iter().any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {

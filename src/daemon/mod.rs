@@ -69,7 +69,7 @@ impl Daemon {
         let postgres = Postgres::new(server);
         let first = postgres.pool(1, API_TIMEOUT);
         match first.migrate().await {
-            Ok(_) => drop(first.serve_stores(config.store_ids()).await),
+            Ok(_) => drop(first.serve_stores(&config).await),
             Err(DbError::Unavailable(_)) => {}
             Err(error) => return Err(error.into()),
         }
@@ -92,6 +92,7 @@ impl Daemon {
             handle
         });
         tracing::info!(%webhooks, %api, stores, "entitled {} is listening", env!("CARGO_PKG_VERSION"));
+        warn_of_missing_tokens(&config.borrow());
         systemd::ready();
         Ok(Self {
             api,
@@ -156,6 +157,7 @@ impl Daemon {
         match Config::load(&running.path).and_then(|loaded| reloadable(&running, loaded)) {
             Ok(loaded) => {
                 tracing::info!(stores = loaded.stores.len(), "reloaded {}", loaded.path.display());
+                warn_of_missing_tokens(&loaded);
                 self.config.send_replace(Arc::new(loaded));
                 self.actors.claimer.do_send(claimer::Reload);
                 self.actors.scheduler.do_send(Nudge);
@@ -192,6 +194,15 @@ impl Daemon {
         timeout(HEARTBEAT, self.db.stop_serving()).await.ok();
         journal::summarise_floods(true);
         tracing::info!("entitled has stopped");
+    }
+}
+
+fn warn_of_missing_tokens(config: &Config) {
+    for path in &config.missing_token_files {
+        tracing::warn!(
+            "{} is gone, so it admits nobody; restore it, or take its token out of the settings",
+            path.display()
+        );
     }
 }
 

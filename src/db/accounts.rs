@@ -1,11 +1,13 @@
 //! Reading and erasing accounts.
 
-use super::statement::{Only, field};
+use super::statement::{Only, column, field};
 use super::{Db, Result, Rows};
 use crate::model::{AccountAccess, License, LicenseNumber};
 use tokio_postgres::types::Json;
 
 from_row!(AccountAccess { account, entitled, entitled_until, stale, entitlements_cut; |row| entitlements: field::<Json<_>>(row, "entitlements")?.0 });
+
+const LICENSES_READ_WHOLE: i64 = 50_000;
 
 pub struct Customers {
     pub count: i64,
@@ -19,10 +21,21 @@ impl Db {
         self.one(sql!(Request, "accounts/count")).await
     }
 
-    /// `capitals` is `small`, letter for letter.
-    pub async fn accounts_in_any_case(&self, small: &str, capitals: &str, limit: i64) -> Result<Vec<String>> {
-        let found = self.all(sql!(Request, "accounts/find_in_any_case", small, capitals, limit)).await?;
-        Ok(found.into_iter().map(|Only(account)| account).collect())
+    /// Without regard to the case of ASCII letters.
+    pub async fn accounts_named(&self, names: &[&str], limit: i64) -> Result<Vec<String>> {
+        let names = column(names, |name| name.to_ascii_lowercase());
+        Ok(column(self.all(sql!(Unflushed, "accounts/named", names, limit)).await?, |Only(account)| account))
+    }
+
+    /// In any letter case.
+    pub async fn accounts_containing(&self, part: &str, limit: i64) -> Result<Vec<String>> {
+        let part = part.to_lowercase();
+        let cased = part.chars().filter(|letter| !letter.is_ascii() && letter.to_uppercase().len() == 1);
+        let (capitals, smalls): (String, String) = cased.flat_map(|letter| letter.to_uppercase().zip([letter])).unzip();
+        let (words, newest) = (text_search_query(&part), LICENSES_READ_WHOLE);
+        let found =
+            self.all(sql!(Request, "accounts/containing", part, capitals, smalls, words, newest, limit)).await?;
+        Ok(column(found, |Only(account)| account))
     }
 
     /// Up to `limit` of each.
@@ -46,4 +59,14 @@ impl Db {
     pub async fn erase_account(&self, account: &str) -> Result<i64> {
         self.value(sql!(Request, "accounts/erase", account)).await
     }
+}
+
+/// The last word may be cut short. After an `@` it is left out, since the start of a domain is common to very many.
+fn text_search_query(part: &str) -> String {
+    let mut words = Vec::from_iter(part.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()));
+    if part.contains('@') && words.len() > 1 {
+        words.pop();
+        return words.join(" & ");
+    }
+    if words.is_empty() { String::new() } else { words.join(" & ") + ":*" }
 }

@@ -25,11 +25,12 @@ pub struct Rejections {
     pub reason: String,
     pub count: i64,
     pub last_at: Timestamp,
+    pub named_store: Option<String>,
 }
 
 from_row!(Hour { hour, deliveries, verdicts, lost, gained });
 from_row!(SecretUse { store, secret, last_signed_at });
-from_row!(Rejections { store, reason, count, last_at });
+from_row!(Rejections { store, reason, count, last_at, named_store });
 
 impl Db {
     pub async fn add_activity(&self, activity: &Activity) -> Result<()> {
@@ -45,6 +46,7 @@ impl Db {
             secrets = column(&activity.signers, |(_, secret)| &**secret),
             rejecting_stores = column(&rejections, |((store, _), _)| &**store),
             reasons = column(&rejections, |((_, reason), _)| *reason),
+            named_store = activity.named_store,
             counts = column(&rejections, |(_, count)| **count),
         ))
         .await

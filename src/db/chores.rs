@@ -19,7 +19,7 @@ pub struct Due {
     pub unmapped: bool,
     pub retries: bool,
     pub outgrown: bool,
-    pub many_losses: bool,
+    pub new_losses: bool,
     /// No lease, webhook or review that is due is older.
     pub low_water: Timestamp,
     pub unpublished: bool,
@@ -48,7 +48,7 @@ from_row!(Due {
     unmapped,
     retries,
     outgrown,
-    many_losses,
+    new_losses,
     low_water,
     unpublished,
     head,

@@ -1,5 +1,6 @@
 //! Finding and retrying inbox rows.
 
+use super::pages::Place;
 use super::{Db, Result, Rows};
 use crate::model::{AuditEntry, Event, EventFilter, EventNumber, EventStatus, License};
 use jiff::Timestamp;
@@ -51,8 +52,8 @@ impl Db {
         self.page(matching!(filter, scope, "inbox/list", after = filter.after, limit)).await
     }
 
-    pub async fn count_events(&self, filter: &EventFilter, scope: &Scope, limit: i64) -> Result<i64> {
-        self.value(matching!(filter, scope, "inbox/count", limit)).await
+    pub async fn place_of_events(&self, filter: &EventFilter, scope: &Scope, limit: i64, most: i64) -> Result<Place> {
+        self.one(matching!(filter, scope, "inbox/place_of_page", cursor = filter.after, limit, most)).await
     }
 
     pub async fn event_timeline(&self, event: EventNumber, limit: i64) -> Result<Vec<AuditEntry>> {

@@ -3,7 +3,7 @@
 use super::statement::{Only, field};
 use super::types::Interval;
 use super::{Db, Result};
-use crate::config::Store;
+use crate::config::{Config, Store};
 use crate::woonoow::fault::{Fault, FaultKind};
 use jiff::Timestamp;
 use std::sync::LazyLock;
@@ -42,8 +42,18 @@ from_row!(Grant {
 });
 
 impl Db {
-    pub async fn serve_stores(&self, stores: Vec<&str>) -> Result<()> {
-        self.run(sql!(Unflushed, "stores/serve", instance = *INSTANCE, stores)).await
+    pub async fn serve_stores(&self, config: &Config) -> Result<()> {
+        let (certificate_setting, certificate_ends_at) =
+            config.first_certificate_to_end().map(|it| (it.setting, it.ends_at)).unzip();
+        self.run(sql!(
+            Unflushed,
+            "stores/serve",
+            instance = *INSTANCE,
+            stores = config.store_ids(),
+            certificate_setting,
+            certificate_ends_at
+        ))
+        .await
     }
 
     pub async fn stop_serving(&self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Reading licenses, and an operator's changes to them.
 
+use super::pages::Place;
 use super::statement::{FromRow, Only, field};
 use super::{Db, Result, Rows};
 use crate::model::{Key, KeyHash, License, LicenseDetails, LicenseFilter, LicenseNumber, WebhookType, possible_keys};
@@ -12,7 +13,7 @@ from_row!(License {
     id, store, license_id, subscription_id, account, entitled, reason, entitled_until, store_status, expires_at,
     entitlements, verified_at, stale, has_subscription, override_until, override_note, store_disagrees,
     denied_since, last_valid_entitlements, new_key, inactive_at, refused_at,
-    store_message, product;
+    lost_at, store_message, product;
     |row| reachable_by_webhook: !reached_by(row)?.is_empty(), reached_by: reached_by(row)?,
     identity_refused: field::<Option<Timestamp>>(row, "refused_at")?.is_some()
 });
@@ -36,7 +37,7 @@ macro_rules! filtered {
         sql!(
             $mode,
             "licenses/filtered" + $file,
-            after = $filter.after.unwrap_or_default(), store = $filter.store, account = $filter.account,
+ store = $filter.store, account = $filter.account,
             license_id = $filter.license_id, subscription_id = $filter.subscription_id,
             entitled = $filter.entitled, reason = $filter.reason, stale = $filter.stale, store_disagrees = $filter.store_disagrees,
             $($parameter)+
@@ -60,13 +61,30 @@ impl Db {
         Ok(ids.into_iter().map(|Only(id)| id).collect())
     }
 
-    pub async fn list_licenses(&self, filter: &LicenseFilter, limit: i64) -> Result<Rows<License>> {
+    pub async fn list_licenses(
+        &self,
+        filter: &LicenseFilter,
+        denied_since: Option<Timestamp>,
+        limit: i64,
+    ) -> Result<Rows<License>> {
+        let after = filter.after.unwrap_or_default();
         let is_narrow = filter.account.is_some() || filter.license_id.is_some() || filter.subscription_id.is_some();
         let _turn = if filter.is_by_state() && !is_narrow { Some(self.turn_to_search().await?) } else { None };
         if is_narrow || filter.may_match_plainly_valid() {
-            return self.page(filtered!(Request, filter, "licenses/list", limit)).await;
+            return self.page(filtered!(Request, filter, "licenses/list", denied_since, after, limit)).await;
         }
-        self.page(filtered!(Unflushed, filter, "licenses/list_by_state", limit)).await
+        self.page(filtered!(Unflushed, filter, "licenses/list_by_state", denied_since, after, limit)).await
+    }
+
+    pub async fn place_of_licenses(
+        &self,
+        filter: &LicenseFilter,
+        denied_since: Option<Timestamp>,
+        limit: i64,
+        most: i64,
+    ) -> Result<Place> {
+        let (after, cursor, _turn) = (LicenseNumber(0), filter.after, self.turn_to_search().await?);
+        self.one(filtered!(Request, filter, "licenses/place_of_page", denied_since, after, cursor, limit, most)).await
     }
 
     /// The only way that keys leave the database, other than to their store.

@@ -18,6 +18,7 @@ pub mod leases;
 pub mod licenses;
 mod marks;
 pub mod migrate;
+pub mod pages;
 mod pool;
 pub mod registration;
 pub mod selections;

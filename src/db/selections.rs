@@ -28,14 +28,14 @@ from_row!(Selected { count, at, more_after });
 
 macro_rules! for_each_page {
     ($db:ident, $selection:ident, $file:literal, $($parameter:tt)+) => {{
-        let Selection { id: license, account, store, reason, stale, denied_since, note, dry_run } = $selection;
+        let Selection { id: license, account, store, reason, stale, denied_since, note, last_access, dry_run } = $selection;
         let mut total = Selected { more_after: Some(LicenseNumber(0)), ..Selected::default() };
         while let Some(after) = total.more_after {
             let page: Selected = $db
                 .one(sql!(
                     Request,
                     "licenses/selected" + $file,
-                    after, limit = PAGE, license, account, store, reason, stale, denied_since, note, dry_run, $($parameter)+
+                    after, limit = PAGE, license, account, store, reason, stale, denied_since, note, last_access, dry_run, $($parameter)+
                 ))
                 .await?;
             total = Selected { count: total.count + page.count, at: total.at.or(page.at), ..page };
@@ -70,6 +70,7 @@ impl Db {
             selection,
             "licenses/set_overrides",
             length = grant.map(|grant| Interval(grant.length)),
+            until_valid = selection.is_for_an_incident() && grant.is_some_and(|grant| grant.entitlements.is_none()),
             new_note = grant.map(|grant| &grant.note),
             entitlements = grant.and_then(|grant| grant.entitlements.as_ref()),
         )

@@ -4,7 +4,7 @@ use super::statement::{FromRow, field};
 use super::types::Interval;
 use super::{Db, DbError, Result};
 use crate::config::Config;
-use crate::model::{EventNumber, Holdup, LicenseNumber, Losses, StoreData, StoreStatus};
+use crate::model::{Certificate, EventNumber, Holdup, LicenseNumber, Losses, StoreData, StoreStatus};
 use crate::woonoow::client::Endpoint;
 use serde_json::{Value, json};
 use tokio_postgres::{Row, types::Json};
@@ -74,12 +74,13 @@ from_row!(StoreStatus {
     unreachable_by_webhook,
     long_expired,
     losses_overridden,
-    losses_overridden_until, identity_refused, old_setting, throttled_to;
+    losses_overridden_until, identity_refused, old_setting, throttled_to, webhooks_missed, first_grace_ends_at;
     |row| licenses: field::<Json<_>>(row, "licenses")?.0, products: field::<Json<_>>(row, "products")?.0, loss_alarm: alarm(row)?
 });
-from_row!(Holdup { store, paused_at, probe_at, throttled, served, next_attempt_at });
-from_row!(Losses { since, count, store_status });
+from_row!(Holdup { store, paused_at, probe_at, throttled, served, next_attempt_at, last_error });
+from_row!(Losses { since, count, store_status; |row| licenses: field(row, "lost_licenses")? });
 from_row!(AlarmChange { store, raised; |row| losses: alarm(row)? });
+from_row!(Certificate { setting, ends_at });
 from_row!(StoreData { licenses, events, audit_rows });
 from_row!(ServerSettings { version, fsync, full_page_writes, autovacuum, encoding, read_only, may_create });
 
@@ -127,6 +128,11 @@ impl Db {
     /// One for each store at which a check of one of these waits.
     pub async fn holdups(&self, licenses: Vec<LicenseNumber>, events: Vec<EventNumber>) -> Result<Vec<Holdup>> {
         self.all(sql!(Unflushed, "stores/read_holdups", licenses, events)).await
+    }
+
+    /// The one that ends first, of all instances that are running.
+    pub async fn first_certificate_to_end(&self) -> Result<Option<Certificate>> {
+        self.first(sql!(Alone, "stores/first_certificate_to_end")).await
     }
 
     pub async fn store_exists(&self, store: &str) -> Result<bool> {

@@ -1,7 +1,7 @@
 //! The routes that need no token: health, readiness and metrics.
 
 use super::State;
-use crate::model::{Caller, Health, Role, StoreStatus, Word};
+use crate::model::{Caller, Health, Role, StoreStatus, Trouble, Word};
 use crate::operations::stores::Status;
 use crate::telemetry::metrics::{ByKind, ByReason, ByStore, METRICS};
 use actix_web::{HttpResponse, web};
@@ -18,7 +18,7 @@ type Reading = fn(&StoreStatus) -> i64;
 
 /// These come from the database, so every instance of a fleet reports the same values.
 const GAUGES: [(&str, &str, Reading); 10] = [
-    ("loss_alarm", "Licenses that have lost access, while so many have that the alarm is raised", |status| {
+    ("loss_alarm", "Customers that have lost access, while so many have that the alarm is raised", |status| {
         status.loss_alarm.as_ref().map_or(0, |losses| losses.count)
     }),
     ("backlog", "Open inbox rows", |status| status.backlog),
@@ -28,7 +28,7 @@ const GAUGES: [(&str, &str, Reading); 10] = [
     ("failed_unresolved", "Failed rows whose licenses have had no verdict since", |status| status.failed_unresolved),
     ("breaker_open", "1 while the store is left alone but for probes", |status| status.down_since.is_some().into()),
     ("paused", "1 while an operator holds the store's checks", |status| status.paused_at.is_some().into()),
-    ("denials_unconfirmed", "1 while the store denies its control licenses too", |status| {
+    ("denials_unconfirmed", "1 while the store denies every license that was valid", |status| {
         status.denials_unconfirmed.into()
     }),
     ("stale_licenses", "Licenses that are overdue or whose last attempt gave no verdict", |status| status.stale),
@@ -77,7 +77,13 @@ async fn metrics(state: web::Data<State>) -> actix_web::Result<HttpResponse> {
     METRICS.register(&mut registry);
 
     let (health, problems) = (Gauge::<i64>::default(), Family::<ByKind, Gauge>::default());
-    health.set(status.as_ref().map_or(Health::Critical, |status| status.health) as i64);
+    let is_up = status.is_some() && state.actors.latest.borrow().database_error.is_none();
+    health.set(status.as_ref().filter(|_| is_up).map_or(Health::Critical, |status| status.health) as i64);
+    if !is_up {
+        problems
+            .get_or_create(&ByKind { store: "".into(), kind: Trouble::Database.word() })
+            .set(Health::Critical as i64);
+    }
     for (store, problem) in status.iter().flat_map(Status::all_problems) {
         problems
             .get_or_create(&ByKind { store: store.unwrap_or_default().into(), kind: problem.kind.word() })
@@ -87,7 +93,7 @@ async fn metrics(state: web::Data<State>) -> actix_web::Result<HttpResponse> {
     registry.register("problem", "Each problem that `status` names: 1 warning, 2 critical", problems);
 
     let database_up = Gauge::<i64>::default();
-    database_up.set((status.is_some() && state.actors.latest.borrow().database_error.is_none()).into());
+    database_up.set(is_up.into());
     registry.register("database_up", "1 while this instance can write to the database", database_up);
     for (name, help, reading) in GAUGES {
         let gauges = Family::<ByStore, Gauge>::default();

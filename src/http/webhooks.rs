@@ -98,6 +98,12 @@ impl Receiver {
 
         let secrets = store.map_or(&self.decoy[..], |store| &store.secrets);
         let signer = header(signature::HEADER).map(|claimed| signature::signer(secrets, claimed, &body));
+        if store.is_none() && signer.is_some() {
+            store_in(request.path())
+                .and_then(|id| Store::check_id(id).ok())
+                .into_iter()
+                .for_each(activity::note_unknown_store);
+        }
         let store = store.ok_or(Rejected::UnknownStore)?;
         let signer = signer.ok_or(Rejected::NoSignature)??;
         let event = Webhook::parse(&body, header(webhook::ID_HEADER)).map_err(Unaccepted::Malformed)?;

@@ -50,6 +50,9 @@ pub struct License {
     pub new_key: Option<NewKey>,
     /// The store has refused the key, domain or installation id that was last asked for, so the old one stays.
     pub identity_refused: bool,
+    /// When a verdict took its access or all its entitlements, until one gives them back.
+    #[serde(skip)]
+    pub lost_at: Option<Timestamp>,
     #[serde(skip)]
     pub refused_at: Option<Timestamp>,
     /// When the latest check began whose answer an activation might change.
@@ -98,6 +101,9 @@ pub struct LicenseFilter {
     /// Only those that an override allows while the store denies them
     #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
     pub store_disagrees: Option<bool>,
+    /// Only those that were valid and have lost access, or all entitlements, since this time: an age like 2h, or a date
+    #[arg(long, value_name = "TIME")]
+    pub denied_since: Option<String>,
     /// The cursor that the previous page gave
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
@@ -120,6 +126,8 @@ pub struct Selection<'a> {
     pub denied_since: Option<Timestamp>,
     /// Of their override.
     pub note: Option<&'a str>,
+    /// Of the account's licenses, those that give it access, or gave it access last.
+    pub last_access: bool,
     /// Only count them.
     pub dry_run: bool,
 }
@@ -133,9 +141,20 @@ pub struct Grant {
     pub entitlements: Option<String>,
 }
 
+impl Selection<'_> {
+    /// Many licenses that lack access, or are about to. Their overrides end as the store gives it back.
+    pub fn is_for_an_incident(&self) -> bool {
+        self.id.is_none()
+            && self.account.is_none()
+            && (self.denied_since.is_some() || self.reason != Some(Reason::Valid))
+    }
+}
+
 impl LicenseFilter {
     pub fn is_by_state(&self) -> bool {
-        self.reason.is_some() || self.entitled.or(self.stale).or(self.store_disagrees).is_some()
+        self.reason.is_some()
+            || self.denied_since.is_some()
+            || self.entitled.or(self.stale).or(self.store_disagrees).is_some()
     }
 
     /// Whether a license that is valid, and neither stale nor overridden, can match.

@@ -1,7 +1,7 @@
 //! Stores, as an operator sees them.
 
 use super::Reason;
-use crate::words::time;
+use crate::words::{counted, time};
 use jiff::Timestamp;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -46,9 +46,14 @@ pub struct StoreStatus {
     /// When the first license in grace loses access, unless the store answers.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub access_until: Option<Timestamp>,
+    /// The same for those that are not stale yet.
+    #[serde(skip)]
+    pub first_grace_ends_at: Option<Timestamp>,
+    /// Revocations, cancellations and renewals that sweeps have found since its latest webhook.
+    pub webhooks_missed: i64,
     /// Licenses with neither of the store's ids.
     pub unreachable_by_webhook: i64,
-    /// Set while too many licenses have lost access.
+    /// Set while too many customers have lost access.
     pub loss_alarm: Option<Losses>,
     /// Licenses that lost access and have it back only by an override, and when the first of those ends.
     pub losses_overridden: i64,
@@ -84,24 +89,32 @@ pub struct StoreStatus {
     pub undercounted: bool,
 }
 
-/// Licenses that were valid, have lost access or all their entitlements, and are not back.
+/// Customers that have lost access or all their entitlements, and are not back.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Losses {
     #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
     pub count: i64,
+    /// All licenses with such a loss since then, which `denied_since` lists.
+    pub licenses: i64,
     /// The commonest among them.
     pub store_status: Option<String>,
 }
 
 impl Losses {
-    pub fn advice(&self, store: &str) -> String {
-        let (count, since) = (self.count, time(self.since));
-        let status = self.store_status.as_deref().unwrap_or("none");
+    pub fn cause(&self) -> String {
+        let (customers, status) = (counted(self.count, "customer"), self.store_status.as_deref().unwrap_or("none"));
         format!(
-            "{count} licenses have lost access, or all entitlements, since {since}, most with the status \"{status}\". \
-             If that is right, run `entitled store acknowledge {store}`. If the store is wrong, let them back in: \
-             entitled license override --store {store} --denied-since '{since}' --for 3d --note incident"
+            "{customers} lost access, or all entitlements, since {}, most with the status \"{status}\".",
+            time(self.since)
+        )
+    }
+
+    pub fn remedy(&self, store: &str) -> String {
+        format!(
+            "If that is right, run `entitled store acknowledge {store}`. If the store is wrong, let them back in: \
+             entitled license override --store {store} --denied-since {} --for 3d --note incident",
+            self.since
         )
     }
 }
@@ -116,6 +129,13 @@ pub struct Holdup {
     pub throttled: bool,
     pub served: bool,
     pub next_attempt_at: Timestamp,
+    pub last_error: Option<String>,
+}
+
+/// A listener's.
+pub struct Certificate {
+    pub setting: String,
+    pub ends_at: Timestamp,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -126,6 +146,10 @@ pub struct StoreData {
 }
 
 impl StoreStatus {
+    pub fn count(&self, reason: Reason) -> i64 {
+        self.licenses.get(&reason).copied().unwrap_or(0)
+    }
+
     /// Whether its checks are being made, in a word or two.
     pub fn checks(&self) -> &'static str {
         match self {

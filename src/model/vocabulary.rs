@@ -146,32 +146,34 @@ words! {
         Admin = "admin",
     }
 
-    /// The kind of a problem that `status` reports.
+    /// The kind of a problem that `status` reports. Of those with the same health, the graver comes first.
     Trouble {
         Database = "database",
-        Encoding = "encoding",
-        Durability = "durability",
-        FeedStopped = "feed_stopped",
         DeliveriesRefused = "deliveries_refused",
-        DeliveriesRejected = "deliveries_rejected",
         LossAlarm = "loss_alarm",
-        LossesOverridden = "losses_overridden",
         GraceEnded = "grace_ended",
         GraceEnding = "grace_ending",
+        DenialsUnconfirmed = "denials_unconfirmed",
+        StoreDown = "store_down",
+        Unserved = "unserved",
+        FeedStopped = "feed_stopped",
+        CertificateExpiring = "certificate_expiring",
+        Encoding = "encoding",
+        Durability = "durability",
+        Paused = "paused",
         NeverValid = "never_valid",
         IdentityRefused = "identity_refused",
         ProductsUnset = "products_unset",
-        Throttled = "throttled",
-        LongExpired = "long_expired",
-        Unserved = "unserved",
-        Retired = "retired",
-        StoreDown = "store_down",
-        DenialsUnconfirmed = "denials_unconfirmed",
+        LossesOverridden = "losses_overridden",
+        WebhooksMissed = "webhooks_missed",
+        DeliveriesRejected = "deliveries_rejected",
         Distrusted = "distrusted",
+        Throttled = "throttled",
         Backlog = "backlog",
         EventsFailed = "events_failed",
-        Paused = "paused",
         Stale = "stale",
+        LongExpired = "long_expired",
+        Retired = "retired",
     }
 
     /// Why a delivery was not taken, where the reason is not that it was malformed.

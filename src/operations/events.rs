@@ -1,7 +1,7 @@
 //! Finding and retrying inbox rows.
 
 use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, moment, page_size};
-use crate::db::events::Scope;
+use crate::db::{events::Scope, pages::Place};
 use crate::model::{Action, AuditEntry, Code, Event, EventFilter, EventNumber, EventStatus, License};
 use crate::words::counted;
 use serde::{Deserialize, Serialize};
@@ -49,8 +49,11 @@ impl Operations {
     }
 
     /// Counts no further than `most`.
-    pub async fn count_events(&self, filter: &EventFilter, most: i64) -> Result<i64> {
-        Ok(self.db.count_events(filter, &period(&filter.since, &filter.until)?, most).await?)
+    pub async fn place_of_events(&self, filter: &EventFilter, most: i64) -> Result<Place> {
+        Ok(self
+            .db
+            .place_of_events(filter, &period(&filter.since, &filter.until)?, page_size(filter.limit)?, most)
+            .await?)
     }
 
     /// By our id, or by the store's `event_id`.

@@ -1,13 +1,15 @@
 //! Reading, checking, overriding and removing licenses.
 
 use super::registration::{Awaited, license_key};
-use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_text, page_size};
+use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_text, moment, page_size};
+use crate::db::pages::Place;
 use crate::db::selections::{CheckRequest, Selected};
 use crate::model::{
-    Action, AuditEntry, AuditFilter, Code, License, LicenseDetails, LicenseFilter, LicenseNumber, Reason, Selection,
-    Source,
+    Action, AuditEntry, AuditFilter, Code, License, LicenseDetails, LicenseFilter, LicenseNumber, NewKey, Reason,
+    Selection, Source,
 };
 use crate::woonoow::answer::OTHER_PRODUCT;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::IntoParams;
 
@@ -69,12 +71,22 @@ impl Operations {
     }
 
     pub async fn list_licenses(&self, filter: &LicenseFilter) -> Result<Page<License>> {
+        let (filter, denied_since) = self.read_filter(filter).await?;
+        let size = page_size(filter.limit)?;
+        Ok(Page::new(self.db.list_licenses(&filter, denied_since, size + 1).await?, size, |license| license.id))
+    }
+
+    /// Counts no further than `most`.
+    pub async fn place_of_licenses(&self, filter: &LicenseFilter, most: i64) -> Result<Place> {
+        let (filter, denied_since) = self.read_filter(filter).await?;
+        Ok(self.db.place_of_licenses(&filter, denied_since, page_size(filter.limit)?, most).await?)
+    }
+
+    async fn read_filter(&self, filter: &LicenseFilter) -> Result<(LicenseFilter, Option<Timestamp>)> {
         self.known_store(filter.store.as_deref()).await?;
         // As a registration would have stored it. A blank one must still match nobody.
         let account = line_of_text("account", filter.account.as_deref(), MAX_FILTER_BYTES)?.or(filter.account.clone());
-        let filter = &LicenseFilter { account, ..filter.clone() };
-        let size = page_size(filter.limit)?;
-        Ok(Page::new(self.db.list_licenses(filter, size + 1).await?, size, |license| license.id))
+        Ok((LicenseFilter { account, ..filter.clone() }, moment("denied_since", filter.denied_since.as_deref())?))
     }
 
     /// `force` believes a bare denial without a probe.
@@ -99,10 +111,14 @@ impl Operations {
         if force && !stale {
             return Err(invalid("force", "goes only with the stale licenses; leave out all and reason"));
         }
-        let selection = Selection { store: Some(store), reason, stale, dry_run, ..Selection::default() };
-        self.check_selection(&selection).await?;
+        self.check_many(&Selection { store: Some(store), reason, stale, dry_run, ..Selection::default() }, force).await
+    }
+
+    /// In the background. Returns how many licenses that is.
+    pub async fn check_many(&self, selection: &Selection<'_>, force: bool) -> Result<i64> {
+        self.check_selection(selection).await?;
         Ok(self
-            .request_checks(&selection, CheckRequest { source: Source::Manual, background: true, force })
+            .request_checks(selection, CheckRequest { source: Source::Manual, background: true, force })
             .await?
             .count)
     }
@@ -122,18 +138,23 @@ impl Operations {
     }
 }
 
+/// What the store has against a license, as part of a sentence.
+pub fn denial(license: &License) -> String {
+    match (license.store_status.as_deref(), &license.store_message) {
+        (Some(OTHER_PRODUCT), _) => {
+            format!("its key is for another product, {}", license.product.as_deref().unwrap_or_default())
+        }
+        (_, Some(message)) => format!("the store denies it and says \"{}\"", message.trim_end_matches('.')),
+        (Some(status), None) => format!("the store denies it and says \"{status}\""),
+        (None, None) => "the store denies it and gives no reason".to_owned(),
+    }
+}
+
 /// Why the customer has access or has none, in plain words.
 fn explain(license: &License, details: &LicenseDetails) -> String {
     let status = license.store_status.as_deref().unwrap_or("valid");
     let obstacle = details.last_error.as_deref().unwrap_or("the store has not been asked yet");
-    let denial = match license.store_message.as_deref().map(|message| message.trim_end_matches('.')) {
-        _ if status == OTHER_PRODUCT => {
-            format!("its key is for another product, {}", license.product.as_deref().unwrap_or_default())
-        }
-        Some(message) => format!("the store denies it and says \"{message}\""),
-        None if matches!(status, "valid" | "active") => "the store denies it and gives no reason".to_owned(),
-        None => format!("the store denies it and says \"{status}\""),
-    };
+    let denial = denial(license);
     let mut words = match license.reason {
         Reason::Valid => format!("Has access: the store says it is {status}."),
         Reason::Grace => format!("Has access on its last verdict, while there is no newer one: {obstacle}."),
@@ -148,6 +169,14 @@ fn explain(license: &License, details: &LicenseDetails) -> String {
         Reason::Override => "Has access by an override.".to_owned(),
         Reason::Unverified => format!("No access yet, because the store has given no verdict: {obstacle}."),
     };
+    words.push_str(match license.new_key {
+        Some(NewKey::Refused) => " The store has refused its new key, so the old one stays.",
+        Some(NewKey::Pending) => " A new key is waiting for the store's answer.",
+        None if license.identity_refused => {
+            " The store has refused its new domain or installation id, so the old one stays."
+        }
+        None => "",
+    });
     let lacks_subscription = license.subscription_id.is_none() && license.has_subscription != Some(false);
     words.push_str(match (license.license_id, license.subscription_id) {
         (None, None) => " No webhook names it until its store ids are known, so it hears of changes late.",

@@ -8,6 +8,7 @@ use serde_json::Value;
 use std::time::Duration;
 
 const LONGEST: Duration = Duration::from_secs(366 * 86_400);
+const MAX_NOTE_BYTES: usize = 1000;
 const MAX_ENTITLEMENTS_BYTES: usize = 16 * 1024;
 
 /// Without `entitlements`, each license gets its last valid ones.
@@ -30,7 +31,7 @@ pub fn grant(length: &str, note: &str, entitlements: Option<&Value>) -> Result<G
 
 /// Pasted text may have tabs and line breaks.
 fn note(given: &str) -> Result<Option<String>> {
-    line_of_text("note", Some(&given.replace(['\t', '\r', '\n'], " ")), super::search::MAX_TEXT_BYTES)
+    line_of_text("note", Some(&given.replace(['\t', '\r', '\n'], " ")), MAX_NOTE_BYTES)
 }
 
 pub(super) fn length(field: &str, text: &str) -> Result<Duration> {
@@ -52,6 +53,7 @@ impl Operations {
         self.admin_only("entitlements", grant.entitlements.is_some())?;
         self.check_selection(selection).await?;
         let grant = Grant { note: self.without_keys(&grant.note).await?, ..grant.clone() };
+        let selection = &Selection { last_access: selection.account.is_some(), ..*selection };
         let count = self.db.set_overrides(selection, Some(&grant)).await?.count;
         self.tell_of_selection(Action::Override, selection, count);
         Ok(count)

@@ -1,12 +1,14 @@
-//! Finding keys in text that people have typed, and accounts in any letter case.
+//! Finding keys, accounts and numbers in whatever a customer has written.
 
-use super::{Operations, Result, accounts};
+use super::{Operations, Result};
 use crate::model::{Key, LicenseNumber};
 use crate::woonoow::scrub;
 use std::ops::Range;
 
-pub const MAX_TEXT_BYTES: usize = 1000;
-pub const MOST_ACCOUNTS: i64 = 20;
+const MOST_ACCOUNTS: i64 = 20;
+const MOST_NUMBERS: usize = 5;
+/// A shorter word or part of a name would match too much.
+const SHORTEST_PART: usize = 3;
 
 impl Operations {
     /// Each registered key that stands in this text, with its place.
@@ -22,15 +24,49 @@ impl Operations {
         Ok(scrub::mask(text, self.keys_in(text).await?.into_iter().map(|(_, place)| place).collect()))
     }
 
-    pub async fn accounts_like(&self, text: &str) -> Result<Vec<String>> {
-        let Some(name) = accounts::stored_name(text) else { return Ok(Vec::new()) };
-        let small = String::from_iter(name.chars().filter_map(|letter| letter.to_lowercase().next()));
-        let capital = |letter: char| Some(letter.to_uppercase()).filter(|upper| upper.len() == 1)?.next();
-        let capitals = String::from_iter(small.chars().map(|letter| capital(letter).unwrap_or(letter)));
-        let mut found = self.db.accounts_in_any_case(&small, &capitals, MOST_ACCOUNTS).await?;
-        if !found.contains(&name) && !self.account(&name, None).await?.licenses.is_empty() {
-            found.insert(0, name);
-        }
-        Ok(found)
+    /// Those that the text is, or else those that one of its words is.
+    pub async fn accounts_in(&self, text: &str) -> Result<Vec<String>> {
+        let whole = self.db.accounts_named(&unwrappings(text), MOST_ACCOUNTS).await?;
+        let names =
+            Vec::from_iter(words(text).filter(|word| word.len() >= SHORTEST_PART && word.parse::<i64>().is_err()));
+        Ok(if whole.is_empty() { self.db.accounts_named(&names, MOST_ACCOUNTS).await? } else { whole })
     }
+
+    pub async fn accounts_containing(&self, text: &str) -> Result<Vec<String>> {
+        match without_wrapping(text) {
+            part if (SHORTEST_PART..=super::registration::MAX_TEXT_BYTES).contains(&part.len()) => {
+                Ok(self.db.accounts_containing(part, MOST_ACCOUNTS).await?)
+            }
+            _ => Ok(Vec::new()),
+        }
+    }
+}
+
+/// In a longer text, a small number without a `#` is more likely a count or a day than an id.
+pub fn numbers_in(text: &str) -> Vec<i64> {
+    let is_an_id =
+        |word: &&str| word.len() >= SHORTEST_PART || words(text).count() <= 2 || text.contains(&format!("#{word}"));
+    words(text)
+        .filter(|word| word.parse::<i64>().is_ok())
+        .filter(is_an_id)
+        .flat_map(str::parse)
+        .take(MOST_NUMBERS)
+        .collect()
+}
+
+pub fn without_wrapping(text: &str) -> &str {
+    text.trim_matches(|letter: char| !letter.is_alphanumeric())
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || "<>()[]\",;:#".contains(c))
+        .map(without_wrapping)
+        .filter(|word| !word.is_empty())
+}
+
+/// The text with none, some or all of the punctuation around it.
+fn unwrappings(text: &str) -> Vec<&str> {
+    let is_wrapping = |letter: char| !letter.is_alphanumeric();
+    let starts = std::iter::successors(Some(text), |text| text.strip_prefix(is_wrapping)).take(3);
+    starts.flat_map(|text| std::iter::successors(Some(text), |text| text.strip_suffix(is_wrapping)).take(3)).collect()
 }

@@ -38,6 +38,8 @@ pub struct Rejection {
     pub count: i64,
     #[schema(value_type = String, format = DateTime)]
     pub last_at: Timestamp,
+    /// For an unknown store, the latest id that a delivery was sent to.
+    pub named_store: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -47,9 +49,17 @@ pub struct Status {
     pub health: Health,
     /// Those that belong to no one store.
     pub problems: Vec<Problem>,
+    /// By their ids.
     pub stores: Vec<StoreReport>,
     /// Deliveries to a store id that is not configured.
     pub unknown_store_rejections: Vec<Rejection>,
+}
+
+impl StoreReport {
+    /// Sorts the worst first.
+    pub fn rank(&self) -> impl Ord + use<> {
+        (self.problems.is_empty(), self.problems.first().map(Problem::rank))
+    }
 }
 
 impl Status {
@@ -60,7 +70,7 @@ impl Status {
             .iter()
             .flat_map(|store| store.problems.iter().map(|problem| (Some(&*store.status.store), problem)));
         let mut all = Vec::from_iter(self.problems.iter().map(|problem| (None, problem)).chain(of_stores));
-        all.sort_by_key(|(_, problem)| std::cmp::Reverse(problem.health));
+        all.sort_by_key(|(_, problem)| problem.rank());
         all
     }
 }
@@ -71,9 +81,11 @@ impl Operations {
         let signed: HashMap<_, _> =
             uses.iter().map(|used| ((&*used.store, &*used.secret), used.last_signed_at)).collect();
         let mut rejected: HashMap<String, Vec<Rejection>> = HashMap::new();
-        for activity::Rejections { store, reason, count, last_at } in self.db.rejections().await? {
-            rejected.entry(store).or_default().push(Rejection { reason, count, last_at });
+        for activity::Rejections { store, reason, count, last_at, named_store } in self.db.rejections().await? {
+            rejected.entry(store).or_default().push(Rejection { reason, count, last_at, named_store });
         }
+        let statuses = self.db.store_statuses(&self.config).await?;
+        let last_stored_at = statuses.iter().filter_map(|store| store.last_webhook_at).max();
         let report = |status: StoreStatus| {
             let configured = self.config.stores.get(status.store.as_str());
             let secrets = configured.iter().flat_map(|store| &store.secrets).map(|secret| SecretReport {
@@ -81,7 +93,7 @@ impl Operations {
                 last_signed_at: signed.get(&(&*status.store, &*secret.label)).copied(),
             });
             let rejections = rejected.remove(&status.store).unwrap_or_default();
-            let problems = health::of_store(&status, &rejections, &self.config);
+            let problems = health::of_store(&status, &rejections, last_stored_at, &self.config);
             StoreReport {
                 health: health::worst(&problems),
                 problems,
@@ -91,14 +103,15 @@ impl Operations {
                 status,
             }
         };
-        let stores: Vec<_> = self.db.store_statuses(&self.config).await?.into_iter().map(report).collect();
+        let stores: Vec<_> = statuses.into_iter().map(report).collect();
         let statuses = Vec::from_iter(stores.iter().map(|store| &store.status));
         let unknown_store_rejections = rejected.remove(crate::telemetry::activity::UNKNOWN_STORE).unwrap_or_default();
         let problems = health::of_fleet(
             self.database_problems().await?,
             self.db.feed_stalled_since().await?,
+            self.db.first_certificate_to_end().await?,
             &unknown_store_rejections,
-            statuses.iter().filter_map(|store| store.last_webhook_at).max(),
+            &self.config,
         );
         let health = health::worst(stores.iter().flat_map(|store| &store.problems).chain(&problems));
         Ok(Status {
@@ -162,7 +175,7 @@ impl Operations {
     /// For a sandbox: deletes the data of its only store, and the changes that this makes.
     pub async fn start_afresh(&self, store: &str) -> Result<()> {
         self.db.remove_store(store).await?;
-        self.db.serve_stores(vec![store]).await?;
+        self.db.serve_stores(&self.config).await?;
         while self.db.publish_changes().await?.is_some() {}
         self.db.prune_changes(std::time::Duration::ZERO, i64::MAX).await?;
         Ok(())

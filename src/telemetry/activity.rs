@@ -20,10 +20,16 @@ pub struct Activity {
     /// Each store with the label of a secret that signed for it.
     pub signers: BTreeSet<(StoreId, Arc<str>)>,
     pub rejections: BTreeMap<(StoreId, &'static str), i64>,
+    /// The latest id under which a signed delivery found no store.
+    pub named_store: Option<String>,
 }
 
-static UNWRITTEN: Mutex<Activity> =
-    Mutex::new(Activity { traffic: BTreeMap::new(), signers: BTreeSet::new(), rejections: BTreeMap::new() });
+static UNWRITTEN: Mutex<Activity> = Mutex::new(Activity {
+    traffic: BTreeMap::new(),
+    signers: BTreeSet::new(),
+    rejections: BTreeMap::new(),
+    named_store: None,
+});
 
 fn unwritten() -> MutexGuard<'static, Activity> {
     UNWRITTEN.lock().unwrap_or_else(PoisonError::into_inner)
@@ -41,6 +47,10 @@ pub fn count_verdicts(store: &StoreId, count: usize) {
 
 pub fn count_rejection(store: StoreId, reason: &'static str) {
     *unwritten().rejections.entry((store, reason)).or_default() += 1;
+}
+
+pub fn note_unknown_store(id: String) {
+    unwritten().named_store = Some(id);
 }
 
 /// Whether any has come since the last round.

@@ -243,3 +243,28 @@ fn an_empty_installation_says_what_to_do_next() {
     let overview = reader.get("/").body;
     assert!(!overview.contains("entitled license import") && overview.contains("No webhook has come yet"));
 }
+
+#[test]
+fn support_finds_a_customer_from_whatever_is_in_the_ticket() {
+    let world = World::new();
+    world.import([(1, 0), (2, 0)]);
+    let instance = world.serve_verified();
+    world.sql("UPDATE entitled.licenses SET account = CASE id WHEN 1 THEN 'jo.smith@example.com' ELSE 'other' END");
+    instance.notify("license.renewed", json!({"license_id": 1, "order_id": 880123}));
+    let mut visitor = Visitor::signed_in(&instance, ADMIN_TOKEN);
+    for ticket in [
+        "smith@exam",
+        "Jo <Jo.Smith@example.com>",
+        "Order #880123",
+        "KEY-1-ABC\nDEF",
+        "KEY\u{2011}1\u{2013}ABCDEF",
+        "Hello,\nsince 3 days I am locked out. My key is KEY-1-ABCDEF.\nThanks",
+        "Please write to jo.smith@example.com, as I have paid.",
+    ] {
+        let page = visitor.act("/search", &[("text", ticket)]);
+        assert!(page.contains("jo.smith@example.com") && !page.contains(">other<"), "{ticket}: {page}");
+    }
+    let past_the_end = visitor.get("/licenses?after=99999").body;
+    assert!(["2 in all", "There are no more", "Previous page"].iter().all(|words| past_the_end.contains(words)));
+    assert_eq!(visitor.get("/licenses/1/check").location, "/licenses/1");
+}

@@ -24,7 +24,7 @@ fn status_counts_what_the_view_has_before_any_instance_has_looked() {
     );
     assert_eq!(status["stores"][0]["stale"], 20);
 
-    let access = "18 of 30 licenses have access. Locked out, though the store never denied them: 12. Unless the store answers, 8";
+    let access = "18 of 30 licenses have access. Locked out, though the store never denied them: 12. Unless the store answers, 18";
     assert!(world.cli("status").starts_with(access));
     world.try_cli("doctor", "").failed(1, "Grace has ended for 12 licenses");
     world.try_cli("status --nagios", "").failed(2, access);
@@ -98,12 +98,15 @@ fn a_rejected_delivery_is_a_warning_that_names_its_cause() {
     let body = webhook("license.renewed", json!({"license_id": 1})).to_string();
 
     assert_eq!(instance.signed("shpo", SECRET, &body).send().unwrap().status(), 401);
-    warns("WARNING - The latest delivery was for an unknown store");
+    warns("WARNING - Deliveries have come for an unknown store, \"shpo\"");
     assert_eq!(instance.signed("shop", &format!("{SECRET}\n"), &body).send().unwrap().status(), 401);
     warns("signed with a line end after the secret");
     assert_eq!(instance.signed("shop", SECRET, "{").send().unwrap().status(), 400);
     warns("was malformed");
     assert_eq!(instance.signed("shop", SECRET, &body).send().unwrap().status(), 200);
+    eventually("only the unknown store is left", || !world.cli("status").contains("Its latest delivery"));
+    warns("shpo");
+    world.sql("UPDATE entitled.rejections SET last_at = last_at - interval '1 day'");
     warns("ENTITLED OK");
 }
 
@@ -146,7 +149,7 @@ fn head_and_405_follow_the_standard_and_a_compressed_answer_is_named() {
 }
 
 #[test]
-fn emptying_a_token_file_revokes_its_token() {
+fn emptying_or_deleting_a_token_file_revokes_its_token() {
     let world = World::new();
     let instance = world.serve_licenses(1);
     let lookup = json!({"store": "shop", "license_key": key(1)});
@@ -156,6 +159,9 @@ fn emptying_a_token_file_revokes_its_token() {
     world.write("read.token", "");
     instance.reload();
     assert_eq!(read(), 401);
+    std::fs::remove_file(world.path("admin.token")).unwrap();
+    instance.reload();
+    assert_eq!(instance.call("GET /v1/licenses", json!(null)).0, 401);
 }
 
 #[test]
@@ -173,4 +179,48 @@ fn an_import_that_is_being_worked_off_shows_its_progress_and_is_ok() {
         "{status}"
     );
     assert!(world.cli("status --nagios").starts_with("ENTITLED OK"));
+}
+
+#[test]
+fn changes_that_only_sweeps_find_are_a_warning_until_a_webhook_comes() {
+    let world = World::new();
+    let instance = world.serve_licenses(10);
+    [1, 2].into_iter().for_each(|license| world.store.set(&key(license), "revoked"));
+    world.sweep_now();
+    eventually("status warns", || world.cli("status").contains("No webhook came for 2 "));
+    assert!(instance.metrics().contains("entitled_problem{store=\"shop\",kind=\"webhooks_missed\"} 1\n"));
+    instance.notify("license.renewed", json!({"license_id": 3}));
+    eventually("the warning goes", || world.try_cli("status --nagios", "").code == 0);
+}
+
+#[test]
+fn a_certificate_is_a_warning_before_its_end_and_critical_after_it() {
+    let world = World::new();
+    let issue = |days: i64| {
+        let (mut wanted, pair) = (rcgen::CertificateParams::default(), rcgen::KeyPair::generate().unwrap());
+        wanted.not_after = std::time::SystemTime::now().into();
+        wanted.not_after += actix_web::cookie::time::Duration::days(days);
+        world.write("hooks.pem", wanted.self_signed(&pair).unwrap().pem() + &pair.serialize_pem());
+    };
+    issue(15);
+    world.configure("webhooks = { tls_cert_file = 'hooks.pem', tls_key_file = 'hooks.pem' }");
+    let instance = world.serve_licenses(1);
+    for (days, code) in [(13, 1), (-1, 2), (15, 0)] {
+        issue(days);
+        instance.reload();
+        eventually_eq(|| world.try_cli("status --nagios", "").code, code);
+        assert_eq!(world.cli("status").contains("webhooks.tls_cert_file"), code > 0);
+    }
+}
+
+#[test]
+fn status_and_doctor_name_the_commonest_cause_while_the_store_is_up() {
+    let world = World::new();
+    let _instance = world.serve_licenses(5);
+    world.store.fail_key(&key(5), 403);
+    world.cli("license check 5");
+    eventually("status gives a cause", || world.cli("status").contains("most often for this"));
+    let status = world.json("status");
+    let problem = status["stores"][0]["problems"][0].as_str().unwrap();
+    assert!(problem.contains("403") && world.try_cli("doctor", "").out.contains(problem), "{problem}");
 }

@@ -61,11 +61,11 @@ fn the_manual_leads_from_a_cutover_through_a_mistaken_expiry_to_a_mended_store()
     world.sweep_now();
     await_checks_since(&world, &swept_at);
     world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE NOT entitled", "2200");
-    world.try_cli("status --nagios", "").failed(2, "1400 licenses have lost access");
+    world.try_cli("status --nagios", "").failed(2, "1400 customers lost access");
     assert!(instance.metrics().contains("entitled_loss_alarm{store=\"shop\"} 1400"));
     assert!(instance.metrics().contains("entitled_licenses{store=\"shop\",reason=\"denied\"} 2200"));
     eventually("the losses are counted", || instance.metrics().contains("store=\"shop\",cause=\"sweep\"} 1400"));
-    eventually("the journal says so", || !instance.logged("have lost access").is_empty());
+    eventually("the journal says so", || !instance.logged("customers lost access").is_empty());
 
     let page = include_str!("../../docs/troubleshooting.md");
     let [_, let_in, recheck, end] = examples(page, "Many customers have lost access", "sh")[..] else { panic!() };
@@ -82,12 +82,12 @@ fn the_manual_leads_from_a_cutover_through_a_mistaken_expiry_to_a_mended_store()
     assert_eq!(world.sql(reasons), "denied|800\nvalid|7200");
     world.await_quiet();
     world.cli("status --nagios");
-    let [said] = &instance.logged("have lost access")[..] else { panic!("{}", instance.log()) };
+    let [said] = &instance.logged("customers lost access")[..] else { panic!("{}", instance.log()) };
     assert!(said["message"].as_str().unwrap().contains("\"expired\"") && said["message_id"].is_string());
 }
 
 #[test]
-fn the_alarm_needs_twenty_and_its_share_and_lasts_until_they_are_back_or_acknowledged() {
+fn the_alarm_needs_its_share_and_lasts_until_they_are_back_or_acknowledged() {
     let world = World::new();
     world.configure("checks.loss_alarm = '25%'");
     world.import((1..=100).map(|license| (license, 0)));
@@ -99,7 +99,7 @@ fn the_alarm_needs_twenty_and_its_share_and_lasts_until_they_are_back_or_acknowl
     world.store.set(&key(26), "active");
     check_all(&world);
     assert_eq!(alarm(&world), 26, "losing all entitlements counts");
-    let said = || instances.iter().map(|instance| instance.logged("have lost access").len()).sum::<usize>();
+    let said = || instances.iter().map(|instance| instance.logged("customers lost access").len()).sum::<usize>();
     eventually_eq(said, 1);
 
     world.sql("UPDATE entitled.access SET lost_at = lost_at - interval '1 day'; UPDATE entitled.stores SET losing_since = losing_since - interval '1 day'");
@@ -145,8 +145,6 @@ fn an_override_gives_the_last_valid_entitlements_or_those_named() {
     set(&world, 1..=1, "active");
     let instance = world.serve_verified();
     let check = || instance.call("POST /v1/licenses/1/check?wait=60s", Value::Null).1;
-    world.store.set_record(&key(1), json!({"status": "active", "entitlements": false}));
-    assert_eq!(check()["entitlements"], json!({}));
     set(&world, 1..=1, "expired");
     let denied = check();
     assert_eq!([&denied["entitlements"], &denied["last_valid_entitlements"]], [&json!({}), &json!({"seats": 5})]);
@@ -199,4 +197,98 @@ fn status_warns_of_a_valid_license_that_expired_long_ago() {
     let _instance = world.serve_verified();
     assert_eq!(world.state(1), "t|valid");
     world.try_cli("status --nagios", "").failed(1, "1 license valid over 30 days past expiry");
+}
+
+/// Valid licenses straight into the tables: one for each customer, and 24 more seats for the first.
+fn fill(world: &World, customers: u64) {
+    world.sql(&format!(
+        "TRUNCATE entitled.licenses, entitled.access RESTART IDENTITY;
+         WITH made AS (
+             INSERT INTO entitled.licenses (store, license_key, key_hash, account)
+             SELECT 'shop', n, sha256(n::text::bytea), 'customer-' || CASE WHEN n > {customers} THEN 1 ELSE n END
+             FROM generate_series(1, {customers} + 24) n RETURNING id
+         )
+         INSERT INTO entitled.access (license, store, valid, verified_at, grace, due_at, review_at)
+         SELECT id, 'shop', true, now(), '72h', now() + '1 day', now() + '1 day' FROM made;
+         ANALYZE entitled.licenses, entitled.access"
+    ));
+}
+
+/// Lets these hours pass, in which these customers lose access.
+fn lose(world: &World, hours: u32, customers: impl IntoIterator<Item = u64>) -> Value {
+    let accounts = Vec::from_iter(customers.into_iter().map(|number| format!("customer-{number}"))).join(",");
+    world.sql(&format!(
+        "UPDATE entitled.access SET lost_at = lost_at - interval '{hours}h' WHERE lost_at IS NOT NULL;
+         UPDATE entitled.access SET valid = false, store_status = 'expired', lost_at = now()
+         FROM entitled.licenses WHERE id = license AND account = ANY ('{{{accounts}}}') AND valid"
+    ));
+    alarm(world)
+}
+
+#[test]
+fn an_ordinary_month_is_quiet_and_a_stopped_renewal_job_is_not_in_a_store_of_any_size() {
+    let (world, mut random) = (World::new(), fastrand::Rng::with_seed(1));
+    world.serve().stop();
+    for customers in [30, 1500, 50_000] {
+        fill(&world, customers);
+        assert_eq!(lose(&world, 0, [1]), Value::Null, "one customer with 25 seats");
+        for day in 1..=30 {
+            // About 8% leave in the month, and five times as many on the first as on other days.
+            let chance = if day == 1 { 0.012 } else { 0.0024 };
+            let leaving = (1..=customers).filter(|_| random.f64() < chance);
+            assert_eq!(lose(&world, 24, Vec::from_iter(leaving)), Value::Null, "day {day} with {customers}");
+        }
+        // Each day a thirtieth are due for renewal. A small store loses too few that way, so it loses all in a day.
+        let each = if customers == 30 { 5 } else { customers / 30 / 6 };
+        let day = Vec::from_iter((0..6).map(|part| lose(&world, 4, part * each + 1..=(part + 1) * each)));
+        assert!(day[5].is_u64(), "{customers}: {day:?}");
+    }
+    fill(&world, 3);
+    assert_eq!([lose(&world, 0, 1..=2), lose(&world, 8, [3])], [Value::Null, json!(3)]);
+}
+
+#[test]
+fn an_override_brings_back_no_plan_that_the_customer_had_left() {
+    let world = World::new();
+    let instance = world.serve();
+    let offer = |license: i64, status: &str, entitlements: Value| {
+        world.store.set_record(&key(license), json!({"status": status, "entitlements": entitlements}));
+        let account = if license == 1 { "solo" } else { "acme" };
+        instance.call(
+            "POST /v1/licenses?wait=60s",
+            json!({"store": "shop", "license_key": key(license), "account": account}),
+        );
+    };
+    let given = |account: &str| {
+        instance.call(&format!("PUT /v1/accounts/{account}/override"), json!({"for": "1d", "note": "goodwill"}));
+        let mut account = instance.get(&format!("/v1/accounts/{account}"));
+        assert_eq!(account["entitled"], true);
+        account["entitlements"].take()
+    };
+    offer(1, "active", json!({"plan": "pro"}));
+    offer(1, "active", json!({}));
+    offer(1, "expired", json!({}));
+    assert!(!given("solo").to_string().contains("pro"));
+
+    offer(2, "active", json!({"plan": "enterprise"}));
+    offer(2, "expired", json!({}));
+    offer(3, "active", json!({"plan": "basic"}));
+    offer(4, "revoked", json!({"plan": "never"}));
+    offer(3, "expired", json!({}));
+    assert_eq!(given("acme"), json!([{"plan": "basic"}]));
+}
+
+#[test]
+fn overrides_for_an_incident_end_one_by_one_as_the_store_gives_access_back() {
+    let world = World::new();
+    let _instance = world.serve_licenses(3);
+    set(&world, 1..=3, "expired");
+    check_all(&world);
+    world.cli("license override --store shop --denied-since 1h --for 7d --note incident");
+    set(&world, 1..=2, "active");
+    check_all(&world);
+    set(&world, 1..=1, "revoked");
+    check_all(&world);
+    assert_eq!([1, 2, 3].map(|license| world.state(license)), ["f|denied", "t|valid", "t|override"]);
+    assert_eq!(world.json("license list --denied-since 1h")["data"].as_array().unwrap().len(), 2);
 }

@@ -3,9 +3,18 @@
 use crate::plan::{Plan, milliseconds};
 use crate::report::{Row, number};
 use crate::rig::{Rig, fill::INBOX, nginx::SEATS};
+use crate::support::{visitor::Visitor, world::ADMIN_TOKEN};
 
 const LICENSE_LISTS: [&str; 5] = ["entitled=false", "reason=denied", "reason=grace", "reason=override", "stale=true"];
 const EVENT_LISTS: [&str; 4] = ["license_id=7", "subscription_id=7", "order_id=7", "license=7"];
+const TICKETS: [&str; 6] = [
+    "ccount",
+    "count-77",
+    "Jo <Account-77>",
+    "Order #777",
+    "KEY-77-\nABCDEF",
+    "Hello, my key KEY-77-ABCDEF has stopped working.",
+];
 
 pub fn measure(plan: Plan) -> Vec<Row> {
     let (rig, rows) = (Rig::new(), plan.size(1_000_000));
@@ -31,6 +40,12 @@ pub fn measure(plan: Plan) -> Vec<Row> {
         [slowest("licenses", &LICENSE_LISTS), slowest("events", &EVENT_LISTS)]
     });
 
+    let visitor = Visitor::signed_in(&daemon, ADMIN_TOKEN);
+    let search = |ticket: &str| {
+        milliseconds(|| assert!(visitor.clone().act("/search", &[("text", ticket)]).contains("account-")))
+    };
+    let [search] = plan.medians(["search ms"], || [TICKETS.map(search).into_iter().fold(0.0, f64::max)]);
+
     rig.world.sql(&format!("TRUNCATE {INBOX}"));
     rig.fill_pending("shop", rows, rows);
     rig.await_noted();
@@ -45,6 +60,7 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     vec![
         Row::new(format!("The slowest list by `entitled`, `reason` or `stale`, of {rows} licenses"), licenses, "ms"),
         Row::new(format!("The slowest list by license, subscription or order, of {rows} events"), events, "ms"),
+        Row::new(format!("The slowest search in the dashboard, of {rows} licenses"), search, "ms"),
         Row::new(format!("`status` with {rows} open rows"), status, "ms"),
         Row::new(format!("`/metrics` with {rows} open rows"), metrics, "ms"),
     ]

@@ -9,6 +9,7 @@ WITH filtered AS NOT MATERIALIZED (
       AND ($account IS NULL OR account = $account)
       AND ($entitled IS NULL OR entitled = $entitled)
       AND ($reason IS NULL OR reason = $reason)
+      AND ($denied_since IS NULL OR lost_at >= $denied_since AND ($reason IS NOT NULL OR reason <> 'override'))
       AND ($stale IS NULL OR stale = $stale)
       AND ($store_disagrees IS NULL OR store_disagrees = $store_disagrees)
 )

@@ -61,10 +61,10 @@ holders AS (
 ), created_links AS (
     INSERT INTO entitled.subscriptions (license, subscription_id, store) SELECT id, subscription_id, store FROM created WHERE subscription_id IS NOT NULL
 ), created_access AS (
-    INSERT INTO entitled.access (license, store, due_source, key_state, override_until, override_note, override_by_import)
+    INSERT INTO entitled.access (license, store, due_source, key_state, override_until, override_note, override_until_valid)
     SELECT id, store, CASE WHEN $by_import THEN 'import' ELSE 'sweep' END, CASE WHEN $by_import THEN 'known' ELSE 'pasted' END,
         now() + $override_for, CASE WHEN $override_for IS NOT NULL THEN 'import' END, $override_for IS NOT NULL
-    FROM created RETURNING license AS id, store, override_by_import AS gets_override, NULL AS detail
+    FROM created RETURNING license AS id, store, override_until_valid AS gets_override, NULL AS detail
 ), updated AS (
     UPDATE entitled.licenses l
     SET license_key = p.license_key, account = p.account, client_domain = p.client_domain, installation_id = p.installation_id,
@@ -84,7 +84,7 @@ holders AS (
         check_wanted = a.check_wanted OR $by_import AND (p.new_ids OR p.new_identity OR a.key_state = 'typo'), review_at = least(a.review_at, now()),
         override_until = CASE WHEN p.gets_override THEN now() + $override_for ELSE a.override_until END,
         override_note = CASE WHEN p.gets_override THEN 'import' ELSE a.override_note END,
-        override_by_import = p.gets_override OR a.override_by_import
+        override_until_valid = p.gets_override OR a.override_until_valid
     FROM updated p WHERE a.license = p.id
     RETURNING p.id, p.store, p.gets_override, concat_ws(', ',
         CASE WHEN p.new_identity THEN 'new identity wanted' END, CASE WHEN p.new_ids THEN 'new store ids' END,

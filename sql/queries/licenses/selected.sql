@@ -4,6 +4,7 @@ WITH selected AS MATERIALIZED (
     WHERE id > $after AND license > $after
       AND ($license IS NULL OR id = $license) AND ($store IS NULL OR store = $store)
       AND ($account IS NULL OR account = $account) AND ($reason IS NULL OR reason = $reason) AND ($note IS NULL OR override_note = $note)
+      AND (NOT $last_access OR id IN (SELECT entitled.last_access($account)))
       AND (NOT $stale OR stale OR due_at <= now())
       AND ($denied_since IS NULL OR lost_at >= $denied_since AND ($reason IS NOT NULL OR reason <> 'override'))
     ORDER BY id LIMIT $limit

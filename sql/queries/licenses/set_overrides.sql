@@ -4,10 +4,13 @@ locked AS MATERIALIZED (
 ), changed AS (
     UPDATE entitled.access a
     SET override_until = now() + $length, override_note = $new_note,
-        override_entitlements = coalesce(
-            $entitlements::jsonb, CASE WHEN $length IS NOT NULL AND a.override_until > now() THEN a.override_entitlements END
-        ),
-        override_by_import = false, review_at = least(review_at, now() + $length)
+        override_entitlements = CASE WHEN $length IS NOT NULL THEN coalesce(
+            $entitlements::jsonb, CASE WHEN a.override_until > now() THEN a.override_entitlements END,
+            -- A loss of all entitlements is undone only when losses are what was selected. Otherwise it may be a downgrade.
+            CASE WHEN $denied_since IS NOT NULL AND a.valid THEN a.last_valid_entitlements END
+        ) END,
+        override_until_valid = CASE WHEN $reason = 'override' THEN a.override_until_valid ELSE $until_valid END,
+        review_at = least(review_at, now() + $length)
     FROM locked WHERE a.license = locked.license
     RETURNING a.license, a.store, a.override_until,
         CASE WHEN $length IS NULL THEN 'override_cleared' ELSE 'override' END AS cause

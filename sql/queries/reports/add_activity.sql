@@ -17,6 +17,8 @@ WITH traffic AS (
     ON CONFLICT (store, secret) DO UPDATE SET last_signed_at = excluded.last_signed_at
 )
 INSERT INTO entitled.rejections AS r
-SELECT store, reason, count, now() FROM unnest($rejecting_stores, $reasons, $counts) AS n (store, reason, count)
+SELECT store, reason, count, now(), CASE reason WHEN 'unknown store' THEN $named_store END
+FROM unnest($rejecting_stores, $reasons, $counts) AS n (store, reason, count)
 ORDER BY store, reason
-ON CONFLICT (store, reason) DO UPDATE SET count = r.count + excluded.count, last_at = excluded.last_at
+ON CONFLICT (store, reason) DO UPDATE SET count = r.count + excluded.count, last_at = excluded.last_at,
+    named_store = coalesce(excluded.named_store, CASE WHEN r.last_at > now() - interval '1 day' THEN r.named_store END)

@@ -11,7 +11,7 @@ SELECT now(), lease IS NOT NULL AS leases, webhook IS NOT NULL AS webhooks, revi
     EXISTS (SELECT FROM entitled.unmapped_events WHERE due_at <= now()) AS unmapped,
     EXISTS (SELECT FROM entitled.stores WHERE retry_wanted_at IS NOT NULL) AS retries,
     EXISTS (SELECT FROM entitled.outgrown_tables()) AS outgrown,
-    EXISTS (SELECT FROM entitled.access WHERE lost_at > now() - interval '1 hour' OFFSET 19) AS many_losses,
+    EXISTS (SELECT FROM entitled.access WHERE lost_at > now() - interval '10 seconds') AS new_losses,
     least(lease, webhook, review, now()) - interval '15 seconds' AS low_water,
     (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL
         OR CASE WHEN NOT pg_is_in_recovery() THEN (SELECT home <> entitled.home() FROM entitled.change_feed) ELSE false END AS unpublished,

@@ -1,1 +1,1 @@
-SELECT store, reason, count, last_at FROM entitled.rejections ORDER BY last_at DESC
+SELECT store, reason, count, last_at, named_store FROM entitled.rejections ORDER BY last_at DESC

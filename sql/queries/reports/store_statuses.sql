@@ -32,9 +32,13 @@ WITH names AS (
         END END AS old_setting,
         count(*), min(due_at + grace) AS grace_ends_at, min(override_until) AS override_until
     FROM entitled.access, LATERAL (SELECT entitled.is_stale(due_at, grace, last_error) AND key_state <> 'typo' AS stale) is_
-    WHERE valid IS NOT TRUE OR last_error IS NOT NULL OR override_until IS NOT NULL OR due_at <= statement_timestamp()
-       OR verified_at - expires_at > interval '30 days' OR settings_refused
+    WHERE valid IS NOT TRUE OR last_error IS NOT NULL OR override_until IS NOT NULL OR settings_refused
+       OR due_at <= statement_timestamp() AND stale OR verified_at - expires_at > interval '30 days'
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+), missed AS (
+    -- Each of these changes was made after the store's latest webhook, and long enough after it to be no news of that one.
+    SELECT store, count(*) AS webhooks_missed FROM entitled.access JOIN entitled.stores s USING (store)
+    WHERE missed_since IS NOT NULL AND (missed_since < s.last_webhook_at + interval '10 minutes') IS NOT TRUE GROUP BY 1
 ), states AS (
     SELECT store, sum(count) FILTER (WHERE stale) AS stale,
         sum(count) FILTER (WHERE stale AND (valid OR last_error IS NOT NULL)) AS overdue,
@@ -57,8 +61,10 @@ WITH names AS (
 ), without_ids AS (
     SELECT store, count(*) AS unreachable FROM entitled.licenses WHERE license_id IS NULL AND subscription_id IS NULL GROUP BY 1
 ), registered AS (
-    SELECT store, sum(count) AS licenses, jsonb_object_agg(product, count) FILTER (WHERE product IS NOT NULL) AS products
-    FROM (SELECT store, CASE WHEN valid THEN product END AS product, count(*) FROM entitled.access GROUP BY 1, 2) by_product GROUP BY 1
+    SELECT store, sum(count) AS registered, min(grace_ends_at) AS first_grace_ends_at, jsonb_object_agg(product, count) FILTER (WHERE product IS NOT NULL) AS products
+    FROM (SELECT store, CASE WHEN valid THEN product END AS product, count(*),
+        min(due_at) FILTER (WHERE valid AND override_until IS NULL AND due_at > statement_timestamp() - interval '5 minutes') + min(grace) AS grace_ends_at
+        FROM entitled.access GROUP BY 1, 2) by_product GROUP BY 1
 )
 SELECT store, $settings::jsonb ? store AS configured, served.served_at,
     -- Instances report every minute.
@@ -71,16 +77,16 @@ SELECT store, $settings::jsonb ? store AS configured, served.served_at,
     (s.denials_unconfirmed AND doubts_a_valid_license) IS TRUE AS denials_unconfirmed,
     CASE WHEN s.distrusted_until > now() THEN s.distrusted_until END AS distrusted_until,
     s.last_webhook_at, s.last_verdict_at,
-    licenses IS NOT NULL AS has_licenses, coalesce(unreachable, 0) AS unreachable_by_webhook,
+    registered IS NOT NULL AS has_licenses, coalesce(unreachable, 0) AS unreachable_by_webhook,
     jsonb_build_object(
-        'valid', coalesce(licenses, 0) - coalesce(not_valid, 0), 'grace', coalesce(grace, 0),
+        'valid', coalesce(registered, 0) - coalesce(not_valid, 0), 'grace', coalesce(grace, 0),
         'grace_expired', coalesce(grace_expired, 0), 'override', coalesce(overridden, 0),
         'denied', coalesce(denied, 0), 'unverified', coalesce(unverified, 0)
     ) AS licenses,
-    (licenses = never_valid) IS TRUE AS never_valid, access_until, losses_overridden_until,
-    losses.alarm, losses.since, losses.count, losses.store_status,
+    (registered = never_valid) IS TRUE AS never_valid, access_until, first_grace_ends_at, losses_overridden_until,
+    losses.alarm, losses.since, losses.count, losses.licenses AS lost_licenses, losses.store_status,
     coalesce(long_expired, 0)::bigint AS long_expired, coalesce(losses_overridden, 0)::bigint AS losses_overridden,
-    coalesce(identity_refused, 0)::bigint AS identity_refused, old_setting,
+    coalesce(identity_refused, 0)::bigint AS identity_refused, old_setting, coalesce(webhooks_missed, 0) AS webhooks_missed,
     coalesce(backlog, 0)::bigint AS backlog, coalesce(background_backlog, 0)::bigint AS background_backlog,
     greatest(0, extract(epoch FROM now() - oldest))::bigint AS backlog_age_seconds,
     greatest(0, extract(epoch FROM now() - oldest_due))::bigint AS overdue_seconds,
@@ -93,6 +99,7 @@ LEFT JOIN served USING (store)
 LEFT JOIN work USING (store)
 LEFT JOIN unresolved USING (store)
 LEFT JOIN states USING (store)
+LEFT JOIN missed USING (store)
 LEFT JOIN registered USING (store)
 LEFT JOIN without_ids USING (store)
 LEFT JOIN entitled.losses($loss_share) losses USING (store)

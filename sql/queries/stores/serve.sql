@@ -1,6 +1,8 @@
 WITH present AS (
-    INSERT INTO entitled.instances (id, stores, seen_at) VALUES ($instance, $stores, now())
-    ON CONFLICT (id) DO UPDATE SET stores = excluded.stores, seen_at = excluded.seen_at
+    INSERT INTO entitled.instances (id, stores, seen_at, certificate_setting, certificate_ends_at)
+    VALUES ($instance, $stores, now(), $certificate_setting, $certificate_ends_at)
+    ON CONFLICT (id) DO UPDATE SET stores = excluded.stores, seen_at = excluded.seen_at,
+        certificate_setting = excluded.certificate_setting, certificate_ends_at = excluded.certificate_ends_at
 ), long_gone AS (
     DELETE FROM entitled.instances WHERE id <> $instance AND seen_at < now() - interval '1 day'
 )

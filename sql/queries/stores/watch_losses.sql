@@ -6,4 +6,4 @@ SET losing_since = CASE WHEN l.lasts THEN l.since END,
 FROM (SELECT losses.*, alarm OR open AS lasts, losses_after FROM entitled.losses($share) JOIN entitled.stores USING (store)) l
 WHERE s.store = l.store AND s.store = ANY ($stores) AND (l.lasts <> l.raised OR l.alarm AND l.count > s.most_lost)
   AND (s.losing_since IS NOT NULL) = l.raised AND s.losses_after IS NOT DISTINCT FROM l.losses_after
-RETURNING s.store, l.raised, l.alarm, l.since, l.count, l.store_status
+RETURNING s.store, l.raised, l.alarm, l.since, l.count, l.licenses AS lost_licenses, l.store_status

@@ -136,7 +136,7 @@ impl Workplace {
                 false
             }
             Job::Analyze => db.analyze_outgrown().await.map(|()| false)?,
-            Job::Serve => db.serve_stores(config.store_ids()).await.map(|()| false)?,
+            Job::Serve => db.serve_stores(&config).await.map(|()| false)?,
             Job::Losses => reminders::watch_losses(db, &config).await.map(|()| false)?,
             Job::Survey => {
                 let summary = reminders::survey(db, &config).await?;

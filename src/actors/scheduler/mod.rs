@@ -164,7 +164,7 @@ impl RetryScheduler {
         ];
         jobs.into_iter().filter(|(due, _)| *due).for_each(|(_, job)| want(job));
         if let Some(due) = due {
-            if due.many_losses && elapsed(&mut seen.losses, config.checks.poll_interval()) {
+            if due.new_losses && elapsed(&mut seen.losses, config.checks.poll_interval()) {
                 want(Job::Losses);
             }
             workplace.set_head(due.head);

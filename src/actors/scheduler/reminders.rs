@@ -52,7 +52,7 @@ pub async fn watch_losses(db: &Db, config: &Config) -> db::Result<()> {
             Some(_) if raised => {}
             Some(losses) => Topic::LossAlarm.say(
                 About { cause: losses.store_status.as_deref(), ..about },
-                format_args!("store {store}: {}", losses.advice(&store)),
+                format_args!("store {store}: {} {}", losses.cause(), losses.remedy(&store)),
             ),
             None => Topic::LossAlarmEnded.say(about, format_args!("the loss alarm of store {store} has ended")),
         }

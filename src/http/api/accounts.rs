@@ -79,7 +79,7 @@ pub async fn check(
     Ok(verdict_status(answered).json(ChangedAccount { count, account }))
 }
 
-/// Allow all of an account's licenses for a while, whatever the store says
+/// Give an account for a while the access that it last had, whatever the store says
 #[utoipa::path(post, path = "/v1/accounts/{account}/override", operation_id = "override_account", params(Name, DryRun), request_body = Override, responses(
     (status = 200, description = "The account", body = ChangedAccount),
 ))]

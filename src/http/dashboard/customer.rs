@@ -12,7 +12,7 @@ use askama::{Template, filters::HtmlSafe};
 use sha2::{Digest, Sha256};
 use std::future::{Ready, ready};
 
-const LENGTHS: [(&str, &str); 4] = [("1h", "1 hour"), ("1d", "1 day"), ("7d", "7 days"), ("30d", "30 days")];
+pub const LENGTHS: [(&str, &str); 4] = [("1h", "1 hour"), ("1d", "1 day"), ("7d", "7 days"), ("30d", "30 days")];
 
 #[derive(Clone)]
 pub enum Customer {

@@ -3,13 +3,13 @@
 use super::filter::Filter;
 use super::form::Form;
 use super::session::Session;
-use super::widgets::{HasBadge, Menu, Moment, Pager};
+use super::widgets::{HasBadge, Menu, Moment, Pager, total};
 use super::{PAGE_SIZE, PageReply, redirect, wording};
 use crate::http::State;
 use crate::model::{AuditEntry, Event, EventFilter, EventStatus, Holdup, License, Outcome, Power, Source};
 use crate::operations::events::{EventStory, RetrySelection};
 use crate::operations::{Operations, Refusal};
-use crate::words::{Figure, counted, time};
+use crate::words::{counted, time};
 use actix_web::web;
 use askama::Template;
 
@@ -23,7 +23,7 @@ struct EventList<'a> {
     session: &'a Session,
     filter: Filter<EventFilter>,
     menus: [Menu; 3],
-    total: i64,
+    total: String,
     failed: Vec<String>,
     more_failed: bool,
     holdups: Vec<Holdup>,
@@ -57,6 +57,7 @@ pub async fn list(operations: Operations, session: Session, filter: Filter<Event
     let ids = page.data.iter().map(|event| event.id).collect();
     let mut holdups = operations.db.holdups(Vec::new(), ids).await.map_err(Refusal::from)?;
     holdups.retain(|holdup| holdup.paused_at.or(holdup.probe_at).is_some() || !holdup.served);
+    let place = operations.place_of_events(&given, MOST_COUNTED + 1).await?;
     session.show(&EventList {
         session: &session,
         menus: [
@@ -64,8 +65,8 @@ pub async fn list(operations: Operations, session: Session, filter: Filter<Event
             Menu::of_words("status", "Status", wording::status, given.status),
             Menu::of_words("source", "Kind", wording::source, given.source),
         ],
-        total: operations.count_events(&given, MOST_COUNTED + 1).await?,
-        pager: filter.pager(given.after, page.next.as_deref()),
+        total: total(place.total, MOST_COUNTED),
+        pager: filter.pager(given.after, place.previous, page.next.as_deref()),
         events: page.data,
         filter,
         failed,
@@ -115,8 +116,16 @@ impl EventPage<'_> {
         text.parse::<serde_json::Value>().map_or(text, |tree| format!("{tree:#}"))
     }
 
+    fn is_made_up_for(&self) -> bool {
+        self.event.status == EventStatus::Failed
+            && self.licenses.iter().all(|license| license.is_answered(Some(self.event.created_at)))
+    }
+
     fn explanation(&self) -> String {
         match (self.event.status, self.event.outcome) {
+            (EventStatus::Failed, _) if self.is_made_up_for() => {
+                "It failed, but the store has answered since. Nothing is left to do.".into()
+            }
             (EventStatus::Failed, _) => {
                 "No attempt got an answer from the store. Mend the cause, then retry it.".into()
             }

@@ -6,6 +6,7 @@ use actix_web::{FromRequest, HttpRequest, dev::Payload, http::StatusCode};
 use serde::de::DeserializeOwned;
 use std::future::{Ready, ready};
 
+#[derive(Clone)]
 pub struct Filter<T> {
     /// A field that was left empty filters nothing.
     pub given: T,
@@ -56,10 +57,16 @@ impl<T> Filter<T> {
         }))
     }
 
-    /// `after` is this page's cursor, and `next` the following one's.
-    pub fn pager(&self, after: Option<impl Sized>, next: Option<&str>) -> Pager {
-        let next = next.map(|cursor| address("", self.pairs().chain([("after", cursor)])));
-        Pager { first: after.map(|_| self.query()), next }
+    /// `after` is this page's cursor, and the others are its neighbours'. The first page has none.
+    pub fn pager(&self, after: Option<impl Sized>, previous: Option<impl ToString>, next: Option<&str>) -> Pager {
+        let page = |cursor: Option<&str>| address("", self.pairs().chain(cursor.map(|cursor| ("after", cursor))));
+        let previous = previous.map(|cursor| cursor.to_string());
+        Pager { previous: after.map(|_| page(previous.as_deref())), next: next.map(|cursor| page(Some(cursor))) }
+    }
+
+    /// Whether it is narrowed by no other fields than these.
+    pub fn has_only(&self, fields: &[&str]) -> bool {
+        self.chips(fields).is_empty()
     }
 
     pub fn query(&self) -> String {

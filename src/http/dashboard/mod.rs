@@ -21,7 +21,7 @@ use crate::model::{Power, Power::*};
 use actix_web::http::{StatusCode, header};
 use actix_web::middleware::{DefaultHeaders, from_fn};
 use actix_web::web::{self, get, post};
-use actix_web::{HttpResponse, HttpResponseBuilder, Route, dev::HttpServiceFactory};
+use actix_web::{HttpRequest, HttpResponse, HttpResponseBuilder, Route, dev::HttpServiceFactory};
 use failure::Failure;
 
 type PageReply = Result<HttpResponse, Failure>;
@@ -42,23 +42,26 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .service(at("/", [(Read, get().to(overview::show))]))
         .service(at("/search", [(Read, get().to(search::show)), (Read, post().to(search::submit))]))
         .service(at("/account", [(Read, get().to(customer::show))]))
-        .service(at("/account/check", [(Check, post().to(actions::check))]))
-        .service(at("/account/override", [(Override, post().to(actions::set_override))]))
-        .service(at("/account/override/clear", [(Override, post().to(actions::clear_override))]))
+        .service(action("/account/check", Check, post().to(actions::check)))
+        .service(action("/account/override", Override, post().to(actions::set_override)))
+        .service(action("/account/override/clear", Override, post().to(actions::clear_override)))
         .service(at("/licenses", [(Read, get().to(licenses::list))]))
+        .service(action("/licenses/check", Administer, post().to(licenses::check_all)))
+        .service(action("/licenses/override", Administer, post().to(licenses::let_all_in)))
         .service(at("/licenses/{id}", [(Read, get().to(customer::show))]))
-        .service(at("/licenses/{id}/check", [(Check, post().to(actions::check))]))
-        .service(at("/licenses/{id}/override", [(Override, post().to(actions::set_override))]))
-        .service(at("/licenses/{id}/override/clear", [(Override, post().to(actions::clear_override))]))
+        .service(action("/licenses/{id}/check", Check, post().to(actions::check)))
+        .service(action("/licenses/{id}/override", Override, post().to(actions::set_override)))
+        .service(action("/licenses/{id}/override/clear", Override, post().to(actions::clear_override)))
         .service(at("/events", [(Read, get().to(events::list))]))
-        .service(at("/events/retry", [(Administer, post().to(events::retry_failed))]))
+        .service(action("/events/retry", Administer, post().to(events::retry_failed)))
         .service(at("/events/{id}", [(Read, get().to(events::show))]))
-        .service(at("/events/{id}/retry", [(Administer, post().to(events::retry_one))]))
+        .service(action("/events/{id}/retry", Administer, post().to(events::retry_one)))
         .service(at("/stores", [(Read, get().to(stores::list))]))
         .service(at("/stores/{store}", [(Read, get().to(stores::show))]))
-        .service(at("/stores/{store}/pause", [(Administer, post().to(stores::pause))]))
-        .service(at("/stores/{store}/resume", [(Administer, post().to(stores::resume))]))
-        .service(at("/sign-out", [(Read, post().to(sign_in::sign_out))]))
+        .service(action("/stores/{store}/pause", Administer, post().to(stores::pause)))
+        .service(action("/stores/{store}/resume", Administer, post().to(stores::resume)))
+        .service(action("/stores/{store}/acknowledge", Administer, post().to(stores::acknowledge)))
+        .service(action("/sign-out", Read, post().to(sign_in::sign_out)))
         .default_service(web::to(no_page));
     app.service(
         web::scope("")
@@ -77,6 +80,20 @@ fn at(
     routes: impl IntoIterator<Item = (Power, Route)> + 'static,
 ) -> impl HttpServiceFactory + 'static {
     guarded::<Failure>(path, routes).wrap(from_fn(session::require))
+}
+
+/// A form's address. A browser that loads it again, as after an error, is sent to the page that has the form.
+fn action(path: &'static str, power: Power, route: Route) -> impl HttpServiceFactory + 'static {
+    let to_its_page = |request: HttpRequest| async move {
+        let page = request
+            .path()
+            .trim_end_matches("/clear")
+            .rsplit_once('/')
+            .map(|(page, _)| page)
+            .filter(|page| !page.is_empty());
+        redirect(&format!("{}?{}", page.unwrap_or("/"), request.query_string())).finish()
+    };
+    at(path, [(power, route), (Read, get().to(to_its_page))])
 }
 
 fn asset(content_type: &'static str, text: &'static str) -> Route {

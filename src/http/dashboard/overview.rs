@@ -3,14 +3,13 @@
 use super::PageReply;
 use super::plot::Plot;
 use super::session::Session;
-use super::widgets::{HasBadge, advice};
+use super::widgets::{HasBadge, Tiles, advice, next_page};
 use crate::db::{accounts::Customers, activity::Hour};
-use crate::model::{Health, Reason, StoreStatus};
+use crate::model::Health;
 use crate::operations::stores::{Status, StoreReport};
 use crate::operations::{Operations, Refusal};
 use crate::words::{Figure, counted};
 use askama::Template;
-use std::cmp::Reverse;
 
 const MOST_STORES: usize = 5;
 
@@ -21,14 +20,6 @@ struct Overview<'a> {
     customers: Customers,
     status: Status,
     hours: Vec<Hour>,
-}
-
-struct Tile {
-    label: &'static str,
-    count: i64,
-    remark: &'static str,
-    tone: &'static str,
-    link: &'static str,
 }
 
 pub async fn show(operations: Operations, session: Session) -> PageReply {
@@ -61,10 +52,6 @@ impl Overview<'_> {
         }
     }
 
-    fn total(&self, count: impl Fn(&StoreStatus) -> i64) -> i64 {
-        self.status.stores.iter().map(|store| count(&store.status)).sum()
-    }
-
     fn lacks_webhooks(&self) -> bool {
         self.status.stores.iter().all(|store| store.status.last_webhook_at.is_none() && store.rejections.is_empty())
     }
@@ -72,50 +59,12 @@ impl Overview<'_> {
     /// Worst first.
     fn troubled(&self) -> Vec<&StoreReport> {
         let mut stores = Vec::from_iter(self.status.stores.iter().filter(|store| store.health != Health::Ok));
-        stores.sort_by_key(|store| Reverse(store.health));
+        stores.sort_by_key(|store| store.rank());
         stores
     }
 
-    fn tiles(&self) -> [Tile; 4] {
-        let with = |reason| self.total(|store| store.licenses.get(&reason).copied().unwrap_or(0));
-        let failures = if self.total(|store| store.failed_unresolved) > 0 { "warn" } else { "" };
-        let tile = |label, count, remark, tone, link| Tile {
-            label,
-            count,
-            remark,
-            tone: if count > 0 { tone } else { "" },
-            link,
-        };
-        [
-            tile(
-                "No answer in time",
-                with(Reason::GraceExpired),
-                "Locked out, never denied",
-                "bad",
-                "/licenses?reason=grace_expired",
-            ),
-            tile(
-                "Answer overdue",
-                self.total(|store| store.stale),
-                "The last one stands for now",
-                "warn",
-                "/licenses?stale=true",
-            ),
-            tile(
-                "No answer yet",
-                with(Reason::Unverified),
-                "New, and not in yet",
-                "warn",
-                "/licenses?reason=unverified",
-            ),
-            tile(
-                "Failed events",
-                self.total(|store| store.failed),
-                "Every attempt went unanswered",
-                failures,
-                "/events?status=failed&source=",
-            ),
-        ]
+    fn tiles(&self) -> Tiles {
+        Tiles::new(None, |reason| self.status.stores.iter().map(|store| store.status.count(reason)).sum())
     }
 
     fn plots(&self) -> [Plot; 2] {

@@ -7,6 +7,7 @@ use super::session::Session;
 use super::widgets::{HasBadge, Moment};
 use super::{PAGE_SIZE, PageReply, address, redirect};
 use crate::model::{EventFilter, License, LicenseFilter, LicenseId, LicenseNumber, SubscriptionId};
+use crate::operations::search::{numbers_in, without_wrapping};
 use crate::operations::{Operations, Refusal, Result};
 use actix_web::HttpRequest;
 use askama::Template;
@@ -31,18 +32,19 @@ struct Match {
 }
 
 pub async fn submit(Form { operations, fields, .. }: Form) -> PageReply {
-    let text = fields.get("text");
-    let core = text.trim_matches(|letter: char| !letter.is_alphanumeric());
+    let text = &fields.get("text").replace(char::is_control, " ");
     let mut found = BTreeSet::new();
     for (id, place) in operations.keys_in(text).await? {
-        found.insert((if text[place].contains(core) { "key_of" } else { "key_within" }, id.to_string()));
+        found.insert((
+            if text[place].contains(without_wrapping(text)) { "key_of" } else { "key_within" },
+            id.to_string(),
+        ));
     }
-    for name in unwrappings(text) {
-        found.extend(operations.accounts_like(name).await?.into_iter().map(|name| ("account", name)));
-    }
-    if let Ok(number) = core.parse() {
+    let has_key = found.iter().any(|(kind, _)| *kind == "key_of");
+    found.extend(operations.accounts_in(text).await?.into_iter().map(|name| ("account", name)));
+    for number in numbers_in(text) {
         let matches = by_number(&operations, number).await?;
-        if found.iter().any(|(kind, _)| kind.starts_with("key")) {
+        if has_key {
             found.extend(
                 matches.iter().flat_map(|one| &one.licenses).map(|license| ("number_of", license.id.to_string())),
             );
@@ -50,19 +52,15 @@ pub async fn submit(Form { operations, fields, .. }: Form) -> PageReply {
             found.insert(("number", number.to_string()));
         }
     }
+    if found.is_empty() {
+        found.extend(operations.accounts_containing(text).await?.into_iter().map(|name| ("account", name)));
+    }
     let page = match Vec::from_iter(&found)[..] {
         [("key_of", id)] => format!("/licenses/{id}"),
         [("account", name)] => Customer::Account(name.clone()).address(""),
         _ => address("/search", found.iter().map(|(kind, value)| (*kind, &**value))),
     };
     Ok(redirect(&page).finish())
-}
-
-/// The text with none, some or all of the punctuation around it.
-fn unwrappings(text: &str) -> BTreeSet<&str> {
-    let is_wrapping = |letter: char| !letter.is_alphanumeric();
-    let starts = std::iter::successors(Some(text), |text| text.strip_prefix(is_wrapping)).take(3);
-    starts.flat_map(|text| std::iter::successors(Some(text), |text| text.strip_suffix(is_wrapping)).take(3)).collect()
 }
 
 pub async fn show(operations: Operations, session: Session, request: HttpRequest) -> PageReply {
@@ -75,7 +73,7 @@ pub async fn show(operations: Operations, session: Session, request: HttpRequest
             }
             ("key_of", Ok(id)) => ("The key of a license".into(), Customer::License(LicenseNumber(id))),
             ("key_within", Ok(id)) => {
-                ("A license whose key is only a part of that text".into(), Customer::License(LicenseNumber(id)))
+                ("A license whose key stands in that text".into(), Customer::License(LicenseNumber(id)))
             }
             ("number_of", Ok(id)) => ("An id of a license".into(), Customer::License(LicenseNumber(id))),
             _ => (format!("The account {value}"), Customer::Account(value.into())),

@@ -3,7 +3,7 @@
 use super::filter::Filter;
 use super::form::Form;
 use super::session::Session;
-use super::widgets::{HasBadge, Moment, Pager, advice};
+use super::widgets::{HasBadge, Moment, Pager, Tiles, advice, next_page};
 use super::{Failure, PageReply, redirect};
 use crate::http::State;
 use crate::model::{Power, StoreStatus};
@@ -12,7 +12,6 @@ use crate::operations::stores::{Rejection, StoreReport};
 use crate::words::Figure;
 use actix_web::{http::StatusCode, web};
 use askama::Template;
-use std::cmp::Reverse;
 
 const STORES_A_PAGE: usize = 25;
 
@@ -42,11 +41,15 @@ struct StorePage<'a> {
 
 pub async fn list(operations: Operations, session: Session, filter: Filter<Paging>) -> PageReply {
     let mut status = operations.status().await?;
-    status.stores.sort_by_key(|store| Reverse(store.health));
+    status.stores.sort_by_key(StoreReport::rank);
     let (total, before) = (status.stores.len(), filter.given.after.unwrap_or(0));
     let stores = Vec::from_iter(status.stores.into_iter().skip(before).take(STORES_A_PAGE));
     let next = Some(before + stores.len()).filter(|&next| next < total).map(|next| next.to_string());
-    let pager = filter.pager(filter.given.after, next.as_deref());
+    let pager = filter.pager(
+        filter.given.after,
+        before.min(total).checked_sub(STORES_A_PAGE).filter(|&previous| previous > 0),
+        next.as_deref(),
+    );
     session.show(&StoreList { session: &session, total, stores, misdirected: status.unknown_store_rejections, pager })
 }
 
@@ -62,6 +65,18 @@ pub async fn pause(state: web::Data<State>, form: Form, store: web::Path<String>
 
 pub async fn resume(state: web::Data<State>, form: Form, store: web::Path<String>) -> PageReply {
     set_paused(&state, form, store.into_inner(), false).await
+}
+
+pub async fn acknowledge(form: Form, store: web::Path<String>) -> PageReply {
+    let (page, store) = (format!("/stores/{store}"), store.into_inner());
+    form.once(|operations| async move { Ok(operations.acknowledge(&store).await?.to_string()) }).await?;
+    Ok(redirect(&page).finish())
+}
+
+impl StorePage<'_> {
+    fn tiles(&self) -> Tiles {
+        Tiles::new(Some(&self.store.status.store), |reason| self.store.status.count(reason))
+    }
 }
 
 async fn set_paused(state: &State, form: Form, store: String, paused: bool) -> PageReply {

@@ -2,9 +2,10 @@
 
 use super::wording;
 use crate::config::duration;
-use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, Reason, Word};
+use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, Reason, StoreStatus, Trouble, Word};
+use crate::operations::health::Problem;
 use crate::time::between;
-use crate::words::{ago, time};
+use crate::words::{Figure, ago, counted, time};
 use askama::{Template, filters::HtmlSafe};
 use jiff::Timestamp;
 
@@ -36,10 +37,58 @@ pub struct Menu {
 #[derive(Template)]
 #[template(path = "pager.html")]
 pub struct Pager {
-    pub first: Option<String>,
+    pub previous: Option<String>,
     pub next: Option<String>,
 }
 
+/// A store's licenses, or all stores', by their reason. Each count leads to its list.
+#[derive(Template)]
+#[template(path = "tiles.html")]
+pub struct Tiles(Vec<Tile>);
+
+struct Tile {
+    reason: Reason,
+    count: i64,
+    link: String,
+}
+
+impl Tiles {
+    pub fn new(store: Option<&str>, count: impl Fn(Reason) -> i64) -> Self {
+        use Reason::*;
+        let link = |reason: Reason| {
+            super::address(
+                "/licenses",
+                store.map(|store| ("store", store)).into_iter().chain([("reason", reason.word())]),
+            )
+        };
+        Self(
+            [Valid, Grace, Override, Denied, GraceExpired, Unverified]
+                .map(|reason| Tile { reason, count: count(reason), link: link(reason) })
+                .into(),
+        )
+    }
+}
+
+impl Tile {
+    fn tone_and_remark(&self) -> (&'static str, &'static str) {
+        let (tone, remark) = match self.reason {
+            Reason::Valid => ("", "Have access"),
+            Reason::Grace => ("warn", "Have access for now"),
+            Reason::Override => ("warn", "Have access by an override"),
+            Reason::Denied => ("", "Locked out by the store"),
+            Reason::GraceExpired => ("bad", "Locked out, never denied"),
+            Reason::Unverified => ("", "New, and not in yet"),
+        };
+        (if self.count > 0 { tone } else { "" }, remark)
+    }
+}
+
+/// As in `1,200` or `Over 10,000`.
+pub fn total(count: i64, most_counted: i64) -> String {
+    if count > most_counted { format!("Over {}", most_counted.grouped()) } else { count.grouped() }
+}
+
+impl HtmlSafe for Tiles {}
 impl HtmlSafe for Pager {}
 impl HtmlSafe for Badge {}
 impl HtmlSafe for Time {}
@@ -153,8 +202,34 @@ impl Menu {
     }
 }
 
-/// Parts a problem from the command that mends it, where it ends with one.
-pub fn advice(problem: &str) -> (&str, Option<&str>) {
-    let colon = problem.rfind(": entitled ").or_else(|| problem.rfind(": systemctl "));
-    colon.map_or((problem, None), |at| (&problem[..=at], Some(&problem[at + 2..])))
+/// Parts a remedy from its command, where it ends with one.
+pub fn advice(remedy: &str) -> (&str, Option<&str>) {
+    let colon = [": entitled ", ": systemctl ", ": products = "].into_iter().find_map(|command| remedy.rfind(command));
+    colon.map_or((remedy, None), |at| (&remedy[..=at], Some(&remedy[at + 2..])))
+}
+
+/// The words and the address of a page on which a store's problem can be dealt with.
+pub fn next_page(problem: &Problem, status: &StoreStatus) -> Option<(String, String)> {
+    let store = ("store", status.store.as_str());
+    let licenses = |words: &str, filter| Some((words.to_owned(), super::address("/licenses", [store, filter])));
+    match (problem.kind, &status.loss_alarm) {
+        (Trouble::LossAlarm, Some(losses)) => licenses(
+            &format!("See the {}", counted(losses.licenses, "license")),
+            ("denied_since", &losses.since.to_string()),
+        ),
+        (Trouble::GraceEnded, _) => licenses("See them, and let them in", ("reason", "grace_expired")),
+        (Trouble::GraceEnding, _) => licenses("See all whose answer is overdue", ("reason", "grace")),
+        (Trouble::LossesOverridden, _) => {
+            licenses("See all who are let in, and check them again", ("reason", "override"))
+        }
+        (Trouble::Stale, _) => licenses("See which", ("stale", "true")),
+        (Trouble::EventsFailed, _) => Some((
+            "See the failed events".into(),
+            super::address("/events", [store, ("status", "failed"), ("source", "")]),
+        )),
+        (Trouble::Paused | Trouble::StoreDown, _) => {
+            Some(("See the store".into(), format!("/stores/{}", status.store)))
+        }
+        _ => None,
+    }
 }

@@ -1,6 +1,7 @@
 //! The product's terms, in words that support staff know.
 
 use crate::model::{Account, Action, AuditEntry, Event, EventStatus, Holdup, License, Outcome, Reason, Source, Word};
+use crate::operations::licenses::denial;
 use crate::words::{ago, counted, time};
 use jiff::Timestamp;
 
@@ -74,6 +75,7 @@ pub fn filter(name: &str, value: &str) -> String {
         "store_disagrees" => "Let in against the store",
         "license_id" => "Store's license id",
         "subscription_id" => "Subscription",
+        "denied_since" => return format!("Lost access since: {}", value.parse().map_or(value.to_owned(), time)),
         "limit" => "Rows a page",
         other => other,
     };
@@ -126,6 +128,7 @@ pub fn account(account: &Account) -> String {
                 lasts_until(license),
                 license.reason == Reason::GraceExpired,
                 license.reason == Reason::Unverified,
+                license.lost_at,
             )
         });
     let Some(license) = most_telling else {
@@ -149,9 +152,13 @@ pub fn account(account: &Account) -> String {
             format!("No access: the store never denied license {id}, but has not answered for too long.")
         }
         (Reason::Unverified, _) => format!("No access yet: the store has not answered about license {id}."),
-        (Reason::Denied, 1) => format!("No access: the store denies license {id}."),
+        (Reason::Denied, 1) => format!("No access by license {id}: {}.", denial(license)),
         (Reason::Denied, count) if account.next.is_none() => {
-            format!("No access: the store denies all {}.", counted(count as i64, "license"))
+            format!(
+                "No access by any of {}, the last being license {id}: {}.",
+                counted(count as i64, "license"),
+                denial(license)
+            )
         }
         (Reason::Denied, _) => "No access: none of its licenses has any.".into(),
     }

@@ -44,6 +44,13 @@ fn markup_from_stores_and_customers_stays_text() {
 #[test]
 fn every_page_fits_a_phone_and_a_desk_with_200_stores_and_100_000_licenses() {
     let world = without_retries();
+    world.configure("stores = false");
+    let without_stores = world.serve();
+    let browser = sign_in(&without_stores, ADMIN_TOKEN);
+    [("no-store", "/"), ("no-stores", "/stores")].into_iter().for_each(|(name, path)| inspect(&browser, name, path));
+    drop((browser, without_stores));
+
+    world.add_store("shop", &world.store);
     (1..199).for_each(|number| world.add_store(&format!("shop-{number:03}"), &world.store));
     world.add_store(LONG_STORE, &world.store);
     let instance = world.serve();
@@ -112,7 +119,7 @@ fn populate(world: &World, instance: &Instance) -> String {
     failed_event
 }
 
-fn inspect(browser: &Browser, name: &str, path: &str) {
+pub fn inspect(browser: &Browser, name: &str, path: &str) {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("dashboard");
     fs::create_dir_all(&directory).unwrap();
     browser.open(path);

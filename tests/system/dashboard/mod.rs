@@ -5,7 +5,7 @@ mod looks;
 
 use crate::support::eventually;
 use crate::support::instance::Instance;
-use crate::support::world::{ADMIN_TOKEN, World, key};
+use crate::support::world::{ADMIN_TOKEN, READ_TOKEN, World, key};
 use browser::{Browser, ENTER};
 use serde_json::json;
 
@@ -180,4 +180,54 @@ fn two_people_at_one_customer_keep_their_typing_and_overwrite_nothing_unseen() {
     crate::support::eventually("the filter is sent", || alice.evaluate("location.search.includes('reason=')") == true);
     alice.await_text(".chip", "acme");
     assert_eq!((alice.errors(), bob.errors(), alice.evaluate("document.cookie")), (json!([]), json!([]), json!("")));
+}
+
+#[test]
+fn an_admin_gets_from_the_alarm_to_recovery_while_a_viewer_watches() {
+    let world = World::new();
+    let instance = world.serve_licenses(30);
+    let (admin, viewer) = (sign_in(&instance, ADMIN_TOKEN), sign_in(&instance, READ_TOKEN));
+    (1..=25).for_each(|license| world.store.set(&key(license), "expired"));
+    world.sweep_now();
+    for browser in [&admin, &viewer] {
+        browser.await_text("#attention", "25 customers lost access");
+        looks::inspect(browser, "alarm", "/");
+        browser.click("See the 25 licenses");
+        browser.await_text("#total", "25 in all");
+    }
+    assert_eq!(viewer.evaluate("document.querySelectorAll('#check, #set-override').length"), 0);
+    looks::inspect(&admin, "affected", admin.evaluate("location.pathname + location.search").as_str().unwrap());
+
+    admin.fill("[name=note]", &format!("renewals stopped{ENTER}"));
+    admin.await_text("#notice", "You let in 25 licenses");
+    viewer.open("/");
+    viewer.await_text("h1", "30 of 30 customers have access");
+    viewer.await_text("#attention", "25 licenses that it stopped honouring");
+
+    (1..=25).for_each(|license| world.store.set(&key(license), "active"));
+    admin.click("Check these again");
+    admin.await_text("#total", "0 in all");
+    eventually("all is well again", || viewer.evaluate("document.querySelector('#attention') === null") == true);
+    assert_eq!((admin.errors(), viewer.errors()), (json!([]), json!([])));
+}
+
+#[test]
+fn a_draft_outlasts_a_refresh_but_not_its_session() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    let browser = sign_in(&instance, ADMIN_TOKEN);
+    let draft = || browser.evaluate("['note', 'for'].map((name) => document.querySelector(`[name=${name}]`).value)");
+    browser.open("/licenses/1");
+    browser.fill("[name=note]", "half a thou");
+    browser.evaluate("{ const menu = document.querySelector('[name=for]'); menu.value = '30d'; menu.dispatchEvent(new Event('input', {bubbles: true})) }");
+    browser.evaluate("location.reload()");
+    browser.open("/licenses/1");
+    assert_eq!(draft(), json!(["half a thou", "30d"]));
+
+    browser.click("Sign out");
+    browser.await_text("button", "Sign in");
+    browser.fill("[name=token]", &format!("{ADMIN_TOKEN}{ENTER}"));
+    browser.await_text("nav", "Overview");
+    browser.open("/licenses/1");
+    assert_eq!(draft(), json!(["", "7d"]));
 }

@@ -67,18 +67,30 @@ async function refresh() {
   document.querySelectorAll("[name=csrf]").forEach((field) => field.setAttribute("value", csrf));
 }
 
-// A form that cannot arrive would take its text with it.
-addEventListener("submit", (event) => {
-  if (live?.classList.contains("old") && event.target instanceof Element && live.contains(event.target)) event.preventDefault();
-  sentAt = performance.now();
-  const typed = note();
-  if (typed?.value && typed.form !== event.target) sessionStorage.setItem(address, typed.value);
+// What was typed into an override outlasts a reload, an error and the page's other forms, but not the session.
+const override = () => /** @type {HTMLFormElement | null} */ (document.querySelector("form#set-override"));
+const length = () => /** @type {HTMLSelectElement | null} */ (document.querySelector("[name=for]"));
+const draftName = `draft ${address.replace(/\?$/, "")}`;
+
+addEventListener("input", () => {
+  if (override()) sessionStorage.setItem(draftName, JSON.stringify([note()?.value, length()?.value]));
 });
 
-// What was typed outlasts the page's other forms.
-const draft = sessionStorage.getItem(address);
-sessionStorage.removeItem(address);
-if (draft) note()?.setAttribute("value", draft);
+addEventListener("submit", (event) => {
+  if (!(event.target instanceof Element)) return;
+  // A form that cannot arrive would take its text with it.
+  if (live?.classList.contains("old") && live.contains(event.target)) return event.preventDefault();
+  sentAt = performance.now();
+  if (event.target === override()) sessionStorage.setItem("sent", draftName);
+  if (event.target.matches(".who")) sessionStorage.clear();
+});
+
+if (document.querySelector("[name=token]")) sessionStorage.clear();
+if (live && !document.getElementById("refusal")) sessionStorage.removeItem(sessionStorage.getItem("sent") ?? "");
+sessionStorage.removeItem("sent");
+const [typed, chosen] = JSON.parse(sessionStorage.getItem(draftName) ?? "[]");
+if (typed) note()?.setAttribute("value", typed);
+for (const option of length()?.options ?? []) option.selected ||= option.value === chosen;
 
 // A page that answers a form is not to be sent again by Back or Reload.
 if (live) history.replaceState(null, "", address + location.hash);

@@ -1,1 +1,0 @@
-SELECT count(*) FROM (SELECT FROM matching LIMIT $limit) some_

@@ -1,0 +1,66 @@
+//! The one judgement of health, which `status`, `doctor`, the metrics, the alert rules and the dashboard all show.
+
+mod fleet;
+mod store;
+mod summary;
+
+pub use fleet::{of_database, of_fleet};
+pub use store::of_store;
+pub use summary::access;
+
+use crate::model::{Health, Trouble};
+use jiff::Timestamp;
+use std::cmp::Reverse;
+use std::{fmt, time::Duration};
+
+const REJECTIONS_MATTER_FOR: Duration = Duration::from_secs(24 * 3600);
+
+/// In JSON, only its words.
+pub struct Problem {
+    pub health: Health,
+    pub kind: Trouble,
+    pub cause: String,
+    /// The next step. A command comes last, after a colon.
+    pub remedy: String,
+}
+
+impl Problem {
+    /// Sorts the worst first.
+    pub fn rank(&self) -> (Reverse<Health>, Trouble) {
+        (Reverse(self.health), self.kind)
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.cause, self.remedy)
+    }
+}
+
+impl serde::Serialize for Problem {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+#[derive(Default)]
+struct Problems(Vec<Problem>);
+
+impl Problems {
+    fn add(&mut self, health: Health, kind: Trouble, cause: impl Into<String>, remedy: impl Into<String>) {
+        self.0.push(Problem { health, kind, cause: cause.into(), remedy: remedy.into() });
+    }
+
+    fn worst_first(mut self) -> Vec<Problem> {
+        self.0.sort_by_key(Problem::rank);
+        self.0
+    }
+}
+
+pub fn worst<'a>(problems: impl IntoIterator<Item = &'a Problem>) -> Health {
+    problems.into_iter().map(|problem| problem.health).max().unwrap_or(Health::Ok)
+}
+
+fn age(at: Timestamp) -> Duration {
+    crate::time::between(at, Timestamp::now())
+}

@@ -1,0 +1,230 @@
+//! The problems of one store.
+
+use super::{Problem, Problems, REJECTIONS_MATTER_FOR, age};
+use crate::config::{Config, Store, duration};
+use crate::model::Health::{Critical, Warning};
+use crate::model::{Reason, Rejected, StoreStatus, Trouble, Word};
+use crate::operations::stores::Rejection;
+use crate::woonoow::answer::Products;
+use crate::words::{Figure, counted, time};
+use jiff::Timestamp;
+use std::time::Duration;
+
+/// Longer than the store waits between its first retries.
+const REFUSALS_MATTER_FOR: Duration = Duration::from_secs(15 * 60);
+const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
+/// Fewer are support's daily work, or mistyped keys.
+const MANY: i64 = 20;
+/// One may be an admin's edit, for which no webhook is sent.
+const LEAST_MISSED_WEBHOOKS: i64 = 2;
+const MOST_PRODUCTS: usize = 20;
+
+/// `last_stored_at` is the time of the latest delivery for any store.
+pub fn of_store(
+    status: &StoreStatus,
+    rejections: &[Rejection],
+    last_stored_at: Option<Timestamp>,
+    config: &Config,
+) -> Vec<Problem> {
+    let mut found = Problems::default();
+    of_access(status, &mut found);
+    config.stores.get(status.store.as_str()).into_iter().for_each(|settings| of_settings(status, settings, &mut found));
+    of_calls(status, config, &mut found);
+    of_work(status, &mut found);
+    of_deliveries(status, rejections, last_stored_at, &mut found);
+    found.worst_first()
+}
+
+fn of_access(status: &StoreStatus, found: &mut Problems) {
+    let store = &status.store;
+    let let_in = |reason| format!("entitled license override --store {store} --reason {reason} --for 7d --note outage");
+    if let Some(losses) = &status.loss_alarm {
+        found.add(Critical, Trouble::LossAlarm, losses.cause(), losses.remedy(store));
+    }
+    if status.grace_expired > 0 {
+        let cause = format!("Grace has ended for {}.", counted(status.grace_expired, "license"));
+        found.add(
+            Critical,
+            Trouble::GraceEnded,
+            cause,
+            format!("To give access back: {}", let_in(Reason::GraceExpired)),
+        );
+    }
+    if status.grace_ending > 0 {
+        let cause = format!(
+            "Grace ends within a day for {}, unless the store answers.",
+            counted(status.grace_ending, "license")
+        );
+        found.add(
+            Critical,
+            Trouble::GraceEnding,
+            cause,
+            format!("If it cannot be mended in time: {}", let_in(Reason::Grace)),
+        );
+    }
+    if let Some(until) = status.losses_overridden_until.filter(|_| status.losses_overridden >= MANY) {
+        let count = status.losses_overridden;
+        let cause =
+            format!("{count} licenses that it stopped honouring are in by override, some only until {}.", time(until));
+        let remedy = format!("Once it is mended: entitled license check --store {store} --reason override");
+        found.add(Warning, Trouble::LossesOverridden, cause, remedy);
+    }
+    if status.long_expired > 0 {
+        let cause =
+            format!("It still calls {} valid over 30 days past expiry.", counted(status.long_expired, "license"));
+        found.add(Warning, Trouble::LongExpired, cause, "Check its cron, and answer.expires_at.");
+    }
+}
+
+fn of_settings(status: &StoreStatus, settings: &Store, found: &mut Problems) {
+    if status.never_valid && status.count(Reason::Denied) >= MANY {
+        found.add(
+            Warning,
+            Trouble::NeverValid,
+            "It has denied every license.",
+            "Check that they were activated with this client_domain.",
+        );
+    }
+    if let Some(old) = &status.old_setting {
+        let licenses = counted(status.identity_refused, "license");
+        let cause = format!("It refuses the new settings for {licenses}, and calls them valid only with {old}.");
+        found.add(Warning, Trouble::IdentityRefused, cause, "Activate them anew, or put that setting back.");
+    }
+    if settings.client.endpoint().products == Products::Unset && status.products.len() > 1 {
+        let mut products = Vec::from_iter(&status.products);
+        products.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        products.truncate(MOST_PRODUCTS);
+        let counts = Vec::from_iter(products.iter().map(|(product, count)| format!("{product} ({})", count.grouped())))
+            .join(", ");
+        let list = toml::Value::from(Vec::from_iter(products.iter().map(|(product, _)| product.as_str())));
+        let cause =
+            format!("Its valid licenses are of {} products, and all give access: {counts}.", status.products.len());
+        let remedy =
+            format!("Keep your own in this line, and put it under [stores.{}]: products = {list}", settings.toml_key());
+        found.add(Warning, Trouble::ProductsUnset, cause, remedy);
+    }
+}
+
+fn of_calls(status: &StoreStatus, config: &Config, found: &mut Problems) {
+    let store = &status.store;
+    if status.denials_unconfirmed {
+        let remedy = "Check client_domain and the store's database. Only if the denials are real";
+        let remedy = format!("{remedy}: entitled license check --force --store {store}");
+        found.add(Critical, Trouble::DenialsUnconfirmed, "It denies every license that was valid.", remedy);
+    } else if let Some(down_for) = status.down_since.map(age) {
+        let health = if down_for >= config.checks.down_alert { Critical } else { Warning };
+        let cause =
+            format!("Down for {}: {}.", duration::display(down_for), status.last_error.as_deref().unwrap_or_default());
+        found.add(health, Trouble::StoreDown, cause, format!("To see its answer: entitled store probe {store}"));
+    } else if let Some(rate) = status.throttled_to {
+        let cause = format!("It has asked for fewer calls, and gets {:.1} a minute.", 60.0 * rate);
+        let remedy = format!("Raise its limit for this host, or set calls_per_second = {:.3}", 0.9 * rate);
+        found.add(Warning, Trouble::Throttled, cause, remedy);
+    }
+    if status.distrusted_until.is_some() {
+        let cause = "It has called a valid license unknown, so its denials without a status lock nobody out for now.";
+        found.add(Warning, Trouble::Distrusted, cause, "Look for a failing database, replica or cache at the store.");
+    }
+    // Licenses without access to lose may wait their turn, as after an import, for as long as verdicts keep coming.
+    let is_progressing = status.is_running() && status.last_verdict_at.is_some_and(|at| age(at) < STALLED_AFTER);
+    if let count @ 1.. = if is_progressing { status.overdue } else { status.stale } {
+        let why = status
+            .last_error
+            .as_ref()
+            .filter(|_| status.down_since.is_none())
+            .map(|cause| format!(", most often for this: {cause}"));
+        let cause =
+            format!("The store's answer is overdue for {}{}.", counted(count, "license"), why.unwrap_or_default());
+        found.add(
+            Warning,
+            Trouble::Stale,
+            cause,
+            format!("To see which: entitled license list --store {store} --stale true"),
+        );
+    }
+}
+
+fn of_work(status: &StoreStatus, found: &mut Problems) {
+    let store = &status.store;
+    if !status.served && status.configured {
+        found.add(Critical, Trouble::Unserved, "No instance is serving it.", "Start one: systemctl start entitled");
+    } else if !status.served {
+        let remedy = format!("Configure it, or: entitled store remove {store}");
+        found.add(Warning, Trouble::Retired, "It has data, but no instance serves it.", remedy);
+    }
+    if status.backlog_too_old() {
+        found.add(
+            Warning,
+            Trouble::Backlog,
+            "Events wait more than 15 minutes for their check.",
+            "Raise calls_per_second or concurrency.",
+        );
+    }
+    if status.failed_unresolved > 0 {
+        let cause = format!("{} with no verdict since.", counted(status.failed_unresolved, "failed event"));
+        found.add(
+            Warning,
+            Trouble::EventsFailed,
+            cause,
+            format!("Mend the cause, then: entitled event retry --store {store}"),
+        );
+    }
+    if status.paused_at.is_some() {
+        let remedy = format!("To go on: entitled store resume {store}");
+        found.add(Warning, Trouble::Paused, "Paused, so nothing is checked and grace runs.", remedy);
+    }
+}
+
+fn of_deliveries(
+    status: &StoreStatus,
+    rejections: &[Rejection],
+    last_stored_at: Option<Timestamp>,
+    found: &mut Problems,
+) {
+    if status.webhooks_missed >= LEAST_MISSED_WEBHOOKS {
+        let cause = format!(
+            "No webhook came for {} revocations, cancellations or renewals that later checks found.",
+            status.webhooks_missed
+        );
+        found.add(
+            Warning,
+            Trouble::WebhooksMissed,
+            cause,
+            "Read the delivery log in WordPress, and compare its URL with: entitled store list",
+        );
+    }
+    let is_ours = |seen: &&Rejection| {
+        matches!(Rejected::from_word(&seen.reason), Some(Rejected::NotCommitted | Rejected::BacklogFull))
+    };
+    // All stores share the database, so a delivery for any of them shows that it works again.
+    if let Some(seen) = rejections
+        .iter()
+        .find(is_ours)
+        .filter(|seen| Some(seen.last_at) > last_stored_at && age(seen.last_at) < REFUSALS_MATTER_FOR)
+    {
+        found.add(
+            Critical,
+            Trouble::DeliveriesRefused,
+            format!("Its deliveries are being refused ({}).", seen.reason),
+            "Look at the database.",
+        );
+    }
+    let latest = rejections.iter().find(|seen| !is_ours(seen));
+    if let Some(seen) =
+        latest.filter(|seen| Some(seen.last_at) > status.last_webhook_at && age(seen.last_at) < REJECTIONS_MATTER_FOR)
+    {
+        let (cause, remedy) = match Rejected::from_word(&seen.reason) {
+            Some(Rejected::BadSignature) => {
+                ("had a bad signature", "Compare the secret in WordPress with secret_files.")
+            }
+            Some(Rejected::SecretWithLineEnd) => {
+                ("was signed with a line end after the secret", "Set it in WordPress without one.")
+            }
+            Some(Rejected::NoSignature) => {
+                ("had no signature", "Set the secret in WordPress, and let any proxy pass its header.")
+            }
+            _ => ("was malformed or incomplete", "Look for a proxy that alters it."),
+        };
+        found.add(Warning, Trouble::DeliveriesRejected, format!("Its latest delivery {cause}."), remedy);
+    }
+}
