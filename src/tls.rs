@@ -30,6 +30,15 @@ pub enum Trust {
     Only(Arc<RootCertStore>),
 }
 
+impl PartialEq for Trust {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Only(ours), Self::Only(theirs)) => ours.roots == theirs.roots,
+            pair => matches!(pair, (Self::System, Self::System)),
+        }
+    }
+}
+
 impl Trust {
     pub fn from_pem_file(path: &Path) -> anyhow::Result<Self> {
         let mut roots = RootCertStore::empty();

@@ -207,3 +207,8 @@ BEGIN
     END LOOP;
 END
 $$;
+
+-- `home` now names a transaction. One that names another table's OID is from a restored dump, and stays untrue.
+UPDATE entitled.change_feed SET home = '/' || pg_current_xact_id()::xid
+WHERE (split_part(home, '/', 1) = 'entitled.change_feed'::regclass::oid::text) IS NOT FALSE;
+DROP FUNCTION IF EXISTS entitled.home, entitled.notice_restore;

@@ -55,6 +55,8 @@ BEGIN
     INSERT INTO entitled.audit (store, license, action, detail) SELECT store, id, 'removed', 'its account was erased' FROM removed;
     GET DIAGNOSTICS count = ROW_COUNT;
 
+    -- Publishing and pruning change the same log.
+    PERFORM FROM entitled.change_feed FOR NO KEY UPDATE;
     PERFORM entitled.erase_name(each) FROM unnest(ARRAY(
         WITH RECURSIVE names (known) AS (
             SELECT name

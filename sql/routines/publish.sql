@@ -7,7 +7,7 @@ AS $$
 DECLARE
     last_cursor bigint;
 BEGIN
-    PERFORM entitled.notice_restore();
+    PERFORM entitled.assume_restore();
     -- A statement of its own, so that the next one sees all that the last holder saw.
     SELECT head INTO last_cursor FROM entitled.change_feed
     WHERE (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL FOR NO KEY UPDATE;
@@ -38,7 +38,7 @@ BEGIN
         FROM published WHERE had <> has HAVING count(*) > 0
         ON CONFLICT (hour) DO UPDATE SET lost = h.lost + excluded.lost, gained = h.gained + excluded.gained
     )
-    UPDATE entitled.change_feed SET head = (SELECT max(cursor) FROM published), published_at = now()
+    UPDATE entitled.change_feed SET head = (SELECT max(cursor) FROM published), published_at = now(), home = entitled.home()
     WHERE EXISTS (SELECT FROM published)
     RETURNING head, (SELECT count(*) FROM published),
         (SELECT coalesce(jsonb_agg(jsonb_build_array(store, cause, count)), '[]') FROM lost);

@@ -66,8 +66,9 @@ impl Actors {
 
 /// An outage is the scheduler's to report, once.
 fn report(doing: &str, store: Option<&str>, error: &DbError) {
-    match error {
-        DbError::Unavailable(_) | DbError::Login(_) | DbError::Raced(_) => tracing::debug!(store, "{doing}: {error}"),
-        _ => Topic::WorkFailed.say(About { store, ..About::default() }, format_args!("{doing}: {error}")),
+    if error.may_pass() {
+        tracing::debug!(store, "{doing}: {error}");
+    } else {
+        Topic::WorkFailed.say(About { store, ..About::default() }, format_args!("{doing}: {error}"));
     }
 }

@@ -36,7 +36,7 @@ pub fn code(error: &anyhow::Error) -> u8 {
         None => error.downcast_ref::<DbError>(),
     };
     match database {
-        Some(DbError::Unavailable(_) | DbError::Raced(_)) => UNAVAILABLE,
+        Some(DbError::Unavailable(_) | DbError::Locked(_) | DbError::Raced(_)) => UNAVAILABLE,
         Some(DbError::Login(_) | DbError::Denied(_) | DbError::Schema(_)) => CONFIG,
         Some(DbError::Refused(_)) => SOFTWARE,
         None if error.is::<ConfigError>() => CONFIG,

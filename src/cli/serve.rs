@@ -1,7 +1,7 @@
 use super::{Session, exit};
 use crate::config::Config;
 use crate::daemon::{Daemon, Listeners};
-use crate::db::migrate::KNOWN_VERSION;
+use crate::db::{DbError, migrate::KNOWN_VERSION};
 use crate::telemetry;
 use anyhow::Result;
 use std::{future, panic, path::Path, process};
@@ -34,7 +34,13 @@ fn end_process_on_panic() {
 
 pub async fn migrate(path: &Path) -> Result<()> {
     let session = Session::unchecked(Config::load(path)?)?;
-    match session.operations.db.migrate().await? {
+    let found = loop {
+        match session.operations.db.migrate().await {
+            Err(error @ DbError::Locked(_)) => say!("{}", super::output::one_line(&error.to_string()))?,
+            found => break found?,
+        }
+    };
+    match found {
         found if found < KNOWN_VERSION => say!("Migrated the schema from version {found} to {KNOWN_VERSION}.")?,
         found => say!("The schema is at version {found}; there is nothing to do.")?,
     }

@@ -19,6 +19,8 @@ pub enum Database {
 pub struct Server {
     pub connection: tokio_postgres::Config,
     pub tls: rustls::ClientConfig,
+    /// What `tls` was made from, since it cannot be compared: the mode, and the roots.
+    tls_settings: (Option<String>, Option<Trust>),
 }
 
 /// The sizes of an instance's pools, besides one connection for deliveries and one that watches the database.
@@ -40,7 +42,7 @@ impl Connections {
 
 impl PartialEq for Server {
     fn eq(&self, other: &Self) -> bool {
-        self.connection == other.connection
+        self.connection == other.connection && self.tls_settings == other.tls_settings
     }
 }
 
@@ -73,7 +75,7 @@ impl Server {
     pub fn on_socket(directory: &Path, user: &str, database: &str) -> Self {
         let mut connection = tokio_postgres::Config::new();
         connection.host_path(directory).user(user).dbname(database);
-        Self { connection, tls: tls::lax_client_config(Check::Nothing) }
+        Self { connection, tls: tls::lax_client_config(Check::Nothing), tls_settings: (None, None) }
     }
 
     /// The driver knows neither `sslrootcert` nor the verifying modes, so those are handled here, as libpq does.
@@ -82,7 +84,7 @@ impl Server {
             bail!("is not a Postgres URL; write it like \"postgres://user:password@host/database\"");
         }
         let (base, query) = url.split_once('?').unwrap_or((url, ""));
-        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        refuse_if_psql_differs(base, query)?;
         let (mut mode, mut root_file, mut others) = (variable("PGSSLMODE"), variable("PGSSLROOTCERT"), Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match url::form_urlencoded::parse(pair.replace('+', "%2B").as_bytes()).next() {
@@ -92,7 +94,8 @@ impl Server {
             }
         }
         let mut connection: tokio_postgres::Config =
-            format!("{base}?{}", others.join("&")).parse().map_err(|error: tokio_postgres::Error| {
+            // The driver would take all before an `@` in the query for the user's name.
+            format!("{base}?{}", others.join("&").replace('@', "%40")).parse().map_err(|error: tokio_postgres::Error| {
                 let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
                 anyhow!("{cause}; correct or remove it, and percent-encode any special character in the password")
             })?;
@@ -108,6 +111,7 @@ impl Server {
             path => Trust::from_pem_file(&resolve(Path::new(path))).context("sslrootcert"),
         });
         let trust = trust.transpose()?;
+        let tls_settings = (mode.clone(), trust.clone());
         let weak = match &trust {
             Some(trust) => Check::Chain(trust.clone()),
             None if connection.get_channel_binding() == ChannelBinding::Require => Check::Signature,
@@ -129,12 +133,62 @@ impl Server {
         if connection.get_hosts().is_empty() && connection.get_hostaddrs().is_empty() {
             connection.host_path(DEFAULT_SOCKET_DIRECTORY);
         }
+        let hosts = connection.get_hosts().len().max(connection.get_hostaddrs().len());
+        let lists = [connection.get_hosts().len(), connection.get_hostaddrs().len()];
+        if lists.iter().any(|count| ![0, hosts].contains(count))
+            || ![0, 1, hosts].contains(&connection.get_ports().len())
+        {
+            bail!(
+                "has unlike numbers of hosts, addresses and ports; write it like \"postgres://a:5432,b:5433/database\""
+            );
+        }
         let sockets_only = connection.get_hostaddrs().is_empty()
             && connection.get_hosts().iter().all(|host| matches!(host, Host::Unix(_)));
         connection.ssl_mode(if sockets_only { SslMode::Disable } else { ssl_mode });
         if connection.get_hosts().len() > 1 {
             connection.target_session_attrs(TargetSessionAttrs::ReadWrite);
         }
-        Ok(Self { connection, tls })
+        Ok(Self { connection, tls, tls_settings })
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Where `psql` lets a later value or a variable choose the server, the driver would add to the first or ignore it.
+fn refuse_if_psql_differs(base: &str, query: &str) -> anyhow::Result<()> {
+    let after_scheme = base.split_once("://").unwrap_or_default().1;
+    let (authority, database) = after_scheme.split_once('/').unwrap_or((after_scheme, ""));
+    let hosts = authority.rsplit('@').next().unwrap_or_default();
+    let given = |name| {
+        Vec::from_iter(url::form_urlencoded::parse(query.as_bytes()).filter(|pair| pair.0 == name).map(|pair| pair.1))
+    };
+    let [host, address, port] = ["host", "hostaddr", "port"].map(given);
+    if !hosts.is_empty() && host.len() + port.len() > 0
+        || [&host, &address, &port].iter().any(|values| values.len() > 1)
+        || host.iter().any(|name| name.is_empty() || name.contains(','))
+        || !hosts.is_empty() && hosts.split(',').any(|host| host.is_empty() || host.starts_with(':'))
+    {
+        bail!(
+            "names its host or port in a way that psql reads otherwise; write either \"postgres://a:5432,b:5433/database\" \
+             or \"postgres:///database?host=/run/postgresql&port=5432\""
+        );
+    }
+    let has_host = !hosts.is_empty() || host.len() + address.len() > 0;
+    let has_port = !port.is_empty() || hosts.split(',').any(|host| host.contains(':') && !host.ends_with(']'));
+    let has_database = !database.is_empty() || !given("dbname").is_empty();
+    let overridden = [
+        ("PGHOST", has_host),
+        ("PGHOSTADDR", !address.is_empty()),
+        ("PGPORT", has_port),
+        ("PGDATABASE", has_database),
+        ("PGSERVICE", has_host && has_port && has_database),
+    ];
+    match overridden.into_iter().find(|(name, in_url)| !in_url && variable(name).is_some()) {
+        Some((name, _)) => {
+            bail!("leaves out what {name} sets, which psql reads and entitled does not; put it in the URL, or unset it")
+        }
+        None => Ok(()),
     }
 }

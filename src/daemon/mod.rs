@@ -44,7 +44,7 @@ pub struct Daemon {
     signals: Signals,
     cluster: Option<Arc<Cluster>>,
     cluster_restart: Option<JoinHandle<()>>,
-    /// For the start and the end.
+    /// The API's pool, which is free again by the end.
     db: Db,
 }
 
@@ -70,10 +70,10 @@ impl Daemon {
         let first = postgres.pool(1, API_TIMEOUT);
         match first.migrate().await {
             Ok(_) => drop(first.serve_stores(&config).await),
-            Err(DbError::Unavailable(_)) => {}
+            Err(error) if error.may_pass() => {}
             Err(error) => return Err(error.into()),
         }
-        first.reconnect();
+        drop(first);
         let (webhooks, api) = (listeners.webhooks[0].local_addr()?, listeners.api[0].local_addr()?);
         let (stores, connections) = (config.stores.len(), config.connections);
         let (config, live) = watch::channel(Arc::new(config));
@@ -81,7 +81,8 @@ impl Daemon {
         let actors = Actors::start(&postgres, &live);
         let db = postgres.pool(connections.requests, API_TIMEOUT);
         let reads = SharedReads::new(postgres.pool(connections.gate, API_TIMEOUT));
-        let state = http::State { db, reads, config: live.clone(), actors: actors.clone(), stopping: stopped };
+        let state =
+            http::State { db: db.clone(), reads, config: live.clone(), actors: actors.clone(), stopping: stopped };
         let servers = [
             http::serve_webhooks(listeners.webhooks, live, actors.ingest.clone())?,
             http::serve_api(listeners.api, state, shop)?,
@@ -103,7 +104,7 @@ impl Daemon {
             signals,
             cluster: cluster.map(Arc::new),
             cluster_restart: None,
-            db: first,
+            db,
         })
     }
 
@@ -134,6 +135,8 @@ impl Daemon {
             Topic::OutOfFiles.say(About::default(), message);
         }
         journal::summarise_floods(false);
+        // Connections that are open would hide it for a while. A start reads the password anew.
+        self.db.refused_login().map_or(Ok(()), Err)?;
         let Ok(answered) = timeout(HEARTBEAT, self.actors.ping()).await else { return Ok(()) };
         answered.map_err(ActorDied)?;
         let latest = self.actors.latest.borrow().clone();

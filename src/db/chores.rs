@@ -24,7 +24,6 @@ pub struct Due {
     pub low_water: Timestamp,
     pub unpublished: bool,
     pub head: i64,
-    pub read_only: bool,
     pub last_breaking: i32,
 }
 
@@ -52,7 +51,6 @@ from_row!(Due {
     low_water,
     unpublished,
     head,
-    read_only,
     last_breaking
 });
 from_row!(Reviewed { store, count, changes, locked_out });
@@ -60,7 +58,7 @@ from_row!(Rescheduled { more_after, skipped_some });
 
 impl Db {
     pub async fn chores_due(&self, checks: &Checks, low_water: Timestamp) -> Result<Due> {
-        self.one(sql!(Unflushed, "reports/chores_due", note_delay = Interval(checks.poll_interval()), low_water)).await
+        self.one(sql!(Durable, "reports/chores_due", note_delay = Interval(checks.poll_interval()), low_water)).await
     }
 
     pub async fn analyze_outgrown(&self) -> Result<()> {

@@ -1,3 +1,4 @@
+use deadpool::managed::PoolError;
 use std::error::Error;
 use tokio_postgres::error::SqlState;
 
@@ -14,6 +15,8 @@ pub enum DbError {
     Schema(String),
     #[error("the database role lacks a right ({0}); make it the database's owner, or GRANT it what is named")]
     Denied(String),
+    #[error("a lock is in the way: {0}")]
+    Locked(String),
     /// Another transaction got there first.
     #[error("another change got in the way ({0}); try again")]
     Raced(String),
@@ -35,6 +38,7 @@ impl From<tokio_postgres::Error> for DbError {
             Some("08" | "25" | "53" | "57" | "58") => Self::Unavailable(message),
             Some("28" | "3D") => Self::Login(message),
             _ if *state == SqlState::INSUFFICIENT_PRIVILEGE => Self::Denied(message),
+            _ if *state == SqlState::LOCK_NOT_AVAILABLE => Self::Locked(message),
             Some("40") => Self::Raced(message),
             _ if *state == SqlState::UNIQUE_VIOLATION => Self::Raced(message),
             _ => Self::Refused(message),
@@ -42,24 +46,34 @@ impl From<tokio_postgres::Error> for DbError {
     }
 }
 
-impl From<deadpool_postgres::PoolError> for DbError {
-    fn from(error: deadpool_postgres::PoolError) -> Self {
-        let deadpool_postgres::PoolError::Backend(error) = error else {
-            return Self::Unavailable(
-                "no connection came in time; if a login is slow, raise connect_timeout in its URL".into(),
-            );
-        };
-        // PgBouncer has one code for all that it refuses, and other poolers say XX000 when they are full.
-        let is_about_login = |message: &str| {
-            ["authentication failed", "password missing", "no such user", "no such database"]
-                .iter()
-                .any(|words| message.contains(words))
-        };
+impl From<PoolError<Self>> for DbError {
+    fn from(error: PoolError<Self>) -> Self {
+        match error {
+            PoolError::Backend(error) => error,
+            _ => Self::Unavailable("all connections to it stayed busy".into()),
+        }
+    }
+}
+
+impl DbError {
+    /// Whether the same statement may work later, with nothing mended.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Unavailable(_) | Self::Locked(_) | Self::Raced(_))
+    }
+
+    /// Either `Login` or `Unavailable`.
+    pub(super) fn at_login(error: tokio_postgres::Error) -> Self {
+        // PgBouncer has one code for all that it refuses, so only its words tell a wrong password from a full pool.
+        let pooler_refuses_login = error.as_db_error().is_some_and(|reported| {
+            let has = |words| reported.message().contains(words);
+            *reported.code() == SqlState::PROTOCOL_VIOLATION
+                && ["authentication failed", "empty password", "no such user", "no such database"].into_iter().any(has)
+        });
         match error.into() {
-            Self::Unavailable(message) | Self::Refused(message) if is_about_login(&message) => Self::Login(message),
-            Self::Denied(message) => Self::Login(message),
-            Self::Refused(message) => Self::Unavailable(message),
-            error => error,
+            Self::Unavailable(message) if pooler_refuses_login => Self::Login(message),
+            Self::Login(message) | Self::Denied(message) => Self::Login(message),
+            Self::Unavailable(message) | Self::Refused(message) => Self::Unavailable(message),
+            other => Self::Unavailable(other.to_string()),
         }
     }
 }

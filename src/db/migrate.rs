@@ -1,10 +1,15 @@
 //! Forward-only migrations of the tables, and the routines that go with the last of them, compiled in.
 
 use super::pool::query;
-use super::statement::{FromRow, Only};
+use super::statement::{FromRow, Only, field};
 use super::stores::ServerSettings;
 use super::{Db, DbError, Result};
+use std::time::Duration;
 use tokio_postgres::Client;
+
+/// Readers queue behind a lock that is waited for. This is just over the second after which autovacuum gives way.
+const GIVE_WAY: &str = "SET LOCAL lock_timeout = '1200ms'";
+const PAUSE_FOR_READERS: Duration = Duration::from_secs(4);
 
 struct Migration {
     sql: &'static str,
@@ -32,7 +37,7 @@ const ROUTINES: &[&str] = &routines! {
     reason, is_stale, license_states, entitlements, accounts, changes, licenses_to_check, states_of, states_of_accounts,
     unverified_state, announce, announce_removal, insert_events, targets, schedule, enqueue, claim_rows, end_leases,
     take_permits, locks, store_verdicts, store_faults, wanted_identity, link_subscriptions, learn_ids, review, losses,
-    notice_restore, publish, last_access, merge_accounts, erase_account, webhooks_naming, outgrown,
+    assume_restore, publish, last_access, merge_accounts, erase_account, webhooks_naming, outgrown,
 };
 
 #[derive(Default)]
@@ -55,30 +60,38 @@ pub fn refuse_if_breaking(last_breaking: i32) -> Result<()> {
 }
 
 impl Db {
-    /// Applies what is missing, and returns the version that it found.
+    /// Applies what is missing, and returns the version that it found. If it is `Locked` out, it names by whom, and
+    /// returns only after a pause, so that a caller can try again at once.
     pub async fn migrate(&self) -> Result<i32> {
         // Its locks can deadlock with an instance or a backend that is still at work.
-        super::pool::retrying_races(|| self.try_to_migrate()).await
+        let result = super::pool::retrying_races(|| self.try_to_migrate()).await;
+        let Err(DbError::Locked(_)) = result else { return result };
+        let holders = self.attempt(usize::MAX, sql!(Alone, "schema/lock_holders")).await?.rows;
+        let holders = holders.iter().map(|row| field(row, "holder")).collect::<Result<Vec<String>>>()?;
+        tokio::time::sleep(PAUSE_FOR_READERS).await;
+        let holders = if holders.is_empty() { "a transaction".to_owned() } else { holders.join(" and ") };
+        Err(DbError::Locked(format!("the migration waits for {holders}; it is tried again until that has ended")))
     }
 
     async fn try_to_migrate(&self) -> Result<i32> {
-        let client = self.long_transaction().await?;
+        let connection = self.long_transaction().await?;
+        let client = &connection.client;
         // Unlocked first, so that a role that may only use the schema can still start.
-        let mut found = applied(&client).await?;
+        let mut found = applied(client).await?;
         if found.version < KNOWN_VERSION {
-            query(&client, sql!(Request, "schema/lock_migrations")).await?;
-            found = applied(&client).await?;
+            query(client, sql!(Request, "schema/lock_migrations")).await?;
+            found = applied(client).await?;
         }
         if found.version < KNOWN_VERSION {
             if found.version == 0 {
-                let server = query(&client, sql!(Request, "schema/server_settings")).await?;
+                let server = query(client, sql!(Request, "schema/server_settings")).await?;
                 server.iter().try_for_each(|row| ServerSettings::from_row(row)?.check_fit())?;
                 client.batch_execute(sql!(Request, "schema/create_schema").sql).await?;
             }
+            client.batch_execute(GIVE_WAY).await?;
             for (version, migration) in (1..).zip(&MIGRATIONS).filter(|(version, _)| *version > found.version) {
                 client.batch_execute(migration.sql).await?;
-                query(&client, sql!(Request, "schema/record_migration", version, breaking = migration.breaking))
-                    .await?;
+                query(client, sql!(Request, "schema/record_migration", version, breaking = migration.breaking)).await?;
             }
             client.batch_execute(&ROUTINES.concat()).await?;
         }
@@ -90,7 +103,7 @@ impl Db {
 
     /// Changes nothing. Zero is a database without the schema.
     pub async fn schema_version(&self) -> Result<i32> {
-        let found = applied(&*self.long_transaction().await?).await?;
+        let found = applied(&self.long_transaction().await?.client).await?;
         refuse_if_breaking(found.last_breaking)?;
         if found.version >= KNOWN_VERSION {
             self.trust_schema();

@@ -3,6 +3,7 @@
 #[macro_use]
 mod statement;
 
+mod abandoned;
 pub mod accounts;
 pub mod activations;
 pub mod activity;

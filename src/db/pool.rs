@@ -1,10 +1,12 @@
 //! Connections, and the one way a statement is run.
 
-use super::connect::Hosts;
+use super::abandoned::Busy;
+use super::connect::{Connection, Hosts};
 use super::statement::{FromRow, Mode, Only, Statement};
 use super::{DbError, Result};
 use crate::config::Server;
-use deadpool_postgres::{Manager, ManagerConfig, Object, Pool, Runtime};
+use deadpool::Runtime;
+use deadpool::managed::{Object, Pool, QueueMode};
 use futures_util::TryStreamExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -43,7 +45,7 @@ pub struct Rows<T> {
 
 #[derive(Clone)]
 pub struct Db {
-    pool: Pool,
+    pool: Pool<Hosts>,
     timeout: Duration,
     schema_known: Arc<AtomicBool>,
     /// Whom the audit trail names for what is written through this.
@@ -54,17 +56,15 @@ pub struct Db {
 impl Postgres {
     /// Connects to nothing yet.
     pub fn new(server: Server) -> Self {
-        Self { hosts: Hosts::new(&server.connection, server.tls), schema_known: Arc::default() }
+        Self { hosts: Hosts::new(server), schema_known: Arc::default() }
     }
 
     /// A connection dies with the runtime that opened it, so use each pool on one thread.
     pub fn pool(&self, size: usize, timeout: Duration) -> Db {
-        let manager = Manager::from_connect(Default::default(), self.hosts.clone(), ManagerConfig::default());
-        let pool = Pool::builder(manager)
+        let pool = Pool::builder(self.hosts.clone())
             .max_size(size)
-            .queue_mode(deadpool_postgres::QueueMode::Lifo)
+            .queue_mode(QueueMode::Lifo)
             .runtime(Runtime::Tokio1)
-            .create_timeout(Some(self.hosts.timeout_for_all()))
             .wait_timeout(Some(timeout))
             .build()
             .expect("a pool that names its runtime builds");
@@ -79,6 +79,11 @@ impl Db {
 
     pub fn schema_known(&self) -> bool {
         self.schema_known.load(Ordering::Relaxed)
+    }
+
+    /// Set once any of the server's pools has been refused a login.
+    pub fn refused_login(&self) -> Option<DbError> {
+        self.pool.manager().refused_login.get().cloned()
     }
 
     /// Closes the idle connections, so that the next statement finds whichever server is primary now.
@@ -139,13 +144,19 @@ impl Db {
     }
 
     pub(super) async fn attempt(&self, bytes: usize, statement: Statement<'_>) -> Result<Rows<Row>> {
-        let client = self.pool.get().await?;
-        let result = tokio::time::timeout(self.timeout, self.pipelined(&client, bytes, statement))
-            .await
-            .unwrap_or_else(|_| Err(DbError::Unavailable(format!("no answer within {:?}", self.timeout))));
+        let busy = Busy::new(self.pool.get().await?);
+        let result = match tokio::time::timeout(self.timeout, self.pipelined(busy.client(), bytes, statement)).await {
+            Ok(result) => {
+                busy.finish(!matches!(result, Err(DbError::Unavailable(_))));
+                result
+            }
+            Err(_) => Err(DbError::Unavailable(format!(
+                "no answer within {:?}, as when a table is locked or a synchronous standby is away",
+                self.timeout
+            ))),
+        };
         if let Err(DbError::Unavailable(_)) = result {
-            // A dead link or a demoted primary looks healthy to the pool, and its idle twins are no better.
-            drop(Object::take(client));
+            // A dead link or a demoted primary looks healthy to the pool, and its idle connections are no better.
             self.reconnect();
         }
         result
@@ -182,14 +193,14 @@ impl Db {
     }
 
     /// For the two jobs that take several statements. The connection leaves the pool, so dropping it rolls back.
-    pub(super) async fn long_transaction(&self) -> Result<deadpool_postgres::ClientWrapper> {
-        let client = Object::take(self.pool.get().await?);
+    pub(super) async fn long_transaction(&self) -> Result<Connection> {
+        let connection = Object::take(self.pool.get().await?);
         let begin = format!("{} SET LOCAL statement_timeout = 0;", self.begin(Mode::Request));
-        tokio::time::timeout(BEGIN_TIMEOUT, client.batch_execute(&begin))
+        tokio::time::timeout(BEGIN_TIMEOUT, connection.client.batch_execute(&begin))
             .await
             .map_err(|_| DbError::Unavailable("no answer".into()))??;
-        self.name_actor(&client).await?;
-        Ok(client)
+        self.name_actor(&connection.client).await?;
+        Ok(connection)
     }
 }
 

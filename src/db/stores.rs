@@ -151,9 +151,10 @@ impl Db {
         self.run(sql!(Request, "stores/remove", store)).await
     }
 
-    /// Fails while the disk is full. A role that may not try it learns nothing.
-    pub async fn check_room(&self) -> Result<()> {
-        match self.attempt(0, sql!(Unflushed, "schema/check_room")).await {
+    /// Fails while the database is read-only, its disk is full or its synchronous standby is away. A role that may not
+    /// try it learns nothing.
+    pub async fn check_writes(&self) -> Result<()> {
+        match self.attempt(0, sql!(Durable, "schema/check_writes")).await {
             Err(error @ DbError::Unavailable(_)) => Err(error),
             _ => Ok(()),
         }

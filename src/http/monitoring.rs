@@ -56,10 +56,6 @@ async fn readiness(state: web::Data<State>) -> HttpResponse {
     let obstacle = match timeout(READY_WITHIN, db.server_settings()).await {
         _ if *state.stopping.borrow() => "stopping",
         Ok(Ok(_)) if !state.db.schema_known() => "the database is not migrated yet",
-        Ok(Ok(settings)) if settings.read_only => {
-            db.reconnect();
-            "the database is read-only"
-        }
         Ok(Ok(_)) if watched => return HttpResponse::Ok().body("ready\n"),
         Ok(Ok(_)) => "the database takes no writes",
         _ => "the database is unavailable",

@@ -34,6 +34,7 @@ pub struct License {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub denied_since: Option<Timestamp>,
     /// Set while the store denies it, if it was ever valid.
+    #[schema(value_type = Value)]
     pub last_valid_entitlements: Option<super::StoredJson>,
     /// Whether `reached_by` has any event.
     pub reachable_by_webhook: bool,

@@ -125,7 +125,7 @@ impl Operations {
 
     /// Needs no schema.
     pub async fn database_problems(&self) -> Result<Vec<Problem>> {
-        Ok(health::of_database(&self.db.server_settings().await?, self.db.check_room().await.err(), &self.config))
+        Ok(health::of_database(&self.db.server_settings().await?, self.db.check_writes().await.err(), &self.config))
     }
 
     /// Resuming also closes the breaker and ends every backoff, on the operator's word that the store is back.

@@ -11,10 +11,14 @@ use reqwest::header::{ACCEPT, ACCEPT_ENCODING, HeaderMap};
 use secrecy::{ExposeSecret, SecretString};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
-use std::{error::Error, sync::OnceLock, time::Duration};
+use std::sync::{Mutex, PoisonError};
+use std::{error::Error, time::Duration};
+use tokio::time::Instant;
 use url::Url;
 
 const USER_AGENT: &str = concat!("entitled/", env!("CARGO_PKG_VERSION"));
+/// Busy connections would otherwise keep to a store's old address for good, after its name has moved.
+const CONNECTIONS_LAST: Duration = Duration::from_secs(60);
 const KEPT_ANSWER_BYTES: usize = 1024;
 
 pub struct Endpoint {
@@ -83,12 +87,12 @@ impl Identity {
 pub struct Client {
     endpoint: Endpoint,
     /// Built at the first call, so that an idle store costs no memory.
-    http: OnceLock<reqwest::Result<reqwest::Client>>,
+    http: Mutex<Option<(Instant, reqwest::Client)>>,
 }
 
 impl Client {
     pub fn new(endpoint: Endpoint) -> Self {
-        Self { endpoint, http: OnceLock::new() }
+        Self { endpoint, http: Mutex::default() }
     }
 
     pub fn endpoint(&self) -> &Endpoint {
@@ -143,7 +147,7 @@ impl Client {
 
     async fn fetch(&self, url: Url, request: &Request<'_>) -> Result<Answer, Fault> {
         let failed = |error: reqwest::Error| self.transport_fault(&error);
-        let http = self.http.get_or_init(|| self.build()).as_ref().map_err(|error| self.transport_fault(error))?;
+        let http = self.http().map_err(failed)?;
         let mut response = http
             .post(url)
             .header(ACCEPT, "application/json")
@@ -163,6 +167,14 @@ impl Client {
         }
         let headers = std::mem::take(response.headers_mut());
         Ok(Answer { status, headers, body: String::from_utf8_lossy(&body).into_owned() })
+    }
+
+    fn http(&self) -> reqwest::Result<reqwest::Client> {
+        let mut http = self.http.lock().unwrap_or_else(PoisonError::into_inner);
+        match http.as_ref().filter(|(built, _)| built.elapsed() < CONNECTIONS_LAST) {
+            Some((_, client)) => Ok(client.clone()),
+            None => Ok(http.insert((Instant::now(), self.build()?)).1.clone()),
+        }
     }
 
     fn build(&self) -> reqwest::Result<reqwest::Client> {

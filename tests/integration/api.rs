@@ -3,6 +3,7 @@
 use crate::support::eventually;
 use crate::support::instance::Instance;
 use crate::support::manual::assert_up_to_date;
+use crate::support::replies::Reply;
 use crate::support::world::{ADMIN_TOKEN, READ_TOKEN, World, key};
 use serde_json::{Value, json};
 use std::thread;
@@ -154,27 +155,18 @@ fn every_route_is_documented_needs_a_token_of_its_role_and_refuses_what_it_does_
     let operations = Vec::from_iter(operations.map(|line| line.replace("{id}", "1").replace("{store}", "shop")));
     assert_eq!(operations.len(), handlers);
     for line in operations {
-        let status = |token: &str| instance.request(&line).bearer_auth(token).send().unwrap().status().as_u16();
-        assert_eq!(
-            [instance.request(&line).send().unwrap().status().as_u16(), status("wrong"), status("# rotated")],
-            [401; 3],
-            "{line}"
-        );
+        let status = |token: &str| instance.request(&line).bearer_auth(token).reply().0;
+        assert_eq!([instance.request(&line).reply().0, status("wrong"), status("# rotated")], [401; 3], "{line}");
         let takes_body = line.ends_with("/override") && !line.starts_with("DELETE") || WITH_BODIES.contains(&&*line);
-        let refused = |request: reqwest::blocking::RequestBuilder| {
-            request.bearer_auth(ADMIN_TOKEN).send().unwrap().json::<Value>().unwrap()["field"].take()
-        };
+        let refused =
+            |request: reqwest::blocking::RequestBuilder| request.bearer_auth(ADMIN_TOKEN).reply().1["field"].take();
         assert_eq!(refused(instance.request(&format!("{line}?dryrun=true"))), "dryrun", "{line}");
         assert_eq!(refused(instance.request(&line).body("dry_run=true")), "body", "{line}");
         let unknown = if takes_body { "colour" } else { "body" };
         assert_eq!(refused(instance.request(&line).json(&json!({"colour": 1}))), unknown, "{line}");
         assert_eq!(status(READ_TOKEN) == 403, !line.starts_with("GET") && !line.ends_with("lookup"), "{line}");
-        let reply = instance.request(&line).bearer_auth("the-next-admin-token").send().unwrap();
-        assert!(
-            ![401, 403, 405, 500].contains(&reply.status().as_u16())
-                && !reply.text().unwrap().contains("no such route"),
-            "{line}"
-        );
+        let (status, body) = instance.request(&line).bearer_auth("the-next-admin-token").reply();
+        assert!(![401, 403, 405, 500].contains(&status) && !body.to_string().contains("no such route"), "{line}");
     }
     assert_eq!(instance.status_of("/v1/anything"), 401);
     assert_eq!(instance.call("DELETE /v1/licenses/2?dry_run=true", Value::Null).1["field"], "dry_run");

@@ -149,3 +149,61 @@ fn a_full_pooler_is_an_outage_and_a_wrong_password_a_setting() {
     world.configure(&format!("database.url = '{}'", url.replace("sesame", "guess")));
     eventually("the password is refused", || world.try_cli("migrate", "").code == 78);
 }
+
+#[test]
+fn a_url_reaches_the_server_that_psql_reaches_or_is_refused() {
+    let made = Certificates::generate().unwrap();
+    let (world, files) = world_with_tls(&made.certificate, &made.key);
+    let (port, sockets) = (world.postgres.port, world.postgres.directory().display().to_string());
+    for unclear in [
+        format!("entitled@127.0.0.1:1/postgres?port={port}"),
+        format!("entitled@127.0.0.1:{port}/postgres?host={sockets}"),
+        format!("entitled@:{port}/postgres"),
+        format!("entitled@/postgres?host=127.0.0.1&host={sockets}&port={port}"),
+        format!("entitled@/postgres?host=127.0.0.1&port=1,{port}"),
+    ] {
+        world.configure(&format!("database.url = 'postgres://{unclear}'"));
+        world.try_cli("migrate", "").failed(78, "postgres://a:5432,b:5433/database");
+    }
+    world.configure("database.url = 'postgres://entitled@127.0.0.1/postgres'");
+    run(world.command().arg("migrate").env("PGPORT", port.to_string()), "").failed(78, "PGPORT");
+
+    world.sql("CREATE ROLE \"me@host\" SUPERUSER LOGIN PASSWORD 'sesame'");
+    let both = format!("postgres://127.0.0.1:{port},127.0.0.1:{}/postgres?user=me@host", free_port());
+    for (variables, code) in [("PGPASSWORD=sesame", 0), ("PGPASSWORD=guess", 78), ("", 78)] {
+        assert_as_psql(&world, &both, variables, code);
+    }
+
+    // No cipher is left that both sides know.
+    fs::write(files.path().join("hba_file"), "local all all trust\nhost all all 127.0.0.1/32 trust\n").unwrap();
+    world.sql("ALTER SYSTEM SET ssl_max_protocol_version = 'TLSv1.2'");
+    world.sql("ALTER SYSTEM SET ssl_ciphers = 'ECDHE-RSA-AES128-SHA'");
+    world.postgres.crash();
+    world.postgres.restart();
+    for (mode, code) in [("prefer", 0), ("require", 69)] {
+        assert_as_psql(&world, &format!("postgres://entitled@127.0.0.1:{port}/postgres?sslmode={mode}"), "", code);
+    }
+}
+
+#[test]
+fn stricter_tls_is_refused_at_a_reload_and_a_rotated_password_ends_the_daemon() {
+    let made = Certificates::generate().unwrap();
+    let (world, _files) = world_with_tls(&made.certificate, &made.key);
+    world.write("right.pem", made.authority);
+    world.sql("CREATE ROLE guarded SUPERUSER LOGIN PASSWORD 'sesame'");
+    let url = format!("postgres://guarded:sesame@127.0.0.1:{}/postgres", world.postgres.port);
+    world.configure(&format!("database.url = '{url}?sslmode=require'"));
+    let mut instance = world.serve_licenses(1);
+    world.configure(&format!("database.url = '{url}?sslmode=verify-full&sslrootcert=right.pem'"));
+    instance.reload();
+    assert_eq!(instance.logged("database: changes only at a start").len(), 1);
+
+    world.sql("ALTER ROLE guarded PASSWORD 'rotated'");
+    // The connections that are open still work. The first delivery needs a new one.
+    assert_eq!(
+        instance.deliver("shop", &crate::support::simulator::webhook("license.renewed", json!({"license_id": 1}))),
+        500
+    );
+    assert_eq!(instance.ended().code(), Some(78));
+    assert!(instance.log().contains("refuses the login"));
+}

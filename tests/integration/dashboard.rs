@@ -64,7 +64,7 @@ fn a_page_offers_only_what_its_role_may_do() {
     world.add_token("alice", "support");
     let instance = world.serve_licenses(1);
     world.sql(
-        "UPDATE entitled.webhook_inbox SET status = 'failed', background = false, processed_at = NULL WHERE id = 1",
+        "UPDATE entitled.webhook_inbox SET status = 'failed', background = false, processed_at = NULL, created_at = now() WHERE id = 1",
     );
     let offered = |token| {
         let mut visitor = Visitor::signed_in(&instance, token);

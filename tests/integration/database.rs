@@ -3,10 +3,10 @@
 use crate::support::link::Link;
 use crate::support::postgres::Postgres;
 use crate::support::simulator::webhook;
-use crate::support::world::{World, key};
+use crate::support::world::{ADMIN_TOKEN, World, key};
 use crate::support::{eventually, eventually_eq, instance::Instance};
 use serde_json::json;
-use std::fs;
+use std::{fs, io::Write};
 
 fn deliver(instance: &Instance) -> u16 {
     instance.deliver("shop", &webhook("license.revoked", json!({"license_id": 1})))
@@ -98,4 +98,91 @@ fn an_embedded_cluster_is_shared_restarted_and_stopped_by_its_last_user() {
     assert_eq!(deliver(&instance), 200);
     eventually_eq(|| world.json("license show 1")["reason"].take(), "denied");
     assert!(instance.stop().success() && !pid_file.exists());
+}
+
+const BACKENDS: &str = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'entitled'";
+
+#[test]
+fn a_statement_whose_client_has_hung_up_is_cancelled() {
+    let world = World::new();
+    world.configure("database.connections = 6");
+    let instance = world.serve_licenses(1);
+    let _holder = world.postgres.hold("LOCK entitled.audit");
+    for _ in 0..10 {
+        let mut client = std::net::TcpStream::connect(&instance.api).unwrap();
+        write!(client, "GET /v1/audit HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n\r\n").unwrap();
+        let cancelled = || world.postgres.log().matches("canceling statement due to user request").count();
+        let before = cancelled();
+        eventually("it waits", || world.postgres.blocked("%FROM entitled.audit%ORDER BY%DESC%") > 0);
+        drop(client);
+        eventually("it is cancelled", || cancelled() > before);
+        // This needs the same connection's place.
+        instance.get("/v1/licenses");
+        assert!(world.sql(BACKENDS).parse::<u32>().unwrap() <= 6);
+    }
+}
+
+#[test]
+fn no_delivery_is_acknowledged_while_the_synchronous_standby_is_away() {
+    let world = World::new();
+    world.configure("database.connections = 6");
+    let instance = world.serve_licenses(1);
+    let wait_for = |names: &str| {
+        world.sql(&format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'"));
+        world.sql("SELECT pg_reload_conf()");
+    };
+    wait_for("away");
+    eventually_eq(|| instance.status_of("/readyz"), 503);
+    let event = webhook("license.renewed", json!({"license_id": 1}));
+    assert_eq!(instance.deliver("shop", &event), 500);
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook'", "1");
+    assert_eq!(instance.deliver("shop", &event), 500, "a repeat is no more durable");
+    std::thread::scope(|scope| {
+        let delivery = scope.spawn(|| deliver(&instance));
+        while !delivery.is_finished() {
+            world.sql("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
+        }
+        assert_eq!(delivery.join().unwrap(), 500, "nor is one whose wait an administrator has cancelled");
+    });
+    assert_eq!(deliver(&instance), 500);
+    assert!(world.sql(BACKENDS).parse::<u32>().unwrap() <= 6);
+
+    wait_for("");
+    eventually_eq(|| (instance.deliver("shop", &event), instance.status_of("/readyz")), (200, 200));
+}
+
+#[test]
+fn a_migration_gives_way_to_readers_and_names_what_blocks_it() {
+    let world = World::new();
+    world.load_fixture(2);
+    let mut holder = world.postgres.hold("SET application_name = report; SELECT count(*) FROM entitled.entitlements");
+    let instance = world.serve();
+    eventually("the blocker is named", || instance.log().contains(r#"application \"report\""#));
+    eventually("it tries again", || world.postgres.blocked("%") > 0);
+    assert_ne!(world.sql("SELECT count(*) FROM entitled.entitlements"), "0");
+    holder.batch_execute("COMMIT").unwrap();
+    eventually_eq(|| instance.status_of("/readyz"), 200);
+}
+
+#[test]
+fn a_removal_and_a_transfer_during_an_import_both_go_through() {
+    let world = World::new();
+    world.import((1..=3).map(|license| (license, 0)));
+    let instance = world.serve_verified();
+    let file =
+        format!("license_key,subscription_id\n{}", String::from_iter((1..=3).map(|id| format!("{},7\n", key(id)))));
+    let mut holder = world.postgres.hold("SELECT entitled.lock_licenses('{1}')");
+    std::thread::scope(|scope| {
+        let import = scope.spawn(|| world.try_cli("license import --update-only -", &file));
+        eventually("the import waits", || world.postgres.blocked("%") > 0);
+        assert_eq!(instance.call("DELETE /v1/licenses/2", json!(null)).0, 204);
+        let transfer = json!({"store": "shop", "license_key": key(3), "account": "heir", "transfer": true});
+        assert_eq!(instance.call("POST /v1/licenses", transfer).0, 200);
+        holder.batch_execute("COMMIT").unwrap();
+        import.join().unwrap().succeeded();
+    });
+    assert_eq!(
+        world.sql("SELECT id, subscription_id, account FROM entitled.entitlements ORDER BY id"),
+        "1|7|\n3|7|heir"
+    );
 }

@@ -260,7 +260,9 @@ fn an_override_brings_back_no_plan_that_the_customer_had_left() {
         );
     };
     let given = |account: &str| {
-        instance.call(&format!("PUT /v1/accounts/{account}/override"), json!({"for": "1d", "note": "goodwill"}));
+        let (status, reply) =
+            instance.call(&format!("PUT /v1/accounts/{account}/override"), json!({"for": "1d", "note": "goodwill"}));
+        assert_eq!((status, &reply["count"]), (200, &json!(1)), "{reply}");
         let mut account = instance.get(&format!("/v1/accounts/{account}"));
         assert_eq!(account["entitled"], true);
         account["entitlements"].take()
@@ -290,5 +292,5 @@ fn overrides_for_an_incident_end_one_by_one_as_the_store_gives_access_back() {
     set(&world, 1..=1, "revoked");
     check_all(&world);
     assert_eq!([1, 2, 3].map(|license| world.state(license)), ["f|denied", "t|valid", "t|override"]);
-    assert_eq!(world.json("license list --denied-since 1h")["data"].as_array().unwrap().len(), 2);
+    assert_eq!(world.json("license list --denied-since 1h")["data"].as_array().unwrap().len(), 1);
 }

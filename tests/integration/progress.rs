@@ -63,7 +63,7 @@ fn after_days_off_those_with_most_to_lose_go_first() {
 fn a_flood_of_webhooks_leaves_the_background_its_share() {
     let world = World::new();
     let instance = world.serve_licenses(201);
-    world.configure("stores.shop = { calls_per_second = 50, burst = 1 }");
+    world.configure("stores.shop = { calls_per_second = 50, burst = 1 }\nchecks.backoff_base = '1h'");
     instance.reload();
     world.cli("store pause shop");
     (1..=200).for_each(|license| drop(instance.notify("license.renewed", json!({"license_id": license}))));

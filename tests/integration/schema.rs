@@ -84,19 +84,15 @@ fn a_newer_schema_will_do_unless_it_is_marked_breaking() {
         .for_each(|command| world.try_cli(command, "").failed(78, "upgrade entitled"));
 }
 
-fn world_of(dump: &str) -> World {
+fn world_of(schema: u32) -> World {
     let world = World::new();
-    run(Command::new(program("psql")).args(["-Xq", "-v", "ON_ERROR_STOP=1", &world.postgres.url()]), dump).succeeded();
+    world.load_fixture(schema);
     world
-}
-
-fn world_of_schema_1() -> World {
-    world_of(include_str!("../fixtures/schema-1.sql"))
 }
 
 #[test]
 fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
-    let world = world_of_schema_1();
+    let world = world_of(1);
     world.sql(
         "CREATE ROLE backend;
          GRANT USAGE ON SCHEMA entitled TO backend;
@@ -138,12 +134,12 @@ fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
     world.cli("store resume shop");
     eventually_eq(|| owed.map(|key| world.store.calls_about(key).min(1)), [1; 3]);
     assert_eq!(world.store.calls_about("not-due"), 0);
-    assert_eq!(instance.get("/v1/changes?after=10&wait=60s")["data"][0]["cursor"], "11");
+    assert_eq!(instance.get("/v1/changes?after=10&wait=60s")["data"][0]["after"]["reason"], "denied");
 }
 
 #[test]
 fn keys_of_schema_1_keep_working_whatever_their_characters() {
-    let world = world_of_schema_1();
+    let world = world_of(1);
     let keys = ["clé<1>%", "ab\u{200e}", "twin", "tw\u{200b}in", "A-1", "a1.", "A.1", "**-**,x"];
     for (account, key) in keys.iter().enumerate() {
         world.sql(&format!(
@@ -168,7 +164,7 @@ fn keys_of_schema_1_keep_working_whatever_their_characters() {
 
 #[test]
 fn a_database_of_schema_1_opens_whole_and_its_work_goes_on() {
-    let world = world_of_schema_1();
+    let world = world_of(1);
     world.cli("migrate");
 
     assert_commands_print(&world, include_str!("../fixtures/schema-1.json"));
@@ -195,7 +191,7 @@ fn a_database_of_schema_1_opens_whole_and_its_work_goes_on() {
 
 #[test]
 fn a_database_of_schema_2_opens_whole_and_its_work_goes_on() {
-    let world = world_of(include_str!("../fixtures/schema-2.sql"));
+    let world = world_of(2);
     world.sql(
         "CREATE ROLE monitor; GRANT USAGE ON SCHEMA entitled TO monitor; GRANT SELECT ON ALL TABLES IN SCHEMA entitled TO monitor;
          CREATE VIEW public.mine AS SELECT e.*, a.entitled AS any FROM entitled.entitlements e JOIN entitled.accounts a USING (account);

@@ -83,7 +83,7 @@ fn a_marked_key_secret_and_token_appear_in_no_log_metric_reply_or_stored_answer(
     cli("license add --account thief", KEY);
     cli("license import -", &format!("key,id,account\n{KEY},{KEY}\n{KEY},1,thief\n{KEY}2,1\n"));
     seen += &instance.request("DELETE /v1/licenses/1").bearer_auth(READ_TOKEN).send().unwrap().text().unwrap();
-    seen += &instance.signed("marked-store", "wrong", KEY).send().unwrap().text().unwrap();
+    seen += &instance.signed("no-such-store", "wrong", KEY).send().unwrap().text().unwrap();
     seen += &instance.metrics();
     instance.stop();
 

@@ -1,5 +1,6 @@
 //! A running `entitled serve`, and the requests that a store or a backend makes of it.
 
+use super::replies::Reply;
 use super::simulator::{sign, webhook};
 use super::world::{ADMIN_TOKEN, SECRET};
 use super::{eventually, http_client, signal};
@@ -98,8 +99,7 @@ impl Instance {
     /// As an admin. A null body is not sent, and an empty reply reads as null.
     pub fn call(&self, line: &str, body: Value) -> (u16, Value) {
         let request = self.request(line).bearer_auth(ADMIN_TOKEN);
-        let response = if body.is_null() { request } else { request.json(&body) }.send().unwrap();
-        (response.status().as_u16(), response.json().unwrap_or_default())
+        if body.is_null() { request } else { request.json(&body) }.reply()
     }
 
     #[track_caller]

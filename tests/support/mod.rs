@@ -5,6 +5,7 @@ pub mod link;
 pub mod manual;
 pub mod postgres;
 pub mod process;
+pub mod replies;
 #[path = "../../src/simulator.rs"]
 pub mod simulator;
 pub mod store;

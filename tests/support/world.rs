@@ -100,6 +100,13 @@ impl World {
         ));
     }
 
+    /// The data that the release with this schema wrote.
+    pub fn load_fixture(&self, schema: u32) {
+        let dump = format!("{}/tests/fixtures/schema-{schema}.sql", env!("CARGO_MANIFEST_DIR"));
+        let mut psql = Command::new(super::postgres::program("psql"));
+        run(psql.args(["-Xq", "-v", "ON_ERROR_STOP=1", "-f", &dump, &self.postgres.url()]), "").succeeded();
+    }
+
     /// The token is `token-of-NAME`.
     pub fn add_token(&self, name: &str, role: &str) {
         self.write(&format!("{name}.token"), format!("token-of-{name}"));

@@ -1,11 +1,16 @@
-WITH oldest AS (
+-- Whoever changes the log takes the feed's lock first. An untrue `home` is left for `assume_restore` to find.
+WITH locked AS MATERIALIZED (
+    SELECT FROM entitled.change_feed
+    WHERE (SELECT at < now() - $retention FROM entitled.changes ORDER BY cursor LIMIT 1) AND home = entitled.home(xmin)
+    FOR NO KEY UPDATE
+), oldest AS (
     SELECT cursor, bool_and(at < now() - $retention) OVER (ORDER BY cursor) AS in_old_prefix
-    FROM (SELECT cursor, at FROM entitled.changes ORDER BY cursor LIMIT $limit) page
+    FROM (SELECT cursor, at FROM entitled.changes WHERE EXISTS (SELECT FROM locked) ORDER BY cursor LIMIT $limit) page
 ), pruned AS (
     DELETE FROM entitled.change_log WHERE cursor <= (SELECT max(cursor) FROM oldest WHERE in_old_prefix)
     RETURNING cursor
 ), feed AS (
-    UPDATE entitled.change_feed SET pruned_through = greatest(pruned_through, (SELECT max(cursor) FROM pruned))
+    UPDATE entitled.change_feed SET home = entitled.home(), pruned_through = greatest(pruned_through, (SELECT max(cursor) FROM pruned))
     WHERE EXISTS (SELECT FROM pruned)
 )
 SELECT count(*) FROM pruned

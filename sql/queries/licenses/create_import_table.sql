@@ -1,5 +1,3 @@
-SELECT entitled.notice_restore();
-
 CREATE TEMPORARY TABLE import (
     line bigint, store text COLLATE "C", license_key text, key_hash bytea, hash_as_typed bytea, flaw text,
     license_id bigint, license_id_confirmed boolean, subscription_id bigint, subscription_id_confirmed boolean,

@@ -4,5 +4,5 @@ WITH wanted (line, store, license_key, key_hash, flaw, license_id, license_id_co
     SELECT 0::bigint, $store, $license_key, coalesce(as_typed.key_hash, $key_hash), CASE WHEN as_typed.key_hash <> $key_hash THEN 'key_not_plain' ELSE $flaw END,
         $license_id, false, $subscription_id, false, $has_subscription, $account COLLATE "C", $client_domain, $installation_id, $transfer
     FROM (SELECT (SELECT key_hash FROM entitled.licenses WHERE (key_hash, store) = ($hash_as_typed, $store))) as_typed (key_hash)
-    WHERE (SELECT entitled.notice_restore())
+    WHERE (SELECT entitled.assume_restore())
 ),

@@ -13,9 +13,9 @@ SELECT now(), lease IS NOT NULL AS leases, webhook IS NOT NULL AS webhooks, revi
     EXISTS (SELECT FROM entitled.outgrown_tables()) AS outgrown,
     EXISTS (SELECT FROM entitled.access WHERE lost_at > now() - interval '10 seconds') AS new_losses,
     least(lease, webhook, review, now()) - interval '15 seconds' AS low_water,
-    (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL
-        OR CASE WHEN NOT pg_is_in_recovery() THEN (SELECT home <> entitled.home() FROM entitled.change_feed) ELSE false END AS unpublished,
+    (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL AS unpublished,
     (SELECT head FROM entitled.change_feed) AS head,
-    current_setting('transaction_read_only')::boolean AS read_only,
+    -- A row lock is a write. So this fails on a read-only server, and its commit waits for any synchronous standby.
+    (SELECT true FROM entitled.change_feed WHERE current_setting('synchronous_standby_names') <> '' FOR KEY SHARE) AS replicated,
     (SELECT coalesce(max(version), 0) FROM entitled.migrations WHERE breaking) AS last_breaking
 FROM oldest

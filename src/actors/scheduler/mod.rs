@@ -24,7 +24,7 @@ const BREATH: Duration = Duration::from_millis(25);
 const POLLS_A_SURVEY: u32 = 60;
 /// So often the low water is cleared, in case work has turned up behind it.
 const POLLS_A_DEEP_LOOK: u32 = 10;
-const ROOM_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+const WRITE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// Less is left to wear off by itself.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
@@ -84,7 +84,7 @@ struct Seen {
     deep_look: Option<Instant>,
     survey: Option<Instant>,
     losses: Option<Instant>,
-    room: Option<Instant>,
+    write_check: Option<Instant>,
 }
 
 impl RetryScheduler {
@@ -105,8 +105,8 @@ impl RetryScheduler {
         if elapsed(&mut self.seen.deep_look, config.checks.poll_interval() * POLLS_A_DEEP_LOOK) {
             self.seen.low_water = Timestamp::UNIX_EPOCH;
         }
-        let check_room = elapsed(&mut self.seen.room, ROOM_CHECK_INTERVAL);
-        let look = look(self.lookout.clone(), config.checks, self.seen.low_water, check_room);
+        let check_writes = elapsed(&mut self.seen.write_check, WRITE_CHECK_INTERVAL);
+        let look = look(self.lookout.clone(), config.checks, self.seen.low_water, check_writes);
         ctx.spawn(look.into_actor(self).map(move |looked, scheduler, ctx| {
             scheduler.watch_database(looked.as_ref().err().cloned());
             match looked {
@@ -115,7 +115,7 @@ impl RetryScheduler {
                     scheduler.start_chores(&config, ctx);
                 }
                 Err(_) => {
-                    scheduler.seen.room = None;
+                    scheduler.seen.write_check = None;
                     scheduler.chores.values_mut().for_each(|chore| chore.unjudged = None);
                 }
             }
@@ -252,20 +252,19 @@ impl Standby {
 }
 
 /// The outer error is the database's as a whole.
-async fn look(db: Db, checks: Checks, low_water: Timestamp, check_room: bool) -> db::Result<db::Result<Due>> {
+async fn look(db: Db, checks: Checks, low_water: Timestamp, check_writes: bool) -> db::Result<db::Result<Due>> {
     if !db.schema_known() {
         db.migrate().await?;
     }
-    if check_room {
-        db.check_room().await?;
+    if check_writes {
+        db.check_writes().await?;
     }
     match db.chores_due(&checks, low_water).await {
-        Ok(due) if due.read_only => {
-            db.reconnect();
-            Err(DbError::Unavailable("it is read-only".into()))
-        }
         Ok(due) => migrate::refuse_if_breaking(due.last_breaking).map(|()| Ok(due)),
-        Err(error) => db.check_schema().await.map(|()| Err(error)),
+        Err(error) => {
+            db.check_schema().await?;
+            db.check_writes().await.map(|()| Err(error))
+        }
     }
 }
 
@@ -299,7 +298,7 @@ impl Handler<WriteFailed> for RetryScheduler {
     type Result = ();
 
     fn handle(&mut self, _: WriteFailed, ctx: &mut Context<Self>) {
-        self.seen.room = None;
+        self.seen.write_check = None;
         self.nudge(ctx);
     }
 }

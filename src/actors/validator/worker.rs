@@ -9,7 +9,7 @@ use crate::checking::finding::{Answer, Finding, LicenseToCheck, NoVerdict, Repor
 use crate::checking::row::{Lease, Row};
 use crate::config::{Checks, Store};
 use crate::db::verdicts::{Saved, SeatPage};
-use crate::db::{self, Db, DbError};
+use crate::db::{self, Db};
 use crate::model::{Cause, Fate, LicenseNumber, Outcome, Source, SubscriptionId, Word};
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByResult, ByStore, METRICS};
@@ -200,7 +200,7 @@ impl Worker {
                 Err(error) => error,
             };
             crate::actors::report(doing, Some(&self.store().id), &error);
-            if !matches!(error, DbError::Unavailable(_) | DbError::Login(_) | DbError::Raced(_)) {
+            if !error.may_pass() {
                 return Err(Interrupted::DatabaseRefused);
             }
             sleep(AFTER_DATABASE_ERROR).await;

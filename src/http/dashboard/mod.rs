@@ -91,7 +91,7 @@ fn action(path: &'static str, power: Power, route: Route) -> impl HttpServiceFac
             .rsplit_once('/')
             .map(|(page, _)| page)
             .filter(|page| !page.is_empty());
-        redirect(&format!("{}?{}", page.unwrap_or("/"), request.query_string())).finish()
+        redirect(format!("{}?{}", page.unwrap_or("/"), request.query_string()).trim_end_matches('?')).finish()
     };
     at(path, [(power, route), (Read, get().to(to_its_page))])
 }

@@ -25,7 +25,7 @@ pub fn of_database(server: &ServerSettings, unwritable: Option<DbError>, config:
             Critical,
             Trouble::Database,
             format!("Deliveries are refused, because {error}."),
-            "Make room on its disk.",
+            "Look at its disk, its locks and its standbys.",
         );
     }
     if server.encoding != "UTF8" {

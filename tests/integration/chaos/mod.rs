@@ -57,7 +57,7 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
 
     let changes = thread::scope(|scope| {
         let stop = StopOnDrop(&traffic.stop);
-        let workers = Vec::from_iter((0..4).map(|worker| {
+        let workers = Vec::from_iter((0..5).map(|worker| {
             let random = random.fork();
             scope.spawn(move || traffic.work(worker, random))
         }));
@@ -108,6 +108,7 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
         acknowledged.len()
     );
 
+    assert!(!world.postgres.log().contains("deadlock detected"), "{}", world.postgres.log());
     let count = assert_the_feed_gives_the_view(&fleet, &world, changes);
     let failed = world.sql("SELECT count(*) FROM entitled.webhook_inbox WHERE status = 'failed'");
     let lapses = world.sql("SELECT count(*) FROM lockouts WHERE reason = 'grace_expired'");

@@ -1,6 +1,7 @@
 //! What the store, a backend and an operator do meanwhile. Each repeats a request until it is answered.
 
 use super::faults::Addresses;
+use crate::support::replies::Reply;
 use crate::support::simulator::{sign, webhook};
 use crate::support::world::{ADMIN_TOKEN, SECRET, World, key};
 use crate::support::{eventually, http_client};
@@ -96,9 +97,10 @@ impl<'a> Traffic<'a> {
                     self.change(license, version, &mut random);
                     self.send_unmapped(license, &mut random);
                 }
-                _ => self.operate(version, &mut random),
+                3 => self.operate(version, &mut random),
+                _ => self.import_everybody(&mut random),
             }
-            sleep(Duration::from_millis(random.u64(..[40, 40, 400, 200][worker])));
+            sleep(Duration::from_millis(random.u64(..[40, 40, 400, 200, 1000][worker])));
         }
     }
 
@@ -181,12 +183,33 @@ impl<'a> Traffic<'a> {
                         json!({"for": "1s", "note": "goodwill"}),
                         random,
                     );
+                } else if roll == 2 {
+                    let former = format!("former-{license}");
+                    for (from, into) in [(&account(license), &former), (&former, &account(license))] {
+                        self.call("POST", &format!("accounts/{from}/merge"), json!({"into": into}), random);
+                    }
                 } else {
-                    self.call("DELETE", &format!("licenses/{id}"), Value::Null, random);
+                    let route =
+                        if random.bool() { format!("licenses/{id}") } else { format!("accounts/{}", account(license)) };
+                    self.call("DELETE", &route, Value::Null, random);
                     self.truth.lock().unwrap().remove(&license);
                 }
             }
         }
+    }
+
+    /// Changes a field of many licenses at once, in another order each time, while all else goes on.
+    fn import_everybody(&self, random: &mut fastrand::Rng) {
+        let mut licenses = Vec::from_iter(WITH_IDS.chain(TRANSIENT));
+        random.shuffle(&mut licenses);
+        let rows = licenses.into_iter().map(|license| {
+            format!("{},{}\n", key(license), if TRANSIENT.contains(&license) && random.bool() { "no" } else { "yes" })
+        });
+        let outcome = self.world.try_cli(
+            "license import --update-only -",
+            format!("license_key,has_subscription\n{}", String::from_iter(rows)),
+        );
+        assert!(outcome.code == 0 || outcome.err.contains("unavailable"), "{}", outcome.err);
     }
 
     pub fn follow(&self) -> Vec<Value> {
@@ -206,12 +229,13 @@ impl<'a> Traffic<'a> {
         eventually(route, || {
             let url = format!("http://{}/v1/{route}", self.addresses.lock().unwrap()[random.usize(..3)].1);
             let request = self.http.request(method.parse().unwrap(), url).bearer_auth(ADMIN_TOKEN);
-            let Ok(response) = if body.is_null() { request } else { request.json(&body) }.send() else { return false };
-            let status = response.status().as_u16();
-            let Ok(text) = response.text() else { return false };
-            // A removal that is repeated finds nothing.
-            assert!(status < 300 || status == 503 || (status, method) == (404, "DELETE"), "{method} {route}: {text}");
-            reply = text.parse().unwrap_or_default();
+            let Ok((status, text)) = if body.is_null() { request } else { request.json(&body) }.try_reply() else {
+                return false;
+            };
+            // A removal or a merge that is repeated finds nothing.
+            let may_miss = method == "DELETE" || route.ends_with("/merge");
+            assert!(status < 300 || status == 503 || status == 404 && may_miss, "{method} {route}: {text}");
+            reply = text;
             status != 503
         });
         reply

@@ -1,0 +1,1 @@
+SELECT entitled.assume_restore()

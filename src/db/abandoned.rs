@@ -1,0 +1,55 @@
+//! A statement that nobody waits for any more is ended before its connection's place in the pool is given to another.
+//! Closing the connection would not do: Postgres goes on waiting for a lock or a standby without its client.
+
+use super::connect::Hosts;
+use deadpool::managed::Object;
+use std::time::Duration;
+use tokio::time::timeout;
+
+/// Most statements end by themselves this soon, and their connections are kept.
+const BEFORE_CANCELLING: Duration = Duration::from_millis(100);
+/// A server that has not reacted by then is taken to be out of reach.
+const CANCEL_WITHIN: Duration = Duration::from_millis(800);
+
+/// Holds a connection while a statement runs. If it is dropped before `finish`, the statement has been abandoned.
+pub struct Busy(Option<Object<Hosts>>);
+
+impl Busy {
+    pub fn new(connection: Object<Hosts>) -> Self {
+        Self(Some(connection))
+    }
+
+    pub fn client(&self) -> &tokio_postgres::Client {
+        &self.0.as_ref().expect("only `finish` and `drop` take it").client
+    }
+
+    /// Gives the connection back to the pool, or closes it.
+    pub fn finish(mut self, reusable: bool) {
+        self.0.take().filter(|_| !reusable).map(Object::take);
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        if let (Some(connection), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(end_statement(connection));
+        }
+    }
+}
+
+async fn end_statement(connection: Object<Hosts>) {
+    let is_idle = async || timeout(BEFORE_CANCELLING, connection.client.batch_execute("")).await.is_ok();
+    if is_idle().await {
+        return;
+    }
+    // A cancel that comes between two statements is ignored, so it is repeated.
+    let cancel = async {
+        connection.cancel_statement().await;
+        while !is_idle().await {
+            connection.cancel_statement().await;
+        }
+    };
+    timeout(CANCEL_WITHIN, cancel).await.ok();
+    // A cancel that is still on its way would hit the connection's next user.
+    drop(Object::take(connection));
+}
