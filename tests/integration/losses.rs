@@ -67,16 +67,15 @@ fn the_manual_leads_from_a_cutover_through_a_mistaken_expiry_to_a_mended_store()
     eventually("the losses are counted", || instance.metrics().contains("store=\"shop\",cause=\"sweep\"} 1400"));
     eventually("the journal says so", || !instance.logged("customers lost access").is_empty());
 
-    let page = include_str!("../../docs/troubleshooting.md");
-    let [_, let_in, recheck, end] = examples(page, "Many customers have lost access", "sh")[..] else { panic!() };
+    let page = include_str!("../../docs/recipes.md");
+    let [let_in, _, recheck, end] = examples(page, "Let everybody in", "sh")[..] else { panic!() };
     assert_eq!(shell.run(let_in), "Licenses that would be allowed for 3d: 1400\nLicenses allowed for 3d: 1400\n");
     assert_eq!(world.sql(&format!("{OVERRIDDEN} AND entitlements = '{{\"seats\": 5}}'")), "1400|1001|2400");
     world.try_cli("status --nagios", "").failed(1, "1400 licenses that it stopped honouring");
 
     set(&world, 1001..=2400, "active");
-    let mended_at = world.sql("SELECT now()");
     shell.run(recheck);
-    await_checks_since(&world, &mended_at);
+    world.await_sql(OVERRIDDEN, "0||");
     assert!(shell.run(end).starts_with("0 licenses."));
     let reasons = "SELECT reason, count(*) FROM entitled.entitlements GROUP BY 1 ORDER BY 1";
     assert_eq!(world.sql(reasons), "denied|800\nvalid|7200");

@@ -23,7 +23,7 @@ fn the_integration_page_goes_from_a_pasted_key_to_a_revocation() {
     let world = World::new();
     world.store.set_record(
         "WNW-7F3K-9Q2M-X8RD",
-        json!({"status": "active", "entitlements": {"sso": true}, "activated": false}),
+        json!({"status": "active", "entitlements": {"sso": true}, "activated": false, "license_id": 42}),
     );
     let instance = world.serve();
     let pages = [include_str!("../../docs/integration.md"), include_str!("../../docs/api.md")].concat();
@@ -50,6 +50,51 @@ fn the_integration_page_goes_from_a_pasted_key_to_a_revocation() {
             Some(&postgres::error::SqlState::INSUFFICIENT_PRIVILEGE)
         );
     }
+}
+
+/// The tests of losses and of the packaged service run the other two.
+#[test]
+fn the_recipes_work() {
+    let world = World::new();
+    let record = |status, product| json!({"status": status, "product_id": product, "entitlements": {"seats": 5, "sso": product == 12}});
+    let instance = world.serve();
+    for (license, account, product) in [(1, "acme", 12), (2, "acme", 13), (3, "jo@old.example", 12)] {
+        world.store.set_record(&key(license), record("active", product));
+        let body = json!({"store": "shop", "license_key": key(license), "license_id": license, "account": account});
+        instance.call("POST /v1/licenses?wait=60s", body);
+    }
+    let recipe = |heading, language| examples(include_str!("../../docs/recipes.md"), heading, language)[0];
+    let shell = Shell::new(&world);
+    shell.run(&examples(include_str!("../../docs/integration.md"), "Try it", "sh")[1].replace("127.0.0.1:8081", &instance.api));
+    let run = |heading| shell.run(recipe(heading, "sh")).trim().to_owned();
+
+    assert_eq!(run("Gate on a feature"), r#"{"sso":true,"seats":10}"#);
+    world.sql("CREATE TABLE users AS SELECT unnest('{acme, nobody}'::text[]) AS email");
+    assert_eq!(world.sql(&recipe("Join access", "sql").replace(';', " ORDER BY 1")), "acme|t\nnobody|f");
+
+    world.configure(recipe("Sell several products", "toml"));
+    instance.reload();
+    world.await_state(2, "f|denied");
+    assert_eq!(run("Sell several products"), r#"["12"]"#);
+
+    run("Follow a changed e-mail address");
+    assert_eq!(instance.get("/v1/accounts/jo@new.example")["entitled"], true);
+    run("Erase a customer");
+    assert_eq!(world.sql("SELECT count(*) FROM entitled.audit WHERE detail LIKE '%jo@%'"), "0");
+
+    world.store.set_record("WNW-NEW1-NEW2-NEW3", record("active", 12));
+    assert_eq!(run("Replace a leaked key"), r#"{"id":1,"entitled":true,"new_key":null}"#);
+
+    world.configure(recipe("Move to a new domain", "toml"));
+    instance.reload();
+    run("Move to a new domain");
+    world.await_sql("SELECT client_domain FROM entitled.access WHERE license = 1", "app.new.example");
+
+    world.store.set_record("WNW-NEW1-NEW2-NEW3", record("expired", 12));
+    instance.call("POST /v1/licenses/1/check?wait=60s", json!(null));
+    assert_eq!(world.sql(recipe("Give some days", "sql")), r#"{"sso": true, "seats": 5}"#);
+    run("Give some days");
+    assert_eq!([world.state(1), world.state(2)], ["t|override", "f|denied"]);
 }
 
 #[test]
@@ -124,7 +169,7 @@ fn every_link_between_pages_leads_somewhere() {
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.extension().is_some_and(|kind| kind == "md"));
-    for page in pages.chain([root.join("README.md")]) {
+    for page in pages.chain(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|name| root.join(name))) {
         let text = fs::read_to_string(&page).unwrap();
         for link in
             text.split("](").skip(1).filter_map(|rest| rest.split(')').next()).filter(|link| !link.contains("://"))

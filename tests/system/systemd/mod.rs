@@ -169,12 +169,17 @@ impl Server {
     }
 
     fn rotates_a_secret(&self) {
-        let (rotation, old) = (steps("Rotate a secret"), self.secret("shop"));
+        let (rotation, old) = (examples(include_str!("../../../docs/recipes.md"), "Rotate a secret", "sh"), self.secret("shop"));
         self.refuses_no_delivery_while(|| drop(self.machine.shell(rotation[0])));
         let new = self.secret("shop-next");
         assert_eq!((self.renew(&old), self.renew(&new)), (200, 200));
         self.machine.shell(rotation[1]);
         assert_eq!((self.renew(&old), self.renew(&new)), (401, 200));
+
+        let tokens = || fs::read_to_string(self.machine.path("/etc/entitled/secrets/read.token")).unwrap();
+        let old = tokens();
+        self.machine.shell(rotation[2]);
+        assert!(tokens() != old && tokens().lines().count() == 1);
     }
 
     fn keeps_its_settings_when_a_reload_fails(&self) {
