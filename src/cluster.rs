@@ -50,7 +50,7 @@ impl Cluster {
             .mode(0o700)
             .create(home)
             .with_context(|| format!("cannot create {}", home.display()))?;
-        let _turn = take_turn(home)?;
+        let _lock = lock_exclusively(home)?;
         let path = home.join("cluster");
         if !path.exists() {
             initialise(home, &path)?;
@@ -68,7 +68,7 @@ impl Cluster {
     }
 
     pub fn restart_if_stopped(&self) -> Result<()> {
-        let _turn = take_turn(&self.home)?;
+        let _lock = lock_exclusively(&self.home)?;
         self.start_if_stopped()
     }
 
@@ -124,7 +124,7 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let Ok(_turn) = take_turn(&self.home) else { return };
+        let Ok(_lock) = lock_exclusively(&self.home) else { return };
         let last_user = self.data.try_lock().is_ok() && self.listening();
         if let Some(pid) = self.pid_file_line(0).and_then(|pid| pid.parse().ok()).filter(|&pid| last_user && pid > 1) {
             let deadline = Instant::now() + PATIENCE;
@@ -133,13 +133,13 @@ impl Drop for Cluster {
                 thread::sleep(POLL);
             }
         }
-        // Before the turn ends, so that whoever comes next finds no lock of ours.
+        // Before the exclusive lock ends, so that whoever comes next finds no lock of ours.
         self.data.unlock().ok();
     }
 }
 
 /// Only one process at a time creates, starts or stops the cluster.
-fn take_turn(home: &Path) -> Result<File> {
+fn lock_exclusively(home: &Path) -> Result<File> {
     let lock =
         File::open(home).with_context(|| format!("cannot open {}; run as its owner or as root", home.display()))?;
     lock.lock()?;

@@ -7,6 +7,7 @@ mod cluster;
 mod config;
 mod daemon;
 mod db;
+mod duration;
 mod http;
 mod model;
 mod operations;

@@ -1,6 +1,6 @@
 //! Times and counts, as they are written for people.
 
-use crate::config::duration;
+use crate::duration;
 use crate::time::between;
 use jiff::Timestamp;
 

@@ -8,7 +8,7 @@ SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
 AS $$
 BEGIN
     RETURN QUERY
-    WITH wanted AS MATERIALIZED (
+    WITH requested AS MATERIALIZED (
         SELECT a.*, (
             SELECT id FROM entitled.webhook_inbox
             WHERE in_background AND NOT by_force AND outcome IS NULL AND target_kind = 'own' AND target_id = a.license
@@ -25,12 +25,12 @@ BEGIN
     ), renewed AS (
         UPDATE entitled.webhook_inbox i
         SET created_at = clock_timestamp(), next_attempt_at = least(i.next_attempt_at, now()), deadline = least(i.deadline, w.deadline)
-        FROM wanted w WHERE i.id = w.waiting
+        FROM requested w WHERE i.id = w.waiting
     )
     INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, forced,
         deadline, noted, created_at, next_attempt_at)
     SELECT store, source, source, in_background, 'own', license, by_force, deadline, true, clock_timestamp(), clock_timestamp()
-    FROM (SELECT * FROM wanted WHERE waiting IS NULL ORDER BY license) fresh
+    FROM (SELECT * FROM requested WHERE waiting IS NULL ORDER BY license) fresh
     RETURNING *;
 END
 $$;

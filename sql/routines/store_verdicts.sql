@@ -1,7 +1,7 @@
--- Stores verdicts and schedules each license's next check. Takes each license at most once, and returns a `Fate` for it.
+-- Stores verdicts and schedules each license's next check. Takes each license at most once, and returns a `WriteResult` for it.
 CREATE OR REPLACE FUNCTION entitled.store_verdicts(
     of_store text, licenses bigint[], verdicts jsonb, new_grace interval, settle interval, sweep_interval interval, spread float8
-) RETURNS TABLE (license bigint, fate text, changed boolean, at timestamptz)
+) RETURNS TABLE (license bigint, write_result text, changed boolean, at timestamptz)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET timezone = 'UTC'
 AS $$
 #variable_conflict use_column
@@ -17,7 +17,7 @@ BEGIN
                 -- A check confirms a denial only if it knows that the license is valid.
                 WHEN a.generation <> v.generation OR a.valid AND NOT v.valid AND NOT v.was_valid THEN 'void'
                 ELSE 'stored'
-            END AS fate,
+            END AS write_result,
             a.last_error IS NOT NULL AS was_failing, CASE a.key_state WHEN 'known' THEN 'known' ELSE v.key_state END AS next_key_state,
             a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}') AS takes_away,
             back.restores, back.restores AND a.override_until_valid AND a.override_until IS NOT NULL AS ends_override,
@@ -79,21 +79,21 @@ BEGIN
                 ELSE least(v.expiry_at, v.follow_up_at, v.sweep_at)
             END AS at
         ) due
-        WHERE a.ctid = v.tuple AND v.fate = 'stored'
+        WHERE a.ctid = v.tuple AND v.write_result = 'stored'
         RETURNING v.license, v.cause, v.changed OR v.may_have_lapsed OR v.ends_override AS may_be_news
     ), audited AS (
         INSERT INTO entitled.audit (store, license, inbox_id, action, detail)
         SELECT of_store, license, event, CASE WHEN valid THEN 'valid' ELSE 'denied' END,
             format('%s check: the store says %s', cause, coalesce(store_status, 'yes'))
         FROM judged
-        WHERE fate = 'stored' AND (changed OR was_failing OR cause NOT IN ('sweep', 'settle', 'expiry', 'probe'))
+        WHERE write_result = 'stored' AND (changed OR was_failing OR cause NOT IN ('sweep', 'settle', 'expiry', 'probe'))
         UNION ALL
         SELECT of_store, license, event, 'override_ended', 'the store gives it access'
-        FROM judged WHERE fate = 'stored' AND ends_override
+        FROM judged WHERE write_result = 'stored' AND ends_override
     ), announced AS (
         SELECT count(*) FROM (SELECT array_agg(license) AS ids, array_agg(cause) AS causes FROM stored WHERE may_be_news) news,
             entitled.announce(news.ids, news.causes)
     )
-    SELECT license, fate, changed, now() FROM judged, announced;
+    SELECT license, write_result, changed, now() FROM judged, announced;
 END
 $$;

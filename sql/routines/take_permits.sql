@@ -8,7 +8,7 @@ GRANT EXECUTE ON FUNCTION entitled.allowed_rate TO PUBLIC;
 
 -- The fleet's token bucket. `at` is when a call that is made on one of these permits counts as begun.
 CREATE OR REPLACE FUNCTION entitled.take_permits(
-    of_store text, wanted float8, calls_per_second float8, burst float8, despite_outage boolean, despite_pause boolean
+    of_store text, requested float8, calls_per_second float8, burst float8, despite_outage boolean, despite_pause boolean
 ) RETURNS TABLE (granted integer, at timestamptz, paused boolean, down boolean, distrusted boolean, next_in_seconds float8)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
@@ -24,7 +24,7 @@ BEGIN
             budget + greatest(0, extract(epoch FROM now - budget_at)::float8) * allowed) AS available
         FROM timed
     ), decided AS (
-        SELECT *, CASE WHEN paused AND NOT despite_pause OR down AND NOT despite_outage THEN 0 ELSE least(wanted, floor(available)) END AS granted
+        SELECT *, CASE WHEN paused AND NOT despite_pause OR down AND NOT despite_outage THEN 0 ELSE least(requested, floor(available)) END AS granted
         FROM bucket
     )
     UPDATE entitled.stores s SET budget = d.available - d.granted, budget_at = d.now, calls = s.calls + CASE WHEN d.down THEN 0 ELSE d.granted END

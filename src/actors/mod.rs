@@ -12,7 +12,7 @@ use crate::telemetry::journal::{About, Topic};
 use actix::prelude::*;
 use claimer::LeaseClaimer;
 use ingest::Ingest;
-use scheduler::{LatestRound, RetryScheduler};
+use scheduler::{LatestPoll, RetryScheduler};
 use std::time::Duration;
 use tokio::sync::watch;
 
@@ -21,7 +21,7 @@ const INGEST_TIMEOUT: Duration = Duration::from_secs(3);
 const WORK_TIMEOUT: Duration = Duration::from_secs(8);
 const CHORE_TIMEOUT: Duration = Duration::from_secs(8);
 /// Two statements in a row must fail before the database counts as lost.
-const LOOKOUT_TIMEOUT: Duration = Duration::from_secs(4);
+const POLL_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Answered by an actor whose thread is turning, whatever the state of the database.
 #[derive(Message)]
@@ -33,17 +33,17 @@ pub struct Actors {
     pub ingest: Addr<Ingest>,
     pub claimer: Addr<LeaseClaimer>,
     pub scheduler: Addr<RetryScheduler>,
-    pub latest: watch::Receiver<LatestRound>,
+    pub latest: watch::Receiver<LatestPoll>,
 }
 
 impl Actors {
     pub fn start(postgres: &Postgres, config: &Live) -> Self {
-        let (latest_sender, latest) = watch::channel(LatestRound::default());
+        let (latest_sender, latest) = watch::channel(LatestPoll::default());
         let claimer_context = Context::new();
         let claimer = claimer_context.address();
         let sizes = config.borrow().connections;
-        let (lookout, chores) = (postgres.pool(1, LOOKOUT_TIMEOUT), postgres.pool(sizes.chores, CHORE_TIMEOUT));
-        let scheduler = RetryScheduler::new(lookout, chores, config.clone(), claimer.clone(), latest_sender).start();
+        let (poll_db, chores) = (postgres.pool(1, POLL_TIMEOUT), postgres.pool(sizes.chores, CHORE_TIMEOUT));
+        let scheduler = RetryScheduler::new(poll_db, chores, config.clone(), claimer.clone(), latest_sender).start();
         claimer_context.run(LeaseClaimer::new(
             postgres.pool(sizes.checks, WORK_TIMEOUT),
             config.clone(),

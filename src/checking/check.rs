@@ -5,7 +5,7 @@
 
 use super::finding::{Answer, Finding, LicenseToCheck, NoVerdict, RetryAfter};
 use super::row::Row;
-use crate::model::{KeyState, LicenseNumber, Source};
+use crate::model::{KeyState, OurLicenseId, Source};
 use crate::time::later;
 use crate::woonoow::client::Identity;
 use crate::woonoow::fault::{Fault, FaultKind};
@@ -57,15 +57,15 @@ pub enum Priority {
 #[derive(Default)]
 pub struct Evidence {
     /// The latest call whose license the store found.
-    found: Cell<Option<(Instant, LicenseNumber)>>,
+    found: Cell<Option<(Instant, OurLicenseId)>>,
     /// The latest license that was throttled while the store answered others.
-    throttled: Cell<Option<LicenseNumber>>,
+    throttled: Cell<Option<OurLicenseId>>,
     /// Checks that are in trouble at the same time share one probe.
     probing: Mutex<()>,
 }
 
 impl Evidence {
-    pub fn last_found(&self) -> Option<LicenseNumber> {
+    pub fn last_found(&self) -> Option<OurLicenseId> {
         self.found.get().map(|(_, license)| license)
     }
 }

@@ -1,6 +1,6 @@
 //! What a check starts from, and what it finds.
 
-use crate::model::{Cause, EventNumber, KeyState, LicenseId, LicenseNumber, SubscriptionId};
+use crate::model::{Cause, KeyState, OurEventId, OurLicenseId, StoreLicenseId, SubscriptionId};
 use crate::woonoow::answer::Verdict;
 use crate::woonoow::client::Identity;
 use crate::woonoow::fault::{Fault, FaultKind};
@@ -9,14 +9,14 @@ use tokio::time::Instant;
 
 #[derive(Clone)]
 pub struct LicenseToCheck {
-    pub id: LicenseNumber,
+    pub id: OurLicenseId,
     /// Counts changes of its identities, so that an answer which is on its way is not taken for one about the new ones.
     pub generation: i32,
     /// The one that the store last called valid, if it ever has.
     pub identity: Identity,
     pub wanted: Option<WantedIdentity>,
     pub key_state: KeyState,
-    pub license_id: Option<LicenseId>,
+    pub license_id: Option<StoreLicenseId>,
     pub license_id_confirmed: bool,
     pub subscription_id: Option<SubscriptionId>,
     pub subscription_id_confirmed: bool,
@@ -80,7 +80,7 @@ pub enum RetryAfter {
 
 /// A finding, and whose it is.
 pub struct Report {
-    pub license: LicenseNumber,
+    pub license: OurLicenseId,
     pub generation: i32,
     /// The check knew that the license was valid.
     pub was_valid: bool,
@@ -88,7 +88,7 @@ pub struct Report {
     /// No other identity is wanted.
     pub is_wanted: bool,
     pub key_state: KeyState,
-    pub event: Option<EventNumber>,
+    pub event: Option<OurEventId>,
     pub cause: Cause,
     pub webhook_at: Option<Timestamp>,
     pub finding: Finding,

@@ -1,12 +1,12 @@
 //! An inbox row while an instance holds its lease.
 
-use crate::model::{EventNumber, LicenseNumber, Source, SubscriptionId};
+use crate::model::{OurEventId, OurLicenseId, Source, SubscriptionId};
 use jiff::Timestamp;
 use uuid::Uuid;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Lease {
-    pub event: EventNumber,
+    pub event: OurEventId,
     pub token: Uuid,
     pub attempts: i32,
     /// No webhook or person is waiting for it.
@@ -20,7 +20,7 @@ pub struct Row {
     /// When this attempt fell due.
     pub next_attempt_at: Timestamp,
     /// Those that it names, unless it is about a subscription. Several may have claimed one `license_id`.
-    pub licenses: Vec<LicenseNumber>,
+    pub licenses: Vec<OurLicenseId>,
     /// One of them has that id confirmed.
     pub reaches_confirmed_id: bool,
     pub subscription: Option<SubscriptionId>,

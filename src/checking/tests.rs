@@ -3,7 +3,7 @@
 use super::check::{Evidence, Interrupted, Priority, Result, Store, check, probe_for_recovery};
 use super::finding::{Answer, Finding, LicenseToCheck, RetryAfter, WantedIdentity};
 use super::row::{Lease, Row};
-use crate::model::{KeyState, LicenseNumber, Source, SubscriptionId};
+use crate::model::{KeyState, OurLicenseId, Source, SubscriptionId};
 use crate::time::later;
 use crate::woonoow::answer::Verdict;
 use crate::woonoow::client::Identity;
@@ -166,7 +166,7 @@ fn identity(key: &str) -> Identity {
 
 fn unverified(key: &str) -> LicenseToCheck {
     LicenseToCheck {
-        id: LicenseNumber(key.as_bytes()[0].into()),
+        id: OurLicenseId(key.as_bytes()[0].into()),
         generation: 0,
         identity: identity(key),
         wanted: None,

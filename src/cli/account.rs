@@ -1,7 +1,7 @@
 use super::license::{self, Wait};
 use super::output::{self, Format, one_line};
 use super::overrides::Change;
-use crate::model::{Account, LicenseNumber, Selection};
+use crate::model::{Account, OurLicenseId, Selection};
 use crate::operations::Operations;
 use crate::words::counted;
 use anyhow::Result;
@@ -15,7 +15,7 @@ pub enum Command {
         account: String,
         /// The cursor that the previous page gave
         #[arg(long, value_name = "CURSOR")]
-        after: Option<LicenseNumber>,
+        after: Option<OurLicenseId>,
         #[command(flatten)]
         format: Format,
     },

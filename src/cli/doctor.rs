@@ -3,9 +3,10 @@
 use super::Session;
 use super::output::{self, Format};
 use crate::checking::SWEEP_SPREAD;
-use crate::config::{Config, Store, duration};
+use crate::config::{Config, Store};
 use crate::db::migrate::KNOWN_VERSION;
-use crate::model::{Health, Reading, Trouble, Word};
+use crate::duration;
+use crate::model::{Health, ProblemKind, Reading, Word};
 use crate::operations::Operations;
 use crate::operations::{probe::Probe, stores::StoreReport};
 use crate::words::counted;
@@ -27,7 +28,7 @@ struct Finding {
     check: String,
     detail: String,
     #[serde(skip)]
-    kind: Option<Trouble>,
+    kind: Option<ProblemKind>,
 }
 
 fn finding(health: Health, check: impl Into<String>, detail: impl ToString) -> Finding {
@@ -54,7 +55,8 @@ pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
 
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.health));
     // This is also run just before a start, when no instance serves anything.
-    let fails = findings.iter().any(|finding| finding.health == Critical && finding.kind != Some(Trouble::Unserved));
+    let fails =
+        findings.iter().any(|finding| finding.health == Critical && finding.kind != Some(ProblemKind::Unserved));
     let report = Report { health: findings.iter().map(|finding| finding.health).max().unwrap_or(Fine), findings };
     format.print(&report, |report| {
         output::table(
@@ -171,7 +173,7 @@ async fn examine(operations: &Operations, store: &Store, report: Option<&StoreRe
     let route = match (&probe.read.cause, probe.license) {
         (Some(cause), _) => {
             // Calls that `status` has seen fail are no graver for being tried once more.
-            let about_calls = [Trouble::StoreDown, Trouble::Throttled, Trouble::Stale];
+            let about_calls = [ProblemKind::StoreDown, ProblemKind::Throttled, ProblemKind::Stale];
             let known =
                 report.and_then(|report| report.problems.iter().find(|problem| about_calls.contains(&problem.kind)));
             finding(known.map_or(Critical, |problem| problem.health), &check, cause)

@@ -1,7 +1,7 @@
 use super::output::{self, Format, cell, one_line, text};
 use super::{overrides, transfer};
-use crate::config::duration;
-use crate::model::{License, LicenseFilter, LicenseNumber, NewKey};
+use crate::duration;
+use crate::model::{License, LicenseFilter, NewKey, OurLicenseId};
 use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE, StoreCheck};
 use crate::operations::registration::{Awaited, Registration};
 use crate::operations::{Operations, invalid, waiting::Patience};
@@ -40,7 +40,7 @@ pub enum Command {
     /// Remove a license and its key
     Remove {
         /// The license's id, as listed
-        id: LicenseNumber,
+        id: OurLicenseId,
     },
 }
 
@@ -99,7 +99,7 @@ impl Wait {
 #[command(group(ArgGroup::new("which").required(true).args(["id", "key_file"])))]
 pub struct Show {
     /// The license's id, as listed
-    id: Option<LicenseNumber>,
+    id: Option<OurLicenseId>,
     /// Find it by the key in this file; - is standard input
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
@@ -114,7 +114,7 @@ pub struct Show {
 #[command(group(ArgGroup::new("which").required(true).args(["id", "store"])))]
 pub struct Check {
     /// The license's id, as listed
-    id: Option<LicenseNumber>,
+    id: Option<OurLicenseId>,
     /// Check this store's stale licenses, or those that --all or --reason selects
     #[arg(long, conflicts_with = "wait")]
     store: Option<String>,
@@ -205,7 +205,7 @@ fn read_key(path: &Path) -> Result<String> {
     Ok(key)
 }
 
-async fn find(operations: &Operations, options: &Show) -> Result<LicenseNumber> {
+async fn find(operations: &Operations, options: &Show) -> Result<OurLicenseId> {
     let Some(path) = &options.key_file else { return Ok(options.id.ok_or(NO_SUCH_LICENSE)?) };
     match &operations.licenses_with_key(options.store.as_deref(), &read_key(path)?).await?[..] {
         [] => Err(NO_SUCH_LICENSE.into()),

@@ -1,7 +1,7 @@
 //! `license override`.
 
 use super::output::{Format, one_line};
-use crate::model::{LicenseNumber, Reason, Selection};
+use crate::model::{OurLicenseId, Reason, Selection};
 use crate::operations::{Operations, moment, overrides};
 use anyhow::Result;
 use clap::{ArgGroup, Args};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 #[command(group(ArgGroup::new("which").required(true).args(["id", "store"])))]
 pub struct Options {
     /// Our id of the license, as listed under ID
-    id: Option<LicenseNumber>,
+    id: Option<OurLicenseId>,
     /// Select among this store's licenses
     #[arg(long)]
     store: Option<String>,

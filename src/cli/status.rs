@@ -1,7 +1,8 @@
 use super::output::{self, Format, one_line};
 use super::{Session, exit};
-use crate::config::{Config, duration};
-use crate::model::{Health, StoreStatus, Trouble, Word};
+use crate::config::Config;
+use crate::duration;
+use crate::model::{Health, ProblemKind, StoreStatus, Word};
 use crate::operations::stores::Status;
 use crate::telemetry::activity::UNKNOWN_STORE;
 use crate::words::{ago, counted};
@@ -48,7 +49,7 @@ fn problems(status: &Status) -> impl Iterator<Item = String> {
 
 fn alerts(status: Result<Status>) -> Result<()> {
     if status.as_ref().is_err_and(|error| exit::code(error) == exit::UNAVAILABLE) {
-        return Ok(say!("{}", Trouble::Database)?);
+        return Ok(say!("{}", ProblemKind::Database)?);
     }
     for (store, problem) in status?.all_problems().iter().filter(|(_, problem)| problem.health == Health::Critical) {
         say!("{}{}", problem.kind, store.map(|store| format!(" {store}")).unwrap_or_default())?;

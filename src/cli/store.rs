@@ -1,5 +1,5 @@
 use super::output::{self, Format, cell, text};
-use crate::model::{LicenseNumber, Reading, StoreData, Word};
+use crate::model::{OurLicenseId, Reading, StoreData, Word};
 use crate::operations::probe::{Probe, ReadAnswer};
 use crate::operations::stores::StoreReport;
 use crate::operations::{Operations, Page};
@@ -22,7 +22,7 @@ pub enum Command {
         store: String,
         /// The id of the license to ask about [default: a valid one]
         #[arg(long, value_name = "ID")]
-        license: Option<LicenseNumber>,
+        license: Option<OurLicenseId>,
         #[command(flatten)]
         format: Format,
     },

@@ -2,7 +2,6 @@
 
 mod api;
 mod database;
-pub mod duration;
 mod file;
 mod secrets;
 mod store;

@@ -4,7 +4,7 @@ mod systemd;
 
 pub use systemd::Listeners;
 
-use crate::actors::{Actors, claimer, scheduler::Nudge};
+use crate::actors::{Actors, claimer, scheduler::PollSoon};
 use crate::cluster::{self, Cluster};
 use crate::config::{Config, ConfigError};
 use crate::db::{Db, DbError, Postgres, SharedReads};
@@ -163,7 +163,7 @@ impl Daemon {
                 warn_of_missing_tokens(&loaded);
                 self.config.send_replace(Arc::new(loaded));
                 self.actors.claimer.do_send(claimer::Reload);
-                self.actors.scheduler.do_send(Nudge);
+                self.actors.scheduler.do_send(PollSoon);
                 systemd::reloaded("");
             }
             Err(error) => {
@@ -189,7 +189,7 @@ impl Daemon {
             sleep(AFTER_LAST_ACCEPT).await;
             server.stop(true).await;
         };
-        self.actors.scheduler.do_send(Nudge);
+        self.actors.scheduler.do_send(PollSoon);
         let [webhooks, api] = self.servers.map(stop);
         if tokio::join!(drain, webhooks, api).0.is_err() {
             tracing::warn!("some leases could not be handed back; they will run out and be claimed again");

@@ -2,7 +2,7 @@
 
 use super::statement::{Only, column, field};
 use super::{Db, Result, Rows};
-use crate::model::{AccountAccess, License, LicenseNumber};
+use crate::model::{AccountAccess, License, OurLicenseId};
 use tokio_postgres::types::Json;
 
 from_row!(AccountAccess { account, entitled, entitled_until, stale, entitlements_cut; |row| entitlements: field::<Json<_>>(row, "entitlements")?.0 });
@@ -42,7 +42,7 @@ impl Db {
     pub async fn licenses_of_accounts(
         &self,
         accounts: &[String],
-        after: LicenseNumber,
+        after: OurLicenseId,
         limit: i64,
     ) -> Result<Rows<License>> {
         self.page(sql!(Alone, "accounts/licenses", accounts = Vec::from_iter(accounts), after, limit)).await

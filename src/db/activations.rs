@@ -3,14 +3,14 @@
 use super::statement::Only;
 use super::types::Interval;
 use super::{Db, Result};
-use crate::model::{Activation, LicenseNumber};
+use crate::model::{Activation, OurLicenseId};
 use jiff::Timestamp;
 use std::time::Duration;
 use tokio_postgres::types::Json;
 
 #[derive(Clone, Copy)]
 pub struct Site {
-    pub license: LicenseNumber,
+    pub license: OurLicenseId,
     /// A digest of what is sent to the store.
     pub identity: [u8; 32],
 }

@@ -6,7 +6,7 @@ use super::types::Interval;
 use super::{Db, Result};
 use crate::checking::SWEEP_SPREAD;
 use crate::config::{Checks, Config};
-use crate::model::LicenseNumber;
+use crate::model::OurLicenseId;
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ pub struct Reviewed {
 }
 
 pub struct Rescheduled {
-    pub more_after: Option<LicenseNumber>,
+    pub more_after: Option<OurLicenseId>,
     pub skipped_some: bool,
 }
 
@@ -90,7 +90,7 @@ impl Db {
         self.value(sql!(Durable, "inbox/retry_backed_off", limit)).await
     }
 
-    pub async fn reschedule(&self, config: &Config, after: LicenseNumber, limit: i64) -> Result<Rescheduled> {
+    pub async fn reschedule(&self, config: &Config, after: OurLicenseId, limit: i64) -> Result<Rescheduled> {
         let (settings, interval) = (settings_of_stores(config), Interval(config.checks.sweep_interval));
         self.one(sql!(Durable, "licenses/reschedule", settings, interval, spread = SWEEP_SPREAD, after, limit)).await
     }

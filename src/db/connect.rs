@@ -109,7 +109,8 @@ impl Manager for Hosts {
     type Error = DbError;
 
     async fn create(&self) -> Result<Connection> {
-        self.log_in().await.inspect_err(|error| {
+        // Boxed, since every statement's future would otherwise be as large as a login's.
+        Box::pin(self.log_in()).await.inspect_err(|error| {
             if matches!(error, DbError::Login(_)) {
                 self.refused_login.get_or_init(|| error.clone());
             }

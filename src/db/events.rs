@@ -2,14 +2,14 @@
 
 use super::pages::Place;
 use super::{Db, Result, Rows};
-use crate::model::{AuditEntry, Event, EventFilter, EventNumber, EventStatus, License};
+use crate::model::{AuditEntry, Event, EventFilter, EventStatus, License, OurEventId};
 use jiff::Timestamp;
 use uuid::Uuid;
 
 /// The part of a filter that is worked out from what the operator typed.
 #[derive(Default)]
 pub struct Scope {
-    pub ids: Option<Vec<EventNumber>>,
+    pub ids: Option<Vec<OurEventId>>,
     pub event_id: Option<Uuid>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -56,11 +56,11 @@ impl Db {
         self.one(matching!(filter, scope, "inbox/place_of_page", cursor = filter.after, limit, most)).await
     }
 
-    pub async fn event_timeline(&self, event: EventNumber, limit: i64) -> Result<Vec<AuditEntry>> {
+    pub async fn event_timeline(&self, event: OurEventId, limit: i64) -> Result<Vec<AuditEntry>> {
         self.all(sql!(Request, "reports/event_timeline", event, limit)).await
     }
 
-    pub async fn event_licenses(&self, event: EventNumber, limit: i64) -> Result<Vec<License>> {
+    pub async fn event_licenses(&self, event: OurEventId, limit: i64) -> Result<Vec<License>> {
         Ok(self.page(sql!(Request, "inbox/licenses_of_event", event, limit)).await?.rows)
     }
 

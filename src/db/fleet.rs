@@ -65,13 +65,13 @@ impl Db {
     }
 
     /// A store that no instance has served has no budget, and counts as paused.
-    pub async fn take_permits(&self, store: &Store, wanted: usize, despite: Despite) -> Result<Grant> {
+    pub async fn take_permits(&self, store: &Store, requested: usize, despite: Despite) -> Result<Grant> {
         let grant = self
             .first(sql!(
                 Unflushed,
                 "stores/take_permits",
                 store = &*store.id,
-                wanted = wanted as f64,
+                requested = requested as f64,
                 calls_per_second = store.calls_per_second,
                 burst = f64::from(store.burst),
                 despite_outage = despite != Despite::Nothing,

@@ -5,7 +5,7 @@ use super::types::Interval;
 use super::{Db, Result};
 use crate::checking::backoff::Retry;
 use crate::checking::row::{Lease, Room, Row};
-use crate::model::{EventNumber, LicenseId, Outcome, SubscriptionId};
+use crate::model::{OurEventId, Outcome, StoreLicenseId, SubscriptionId};
 use jiff::Timestamp;
 use std::time::Duration;
 use uuid::Uuid;
@@ -19,7 +19,7 @@ pub struct Attempt {
 pub struct SpentAttempt {
     pub store: String,
     pub event_id: Uuid,
-    pub license_id: Option<LicenseId>,
+    pub license_id: Option<StoreLicenseId>,
     pub attempts: i32,
     pub cause: String,
     pub failed: bool,
@@ -83,7 +83,7 @@ impl Db {
         .await
     }
 
-    pub async fn is_mapped(&self, event: EventNumber, settle: Duration) -> Result<bool> {
+    pub async fn is_mapped(&self, event: OurEventId, settle: Duration) -> Result<bool> {
         self.value(sql!(Unflushed, "inbox/is_mapped", event, settle = Interval(settle))).await
     }
 

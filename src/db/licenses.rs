@@ -3,7 +3,7 @@
 use super::pages::Place;
 use super::statement::{FromRow, Only, field};
 use super::{Db, Result, Rows};
-use crate::model::{Key, KeyHash, License, LicenseDetails, LicenseFilter, LicenseNumber, WebhookType, possible_keys};
+use crate::model::{Key, KeyHash, License, LicenseDetails, LicenseFilter, OurLicenseId, WebhookType, possible_keys};
 use jiff::Timestamp;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -46,15 +46,15 @@ macro_rules! filtered {
 }
 
 impl Db {
-    pub async fn licenses_by_id(&self, licenses: Vec<LicenseNumber>) -> Result<Rows<License>> {
+    pub async fn licenses_by_id(&self, licenses: Vec<OurLicenseId>) -> Result<Rows<License>> {
         self.page(sql!(Alone, "licenses/by_id", licenses)).await
     }
 
-    pub async fn license_in_full(&self, id: LicenseNumber) -> Result<Option<(License, LicenseDetails)>> {
+    pub async fn license_in_full(&self, id: OurLicenseId) -> Result<Option<(License, LicenseDetails)>> {
         self.first(sql!(Alone, "licenses/by_id", licenses = vec![id])).await
     }
 
-    pub async fn license_ids_by_key(&self, store: Option<&str>, key: &Key) -> Result<Vec<LicenseNumber>> {
+    pub async fn license_ids_by_key(&self, store: Option<&str>, key: &Key) -> Result<Vec<OurLicenseId>> {
         let hash_as_typed = &key.hash_as_typed[..];
         let ids =
             self.all(sql!(Alone, "licenses/find_by_key", store, key_hash = &key.hash()[..], hash_as_typed)).await?;
@@ -69,7 +69,7 @@ impl Db {
     ) -> Result<Rows<License>> {
         let after = filter.after.unwrap_or_default();
         let is_narrow = filter.account.is_some() || filter.license_id.is_some() || filter.subscription_id.is_some();
-        let _turn = if filter.is_by_state() && !is_narrow { Some(self.turn_to_search().await?) } else { None };
+        let _permit = if filter.is_by_state() && !is_narrow { Some(self.permit_to_search().await?) } else { None };
         if is_narrow || filter.may_match_plainly_valid() {
             return self.page(filtered!(Request, filter, "licenses/list", denied_since, after, limit)).await;
         }
@@ -83,7 +83,7 @@ impl Db {
         limit: i64,
         most: i64,
     ) -> Result<Place> {
-        let (after, cursor, _turn) = (LicenseNumber(0), filter.after, self.turn_to_search().await?);
+        let (after, cursor, _permit) = (OurLicenseId(0), filter.after, self.permit_to_search().await?);
         self.one(filtered!(Request, filter, "licenses/place_of_page", denied_since, after, cursor, limit, most)).await
     }
 
@@ -91,7 +91,7 @@ impl Db {
     pub async fn export_licenses(
         &self,
         store: Option<&str>,
-        after: LicenseNumber,
+        after: OurLicenseId,
         limit: i64,
         with_keys: bool,
     ) -> Result<Vec<(License, LicenseDetails, Option<String>)>> {
@@ -101,15 +101,15 @@ impl Db {
             .collect()
     }
 
-    pub async fn remove_license(&self, license: LicenseNumber) -> Result<bool> {
+    pub async fn remove_license(&self, license: OurLicenseId) -> Result<bool> {
         Ok(!self.rows(sql!(Request, "licenses/remove", license)).await?.is_empty())
     }
 
     /// For each text, the registered keys that stand in it, with their places.
-    pub async fn keys_in(&self, texts: &[&str]) -> Result<Vec<Vec<(LicenseNumber, Range<usize>)>>> {
+    pub async fn keys_in(&self, texts: &[&str]) -> Result<Vec<Vec<(OurLicenseId, Range<usize>)>>> {
         let candidates = Vec::from_iter(texts.iter().map(|text| possible_keys(text)));
         let key_hashes = Vec::from_iter(candidates.iter().flatten().map(|(hash, _)| &hash[..]));
-        let mut holders = HashMap::<Vec<u8>, Vec<LicenseNumber>>::new();
+        let mut holders = HashMap::<Vec<u8>, Vec<OurLicenseId>>::new();
         if !key_hashes.is_empty() {
             for row in self.rows(sql!(Unflushed, "licenses/find_by_keys", key_hashes)).await? {
                 holders.entry(field(&row, "key_hash")?).or_default().push(field(&row, "id")?);

@@ -91,10 +91,13 @@ impl Db {
         self.pool.retain(|_, _| false);
     }
 
-    /// Searches of all licenses take turns, so that they leave connections and Postgres's cores to the rest.
-    pub(super) async fn turn_to_search(&self) -> Result<SemaphorePermit<'_>> {
-        let turn = tokio::time::timeout(self.timeout, self.searching.acquire()).await;
-        turn.ok().and_then(|turn| turn.ok()).ok_or_else(|| DbError::Unavailable("it is busy with other lists".into()))
+    /// Searches of all licenses run one at a time, so that they leave connections and Postgres's cores to the rest.
+    pub(super) async fn permit_to_search(&self) -> Result<SemaphorePermit<'_>> {
+        let permit = tokio::time::timeout(self.timeout, self.searching.acquire()).await;
+        permit
+            .ok()
+            .and_then(|permit| permit.ok())
+            .ok_or_else(|| DbError::Unavailable("it is busy with other lists".into()))
     }
 
     pub(super) fn trust_schema(&self) {

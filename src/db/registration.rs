@@ -5,17 +5,17 @@ use super::pool::{RACE_RETRIES, query, retrying_races};
 use super::statement::FromRow;
 use super::types::Interval;
 use super::{Db, DbError, Result};
-use crate::model::{Action, Conflict, Key, LicenseId, LicenseNumber, SubscriptionId};
+use crate::model::{Action, Conflict, Key, OurLicenseId, StoreLicenseId, SubscriptionId};
 use jiff::Timestamp;
 use std::{pin::Pin, time::Duration};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::Type;
 
 /// A registration that has been checked.
-pub struct Wanted {
+pub struct ValidRegistration {
     pub store: String,
     pub key: Key,
-    pub license_id: Option<LicenseId>,
+    pub license_id: Option<StoreLicenseId>,
     pub license_id_confirmed: bool,
     pub subscription_id: Option<SubscriptionId>,
     pub subscription_id_confirmed: bool,
@@ -28,7 +28,7 @@ pub struct Wanted {
 
 /// What goes with a single registration.
 #[derive(Clone, Copy)]
-pub struct Wishes {
+pub struct RegistrationOptions {
     pub replace_key: bool,
     pub activate: bool,
     pub wait: bool,
@@ -36,7 +36,7 @@ pub struct Wishes {
 
 /// What holds for all rows of a file.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct ImportRules {
     pub override_for: Option<Duration>,
     pub update_only: bool,
     pub replace_keys: bool,
@@ -48,7 +48,7 @@ pub struct Terms {
 
 /// With any conflict, nothing was written.
 pub struct Registered {
-    pub id: Option<LicenseNumber>,
+    pub id: Option<OurLicenseId>,
     pub total: i64,
     pub created: i64,
     pub updated: i64,
@@ -88,15 +88,15 @@ fn raced() -> DbError {
 impl Db {
     pub async fn register(
         &self,
-        wanted: &Wanted,
-        Wishes { replace_key, activate, wait }: Wishes,
+        given: &ValidRegistration,
+        RegistrationOptions { replace_key, activate, wait }: RegistrationOptions,
     ) -> Result<Registered> {
-        let key = &wanted.key;
+        let key = &given.key;
         retrying_races(async || {
             let registered: Registered = self
                 .one(sql!(
                     Durable,
-                    "licenses/wanted_from_parameters" + "licenses/register",
+                    "licenses/given_from_parameters" + "licenses/register",
                     by_import = false,
                     override_for = None::<Interval>,
                     check_even_if_valid = wait,
@@ -106,18 +106,18 @@ impl Db {
                     ids_move = false,
                     most_named = 1_i64,
                     write = true,
-                    store = wanted.store,
+                    store = given.store,
                     license_key = key.expose(),
                     key_hash = &key.hash()[..],
                     hash_as_typed = &key.hash_as_typed[..],
                     flaw = key.flaw(),
-                    license_id = wanted.license_id,
-                    subscription_id = wanted.subscription_id,
-                    has_subscription = wanted.has_subscription,
-                    account = wanted.account,
-                    client_domain = wanted.client_domain,
-                    installation_id = wanted.installation_id,
-                    transfer = wanted.transfer,
+                    license_id = given.license_id,
+                    subscription_id = given.subscription_id,
+                    has_subscription = given.has_subscription,
+                    account = given.account,
+                    client_domain = given.client_domain,
+                    installation_id = given.installation_id,
+                    transfer = given.transfer,
                 ))
                 .await?;
             if registered.raced { Err(raced()) } else { Ok(registered) }
@@ -146,25 +146,25 @@ pub struct Import {
 }
 
 impl Import {
-    pub async fn stage(&mut self, line: i64, wanted: &Wanted) -> Result<()> {
-        let key = &wanted.key;
+    pub async fn stage(&mut self, line: i64, given: &ValidRegistration) -> Result<()> {
+        let key = &given.key;
         let row = self.rows.as_mut();
         row.write(&[
             &line,
-            &wanted.store,
+            &given.store,
             &key.expose(),
             &key.hash().as_slice(),
             &key.hash_as_typed.as_slice(),
             &key.flaw(),
-            &wanted.license_id,
-            &wanted.license_id_confirmed,
-            &wanted.subscription_id,
-            &wanted.subscription_id_confirmed,
-            &wanted.has_subscription,
-            &wanted.account,
-            &wanted.client_domain,
-            &wanted.installation_id,
-            &wanted.transfer,
+            &given.license_id,
+            &given.license_id_confirmed,
+            &given.subscription_id,
+            &given.subscription_id_confirmed,
+            &given.has_subscription,
+            &given.account,
+            &given.client_domain,
+            &given.installation_id,
+            &given.transfer,
         ])
         .await?;
         Ok(())
@@ -188,8 +188,8 @@ impl Import {
     }
 
     /// Without `write` it only counts, and locks no license.
-    pub async fn register(&self, terms: Terms, write: bool) -> Result<Registered> {
-        let Terms { override_for, update_only, replace_keys, ids_move, most_named } = terms;
+    pub async fn register(&self, rules: ImportRules, write: bool) -> Result<Registered> {
+        let ImportRules { override_for, update_only, replace_keys, ids_move, most_named } = rules;
         let (mut created, mut updated) = (0, 0);
         // A try leaves out what others have changed meanwhile, and the next finds the rest unchanged.
         for _ in 0..=RACE_RETRIES {
@@ -197,7 +197,7 @@ impl Import {
                 &self.connection.client,
                 sql!(
                     Request,
-                    "licenses/wanted_from_import" + "licenses/register",
+                    "licenses/given_from_import" + "licenses/register",
                     by_import = true,
                     override_for = override_for.map(Interval),
                     check_even_if_valid = false,

@@ -2,7 +2,7 @@
 
 use super::types::Interval;
 use super::{Db, Result};
-use crate::model::{Grant, LicenseNumber, Selection, Source};
+use crate::model::{Grant, OurLicenseId, Selection, Source};
 use jiff::Timestamp;
 use std::time::Duration;
 
@@ -21,7 +21,7 @@ pub struct Selected {
     pub count: i64,
     /// When the first checks were asked for.
     pub at: Option<Timestamp>,
-    more_after: Option<LicenseNumber>,
+    more_after: Option<OurLicenseId>,
 }
 
 from_row!(Selected { count, at, more_after });
@@ -29,7 +29,7 @@ from_row!(Selected { count, at, more_after });
 macro_rules! for_each_page {
     ($db:ident, $selection:ident, $file:literal, $($parameter:tt)+) => {{
         let Selection { id: license, account, store, reason, stale, denied_since, note, last_access, dry_run } = $selection;
-        let mut total = Selected { more_after: Some(LicenseNumber(0)), ..Selected::default() };
+        let mut total = Selected { more_after: Some(OurLicenseId(0)), ..Selected::default() };
         while let Some(after) = total.more_after {
             let page: Selected = $db
                 .one(sql!(

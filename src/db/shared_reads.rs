@@ -2,7 +2,7 @@
 //! more to start than for a further row.
 
 use super::{Db, Result, Rows};
-use crate::model::{License, LicenseNumber};
+use crate::model::{License, OurLicenseId};
 use futures_util::future::{BoxFuture, FutureExt, WeakShared};
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -20,27 +20,27 @@ pub struct SharedReads(Arc<Gate>);
 
 struct Gate {
     db: Db,
-    by_id: Arc<Reads<LicenseNumber>>,
+    by_id: Arc<Reads<OurLicenseId>>,
     by_account: Arc<Reads<String>>,
-    /// Large reads take turns, so that they leave connections for the rest.
+    /// Large reads run one at a time, so that they leave connections for the rest.
     large: Semaphore,
 }
 
 /// What licenses are read by.
 trait Lookup: Clone + Hash + Ord + Send + Sync + 'static {
-    fn read(db: &Db, wanted: Vec<Self>) -> impl Future<Output = Result<Rows<License>>> + Send;
+    fn read(db: &Db, keys: Vec<Self>) -> impl Future<Output = Result<Rows<License>>> + Send;
     fn of(license: &License) -> Self;
 }
 
 struct Reads<K> {
     db: Db,
-    turns: Semaphore,
+    permits: Semaphore,
     newest: Mutex<Option<Batch<K>>>,
 }
 
 struct Batch<K> {
     /// Emptied when the statement is sent. It then takes no more, so no read sees a state older than itself.
-    wanted: Arc<Mutex<Vec<K>>>,
+    keys: Arc<Mutex<Vec<K>>>,
     found: WeakShared<BoxFuture<'static, Result<Arc<Found<K>>>>>,
 }
 
@@ -65,7 +65,7 @@ impl SharedReads {
         (&self.0.db, self.0.large.acquire().await.ok())
     }
 
-    pub async fn license(&self, id: LicenseNumber) -> Result<Option<License>> {
+    pub async fn license(&self, id: OurLicenseId) -> Result<Option<License>> {
         Ok(self.read(&self.0.by_id, id).await?.rows.pop())
     }
 
@@ -80,14 +80,14 @@ impl SharedReads {
             None if shared.cut => drop(shared),
             rows => return Ok(Rows { rows: rows.cloned().unwrap_or_default(), cut: false }),
         }
-        let (db, _turn) = self.for_large_read().await;
+        let (db, _permit) = self.for_large_read().await;
         K::read(db, vec![key]).await
     }
 }
 
-impl Lookup for LicenseNumber {
-    async fn read(db: &Db, wanted: Vec<Self>) -> Result<Rows<License>> {
-        db.licenses_by_id(wanted).await
+impl Lookup for OurLicenseId {
+    async fn read(db: &Db, keys: Vec<Self>) -> Result<Rows<License>> {
+        db.licenses_by_id(keys).await
     }
 
     fn of(license: &License) -> Self {
@@ -96,8 +96,8 @@ impl Lookup for LicenseNumber {
 }
 
 impl Lookup for String {
-    async fn read(db: &Db, wanted: Vec<Self>) -> Result<Rows<License>> {
-        db.licenses_of_accounts(&wanted, LicenseNumber(0), LICENSES_OF_AN_ACCOUNT + 1).await
+    async fn read(db: &Db, keys: Vec<Self>) -> Result<Rows<License>> {
+        db.licenses_of_accounts(&keys, OurLicenseId(0), LICENSES_OF_AN_ACCOUNT + 1).await
     }
 
     fn of(license: &License) -> Self {
@@ -107,32 +107,32 @@ impl Lookup for String {
 
 impl<K: Lookup> Reads<K> {
     fn new(db: Db) -> Arc<Self> {
-        Arc::new(Self { db, turns: Semaphore::new(STATEMENTS_AT_ONCE), newest: Mutex::default() })
+        Arc::new(Self { db, permits: Semaphore::new(STATEMENTS_AT_ONCE), newest: Mutex::default() })
     }
 
     fn join(self: &Arc<Self>, key: K) -> impl Future<Output = Result<Arc<Found<K>>>> + use<K> {
         let mut newest = lock(&self.newest);
         if let Some(batch) = &*newest
             && let Some(found) = batch.found.upgrade()
-            && let mut wanted = lock(&batch.wanted)
-            && (1..READS_A_STATEMENT).contains(&wanted.len())
+            && let mut keys = lock(&batch.keys)
+            && (1..READS_A_STATEMENT).contains(&keys.len())
         {
-            wanted.push(key);
+            keys.push(key);
             return found;
         }
-        let wanted = Arc::new(Mutex::new(vec![key]));
-        let found = self.clone().send(wanted.clone()).boxed().shared();
-        *newest = found.downgrade().map(|found| Batch { wanted, found });
+        let keys = Arc::new(Mutex::new(vec![key]));
+        let found = self.clone().send(keys.clone()).boxed().shared();
+        *newest = found.downgrade().map(|found| Batch { keys, found });
         found
     }
 
-    async fn send(self: Arc<Self>, wanted: Arc<Mutex<Vec<K>>>) -> Result<Arc<Found<K>>> {
-        let _turn = self.turns.acquire().await;
-        let mut wanted = std::mem::take(&mut *lock(&wanted));
-        wanted.sort();
-        wanted.dedup();
-        let mut whole = HashMap::<_, Vec<_>>::with_capacity(wanted.len());
-        let Rows { rows, cut } = K::read(&self.db, wanted).await?;
+    async fn send(self: Arc<Self>, keys: Arc<Mutex<Vec<K>>>) -> Result<Arc<Found<K>>> {
+        let _permit = self.permits.acquire().await;
+        let mut keys = std::mem::take(&mut *lock(&keys));
+        keys.sort();
+        keys.dedup();
+        let mut whole = HashMap::<_, Vec<_>>::with_capacity(keys.len());
+        let Rows { rows, cut } = K::read(&self.db, keys).await?;
         let unfinished = rows.last().filter(|_| cut).map(K::of);
         rows.into_iter().for_each(|license| whole.entry(K::of(&license)).or_default().push(license));
         unfinished.map(|key| whole.remove(&key));

@@ -4,7 +4,7 @@ use super::statement::{FromRow, field};
 use super::types::Interval;
 use super::{Db, DbError, Result};
 use crate::config::Config;
-use crate::model::{Certificate, EventNumber, Holdup, LicenseNumber, Losses, StoreData, StoreStatus};
+use crate::model::{Certificate, Delay, Losses, OurEventId, OurLicenseId, StoreData, StoreStatus};
 use crate::woonoow::client::Endpoint;
 use serde_json::{Value, json};
 use tokio_postgres::{Row, types::Json};
@@ -77,7 +77,7 @@ from_row!(StoreStatus {
     losses_overridden_until, identity_refused, old_setting, throttled_to, webhooks_missed, first_grace_ends_at;
     |row| licenses: field::<Json<_>>(row, "licenses")?.0, products: field::<Json<_>>(row, "products")?.0, loss_alarm: alarm(row)?
 });
-from_row!(Holdup { store, paused_at, probe_at, throttled, served, next_attempt_at, last_error });
+from_row!(Delay { store, paused_at, probe_at, throttled, served, next_attempt_at, last_error });
 from_row!(Losses { since, count, store_status; |row| licenses: field(row, "lost_licenses")? });
 from_row!(AlarmChange { store, raised; |row| losses: alarm(row)? });
 from_row!(Certificate { setting, ends_at });
@@ -126,8 +126,8 @@ impl Db {
     }
 
     /// One for each store at which a check of one of these waits.
-    pub async fn holdups(&self, licenses: Vec<LicenseNumber>, events: Vec<EventNumber>) -> Result<Vec<Holdup>> {
-        self.all(sql!(Unflushed, "stores/read_holdups", licenses, events)).await
+    pub async fn delays(&self, licenses: Vec<OurLicenseId>, events: Vec<OurEventId>) -> Result<Vec<Delay>> {
+        self.all(sql!(Unflushed, "stores/read_delays", licenses, events)).await
     }
 
     /// The one that ends first, of all instances that are running.

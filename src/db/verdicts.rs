@@ -7,7 +7,7 @@ use crate::checking::SWEEP_SPREAD;
 use crate::checking::check::LICENSES_A_PROBE;
 use crate::checking::finding::{Answer, LicenseToCheck, Report, RetryAfter, WantedIdentity};
 use crate::config::{Checks, Store};
-use crate::model::{Action, Cause, EventNumber, Fate, KeyState, LicenseId, LicenseNumber, SubscriptionId};
+use crate::model::{Action, Cause, KeyState, OurEventId, OurLicenseId, StoreLicenseId, SubscriptionId, WriteResult};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -19,22 +19,22 @@ const SEATS_A_PAGE: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub struct Saved {
-    pub fate: Fate,
+    pub write_result: WriteResult,
     pub changed: bool,
     pub at: Timestamp,
 }
 
 pub struct Seat {
-    pub license: LicenseNumber,
+    pub license: OurLicenseId,
     pub verified_at: Option<Timestamp>,
 }
 
 pub struct SeatPage {
     pub seats: Vec<Seat>,
-    pub more_after: Option<LicenseNumber>,
+    pub more_after: Option<OurLicenseId>,
 }
 
-from_row!(Saved { fate, changed, at });
+from_row!(Saved { write_result, changed, at });
 from_row!(Seat { license, verified_at });
 
 fn license_to_check(row: &Row, store: &Store) -> Result<LicenseToCheck> {
@@ -75,13 +75,13 @@ fn license_to_check(row: &Row, store: &Store) -> Result<LicenseToCheck> {
 /// A report as `store_verdicts` and `store_faults` read it.
 #[derive(Serialize)]
 struct Record<'a> {
-    license: LicenseNumber,
+    license: OurLicenseId,
     generation: i32,
     was_valid: bool,
     began: Timestamp,
     answer: Option<&'a str>,
     inactive: bool,
-    event: Option<EventNumber>,
+    event: Option<OurEventId>,
     cause: Cause,
     webhook_at: Option<Timestamp>,
     key_state: KeyState,
@@ -164,13 +164,13 @@ fn records(reports: &[&Report]) -> Result<String> {
 
 impl Db {
     /// In the order given. A license that has been removed is `None`.
-    pub async fn licenses_to_check(&self, store: &Store, ids: &[LicenseNumber]) -> Result<Vec<Option<LicenseToCheck>>> {
+    pub async fn licenses_to_check(&self, store: &Store, ids: &[OurLicenseId]) -> Result<Vec<Option<LicenseToCheck>>> {
         let found = self.to_check(store, sql!(Alone, "licenses/to_check", licenses = ids.to_vec())).await?;
         let found: HashMap<_, _> = found.iter().map(|license| (license.id, license)).collect();
         Ok(ids.iter().map(|id| found.get(id).copied().cloned()).collect())
     }
 
-    pub async fn seats(&self, store: &str, subscription: SubscriptionId, after: LicenseNumber) -> Result<SeatPage> {
+    pub async fn seats(&self, store: &str, subscription: SubscriptionId, after: OurLicenseId) -> Result<SeatPage> {
         let limit = SEATS_A_PAGE as i64;
         let seats: Vec<Seat> =
             self.all(sql!(Unflushed, "inbox/subscription_page", store, subscription, after, limit)).await?;
@@ -181,7 +181,7 @@ impl Db {
         &self,
         store: &Store,
         suspect: Option<&LicenseToCheck>,
-        last_found: Option<LicenseNumber>,
+        last_found: Option<OurLicenseId>,
     ) -> Result<Vec<LicenseToCheck>> {
         let (subscription, suspect) = (suspect.and_then(|it| it.subscription_id), suspect.map(|it| it.id));
         self.to_check(
@@ -203,7 +203,7 @@ impl Db {
     pub async fn license_to_ask_about(
         &self,
         store: &Store,
-        license: Option<LicenseNumber>,
+        license: Option<OurLicenseId>,
     ) -> Result<Option<LicenseToCheck>> {
         Ok(self.to_check(store, sql!(Request, "licenses/to_ask_about", store = &*store.id, license)).await?.pop())
     }
@@ -252,12 +252,12 @@ impl Db {
             );
         }
         let saved = rows.iter().map(|row| Ok((field(row, "license")?, Saved::from_row(row)?)));
-        let saved = saved.collect::<Result<HashMap<LicenseNumber, _>>>()?;
-        let unsaved = |fate| Saved { fate, changed: false, at: Timestamp::MIN };
+        let saved = saved.collect::<Result<HashMap<OurLicenseId, _>>>()?;
+        let unsaved = |write_result| Saved { write_result, changed: false, at: Timestamp::MIN };
         let result = |report: &Rc<Report>| match saved.get(&report.license) {
             Some(saved) if Rc::ptr_eq(firsts[&report.license], report) => *saved,
-            Some(_) => unsaved(Fate::Busy),
-            None => unsaved(Fate::Void),
+            Some(_) => unsaved(WriteResult::Busy),
+            None => unsaved(WriteResult::Void),
         };
         Ok(reports.iter().map(result).collect())
     }
@@ -285,8 +285,8 @@ impl Db {
 
     pub async fn learn_ids(
         &self,
-        license: LicenseNumber,
-        license_id: Option<LicenseId>,
+        license: OurLicenseId,
+        license_id: Option<StoreLicenseId>,
         subscription_id: Option<SubscriptionId>,
         by_renewal: bool,
     ) -> Result<bool> {

@@ -1,7 +1,7 @@
 //! The routes that need no token: health, readiness and metrics.
 
 use super::State;
-use crate::model::{Caller, Health, Role, StoreStatus, Trouble, Word};
+use crate::model::{Caller, Health, ProblemKind, Role, StoreStatus, Word};
 use crate::operations::stores::Status;
 use crate::telemetry::metrics::{ByKind, ByReason, ByStore, METRICS};
 use actix_web::{HttpResponse, web};
@@ -77,7 +77,7 @@ async fn metrics(state: web::Data<State>) -> actix_web::Result<HttpResponse> {
     health.set(status.as_ref().filter(|_| is_up).map_or(Health::Critical, |status| status.health) as i64);
     if !is_up {
         problems
-            .get_or_create(&ByKind { store: "".into(), kind: Trouble::Database.word() })
+            .get_or_create(&ByKind { store: "".into(), kind: ProblemKind::Database.word() })
             .set(Health::Critical as i64);
     }
     for (store, problem) in status.iter().flat_map(Status::all_problems) {

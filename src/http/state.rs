@@ -1,6 +1,6 @@
 //! What the private listener's handlers share.
 
-use crate::actors::{Actors, claimer::Wake, scheduler::Nudge};
+use crate::actors::{Actors, claimer::Wake, scheduler::PollSoon};
 use crate::config::Live;
 use crate::db::{Db, SharedReads};
 use crate::model::Caller;
@@ -23,7 +23,7 @@ impl State {
 
     /// Spares a request's work the wait for the next poll.
     pub fn wake(&self, store: Option<&str>) {
-        self.actors.scheduler.do_send(Nudge);
+        self.actors.scheduler.do_send(PollSoon);
         if let Some(store) = store {
             self.actors.claimer.do_send(Wake(store.into()));
         }

@@ -1,6 +1,6 @@
 //! The audit trail.
 
-use super::{Action, EventNumber, LicenseNumber};
+use super::{Action, OurEventId, OurLicenseId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -16,8 +16,8 @@ pub struct AuditEntry {
     pub action: Action,
     pub detail: Option<String>,
     pub store: Option<String>,
-    pub license: Option<LicenseNumber>,
-    pub event: Option<EventNumber>,
+    pub license: Option<OurLicenseId>,
+    pub event: Option<OurEventId>,
     #[schema(value_type = Option<String>, format = "uuid")]
     pub event_id: Option<Uuid>,
     pub event_type: Option<String>,
@@ -41,7 +41,7 @@ pub struct AuditFilter {
     pub action: Option<Action>,
     /// Our id of a license, which may have been removed
     #[arg(long, value_name = "ID")]
-    pub license: Option<LicenseNumber>,
+    pub license: Option<OurLicenseId>,
     /// The cursor that the previous page gave
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]

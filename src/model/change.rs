@@ -1,6 +1,6 @@
 //! The feed of changes.
 
-use super::{Cause, LicenseId, LicenseNumber, Reason, SubscriptionId};
+use super::{Cause, OurLicenseId, Reason, StoreLicenseId, SubscriptionId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -24,9 +24,9 @@ pub struct Change {
     pub cursor: String,
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
-    pub id: LicenseNumber,
+    pub id: OurLicenseId,
     pub store: String,
-    pub license_id: Option<LicenseId>,
+    pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
     pub account: Option<String>,
     /// Whether that account had access, by any license, when this change got its cursor.

@@ -1,6 +1,6 @@
 //! Inbox rows, as an operator sees them.
 
-use super::{EventNumber, EventStatus, LicenseId, LicenseNumber, Outcome, Source, SubscriptionId};
+use super::{EventStatus, OurEventId, OurLicenseId, Outcome, Source, StoreLicenseId, SubscriptionId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 #[derive(Serialize, ToSchema)]
 pub struct Event {
-    pub id: EventNumber,
+    pub id: OurEventId,
     pub store: String,
     /// The store's id of the event.
     #[schema(value_type = String, format = "uuid")]
@@ -22,8 +22,8 @@ pub struct Event {
     pub outcome: Option<Outcome>,
     pub attempts: i32,
     /// Set for a check that the daemon asked for itself.
-    pub license: Option<LicenseNumber>,
-    pub license_id: Option<LicenseId>,
+    pub license: Option<OurLicenseId>,
+    pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
     #[schema(value_type = String, format = DateTime)]
     pub created_at: Timestamp,
@@ -64,10 +64,10 @@ pub struct EventFilter {
     pub source: Option<Source>,
     /// All that concern the license with this id of ours: its webhooks, its subscriptions', and its checks
     #[arg(long, value_name = "ID")]
-    pub license: Option<LicenseNumber>,
+    pub license: Option<OurLicenseId>,
     /// Webhooks that name this license of the store's
     #[arg(long)]
-    pub license_id: Option<LicenseId>,
+    pub license_id: Option<StoreLicenseId>,
     /// Webhooks that name this subscription
     #[arg(long)]
     pub subscription_id: Option<SubscriptionId>,
@@ -83,7 +83,7 @@ pub struct EventFilter {
     /// The cursor that the previous page gave
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
-    pub after: Option<EventNumber>,
+    pub after: Option<OurEventId>,
     /// How many at most, up to 1000 [default: 100]
     #[arg(long)]
     #[param(minimum = 1, maximum = 1000)]

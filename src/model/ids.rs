@@ -28,11 +28,11 @@ macro_rules! ids {
 
 ids! {
     /// Our id of a license.
-    LicenseNumber;
+    OurLicenseId;
     /// Our id of an event in the inbox.
-    EventNumber;
+    OurEventId;
     /// The store's id of a license.
-    LicenseId;
+    StoreLicenseId;
     /// The store's id of a subscription.
     SubscriptionId;
 }

@@ -1,6 +1,6 @@
 //! Licenses, as a backend and an operator see them.
 
-use super::{LicenseId, LicenseNumber, NewKey, Reason, SubscriptionId, WebhookType};
+use super::{NewKey, OurLicenseId, Reason, StoreLicenseId, SubscriptionId, WebhookType};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -8,9 +8,9 @@ use utoipa::{IntoParams, ToSchema};
 /// A row of `entitled.entitlements`, and some fields about it.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct License {
-    pub id: LicenseNumber,
+    pub id: OurLicenseId,
     pub store: String,
-    pub license_id: Option<LicenseId>,
+    pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
     pub account: Option<String>,
     /// The field to gate on.
@@ -83,7 +83,7 @@ pub struct LicenseFilter {
     pub store: Option<String>,
     /// The store's id of the license
     #[arg(long)]
-    pub license_id: Option<LicenseId>,
+    pub license_id: Option<StoreLicenseId>,
     /// The store's id of the subscription
     #[arg(long)]
     pub subscription_id: Option<SubscriptionId>,
@@ -108,7 +108,7 @@ pub struct LicenseFilter {
     /// The cursor that the previous page gave
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
-    pub after: Option<LicenseNumber>,
+    pub after: Option<OurLicenseId>,
     /// How many at most, up to 1000 [default: 100]
     #[arg(long)]
     #[param(minimum = 1, maximum = 1000)]
@@ -118,7 +118,7 @@ pub struct LicenseFilter {
 /// Which licenses a change is for. Each field that is set narrows it.
 #[derive(Clone, Copy, Default)]
 pub struct Selection<'a> {
-    pub id: Option<LicenseNumber>,
+    pub id: Option<OurLicenseId>,
     pub account: Option<&'a str>,
     pub store: Option<&'a str>,
     pub reason: Option<Reason>,
@@ -186,7 +186,7 @@ impl License {
 }
 
 impl WebhookType {
-    pub fn reaching(license_id: Option<LicenseId>, subscription_id: Option<SubscriptionId>) -> Vec<Self> {
+    pub fn reaching(license_id: Option<StoreLicenseId>, subscription_id: Option<SubscriptionId>) -> Vec<Self> {
         let by_license = license_id.iter().flat_map(|_| [Self::LicenseRenewed, Self::LicenseRevoked]);
         by_license.chain(subscription_id.map(|_| Self::SubscriptionStatusChanged)).collect()
     }

@@ -120,7 +120,7 @@ impl Losses {
 }
 
 /// What stands between a waiting check and its store.
-pub struct Holdup {
+pub struct Delay {
     pub store: String,
     pub paused_at: Option<Timestamp>,
     /// Set while the store is down.

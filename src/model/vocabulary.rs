@@ -147,7 +147,7 @@ words! {
     }
 
     /// The kind of a problem that `status` reports. Of those with the same health, the graver comes first.
-    Trouble {
+    ProblemKind {
         Database = "database",
         DeliveriesRefused = "deliveries_refused",
         LossAlarm = "loss_alarm",
@@ -211,7 +211,7 @@ words! {
     }
 
     /// What became of a finding that was to be stored.
-    Fate {
+    WriteResult {
         Stored = "stored",
         /// A later check has one already.
         Outrun = "outrun",

@@ -5,7 +5,7 @@ use super::waiting::Patience;
 use super::{Operations, Page, Refusal, Result, invalid, line_of_text};
 use crate::db::LICENSES_OF_AN_ACCOUNT as PAGE;
 use crate::db::selections::CheckRequest;
-use crate::model::{Account, AccountAccess, Action, Code, LicenseNumber, Selection, Source};
+use crate::model::{Account, AccountAccess, Action, Code, OurLicenseId, Selection, Source};
 use jiff::Timestamp;
 
 pub const NO_SUCH_ACCOUNT: Refusal =
@@ -50,7 +50,7 @@ pub(super) fn new_name(field: &str, given: &str) -> Result<String> {
 
 impl Operations {
     /// An account that nobody has registered is simply not entitled.
-    pub async fn account(&self, given: &str, after: Option<LicenseNumber>) -> Result<Account> {
+    pub async fn account(&self, given: &str, after: Option<OurLicenseId>) -> Result<Account> {
         let without_licenses = || AccountAccess::of(given, &[]);
         let Some(name) = stored_name(given) else {
             return Ok(Account { access: without_licenses(), licenses: Vec::new(), next: None });
@@ -63,7 +63,7 @@ impl Operations {
         let access = match (after, &next) {
             (None, None) => AccountAccess::of(&name, &licenses),
             _ => {
-                let (db, _turn) = self.reads.for_large_read().await;
+                let (db, _permit) = self.reads.for_large_read().await;
                 db.account_access(&name).await?.unwrap_or_else(without_licenses)
             }
         };

@@ -1,7 +1,7 @@
 //! Who did what: the audit trail, and the journal's entries about it.
 
 use super::{Operations, Page, Result, line_of_text, moment, page_size};
-use crate::model::{Action, AuditEntry, AuditFilter, LicenseNumber, Role, Selection};
+use crate::model::{Action, AuditEntry, AuditFilter, OurLicenseId, Role, Selection};
 use crate::telemetry::journal::{About, Topic};
 use crate::words::counted;
 use std::fmt::Display;
@@ -32,7 +32,7 @@ impl Operations {
     }
 
     /// Never with an account or a note, which could not be erased from a journal. A backend's routine work stays out.
-    pub(super) fn tell(&self, action: Action, store: Option<&str>, license: Option<LicenseNumber>, what: impl Display) {
+    pub(super) fn tell(&self, action: Action, store: Option<&str>, license: Option<OurLicenseId>, what: impl Display) {
         if self.caller.role != Role::Backend {
             let actor = &*self.caller.name;
             let about = About { store, license, actor: Some(actor), ..About::default() };

@@ -2,7 +2,7 @@
 
 use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, moment, page_size};
 use crate::db::{events::Scope, pages::Place};
-use crate::model::{Action, AuditEntry, Code, Event, EventFilter, EventNumber, EventStatus, License};
+use crate::model::{Action, AuditEntry, Code, Event, EventFilter, EventStatus, License, OurEventId};
 use crate::words::counted;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -94,7 +94,7 @@ impl Operations {
     }
 
     /// Those of these that have still failed.
-    pub async fn retry_failed(&self, ids: Vec<EventNumber>) -> Result<i64> {
+    pub async fn retry_failed(&self, ids: Vec<OurEventId>) -> Result<i64> {
         self.retry(None, Some(EventStatus::Failed), &Scope { ids: Some(ids), ..Scope::default() }, false).await
     }
 

@@ -5,7 +5,7 @@ use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_te
 use crate::db::pages::Place;
 use crate::db::selections::{CheckRequest, Selected};
 use crate::model::{
-    Action, AuditEntry, AuditFilter, Code, License, LicenseDetails, LicenseFilter, LicenseNumber, NewKey, Reason,
+    Action, AuditEntry, AuditFilter, Code, License, LicenseDetails, LicenseFilter, NewKey, OurLicenseId, Reason,
     Selection, Source,
 };
 use crate::woonoow::answer::OTHER_PRODUCT;
@@ -48,11 +48,11 @@ pub struct LicenseStory {
 }
 
 impl Operations {
-    pub async fn license(&self, id: LicenseNumber) -> Result<License> {
+    pub async fn license(&self, id: OurLicenseId) -> Result<License> {
         self.reads.license(id).await?.ok_or(NO_SUCH_LICENSE)
     }
 
-    pub async fn license_story(&self, id: LicenseNumber) -> Result<LicenseStory> {
+    pub async fn license_story(&self, id: OurLicenseId) -> Result<LicenseStory> {
         let (license, details) = self.db.license_in_full(id).await?.ok_or(NO_SUCH_LICENSE)?;
         let of_license = AuditFilter { license: Some(id), ..AuditFilter::default() };
         let mut timeline = self.db.list_audit(&of_license, None, STORY_LENGTH).await?.rows;
@@ -90,12 +90,12 @@ impl Operations {
     }
 
     /// `force` believes a bare denial without a probe.
-    pub async fn check(&self, id: LicenseNumber, force: bool) -> Result<Awaited> {
+    pub async fn check(&self, id: OurLicenseId, force: bool) -> Result<Awaited> {
         self.admin_only("force", force)?;
         self.check_as(Source::Manual, id, force).await
     }
 
-    pub(super) async fn check_as(&self, source: Source, id: LicenseNumber, force: bool) -> Result<Awaited> {
+    pub(super) async fn check_as(&self, source: Source, id: OurLicenseId, force: bool) -> Result<Awaited> {
         let selection = Selection { id: Some(id), ..Selection::default() };
         let requested = self.request_checks(&selection, CheckRequest { source, background: false, force }).await?;
         requested
@@ -130,7 +130,7 @@ impl Operations {
     }
 
     /// Returns it as it was.
-    pub async fn remove_license(&self, id: LicenseNumber) -> Result<License> {
+    pub async fn remove_license(&self, id: OurLicenseId) -> Result<License> {
         let license = self.license(id).await?;
         self.db.remove_license(id).await?.then_some(()).ok_or(NO_SUCH_LICENSE)?;
         self.tell(Action::Removed, Some(&license.store), Some(id), format_args!("license {id}"));

@@ -17,8 +17,9 @@ pub mod search;
 pub mod stores;
 pub mod waiting;
 
-use crate::config::{Config, Store, duration};
+use crate::config::{Config, Store};
 use crate::db::{Db, DbError, Rows, SharedReads};
+use crate::duration;
 use crate::model::{Caller, Code, Power, Selection};
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::Serialize;

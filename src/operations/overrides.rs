@@ -1,7 +1,7 @@
 //! Letting licenses in for a while, whatever the store says.
 
 use super::{Operations, Result, invalid, line_of_text};
-use crate::config::duration;
+use crate::duration;
 use crate::model::{Action, Grant, Reason, Selection};
 use crate::woonoow::json;
 use serde_json::Value;

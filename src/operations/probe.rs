@@ -3,7 +3,7 @@
 use super::{Operations, Result, licenses::NO_SUCH_LICENSE};
 use crate::config::Store;
 use crate::db::fleet::Despite;
-use crate::model::{Action, LicenseId, LicenseNumber, Reading, SubscriptionId};
+use crate::model::{Action, OurLicenseId, Reading, StoreLicenseId, SubscriptionId};
 use crate::woonoow::client::{Identity, summary};
 use crate::woonoow::{answer::Verdict, fault::Fault};
 use jiff::Timestamp;
@@ -16,7 +16,7 @@ const NO_SUCH_KEY: &str = "entitled-probe-no-such-key";
 #[derive(Serialize, ToSchema)]
 pub struct Probe {
     /// The license that was asked about. Null when a made-up key was used.
-    pub license: Option<LicenseNumber>,
+    pub license: Option<OurLicenseId>,
     /// Its last verdict.
     #[serde(skip)]
     pub was_valid: Option<bool>,
@@ -48,13 +48,13 @@ pub struct ReadAnswer {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
     pub entitlements: serde_json::Value,
-    pub license_id: Option<LicenseId>,
+    pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
 }
 
 impl Operations {
     /// Makes one real call, also to a store that is paused or down. It stores no verdict, but one closes the breaker.
-    pub async fn probe(&self, store: &str, license: Option<LicenseNumber>) -> Result<Probe> {
+    pub async fn probe(&self, store: &str, license: Option<OurLicenseId>) -> Result<Probe> {
         let probe = self.ask_store(store, license).await?;
         self.record(Action::Probed, Some(store), Some(&probe.read.reading.to_string())).await?;
         if probe.read.reading != Reading::NoVerdict {
@@ -64,7 +64,7 @@ impl Operations {
     }
 
     /// Changes nothing but the store's budget.
-    pub async fn ask_store(&self, store: &str, license: Option<LicenseNumber>) -> Result<Probe> {
+    pub async fn ask_store(&self, store: &str, license: Option<OurLicenseId>) -> Result<Probe> {
         let store = self.configured_store(store)?;
         let chosen = self.db.license_to_ask_about(store, license).await?;
         if license.is_some() && chosen.is_none() {

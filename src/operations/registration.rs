@@ -2,8 +2,8 @@
 
 use super::waiting::Patience;
 use super::{Operations, Refusal, Result, accounts, invalid, line_of_text, refuse};
-use crate::db::registration::{Wanted, Wishes};
-use crate::model::{Action, Code, Conflict, Key, License, LicenseId, LicenseNumber, SubscriptionId};
+use crate::db::registration::{RegistrationOptions, ValidRegistration};
+use crate::model::{Action, Code, Conflict, Key, License, OurLicenseId, StoreLicenseId, SubscriptionId};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -52,7 +52,7 @@ pub struct Registration {
 /// A license, and since when a verdict about it is awaited, if one is.
 #[derive(Clone, Copy)]
 pub struct Awaited {
-    pub id: LicenseNumber,
+    pub id: OurLicenseId,
     pub since: Option<Timestamp>,
     /// The store's refusal of a new key ends the wait too.
     pub is_replacement: bool,
@@ -65,11 +65,11 @@ impl Awaited {
 }
 
 impl Operations {
-    pub(super) fn wanted(&self, given: &Registration) -> Result<Wanted> {
-        Ok(Wanted {
+    pub(super) fn validated(&self, given: &Registration) -> Result<ValidRegistration> {
+        Ok(ValidRegistration {
             store: self.configured_store(given.store.trim())?.id.to_string(),
             key: license_key(&given.license_key)?,
-            license_id: store_id("license_id", &given.license_id)?.map(LicenseId),
+            license_id: store_id("license_id", &given.license_id)?.map(StoreLicenseId),
             license_id_confirmed: false,
             subscription_id_confirmed: false,
             subscription_id: store_id("subscription_id", &given.subscription_id)?.map(SubscriptionId),
@@ -83,21 +83,21 @@ impl Operations {
 
     /// Queues a check, unless the license is valid, unchanged, and the caller will not wait for one.
     pub async fn register(&self, given: &Registration, will_wait: bool) -> Result<Awaited> {
-        let wanted = self.wanted(given)?;
-        if given.replace_key && wanted.license_id.is_none() {
+        let valid = self.validated(given)?;
+        if given.replace_key && valid.license_id.is_none() {
             return Err(invalid("license_id", "is missing; replace_key needs the one that the old key has"));
         }
         if given.activation_token.is_some() && !given.activate {
             return Err(invalid("activate", "must be true when an activation_token is sent"));
         }
         given.account.as_deref().map(|name| accounts::new_name("account", name)).transpose()?;
-        let wishes = Wishes { replace_key: given.replace_key, activate: given.activate, wait: will_wait };
-        let registered = self.db.register(&wanted, wishes).await?;
+        let options = RegistrationOptions { replace_key: given.replace_key, activate: given.activate, wait: will_wait };
+        let registered = self.db.register(&valid, options).await?;
         match (registered.conflict_kinds.first(), registered.id) {
             (None, Some(id)) => {
                 if registered.created + registered.updated > 0 {
                     let action = if registered.created > 0 { Action::Registered } else { Action::Updated };
-                    self.tell(action, Some(&wanted.store), Some(id), format_args!("license {id}"));
+                    self.tell(action, Some(&valid.store), Some(id), format_args!("license {id}"));
                 }
                 Ok(Awaited { id, since: registered.check_requested_at, is_replacement: given.replace_key })
             }

@@ -1,7 +1,7 @@
 //! Finding keys, accounts and numbers in whatever a customer has written.
 
 use super::{Operations, Result};
-use crate::model::{Key, LicenseNumber};
+use crate::model::{Key, OurLicenseId};
 use crate::woonoow::scrub;
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ const SHORTEST_PART: usize = 3;
 
 impl Operations {
     /// Each registered key that stands in this text, with its place.
-    pub async fn keys_in(&self, text: &str) -> Result<Vec<(LicenseNumber, Range<usize>)>> {
+    pub async fn keys_in(&self, text: &str) -> Result<Vec<(OurLicenseId, Range<usize>)>> {
         let mut found = self.db.keys_in(&[text]).await?.concat();
         // The whole text may be a key that is short, or that has to be found as typed.
         found

@@ -1,7 +1,7 @@
 //! Everything the daemon says more than once. What is worth acting on has a fixed `MESSAGE_ID`,
 //! which `systemd/entitled.catalog` explains. A flood becomes one summary a minute.
 
-use crate::model::{LicenseId, LicenseNumber};
+use crate::model::{OurLicenseId, StoreLicenseId};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
@@ -129,8 +129,8 @@ impl Topic {
 pub struct About<'a> {
     pub store: Option<&'a str>,
     pub event_id: Option<Uuid>,
-    pub license: Option<LicenseNumber>,
-    pub license_id: Option<LicenseId>,
+    pub license: Option<OurLicenseId>,
+    pub license_id: Option<StoreLicenseId>,
     pub cause: Option<&'a str>,
     pub attempt: Option<i32>,
     pub actor: Option<&'a str>,

@@ -1,7 +1,7 @@
 //! A webhook's body. Only `event_id`, `event` and the two ids under `data` are relied on.
 
 use super::{json, scrub};
-use crate::model::{LicenseId, SHORTEST_KEY_IN_TEXT, SubscriptionId, TargetKind, WebhookType, Word};
+use crate::model::{SHORTEST_KEY_IN_TEXT, StoreLicenseId, SubscriptionId, TargetKind, WebhookType, Word};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
@@ -27,7 +27,7 @@ pub struct Webhook {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
-    License(LicenseId),
+    License(StoreLicenseId),
     Subscription(SubscriptionId),
 }
 
@@ -40,7 +40,7 @@ impl Target {
     }
 
     pub fn id(self) -> i64 {
-        let (Self::License(LicenseId(id)) | Self::Subscription(SubscriptionId(id))) = self;
+        let (Self::License(StoreLicenseId(id)) | Self::Subscription(SubscriptionId(id))) = self;
         id
     }
 }
@@ -122,7 +122,7 @@ fn free_text(value: &Value) -> Vec<String> {
 }
 
 fn target(event_type: &str, data: &Value) -> Option<Target> {
-    let license = json::store_id(&data["license_id"]).map(LicenseId).map(Target::License);
+    let license = json::store_id(&data["license_id"]).map(StoreLicenseId).map(Target::License);
     let subscription = json::store_id(&data["subscription_id"]).map(SubscriptionId).map(Target::Subscription);
     match WebhookType::from_word(event_type) {
         Some(WebhookType::LicenseRenewed | WebhookType::LicenseRevoked) => license,
@@ -150,10 +150,10 @@ mod tests {
     fn targets_follow_the_event_type_and_php_spellings() {
         let both = json!({"license_id": "7", "subscription_id": 9});
         for (event_type, data, expected) in [
-            ("license.renewed", both.clone(), Some(Target::License(LicenseId(7)))),
+            ("license.renewed", both.clone(), Some(Target::License(StoreLicenseId(7)))),
             ("subscription.status_changed", both.clone(), Some(Target::Subscription(SubscriptionId(9)))),
             ("subscription.paused", both.clone(), Some(Target::Subscription(SubscriptionId(9)))),
-            ("order.refunded", both, Some(Target::License(LicenseId(7)))),
+            ("order.refunded", both, Some(Target::License(StoreLicenseId(7)))),
             (
                 "order.refunded",
                 json!({"license_id": 0, "subscription_id": 9}),

@@ -171,8 +171,8 @@ fn a_removal_and_a_transfer_during_an_import_both_go_through() {
     let instance = world.serve_verified();
     let file =
         format!("license_key,subscription_id\n{}", String::from_iter((1..=3).map(|id| format!("{},7\n", key(id)))));
-    let mut holder = world.postgres.hold("SELECT entitled.lock_licenses('{1}')");
     std::thread::scope(|scope| {
+        let mut holder = world.postgres.hold("SELECT entitled.lock_licenses('{1}')");
         let import = scope.spawn(|| world.try_cli("license import --update-only -", &file));
         eventually("the import waits", || world.postgres.blocked("%") > 0);
         assert_eq!(instance.call("DELETE /v1/licenses/2", json!(null)).0, 204);

@@ -65,7 +65,10 @@ fn the_recipes_work() {
     }
     let recipe = |heading, language| examples(include_str!("../../docs/recipes.md"), heading, language)[0];
     let shell = Shell::new(&world);
-    shell.run(&examples(include_str!("../../docs/integration.md"), "Try it", "sh")[1].replace("127.0.0.1:8081", &instance.api));
+    shell.run(
+        &examples(include_str!("../../docs/integration.md"), "Try it", "sh")[1]
+            .replace("127.0.0.1:8081", &instance.api),
+    );
     let run = |heading| shell.run(recipe(heading, "sh")).trim().to_owned();
 
     assert_eq!(run("Gate on a feature"), r#"{"sso":true,"seats":10}"#);

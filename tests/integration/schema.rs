@@ -1,11 +1,10 @@
 //! Migrations, and the promise that stored data opens in every later release.
 
 use crate::support::eventually_eq;
-use crate::support::postgres::program;
-use crate::support::world::{World, key, run};
+use crate::support::world::{World, key};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use std::{collections::BTreeSet, fs, process::Command, thread};
+use std::{collections::BTreeSet, fs, thread};
 
 /// A released migration never changes: add a new one, and its digest here.
 const RELEASED: [(&str, &str); 2] = [

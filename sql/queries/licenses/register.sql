@@ -1,10 +1,10 @@
--- Follows a `wanted_from_*` file. A field that is left out keeps its value. With any conflict, nothing is written.
+-- Follows a `given_from_*` file. A field that is left out keeps its value. With any conflict, nothing is written.
 holders AS (
     -- Another key's license that has the id. A claim counts only for an account that replaces a key of its own.
     SELECT DISTINCT ON (w.line) w.line, h.id, h.license_id_confirmed AS confirmed, its_row.line IS NOT NULL AS in_file
-    FROM wanted w
+    FROM given w
     JOIN entitled.licenses h ON (h.license_id, h.store) = (w.license_id, w.store) AND h.key_hash <> w.key_hash
-    LEFT JOIN wanted its_row ON (its_row.key_hash, its_row.store) = (h.key_hash, h.store)
+    LEFT JOIN given its_row ON (its_row.key_hash, its_row.store) = (h.key_hash, h.store)
     WHERE CASE WHEN $by_import THEN h.license_id_confirmed AND w.license_id_confirmed AND (its_row.license_id_confirmed AND $ids_move) IS NOT TRUE
         ELSE h.license_id_confirmed OR $replace_keys AND h.account IS NOT DISTINCT FROM w.account END
     ORDER BY w.line, h.account IS DISTINCT FROM w.account, h.license_id_confirmed DESC, h.id DESC
@@ -27,7 +27,7 @@ holders AS (
             WHEN holder.confirmed AND (l.license_id = w.license_id AND l.license_id_confirmed >= w.license_id_confirmed) IS NOT TRUE THEN 'license_id_taken'
             WHEN l.account <> w.account AND NOT w.transfer THEN CASE lower(l.account) WHEN lower(w.account) THEN 'account_in_other_case' ELSE 'key_taken' END
         END AS conflict
-    FROM wanted w
+    FROM given w
     LEFT JOIN entitled.licenses same_key ON (same_key.key_hash, same_key.store) = (w.key_hash, w.store)
     LEFT JOIN holders holder USING (line)
     LEFT JOIN entitled.licenses l ON l.id = coalesce(same_key.id, CASE WHEN $replace_keys AND NOT holder.in_file THEN holder.id END)
@@ -98,7 +98,7 @@ holders AS (
     UNION ALL
     SELECT store, id, 'override', format('until %s: import', date_trunc('second', now() + $override_for)) FROM written WHERE gets_override
 )
-SELECT coalesce((SELECT min(id) FROM created), min(id)) AS id, count(*) AS total, (SELECT count(*) FROM wanted) - count(*) AS not_registered,
+SELECT coalesce((SELECT min(id) FROM created), min(id)) AS id, count(*) AS total, (SELECT count(*) FROM given) - count(*) AS not_registered,
     CASE WHEN $write THEN (SELECT count(*) FROM created) ELSE count(*) - count(id) END AS created,
     CASE WHEN $write THEN (SELECT count(*) FROM updated) ELSE (SELECT count(id) FROM accepted) END AS updated,
     $write AND (SELECT count(*) FROM accepted) > (SELECT count(*) FROM written) AS raced, count(conflict) AS conflicts,

@@ -1,4 +1,4 @@
--- The one statement of an idle round. Under an old transaction, the indexes below the low water are full of dead rows.
+-- The one statement of an idle poll. Under an old transaction, the indexes below the low water are full of dead rows.
 WITH oldest AS MATERIALIZED (
     SELECT
         (SELECT min(lease_expires_at) FROM entitled.webhook_inbox

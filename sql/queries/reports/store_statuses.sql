@@ -55,7 +55,7 @@ WITH names AS (
         sum(count) FILTER (WHERE valid IS NOT TRUE AND NOT once_valid) AS never_valid,
         sum(count) FILTER (WHERE long_expired) AS long_expired,
         sum(count) FILTER (WHERE old_setting IS NOT NULL) AS identity_refused, min(old_setting) AS old_setting,
-        bool_or(valid AND last_error IS NOT NULL) AS doubts_a_valid_license,
+        bool_or(valid AND last_error IS NOT NULL) AS fails_a_valid_license,
         (array_agg(last_error ORDER BY count DESC) FILTER (WHERE last_error IS NOT NULL))[1] AS commonest_error
     FROM kinds GROUP BY 1
 ), without_ids AS (
@@ -74,7 +74,7 @@ SELECT store, $settings::jsonb ? store AS configured, served.served_at,
     -- A wait that a store has asked for is no outage, unless it lasts.
     CASE WHEN NOT s.throttled OR s.down_since < now() - $down_alert THEN s.down_since END AS down_since,
     s.paused_at, s.probe_at, CASE WHEN s.down_since IS NULL THEN commonest_error ELSE s.last_fault END AS last_error,
-    (s.denials_unconfirmed AND doubts_a_valid_license) IS TRUE AS denials_unconfirmed,
+    (s.denials_unconfirmed AND fails_a_valid_license) IS TRUE AS denials_unconfirmed,
     CASE WHEN s.distrusted_until > now() THEN s.distrusted_until END AS distrusted_until,
     s.last_webhook_at, s.last_verdict_at,
     registered IS NOT NULL AS has_licenses, coalesce(unreachable, 0) AS unreachable_by_webhook,

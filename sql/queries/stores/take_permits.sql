@@ -1,4 +1,4 @@
 SELECT * FROM entitled.take_permits(
-    $store, wanted => $wanted, calls_per_second => $calls_per_second, burst => $burst,
+    $store, requested => $requested, calls_per_second => $calls_per_second, burst => $burst,
     despite_outage => $despite_outage, despite_pause => $despite_pause
 )

@@ -1,11 +1,11 @@
 //! The chores, one batch at a time.
 
-use super::{LatestRound, attempts, reminders};
+use super::{LatestPoll, attempts, reminders};
 use crate::actors::claimer::{LeaseClaimer, Wake};
 use crate::config::Config;
 use crate::db::chores::{Rescheduled, Reviewed};
 use crate::db::{self, Db};
-use crate::model::LicenseNumber;
+use crate::model::OurLicenseId;
 use crate::telemetry::activity;
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::METRICS;
@@ -36,7 +36,7 @@ pub enum Job {
     Retry,
     Publish,
     Analyze,
-    Tally,
+    RecordActivity,
     Serve,
     Survey,
     Losses,
@@ -45,7 +45,7 @@ pub enum Job {
     PruneChanges,
     /// Brings checks forward where new settings ask for it.
     Reschedule {
-        after: LicenseNumber,
+        after: OurLicenseId,
         skipped_some: bool,
     },
     MendFutureTimes,
@@ -65,10 +65,10 @@ pub enum Left {
 }
 
 #[derive(Clone)]
-pub struct Workplace {
+pub struct ChoreRunner {
     pub db: Db,
     pub claimer: Addr<LeaseClaimer>,
-    pub latest: watch::Sender<LatestRound>,
+    pub latest: watch::Sender<LatestPoll>,
 }
 
 impl Job {
@@ -82,7 +82,7 @@ impl Job {
             Self::Review { .. } => "enqueueing due checks",
             Self::Publish => "numbering changes",
             Self::Analyze => "analyzing tables that have grown",
-            Self::Tally => "tallying traffic",
+            Self::RecordActivity => "tallying traffic",
             Self::Serve => "reporting the served stores",
             Self::Survey => "surveying stores",
             Self::Losses => "watching losses",
@@ -101,7 +101,7 @@ impl Chore {
     }
 }
 
-impl Workplace {
+impl ChoreRunner {
     pub async fn run(self, job: Job, config: Arc<Config>) -> db::Result<Left> {
         let (db, checks) = (&self.db, &config.checks);
         let more = match job {
@@ -129,7 +129,7 @@ impl Workplace {
                 });
                 published.is_some_and(|published| published.more_wait())
             }
-            Job::Tally => {
+            Job::RecordActivity => {
                 if let Some(activity) = activity::take() {
                     db.add_activity(&activity).await?;
                 }
@@ -171,12 +171,12 @@ impl Workplace {
         })
     }
 
-    async fn reschedule(&self, after: LicenseNumber, skipped_before: bool, config: &Config) -> db::Result<Left> {
+    async fn reschedule(&self, after: OurLicenseId, skipped_before: bool, config: &Config) -> db::Result<Left> {
         let Rescheduled { more_after, skipped_some } = self.db.reschedule(config, after, RESCHEDULE_PAGE).await?;
         let skipped_some = skipped_some || skipped_before;
         Ok(match more_after {
             Some(after) => Left::Now(Job::Reschedule { after, skipped_some }),
-            None if skipped_some => Left::Later(Job::Reschedule { after: LicenseNumber(0), skipped_some: false }),
+            None if skipped_some => Left::Later(Job::Reschedule { after: OurLicenseId(0), skipped_some: false }),
             None => Left::Nothing,
         })
     }

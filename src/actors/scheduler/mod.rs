@@ -12,18 +12,18 @@ use crate::db::chores::Due;
 use crate::db::{self, Db, DbError, migrate};
 use crate::telemetry::journal::{About, Topic};
 use actix::prelude::*;
-use chores::{Chore, Job, Left, Workplace};
+use chores::{Chore, ChoreRunner, Job, Left};
 use jiff::Timestamp;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
-/// Between rounds while work is left. It gathers a stream of changes into batches.
-const BREATH: Duration = Duration::from_millis(25);
+/// Between polls while work is left. It gathers a stream of changes into batches.
+const BUSY_INTERVAL: Duration = Duration::from_millis(25);
 const POLLS_A_SURVEY: u32 = 60;
 /// So often the low water is cleared, in case work has turned up behind it.
-const POLLS_A_DEEP_LOOK: u32 = 10;
+const POLLS_A_FULL_SCAN: u32 = 10;
 const WRITE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// Less is left to wear off by itself.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
@@ -33,18 +33,18 @@ const CLOCK_STEP: Duration = Duration::from_secs(1);
 #[rtype(result = "db::Result<()>")]
 pub struct SpendAttempts(pub Vec<(Lease, NoVerdict)>);
 
-/// Something is waiting for the next round, such as a change to publish.
+/// Something is waiting for the next poll, such as a change to publish.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct Nudge;
+pub struct PollSoon;
 
-/// Deliveries could not be stored, so the next round sees whether the disk is full.
+/// Deliveries could not be stored, so the next poll sees whether the disk is full.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct WriteFailed;
 
 #[derive(Clone, Default)]
-pub struct LatestRound {
+pub struct LatestPoll {
     pub database_error: Option<DbError>,
     /// The newest cursor of the change feed.
     pub head: i64,
@@ -54,34 +54,34 @@ pub struct LatestRound {
 
 pub struct RetryScheduler {
     /// A connection of its own, so that no chore can make the database look lost.
-    lookout: Db,
-    workplace: Workplace,
+    poll_db: Db,
+    runner: ChoreRunner,
     config: Live,
-    chores: BTreeMap<Chore, Standby>,
+    chores: BTreeMap<Chore, ChoreState>,
     seen: Seen,
-    /// None while a round looks.
+    /// None while a poll looks.
     timer: Option<SpawnHandle>,
-    nudged: bool,
+    poll_requested: bool,
 }
 
 /// Each chore runs by itself, so one that is slow or fails holds up no other.
 #[derive(Default)]
-struct Standby {
-    wanted: Option<Job>,
+struct ChoreState {
+    pending: Option<Job>,
     running: bool,
     /// How many times in a row it has failed in a way that is not the whole database's.
-    strikes: u32,
-    unjudged: Option<(DbError, Duration)>,
+    failures: u32,
+    unreported_error: Option<(DbError, Duration)>,
 }
 
-/// What earlier rounds saw.
+/// What earlier polls saw.
 #[derive(Default)]
 struct Seen {
     config: Option<Arc<Config>>,
     now: Timestamp,
-    /// Rounds look no further back.
+    /// Polls look no further back.
     low_water: Timestamp,
-    deep_look: Option<Instant>,
+    full_scan: Option<Instant>,
     survey: Option<Instant>,
     losses: Option<Instant>,
     write_check: Option<Instant>,
@@ -89,24 +89,32 @@ struct Seen {
 
 impl RetryScheduler {
     pub fn new(
-        lookout: Db,
+        poll_db: Db,
         db: Db,
         config: Live,
         claimer: Addr<LeaseClaimer>,
-        latest: watch::Sender<LatestRound>,
+        latest: watch::Sender<LatestPoll>,
     ) -> Self {
-        let workplace = Workplace { db, claimer, latest };
-        Self { lookout, workplace, config, chores: BTreeMap::new(), seen: Seen::default(), timer: None, nudged: false }
+        let runner = ChoreRunner { db, claimer, latest };
+        Self {
+            poll_db,
+            runner,
+            config,
+            chores: BTreeMap::new(),
+            seen: Seen::default(),
+            timer: None,
+            poll_requested: false,
+        }
     }
 
-    fn round(&mut self, ctx: &mut Context<Self>) {
-        (self.timer, self.nudged) = (None, false);
+    fn poll(&mut self, ctx: &mut Context<Self>) {
+        (self.timer, self.poll_requested) = (None, false);
         let config = self.config.borrow().clone();
-        if elapsed(&mut self.seen.deep_look, config.checks.poll_interval() * POLLS_A_DEEP_LOOK) {
+        if elapsed(&mut self.seen.full_scan, config.checks.poll_interval() * POLLS_A_FULL_SCAN) {
             self.seen.low_water = Timestamp::UNIX_EPOCH;
         }
         let check_writes = elapsed(&mut self.seen.write_check, WRITE_CHECK_INTERVAL);
-        let look = look(self.lookout.clone(), config.checks, self.seen.low_water, check_writes);
+        let look = look(self.poll_db.clone(), config.checks, self.seen.low_water, check_writes);
         ctx.spawn(look.into_actor(self).map(move |looked, scheduler, ctx| {
             scheduler.watch_database(looked.as_ref().err().cloned());
             match looked {
@@ -116,17 +124,17 @@ impl RetryScheduler {
                 }
                 Err(_) => {
                     scheduler.seen.write_check = None;
-                    scheduler.chores.values_mut().for_each(|chore| chore.unjudged = None);
+                    scheduler.chores.values_mut().for_each(|chore| chore.unreported_error = None);
                 }
             }
-            let pause = if scheduler.nudged { BREATH } else { config.checks.poll_interval() };
-            scheduler.timer = Some(ctx.run_later(pause, Self::round));
+            let pause = if scheduler.poll_requested { BUSY_INTERVAL } else { config.checks.poll_interval() };
+            scheduler.timer = Some(ctx.run_later(pause, Self::poll));
         }));
     }
 
     fn plan(&mut self, due: db::Result<Due>, config: &Arc<Config>) {
-        let Self { chores, seen, workplace, .. } = self;
-        let mut want = |job: Job| chores.entry(job.chore()).or_default().wanted = Some(job);
+        let Self { chores, seen, runner, .. } = self;
+        let mut want = |job: Job| chores.entry(job.chore()).or_default().pending = Some(job);
         let before = seen.config.replace(config.clone());
         let reloaded = before.as_ref().is_none_or(|before| !Arc::ptr_eq(before, config));
         if reloaded {
@@ -147,7 +155,7 @@ impl RetryScheduler {
             .into_iter()
             .for_each(&mut want);
         }
-        want(Job::Tally);
+        want(Job::RecordActivity);
 
         // Without a look, each chore finds out for itself.
         let due = due.inspect_err(|error| super::report("looking for chores", None, error)).ok();
@@ -167,7 +175,7 @@ impl RetryScheduler {
             if due.new_losses && elapsed(&mut seen.losses, config.checks.poll_interval()) {
                 want(Job::Losses);
             }
-            workplace.set_head(due.head);
+            runner.set_head(due.head);
             if crate::time::between(due.now, std::mem::replace(&mut seen.now, due.now)) > CLOCK_STEP {
                 tracing::warn!("the database's clock has stepped back, so whatever waited for a time is due now");
                 want(Job::MendFutureTimes);
@@ -177,48 +185,48 @@ impl RetryScheduler {
     }
 
     fn start_chores(&mut self, config: &Arc<Config>, ctx: &mut Context<Self>) {
-        for (&chore, standby) in self.chores.iter_mut().filter(|(_, standby)| !standby.running) {
-            standby.judge(chore);
-            let Some(job) = standby.wanted.take() else { continue };
-            standby.running = true;
-            let (run, started) = (self.workplace.clone().run(job, config.clone()), Instant::now());
+        for (&chore, state) in self.chores.iter_mut().filter(|(_, state)| !state.running) {
+            state.report_failure(chore);
+            let Some(job) = state.pending.take() else { continue };
+            state.running = true;
+            let (run, started) = (self.runner.clone().run(job, config.clone()), Instant::now());
             ctx.spawn(fut::wrap_future(run).map(move |result, scheduler: &mut Self, ctx| {
-                let standby = scheduler.chores.entry(chore).or_default();
-                standby.running = false;
+                let state = scheduler.chores.entry(chore).or_default();
+                state.running = false;
                 let (next, hurry) = match result {
                     Ok(left) => {
-                        standby.strikes = 0;
+                        state.failures = 0;
                         match left {
-                            Left::Nothing => (None, standby.wanted.is_some()),
+                            Left::Nothing => (None, state.pending.is_some()),
                             Left::MoreChores => (None, true),
                             Left::Later(next) => (Some(next), false),
                             Left::Now(next) => (Some(next), true),
                         }
                     }
                     Err(error) => {
-                        standby.unjudged = Some((error, started.elapsed()));
+                        state.unreported_error = Some((error, started.elapsed()));
                         (Some(job), false)
                     }
                 };
-                standby.wanted = standby.wanted.or(next);
+                state.pending = state.pending.or(next);
                 if hurry {
-                    scheduler.nudge(ctx);
+                    scheduler.poll_soon(ctx);
                 }
             }));
         }
     }
 
-    fn nudge(&mut self, ctx: &mut Context<Self>) {
-        if !std::mem::replace(&mut self.nudged, true)
+    fn poll_soon(&mut self, ctx: &mut Context<Self>) {
+        if !std::mem::replace(&mut self.poll_requested, true)
             && let Some(timer) = self.timer.take()
         {
             ctx.cancel_future(timer);
-            self.timer = Some(ctx.run_later(BREATH, Self::round));
+            self.timer = Some(ctx.run_later(BUSY_INTERVAL, Self::poll));
         }
     }
 
     fn watch_database(&self, error: Option<DbError>) {
-        let latest = &self.workplace.latest;
+        let latest = &self.runner.latest;
         match (latest.borrow().database_error.is_some(), &error) {
             (false, Some(DbError::Schema(_))) | (true, Some(_)) => {}
             (false, Some(error)) => {
@@ -233,18 +241,18 @@ impl RetryScheduler {
     }
 }
 
-impl Standby {
+impl ChoreState {
     /// Called when the database has been seen to work. A lost connection gets a second chance, and a
     /// failure that lasts is reported once.
-    fn judge(&mut self, chore: Chore) {
-        let Some((error, took)) = self.unjudged.take() else { return };
-        let before = self.strikes;
-        self.strikes += if matches!(error, DbError::Refused(_) | DbError::Denied(_)) || took >= super::CHORE_TIMEOUT {
+    fn report_failure(&mut self, chore: Chore) {
+        let Some((error, took)) = self.unreported_error.take() else { return };
+        let before = self.failures;
+        self.failures += if matches!(error, DbError::Refused(_) | DbError::Denied(_)) || took >= super::CHORE_TIMEOUT {
             2
         } else {
             1
         };
-        if before < 2 && self.strikes >= 2 {
+        if before < 2 && self.failures >= 2 {
             let message = format_args!("{} has failed, and is tried again: {error}", chore.doing());
             Topic::ChoreFailed.say(About::default().because(chore.doing()), message);
         }
@@ -281,7 +289,7 @@ impl Actor for RetryScheduler {
     type Context = Context<Self>;
 
     fn started(&mut self, ctx: &mut Context<Self>) {
-        self.round(ctx);
+        self.poll(ctx);
     }
 }
 
@@ -289,7 +297,7 @@ impl Handler<SpendAttempts> for RetryScheduler {
     type Result = ResponseFuture<db::Result<()>>;
 
     fn handle(&mut self, SpendAttempts(spent): SpendAttempts, _: &mut Context<Self>) -> Self::Result {
-        let (db, checks) = (self.workplace.db.clone(), self.config.borrow().checks);
+        let (db, checks) = (self.runner.db.clone(), self.config.borrow().checks);
         Box::pin(async move { attempts::spend(&db, &checks, spent, false).await })
     }
 }
@@ -299,15 +307,15 @@ impl Handler<WriteFailed> for RetryScheduler {
 
     fn handle(&mut self, _: WriteFailed, ctx: &mut Context<Self>) {
         self.seen.write_check = None;
-        self.nudge(ctx);
+        self.poll_soon(ctx);
     }
 }
 
-impl Handler<Nudge> for RetryScheduler {
+impl Handler<PollSoon> for RetryScheduler {
     type Result = ();
 
-    fn handle(&mut self, _: Nudge, ctx: &mut Context<Self>) {
-        self.nudge(ctx);
+    fn handle(&mut self, _: PollSoon, ctx: &mut Context<Self>) {
+        self.poll_soon(ctx);
     }
 }
 

@@ -1,7 +1,8 @@
 //! Alerts about conditions that last. One instance raises each for the whole fleet, and again after a while.
 
-use crate::config::{Config, duration};
+use crate::config::Config;
 use crate::db::{self, Db, stores::AlarmChange};
+use crate::duration;
 use crate::model::StoreStatus;
 use crate::telemetry::journal::{About, Topic};
 use crate::words::counted;

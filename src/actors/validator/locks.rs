@@ -1,22 +1,22 @@
 //! A lock for each license that is being checked, so that rows about one license share its check.
 
-use crate::model::LicenseNumber;
+use crate::model::OurLicenseId;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 #[derive(Default)]
-pub struct Locks(RefCell<HashMap<LicenseNumber, Arc<Mutex<()>>>>);
+pub struct Locks(RefCell<HashMap<OurLicenseId, Arc<Mutex<()>>>>);
 
 pub struct Guard<'a> {
     locks: &'a Locks,
-    license: LicenseNumber,
+    license: OurLicenseId,
     held: OwnedMutexGuard<()>,
 }
 
 impl Locks {
-    pub async fn lock(&self, license: LicenseNumber) -> Guard<'_> {
+    pub async fn lock(&self, license: OurLicenseId) -> Guard<'_> {
         let lock = self.0.borrow_mut().entry(license).or_default().clone();
         Guard { locks: self, license, held: lock.lock_owned().await }
     }

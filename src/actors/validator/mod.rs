@@ -12,7 +12,7 @@ use crate::checking::check::{self, Interrupted, LICENSES_A_PROBE};
 use crate::checking::row::{Lease, Room, Row};
 use crate::config::{Checks, Store};
 use crate::db::Db;
-use crate::model::{EventNumber, SubscriptionId};
+use crate::model::{OurEventId, SubscriptionId};
 use actix::prelude::*;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
@@ -62,7 +62,7 @@ pub struct StoreValidator {
     claimer: Addr<LeaseClaimer>,
     handing_out_permits: JoinHandle<()>,
     /// A row whose lease ran out can be claimed again while its first task still runs, so the token is part of the key.
-    held: HashMap<(EventNumber, Uuid), (Lease, Option<SubscriptionId>)>,
+    held: HashMap<(OurEventId, Uuid), (Lease, Option<SubscriptionId>)>,
     /// The last claim may have left due rows behind.
     more_may_wait: bool,
     probing: bool,

@@ -67,14 +67,14 @@ impl Permits {
             let store = store();
             let waiting = self.queues.borrow().iter().map(VecDeque::len).sum::<usize>();
             let ahead = (store.calls_per_second * PERMITS_AHEAD.as_secs_f64()) as usize;
-            let wanted = waiting.min((store.concurrency + ahead).saturating_sub(self.in_flight.get()));
-            if wanted == 0 || self.in_flight.get() > store.concurrency {
+            let requested = waiting.min((store.concurrency + ahead).saturating_sub(self.in_flight.get()));
+            if requested == 0 || self.in_flight.get() > store.concurrency {
                 self.changed.notified().await;
                 continue;
             }
             let (asked_at, passes_outage) = (Instant::now(), !self.queues.borrow()[0].is_empty());
             let despite = if passes_outage { Despite::Outage } else { Despite::Nothing };
-            let grant = match db.take_permits(&store, wanted, despite).await {
+            let grant = match db.take_permits(&store, requested, despite).await {
                 Ok(grant) => grant,
                 Err(error) => {
                     crate::actors::report("taking permits", Some(&store.id), &error);
@@ -91,7 +91,7 @@ impl Permits {
             };
             self.queues.borrow_mut()[held..].iter_mut().for_each(VecDeque::clear);
             timeout_at(Instant::now() + PERMIT_LIFE, self.distribute(grant, asked_at, store.concurrency)).await.ok();
-            if grant.count < wanted && !grant.paused {
+            if grant.count < requested && !grant.paused {
                 // Whoever asks first gets the next token, so instances come at random.
                 let lateness = Duration::from_secs_f64(0.1 * fastrand::f64() / store.calls_per_second.max(1.0));
                 sleep((grant.next_in + lateness).min(LONGEST_SLEEP)).await;

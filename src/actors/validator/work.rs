@@ -4,7 +4,7 @@ use super::worker::Worker;
 use crate::checking::check::{Interrupted, Result, check};
 use crate::checking::finding::{LicenseToCheck, NoVerdict, Report, RetryAfter};
 use crate::checking::row::Row;
-use crate::model::{Fate, KeyState, LicenseNumber, Outcome, Source};
+use crate::model::{KeyState, OurLicenseId, Outcome, Source, WriteResult};
 use crate::telemetry::journal::{About, Topic};
 
 /// What a row has got for its licenses so far. The worst stands for them all.
@@ -43,7 +43,7 @@ async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
     for &license in &row.licenses {
         progress = progress.and(check_license(worker, row, license).await?);
     }
-    let mut next_page = row.subscription.zip(Some(LicenseNumber(0)));
+    let mut next_page = row.subscription.zip(Some(OurLicenseId(0)));
     while let Some((subscription, after)) = next_page {
         let page = worker.seats(subscription, after).await?;
         for seat in &page.seats {
@@ -60,7 +60,7 @@ async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
     Ok(progress)
 }
 
-async fn check_license(worker: &Worker, row: &Row, id: LicenseNumber) -> Result<Progress> {
+async fn check_license(worker: &Worker, row: &Row, id: OurLicenseId) -> Result<Progress> {
     // The lock only saves calls. The fence in `store_verdicts` is what keeps several instances right.
     let _only_one = worker.locks.lock(id).await;
     loop {
@@ -82,7 +82,7 @@ async fn check_license(worker: &Worker, row: &Row, id: LicenseNumber) -> Result<
             ..Report::new(&license, row.lease.source.into(), finding)
         };
         // A finding is void when the license has changed under it, and the check is then made again.
-        if worker.save(&license, report).await? != Fate::Void {
+        if worker.save(&license, report).await? != WriteResult::Void {
             return Ok(progress);
         }
     }

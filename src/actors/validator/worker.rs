@@ -3,14 +3,14 @@
 use super::batcher::Batcher;
 use super::locks::Locks;
 use super::permits::Permits;
-use crate::actors::scheduler::{Nudge, RetryScheduler, SpendAttempts};
+use crate::actors::scheduler::{PollSoon, RetryScheduler, SpendAttempts};
 use crate::checking::check::{self, Evidence, Interrupted, Priority, Result};
 use crate::checking::finding::{Answer, Finding, LicenseToCheck, NoVerdict, Report};
 use crate::checking::row::{Lease, Row};
 use crate::config::{Checks, Store};
 use crate::db::verdicts::{Saved, SeatPage};
 use crate::db::{self, Db};
-use crate::model::{Cause, Fate, LicenseNumber, Outcome, Source, SubscriptionId, Word};
+use crate::model::{Cause, OurLicenseId, Outcome, Source, SubscriptionId, Word, WriteResult};
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByResult, ByStore, METRICS};
 use crate::telemetry::{activity, store_news};
@@ -42,7 +42,7 @@ pub struct Worker {
     pub given_up: watch::Sender<bool>,
     scheduler: Addr<RetryScheduler>,
     evidence: Evidence,
-    reads: Batcher<LicenseNumber, Option<LicenseToCheck>>,
+    reads: Batcher<OurLicenseId, Option<LicenseToCheck>>,
     reports: Batcher<Rc<Report>, Saved>,
     ends: Batcher<(Lease, Option<Outcome>), ()>,
     attempts: Batcher<(Lease, NoVerdict), ()>,
@@ -82,23 +82,23 @@ impl Worker {
         }
     }
 
-    pub async fn read(&self, license: LicenseNumber) -> Result<Option<LicenseToCheck>> {
+    pub async fn read(&self, license: OurLicenseId) -> Result<Option<LicenseToCheck>> {
         let read =
             || self.reads.submit(license, async |licenses| self.db.licenses_to_check(&self.store(), licenses).await);
         self.persist("reading licenses", read).await
     }
 
-    pub async fn seats(&self, subscription: SubscriptionId, after: LicenseNumber) -> Result<SeatPage> {
+    pub async fn seats(&self, subscription: SubscriptionId, after: OurLicenseId) -> Result<SeatPage> {
         let store = self.store();
         self.persist("reading a subscription", || Box::pin(self.db.seats(&store.id, subscription, after))).await
     }
 
-    pub async fn learn_from_renewal(&self, license: LicenseNumber, subscription: Option<SubscriptionId>) -> Result<()> {
+    pub async fn learn_from_renewal(&self, license: OurLicenseId, subscription: Option<SubscriptionId>) -> Result<()> {
         self.once_free("learning ids", || Box::pin(self.db.learn_ids(license, None, subscription, true))).await
     }
 
     /// Writes all that a check has found, and waits for the commit.
-    pub async fn save(&self, license: &LicenseToCheck, report: Report) -> Result<Fate> {
+    pub async fn save(&self, license: &LicenseToCheck, report: Report) -> Result<WriteResult> {
         let report = Rc::new(report);
         let verdict = report.finding.result.as_ref().ok();
         let _slot = verdict
@@ -106,7 +106,7 @@ impl Worker {
             .map(|_| self.permits.occupy_slot());
         if report.finding.accepts_wanted && license.wanted.as_ref().is_some_and(|wanted| wanted.has_new_key) {
             self.once_free("storing a new key", || Box::pin(self.db.accept_new_key(license))).await?;
-            return Ok(Fate::Void);
+            return Ok(WriteResult::Void);
         }
         if let Some(verdict) = verdict {
             let license_id =
@@ -121,17 +121,17 @@ impl Worker {
         }
         loop {
             match self.try_to_save(license, &report).await? {
-                Fate::Busy => sleep(WHILE_BUSY).await,
-                fate => return Ok(fate),
+                WriteResult::Busy => sleep(WHILE_BUSY).await,
+                write_result => return Ok(write_result),
             }
         }
     }
 
-    async fn try_to_save(&self, license: &LicenseToCheck, report: &Rc<Report>) -> Result<Fate> {
+    async fn try_to_save(&self, license: &LicenseToCheck, report: &Rc<Report>) -> Result<WriteResult> {
         let store = self.store();
         let write = async |reports: &[Rc<Report>]| self.db.store_reports(&store.id, &self.checks(), reports).await;
         let saved = self.persist("storing verdicts", || self.reports.submit(report.clone(), write)).await?;
-        if let (Fate::Stored, Ok(verdict)) = (saved.fate, &report.finding.result) {
+        if let (WriteResult::Stored, Ok(verdict)) = (saved.write_result, &report.finding.result) {
             activity::count_verdicts(&store.id, 1);
             if let Some(webhook_at) = report.webhook_at {
                 METRICS.webhook_to_verdict_seconds.observe(crate::time::between(webhook_at, saved.at).as_secs_f64());
@@ -140,7 +140,7 @@ impl Worker {
                 self.tell_of_change(license, verdict, report.cause);
             }
         }
-        Ok(saved.fate)
+        Ok(saved.write_result)
     }
 
     fn tell_of_change(&self, license: &LicenseToCheck, verdict: &Verdict, cause: Cause) {
@@ -153,7 +153,7 @@ impl Worker {
         let status = verdict.store_status.as_deref().unwrap_or("no status");
         let message = format_args!("license {} of store {store} is {word} ({status})", license.id);
         Topic::LicenseChanged.say(about.because(cause.word()), message);
-        self.scheduler.do_send(Nudge);
+        self.scheduler.do_send(PollSoon);
     }
 
     /// An id that was only claimed may be wrong, and the license that the webhook is about may have none.
@@ -271,7 +271,7 @@ impl check::Store for Worker {
         let store = self.store();
         if self.persist("marking a store up", || Box::pin(self.db.mark_up(&store.id))).await? {
             store_news::back(&store.id);
-            self.scheduler.do_send(Nudge);
+            self.scheduler.do_send(PollSoon);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@ use super::input::{self, Body, DryRun, Query};
 use super::overrides::Override;
 use super::{Count, JsonReply, Problem, verdict_status};
 use crate::http::State;
-use crate::model::{Account, LicenseNumber, Selection};
+use crate::model::{Account, OurLicenseId, Selection};
 use crate::operations::Operations;
 use crate::operations::overrides::grant;
 use actix_web::{HttpResponse, web};
@@ -23,7 +23,7 @@ pub struct Name {
 pub struct Paging {
     /// The `next` of an earlier reply.
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
-    after: Option<LicenseNumber>,
+    after: Option<OurLicenseId>,
 }
 
 #[derive(Deserialize, IntoParams)]

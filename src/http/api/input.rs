@@ -1,8 +1,8 @@
 //! Bodies, queries and ids. An error names the field and never quotes its value, which may be a key.
 
 use super::Problem;
-use crate::config::duration;
-use crate::model::{Code, LicenseNumber};
+use crate::duration;
+use crate::model::{Code, OurLicenseId};
 use crate::operations::{Refusal, invalid};
 use actix_web::{FromRequest, HttpRequest, dev::Payload, web};
 use futures_util::future::LocalBoxFuture;
@@ -17,7 +17,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 pub struct Body<T>(pub T);
 pub struct Query<T>(pub T);
-pub struct Id(pub LicenseNumber);
+pub struct Id(pub OurLicenseId);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

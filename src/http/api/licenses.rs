@@ -23,7 +23,7 @@ pub struct RegisterOptions {
 pub struct CheckOptions {
     /// How long to wait for the store's verdict, up to `60s`.
     wait: Option<String>,
-    /// Believe a bare denial without a control check.
+    /// Believe a bare denial without a probe.
     #[serde(default)]
     force: bool,
 }

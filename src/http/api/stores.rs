@@ -1,7 +1,7 @@
 use super::input::{DryRun, Query};
 use super::{Count, JsonReply, Problem};
 use crate::http::State;
-use crate::model::{LicenseNumber, StoreData};
+use crate::model::{OurLicenseId, StoreData};
 use crate::operations::Operations;
 use crate::operations::Page;
 use crate::operations::licenses::StoreCheck;
@@ -15,7 +15,7 @@ use utoipa::IntoParams;
 #[into_params(parameter_in = Query)]
 pub struct ProbeOptions {
     /// Our id of the license to ask about.
-    license: Option<LicenseNumber>,
+    license: Option<OurLicenseId>,
 }
 
 /// List stores with their health

@@ -3,7 +3,7 @@
 use super::session::Session;
 use super::widgets::{HasBadge, Moment};
 use super::{Failure, PageReply, address, wording};
-use crate::model::{Account, Holdup, License, LicenseNumber, Power, Selection};
+use crate::model::{Account, Delay, License, OurLicenseId, Power, Selection};
 use crate::operations::accounts::NO_SUCH_ACCOUNT;
 use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE};
 use crate::operations::{Operations, Result};
@@ -16,7 +16,7 @@ pub const LENGTHS: [(&str, &str); 4] = [("1h", "1 hour"), ("1d", "1 day"), ("7d"
 
 #[derive(Clone)]
 pub enum Customer {
-    License(LicenseNumber),
+    License(OurLicenseId),
     /// In the query, where a browser leaves `..` alone.
     Account(String),
 }
@@ -43,7 +43,7 @@ struct OverrideCard<'a> {
 struct AccountPage<'a> {
     session: &'a Session,
     card: OverrideCard<'a>,
-    holdups: Vec<Holdup>,
+    delays: Vec<Delay>,
     account: &'a Account,
 }
 
@@ -52,7 +52,7 @@ struct AccountPage<'a> {
 struct LicensePage<'a> {
     session: &'a Session,
     card: OverrideCard<'a>,
-    holdups: Vec<Holdup>,
+    delays: Vec<Delay>,
     story: &'a LicenseStory,
     account_has_access: bool,
 }
@@ -112,15 +112,15 @@ pub async fn show(operations: Operations, session: Session, customer: Customer) 
 }
 
 pub async fn page(operations: &Operations, session: &Session, customer: &Customer, draft: Draft) -> PageReply {
-    let holdups = async |licenses: &[License]| -> Result<_> {
-        Ok(operations.db.holdups(licenses.iter().map(|license| license.id).collect(), Vec::new()).await?)
+    let delays = async |licenses: &[License]| -> Result<_> {
+        Ok(operations.db.delays(licenses.iter().map(|license| license.id).collect(), Vec::new()).await?)
     };
     match customer {
         Customer::Account(name) => {
             let account = &operations.account(name, None).await?;
             account.licenses.first().ok_or(NO_SUCH_ACCOUNT)?;
             let card = OverrideCard { session, customer, licenses: &account.licenses, draft };
-            session.show(&AccountPage { session, holdups: holdups(card.licenses).await?, card, account })
+            session.show(&AccountPage { session, delays: delays(card.licenses).await?, card, account })
         }
         Customer::License(id) => {
             let story = &operations.license_story(*id).await?;
@@ -131,7 +131,7 @@ pub async fn page(operations: &Operations, session: &Session, customer: &Custome
             let card = OverrideCard { session, customer, licenses: std::slice::from_ref(&story.license), draft };
             session.show(&LicensePage {
                 session,
-                holdups: holdups(card.licenses).await?,
+                delays: delays(card.licenses).await?,
                 card,
                 story,
                 account_has_access,

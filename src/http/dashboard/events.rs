@@ -6,7 +6,7 @@ use super::session::Session;
 use super::widgets::{HasBadge, Menu, Moment, Pager, total};
 use super::{PAGE_SIZE, PageReply, redirect, wording};
 use crate::http::State;
-use crate::model::{AuditEntry, Event, EventFilter, EventStatus, Holdup, License, Outcome, Power, Source};
+use crate::model::{AuditEntry, Delay, Event, EventFilter, EventStatus, License, Outcome, Power, Source};
 use crate::operations::events::{EventStory, RetrySelection};
 use crate::operations::{Operations, Refusal};
 use crate::words::{counted, time};
@@ -26,7 +26,7 @@ struct EventList<'a> {
     total: String,
     failed: Vec<String>,
     more_failed: bool,
-    holdups: Vec<Holdup>,
+    delays: Vec<Delay>,
     pager: Pager,
     events: Vec<Event>,
 }
@@ -36,7 +36,7 @@ struct EventList<'a> {
 struct EventPage<'a> {
     session: &'a Session,
     event: Event,
-    holdups: Vec<Holdup>,
+    delays: Vec<Delay>,
     licenses: Vec<License>,
     timeline: Vec<AuditEntry>,
 }
@@ -55,8 +55,8 @@ pub async fn list(operations: Operations, session: Session, filter: Filter<Event
         (failed, more_failed) = (found.data.iter().map(|event| event.id.to_string()).collect(), found.next.is_some());
     }
     let ids = page.data.iter().map(|event| event.id).collect();
-    let mut holdups = operations.db.holdups(Vec::new(), ids).await.map_err(Refusal::from)?;
-    holdups.retain(|holdup| holdup.paused_at.or(holdup.probe_at).is_some() || !holdup.served);
+    let mut delays = operations.db.delays(Vec::new(), ids).await.map_err(Refusal::from)?;
+    delays.retain(|delay| delay.paused_at.or(delay.probe_at).is_some() || !delay.served);
     let place = operations.place_of_events(&given, MOST_COUNTED + 1).await?;
     session.show(&EventList {
         session: &session,
@@ -71,14 +71,14 @@ pub async fn list(operations: Operations, session: Session, filter: Filter<Event
         filter,
         failed,
         more_failed,
-        holdups,
+        delays,
     })
 }
 
 pub async fn show(operations: Operations, session: Session, id: web::Path<String>) -> PageReply {
     let EventStory { event, licenses, timeline } = operations.event_story(&id, None).await?;
-    let holdups = operations.db.holdups(Vec::new(), vec![event.id]).await.map_err(Refusal::from)?;
-    session.show(&EventPage { session: &session, event, holdups, licenses, timeline })
+    let delays = operations.db.delays(Vec::new(), vec![event.id]).await.map_err(Refusal::from)?;
+    session.show(&EventPage { session: &session, event, delays, licenses, timeline })
 }
 
 pub async fn retry_one(state: web::Data<State>, form: Form, id: web::Path<String>) -> PageReply {
@@ -136,7 +136,7 @@ impl EventPage<'_> {
             }
             (_, Some(outcome)) => format!("{}.", wording::outcome(outcome)),
             (EventStatus::Processing, _) => "The store is being asked now.".into(),
-            _ => self.holdups.first().map_or("Waiting for its turn.".into(), wording::holdup),
+            _ => self.delays.first().map_or("Waiting in the queue.".into(), wording::delay),
         }
     }
 }

@@ -6,7 +6,7 @@ use super::form::Form;
 use super::session::Session;
 use super::widgets::{HasBadge, Moment};
 use super::{PAGE_SIZE, PageReply, address, redirect};
-use crate::model::{EventFilter, License, LicenseFilter, LicenseId, LicenseNumber, SubscriptionId};
+use crate::model::{EventFilter, License, LicenseFilter, OurLicenseId, StoreLicenseId, SubscriptionId};
 use crate::operations::search::{numbers_in, without_wrapping};
 use crate::operations::{Operations, Refusal, Result};
 use actix_web::HttpRequest;
@@ -71,11 +71,11 @@ pub async fn show(operations: Operations, session: Session, request: HttpRequest
                 matches.extend(by_number(&operations, number).await?);
                 continue;
             }
-            ("key_of", Ok(id)) => ("The key of a license".into(), Customer::License(LicenseNumber(id))),
+            ("key_of", Ok(id)) => ("The key of a license".into(), Customer::License(OurLicenseId(id))),
             ("key_within", Ok(id)) => {
-                ("A license whose key stands in that text".into(), Customer::License(LicenseNumber(id)))
+                ("A license whose key stands in that text".into(), Customer::License(OurLicenseId(id)))
             }
-            ("number_of", Ok(id)) => ("An id of a license".into(), Customer::License(LicenseNumber(id))),
+            ("number_of", Ok(id)) => ("An id of a license".into(), Customer::License(OurLicenseId(id))),
             _ => (format!("The account {value}"), Customer::Account(value.into())),
         };
         matches.extend(of(&operations, what, customer).await?);
@@ -96,7 +96,7 @@ async fn of(operations: &Operations, what: String, customer: Customer) -> Result
 async fn by_number(operations: &Operations, number: i64) -> Result<Vec<Match>> {
     let (mut matches, page) = (Vec::new(), LicenseFilter { limit: Some(PAGE_SIZE), ..LicenseFilter::default() });
     for (what, field, filter) in [
-        ("License", "license_id", LicenseFilter { license_id: Some(LicenseId(number)), ..page.clone() }),
+        ("License", "license_id", LicenseFilter { license_id: Some(StoreLicenseId(number)), ..page.clone() }),
         ("Subscription", "subscription_id", LicenseFilter { subscription_id: Some(SubscriptionId(number)), ..page }),
     ] {
         let found = operations.list_licenses(&filter).await?;
@@ -121,7 +121,7 @@ async fn by_number(operations: &Operations, number: i64) -> Result<Vec<Match>> {
     let (what, link) = (format!("Order {number} in the store"), format!("/events?order_id={number}"));
     matches.extend((!order.data.is_empty()).then_some(Match { what, link, licenses, more: order.next.is_some() }));
     matches.extend(
-        of(operations, format!("License {number} here in entitled"), Customer::License(LicenseNumber(number))).await?,
+        of(operations, format!("License {number} here in entitled"), Customer::License(OurLicenseId(number))).await?,
     );
     Ok(matches)
 }

@@ -1,8 +1,8 @@
 //! The small parts that pages share: a state as a badge, a time, a menu, a pager.
 
 use super::wording;
-use crate::config::duration;
-use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, Reason, StoreStatus, Trouble, Word};
+use crate::duration;
+use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, ProblemKind, Reason, StoreStatus, Word};
 use crate::operations::health::Problem;
 use crate::time::between;
 use crate::words::{Figure, ago, counted, time};
@@ -213,21 +213,21 @@ pub fn next_page(problem: &Problem, status: &StoreStatus) -> Option<(String, Str
     let store = ("store", status.store.as_str());
     let licenses = |words: &str, filter| Some((words.to_owned(), super::address("/licenses", [store, filter])));
     match (problem.kind, &status.loss_alarm) {
-        (Trouble::LossAlarm, Some(losses)) => licenses(
+        (ProblemKind::LossAlarm, Some(losses)) => licenses(
             &format!("See the {}", counted(losses.licenses, "license")),
             ("denied_since", &losses.since.to_string()),
         ),
-        (Trouble::GraceEnded, _) => licenses("See them, and let them in", ("reason", "grace_expired")),
-        (Trouble::GraceEnding, _) => licenses("See all whose answer is overdue", ("reason", "grace")),
-        (Trouble::LossesOverridden, _) => {
+        (ProblemKind::GraceEnded, _) => licenses("See them, and let them in", ("reason", "grace_expired")),
+        (ProblemKind::GraceEnding, _) => licenses("See all whose answer is overdue", ("reason", "grace")),
+        (ProblemKind::LossesOverridden, _) => {
             licenses("See all who are let in, and check them again", ("reason", "override"))
         }
-        (Trouble::Stale, _) => licenses("See which", ("stale", "true")),
-        (Trouble::EventsFailed, _) => Some((
+        (ProblemKind::Stale, _) => licenses("See which", ("stale", "true")),
+        (ProblemKind::EventsFailed, _) => Some((
             "See the failed events".into(),
             super::address("/events", [store, ("status", "failed"), ("source", "")]),
         )),
-        (Trouble::Paused | Trouble::StoreDown, _) => {
+        (ProblemKind::Paused | ProblemKind::StoreDown, _) => {
             Some(("See the store".into(), format!("/stores/{}", status.store)))
         }
         _ => None,

@@ -1,6 +1,6 @@
 //! The product's terms, in words that support staff know.
 
-use crate::model::{Account, Action, AuditEntry, Event, EventStatus, Holdup, License, Outcome, Reason, Source, Word};
+use crate::model::{Account, Action, AuditEntry, Delay, Event, EventStatus, License, Outcome, Reason, Source, Word};
 use crate::operations::licenses::denial;
 use crate::words::{ago, counted, time};
 use jiff::Timestamp;
@@ -92,27 +92,27 @@ pub fn filter(name: &str, value: &str) -> String {
 }
 
 /// Why a check waits, and until when.
-pub fn holdup(holdup: &Holdup) -> String {
-    let store = &holdup.store;
+pub fn delay(delay: &Delay) -> String {
+    let store = &delay.store;
     let when = |at: Timestamp| if at > Timestamp::now() { format!("at {}", time(at)) } else { "in a moment".into() };
-    match *holdup {
-        Holdup { paused_at: Some(at), .. } => {
+    match *delay {
+        Delay { paused_at: Some(at), .. } => {
             format!(
                 "A check is waiting, because {store} was paused {}. It will be asked when an admin resumes it.",
                 ago(Some(at))
             )
         }
-        Holdup { served: false, .. } => format!("A check is waiting, because entitled is not running for {store}."),
-        Holdup { probe_at: Some(at), throttled: true, .. } => {
+        Delay { served: false, .. } => format!("A check is waiting, because entitled is not running for {store}."),
+        Delay { probe_at: Some(at), throttled: true, .. } => {
             format!("A check is waiting, because {store} has asked for fewer calls. They go on {}.", when(at))
         }
-        Holdup { probe_at: Some(at), .. } => {
+        Delay { probe_at: Some(at), .. } => {
             format!(
                 "A check is waiting, because {store} is down. It will be tried {}, and asked once it answers.",
                 when(at)
             )
         }
-        Holdup { next_attempt_at, .. } => {
+        Delay { next_attempt_at, .. } => {
             format!("A check is waiting. {store} will be asked {}.", when(next_attempt_at))
         }
     }

@@ -8,7 +8,7 @@ pub use fleet::{of_database, of_fleet};
 pub use store::of_store;
 pub use summary::access;
 
-use crate::model::{Health, Trouble};
+use crate::model::{Health, ProblemKind};
 use jiff::Timestamp;
 use std::cmp::Reverse;
 use std::{fmt, time::Duration};
@@ -18,7 +18,7 @@ const REJECTIONS_MATTER_FOR: Duration = Duration::from_secs(24 * 3600);
 /// In JSON, only its words.
 pub struct Problem {
     pub health: Health,
-    pub kind: Trouble,
+    pub kind: ProblemKind,
     pub cause: String,
     /// The next step. A command comes last, after a colon.
     pub remedy: String,
@@ -26,7 +26,7 @@ pub struct Problem {
 
 impl Problem {
     /// Sorts the worst first.
-    pub fn rank(&self) -> (Reverse<Health>, Trouble) {
+    pub fn rank(&self) -> (Reverse<Health>, ProblemKind) {
         (Reverse(self.health), self.kind)
     }
 }
@@ -47,7 +47,7 @@ impl serde::Serialize for Problem {
 struct Problems(Vec<Problem>);
 
 impl Problems {
-    fn add(&mut self, health: Health, kind: Trouble, cause: impl Into<String>, remedy: impl Into<String>) {
+    fn add(&mut self, health: Health, kind: ProblemKind, cause: impl Into<String>, remedy: impl Into<String>) {
         self.0.push(Problem { health, kind, cause: cause.into(), remedy: remedy.into() });
     }
 

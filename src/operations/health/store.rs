@@ -1,9 +1,10 @@
 //! The problems of one store.
 
 use super::{Problem, Problems, REJECTIONS_MATTER_FOR, age};
-use crate::config::{Config, Store, duration};
+use crate::config::{Config, Store};
+use crate::duration;
 use crate::model::Health::{Critical, Warning};
-use crate::model::{Reason, Rejected, StoreStatus, Trouble, Word};
+use crate::model::{ProblemKind, Reason, Rejected, StoreStatus, Word};
 use crate::operations::stores::Rejection;
 use crate::woonoow::answer::Products;
 use crate::words::{Figure, counted, time};
@@ -39,13 +40,13 @@ fn of_access(status: &StoreStatus, found: &mut Problems) {
     let store = &status.store;
     let let_in = |reason| format!("entitled license override --store {store} --reason {reason} --for 7d --note outage");
     if let Some(losses) = &status.loss_alarm {
-        found.add(Critical, Trouble::LossAlarm, losses.cause(), losses.remedy(store));
+        found.add(Critical, ProblemKind::LossAlarm, losses.cause(), losses.remedy(store));
     }
     if status.grace_expired > 0 {
         let cause = format!("Grace has ended for {}.", counted(status.grace_expired, "license"));
         found.add(
             Critical,
-            Trouble::GraceEnded,
+            ProblemKind::GraceEnded,
             cause,
             format!("To give access back: {}", let_in(Reason::GraceExpired)),
         );
@@ -57,7 +58,7 @@ fn of_access(status: &StoreStatus, found: &mut Problems) {
         );
         found.add(
             Critical,
-            Trouble::GraceEnding,
+            ProblemKind::GraceEnding,
             cause,
             format!("If it cannot be mended in time: {}", let_in(Reason::Grace)),
         );
@@ -67,12 +68,12 @@ fn of_access(status: &StoreStatus, found: &mut Problems) {
         let cause =
             format!("{count} licenses that it stopped honouring are in by override, some only until {}.", time(until));
         let remedy = format!("Once it is mended: entitled license check --store {store} --reason override");
-        found.add(Warning, Trouble::LossesOverridden, cause, remedy);
+        found.add(Warning, ProblemKind::LossesOverridden, cause, remedy);
     }
     if status.long_expired > 0 {
         let cause =
             format!("It still calls {} valid over 30 days past expiry.", counted(status.long_expired, "license"));
-        found.add(Warning, Trouble::LongExpired, cause, "Check its cron, and answer.expires_at.");
+        found.add(Warning, ProblemKind::LongExpired, cause, "Check its cron, and answer.expires_at.");
     }
 }
 
@@ -80,7 +81,7 @@ fn of_settings(status: &StoreStatus, settings: &Store, found: &mut Problems) {
     if status.never_valid && status.count(Reason::Denied) >= MANY {
         found.add(
             Warning,
-            Trouble::NeverValid,
+            ProblemKind::NeverValid,
             "It has denied every license.",
             "Check that they were activated with this client_domain.",
         );
@@ -88,7 +89,7 @@ fn of_settings(status: &StoreStatus, settings: &Store, found: &mut Problems) {
     if let Some(old) = &status.old_setting {
         let licenses = counted(status.identity_refused, "license");
         let cause = format!("It refuses the new settings for {licenses}, and calls them valid only with {old}.");
-        found.add(Warning, Trouble::IdentityRefused, cause, "Activate them anew, or put that setting back.");
+        found.add(Warning, ProblemKind::IdentityRefused, cause, "Activate them anew, or put that setting back.");
     }
     if settings.client.endpoint().products == Products::Unset && status.products.len() > 1 {
         let mut products = Vec::from_iter(&status.products);
@@ -101,7 +102,7 @@ fn of_settings(status: &StoreStatus, settings: &Store, found: &mut Problems) {
             format!("Its valid licenses are of {} products, and all give access: {counts}.", status.products.len());
         let remedy =
             format!("Keep your own in this line, and put it under [stores.{}]: products = {list}", settings.toml_key());
-        found.add(Warning, Trouble::ProductsUnset, cause, remedy);
+        found.add(Warning, ProblemKind::ProductsUnset, cause, remedy);
     }
 }
 
@@ -110,22 +111,27 @@ fn of_calls(status: &StoreStatus, config: &Config, found: &mut Problems) {
     if status.denials_unconfirmed {
         let remedy = "Check client_domain and the store's database. Only if the denials are real";
         let remedy = format!("{remedy}: entitled license check --force --store {store}");
-        found.add(Critical, Trouble::DenialsUnconfirmed, "It denies every license that was valid.", remedy);
+        found.add(Critical, ProblemKind::DenialsUnconfirmed, "It denies every license that was valid.", remedy);
     } else if let Some(down_for) = status.down_since.map(age) {
         let health = if down_for >= config.checks.down_alert { Critical } else { Warning };
         let cause =
             format!("Down for {}: {}.", duration::display(down_for), status.last_error.as_deref().unwrap_or_default());
-        found.add(health, Trouble::StoreDown, cause, format!("To see its answer: entitled store probe {store}"));
+        found.add(health, ProblemKind::StoreDown, cause, format!("To see its answer: entitled store probe {store}"));
     } else if let Some(rate) = status.throttled_to {
         let cause = format!("It has asked for fewer calls, and gets {:.1} a minute.", 60.0 * rate);
         let remedy = format!("Raise its limit for this host, or set calls_per_second = {:.3}", 0.9 * rate);
-        found.add(Warning, Trouble::Throttled, cause, remedy);
+        found.add(Warning, ProblemKind::Throttled, cause, remedy);
     }
     if status.distrusted_until.is_some() {
         let cause = "It has called a valid license unknown, so its denials without a status lock nobody out for now.";
-        found.add(Warning, Trouble::Distrusted, cause, "Look for a failing database, replica or cache at the store.");
+        found.add(
+            Warning,
+            ProblemKind::Distrusted,
+            cause,
+            "Look for a failing database, replica or cache at the store.",
+        );
     }
-    // Licenses without access to lose may wait their turn, as after an import, for as long as verdicts keep coming.
+    // Licenses without access to lose may wait in the queue, as after an import, for as long as verdicts keep coming.
     let is_progressing = status.is_running() && status.last_verdict_at.is_some_and(|at| age(at) < STALLED_AFTER);
     if let count @ 1.. = if is_progressing { status.overdue } else { status.stale } {
         let why = status
@@ -137,7 +143,7 @@ fn of_calls(status: &StoreStatus, config: &Config, found: &mut Problems) {
             format!("The store's answer is overdue for {}{}.", counted(count, "license"), why.unwrap_or_default());
         found.add(
             Warning,
-            Trouble::Stale,
+            ProblemKind::Stale,
             cause,
             format!("To see which: entitled license list --store {store} --stale true"),
         );
@@ -147,15 +153,15 @@ fn of_calls(status: &StoreStatus, config: &Config, found: &mut Problems) {
 fn of_work(status: &StoreStatus, found: &mut Problems) {
     let store = &status.store;
     if !status.served && status.configured {
-        found.add(Critical, Trouble::Unserved, "No instance is serving it.", "Start one: systemctl start entitled");
+        found.add(Critical, ProblemKind::Unserved, "No instance is serving it.", "Start one: systemctl start entitled");
     } else if !status.served {
         let remedy = format!("Configure it, or: entitled store remove {store}");
-        found.add(Warning, Trouble::Retired, "It has data, but no instance serves it.", remedy);
+        found.add(Warning, ProblemKind::Retired, "It has data, but no instance serves it.", remedy);
     }
     if status.backlog_too_old() {
         found.add(
             Warning,
-            Trouble::Backlog,
+            ProblemKind::Backlog,
             "Events wait more than 15 minutes for their check.",
             "Raise calls_per_second or concurrency.",
         );
@@ -164,14 +170,14 @@ fn of_work(status: &StoreStatus, found: &mut Problems) {
         let cause = format!("{} with no verdict since.", counted(status.failed_unresolved, "failed event"));
         found.add(
             Warning,
-            Trouble::EventsFailed,
+            ProblemKind::EventsFailed,
             cause,
             format!("Mend the cause, then: entitled event retry --store {store}"),
         );
     }
     if status.paused_at.is_some() {
         let remedy = format!("To go on: entitled store resume {store}");
-        found.add(Warning, Trouble::Paused, "Paused, so nothing is checked and grace runs.", remedy);
+        found.add(Warning, ProblemKind::Paused, "Paused, so nothing is checked and grace runs.", remedy);
     }
 }
 
@@ -188,7 +194,7 @@ fn of_deliveries(
         );
         found.add(
             Warning,
-            Trouble::WebhooksMissed,
+            ProblemKind::WebhooksMissed,
             cause,
             "Read the delivery log in WordPress, and compare its URL with: entitled store list",
         );
@@ -204,7 +210,7 @@ fn of_deliveries(
     {
         found.add(
             Critical,
-            Trouble::DeliveriesRefused,
+            ProblemKind::DeliveriesRefused,
             format!("Its deliveries are being refused ({}).", seen.reason),
             "Look at the database.",
         );
@@ -225,6 +231,6 @@ fn of_deliveries(
             }
             _ => ("was malformed or incomplete", "Look for a proxy that alters it."),
         };
-        found.add(Warning, Trouble::DeliveriesRejected, format!("Its latest delivery {cause}."), remedy);
+        found.add(Warning, ProblemKind::DeliveriesRejected, format!("Its latest delivery {cause}."), remedy);
     }
 }

@@ -1,6 +1,7 @@
 //! Whether customers have access, and until when, in a few sentences.
 
-use crate::config::{Config, duration};
+use crate::config::Config;
+use crate::duration;
 use crate::model::{Reason, StoreStatus, Word};
 use crate::words::{Figure, time};
 use std::time::Duration;
@@ -28,7 +29,7 @@ pub fn access(stores: &[&StoreStatus], config: &Config) -> String {
         ));
     }
 
-    // At a store that gives no answers, each valid license falls due in its turn.
+    // At a store that gives no answers, every valid license falls due sooner or later.
     let silent = || stores.iter().filter(|store| store.down_since.or(store.paused_at).is_some());
     let ends = stores.iter().map(|store| store.access_until).chain(silent().map(|store| store.first_grace_ends_at));
     if let Some(first) = ends.flatten().min() {

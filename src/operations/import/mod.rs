@@ -6,7 +6,7 @@ mod sheet;
 use super::accounts::is_nobody;
 use super::registration::{Registration, conflict};
 use super::{Operations, Result, invalid};
-use crate::db::registration::{Import, Registered, Terms, Wanted};
+use crate::db::registration::{Import, ImportRules, Registered, ValidRegistration};
 use serde::Serialize;
 use sheet::{Column, Row, Sheet};
 use std::io::Read;
@@ -116,8 +116,9 @@ impl Operations {
         let (mut bad, mut skipping) = (BadFile::default(), options.skip_conflicts);
         while let Some(row) = sheet.next_row()? {
             let whole = row.check_whole().inspect_err(|_| skipping = false);
-            match whole.and_then(|()| confirm_ids(self.wanted(&registration(&row, default_store, options)?)?, &row)) {
-                Ok(wanted) => import.stage(row.line, &wanted).await?,
+            match whole.and_then(|()| confirm_ids(self.validated(&registration(&row, default_store, options)?)?, &row))
+            {
+                Ok(given) => import.stage(row.line, &given).await?,
                 Err(refusal) => bad.add(row.line, refusal),
             }
         }
@@ -125,17 +126,17 @@ impl Operations {
 
         let &ImportOptions { update_only, replace_keys, dry_run, .. } = options;
         let most_named = (!skipping).then_some(MAX_LINES_NAMED as i64);
-        let terms = Terms { override_for, update_only, replace_keys, ids_move: true, most_named };
+        let rules = ImportRules { override_for, update_only, replace_keys, ids_move: true, most_named };
         let contradicting = contradicting_lines(&import, most_named, &mut bad).await?;
         if skipping {
             import.skip(contradicting).await?;
-            skip_conflicts(&import, terms, &mut bad).await?;
+            skip_conflicts(&import, rules, &mut bad).await?;
         } else if !contradicting.is_empty() {
             return Err(bad.into());
         }
         // Also when lines are bad, so that one run names every line to correct.
         let acceptable = skipping || bad.count == 0;
-        let registered = import.register(terms, acceptable && !dry_run).await?;
+        let registered = import.register(rules, acceptable && !dry_run).await?;
         if !acceptable || registered.conflicts > 0 {
             bad.add_conflicts(&registered);
             return Err(bad.into());
@@ -173,9 +174,9 @@ async fn contradicting_lines(import: &Import, most_named: Option<i64>, bad: &mut
     Ok(contradictions.iter().flat_map(|found| [found.line, found.earlier]).collect())
 }
 
-async fn skip_conflicts(import: &Import, terms: Terms, bad: &mut BadFile) -> Result<()> {
+async fn skip_conflicts(import: &Import, rules: ImportRules, bad: &mut BadFile) -> Result<()> {
     for round in 0.. {
-        let tried = import.register(Terms { ids_move: round < ROUNDS_WITH_MOVING_IDS, ..terms }, false).await?;
+        let tried = import.register(ImportRules { ids_move: round < ROUNDS_WITH_MOVING_IDS, ..rules }, false).await?;
         if tried.conflicts == 0 {
             break;
         }
@@ -198,7 +199,7 @@ fn registration(row: &Row, default_store: Option<&str>, options: &ImportOptions)
     Ok(Registration {
         store: store.or(default_store).unwrap_or_default().to_owned(),
         license_key: text(Column::LicenseKey)?.unwrap_or_default(),
-        license_id: id(Column::LicenseId)?,
+        license_id: id(Column::StoreLicenseId)?,
         subscription_id: id(Column::SubscriptionId)?,
         has_subscription: flag(Column::HasSubscription)?,
         account: text(Column::Account)?.filter(|name| !is_nobody(name)),
@@ -210,12 +211,12 @@ fn registration(row: &Row, default_store: Option<&str>, options: &ImportOptions)
 }
 
 /// An import confirms its ids, unless it is our own export and says that they were only claimed.
-fn confirm_ids(wanted: Wanted, row: &Row) -> Result<Wanted> {
+fn confirm_ids(given: ValidRegistration, row: &Row) -> Result<ValidRegistration> {
     let confirms = |column| row.cell(column)?.map_or(Ok(true), |cell| yes_or_no(column, cell));
-    Ok(Wanted {
-        license_id_confirmed: wanted.license_id.is_some() && confirms(Column::LicenseIdConfirmed)?,
-        subscription_id_confirmed: wanted.subscription_id.is_some() && confirms(Column::SubscriptionIdConfirmed)?,
-        ..wanted
+    Ok(ValidRegistration {
+        license_id_confirmed: given.license_id.is_some() && confirms(Column::LicenseIdConfirmed)?,
+        subscription_id_confirmed: given.subscription_id.is_some() && confirms(Column::SubscriptionIdConfirmed)?,
+        ..given
     })
 }
 

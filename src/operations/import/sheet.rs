@@ -12,7 +12,7 @@ const HEADER_WITHIN_LINES: i64 = 50;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Column {
     LicenseKey,
-    LicenseId,
+    StoreLicenseId,
     SubscriptionId,
     Store,
     Account,
@@ -33,7 +33,7 @@ impl Column {
 /// Each column's name, then the headers that stand for it when that name is absent.
 const NAMES: [(Column, &[&str]); 11] = [
     (Column::LicenseKey, &["license_key", "licence_key", "key"]),
-    (Column::LicenseId, &["license_id", "licence_id", "id"]),
+    (Column::StoreLicenseId, &["license_id", "licence_id", "id"]),
     (Column::SubscriptionId, &["subscription_id"]),
     (Column::Store, &["store"]),
     (Column::Account, &["account"]),

@@ -8,7 +8,7 @@ mod words;
 use super::fault::{Fault, FaultKind};
 use super::scrub::Scrubber;
 use super::{dates, json};
-use crate::model::{LicenseId, SubscriptionId};
+use crate::model::{StoreLicenseId, SubscriptionId};
 use jiff::{Timestamp, tz::TimeZone};
 use reqwest::header::{CONTENT_ENCODING, HeaderMap, LOCATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use serde_json::{Map, Value};
@@ -43,7 +43,7 @@ pub struct Verdict {
     pub expires_at: Option<Timestamp>,
     /// As JSON text, which is far smaller in memory than a tree.
     pub entitlements: String,
-    pub license_id: Option<LicenseId>,
+    pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
 }
 
@@ -117,7 +117,7 @@ impl Reader<'_> {
             product,
             expires_at: dates::expiry(field(body, &self.shape.expires_at), self.zone),
             entitlements: self.entitlements(if valid && is_ours { body } else { &Value::Null }),
-            license_id: json::store_id(&body["license_id"]).map(LicenseId),
+            license_id: json::store_id(&body["license_id"]).map(StoreLicenseId),
             subscription_id: json::store_id(&body["subscription_id"]).map(SubscriptionId),
         })
     }

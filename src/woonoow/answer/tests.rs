@@ -73,7 +73,7 @@ fn no_verdict_names_a_cause_to_act_on() {
 #[test]
 fn php_types_become_clean_fields() {
     let verdict = recorded_cases()["database types as PHP passes them"].1.clone().unwrap();
-    assert_eq!(verdict.license_id, Some(LicenseId(7)));
+    assert_eq!(verdict.license_id, Some(StoreLicenseId(7)));
     assert_eq!(verdict.entitlements, "{}");
     assert_eq!(verdict.expires_at.unwrap().to_string(), "2099-01-02T03:04:05Z");
 }

@@ -169,7 +169,8 @@ impl Server {
     }
 
     fn rotates_a_secret(&self) {
-        let (rotation, old) = (examples(include_str!("../../../docs/recipes.md"), "Rotate a secret", "sh"), self.secret("shop"));
+        let (rotation, old) =
+            (examples(include_str!("../../../docs/recipes.md"), "Rotate a secret", "sh"), self.secret("shop"));
         self.refuses_no_delivery_while(|| drop(self.machine.shell(rotation[0])));
         let new = self.secret("shop-next");
         assert_eq!((self.renew(&old), self.renew(&new)), (200, 200));
