@@ -260,7 +260,7 @@ fn an_override_brings_back_no_plan_that_the_customer_had_left() {
     };
     let given = |account: &str| {
         let (status, reply) =
-            instance.call(&format!("PUT /v1/accounts/{account}/override"), json!({"for": "1d", "note": "goodwill"}));
+            instance.call(&format!("POST /v1/accounts/{account}/override"), json!({"for": "1d", "note": "goodwill"}));
         assert_eq!((status, &reply["count"]), (200, &json!(1)), "{reply}");
         let mut account = instance.get(&format!("/v1/accounts/{account}"));
         assert_eq!(account["entitled"], true);

@@ -141,10 +141,10 @@ fn the_manuals_commands_restore_an_older_schema_without_its_roles_under_a_view_o
     shell.run(back_up);
     world.cli("migrate");
     sql(
-        "DROP OWNED BY gone; DROP ROLE gone; CREATE VIEW mine AS SELECT id, product FROM entitled.entitlements; GRANT SELECT ON mine TO kept",
+        "DROP OWNED BY gone; DROP ROLE gone; CREATE VIEW public.mine AS SELECT id, product FROM entitled.entitlements; GRANT SELECT ON public.mine TO kept",
     );
     world.cli("license remove 1");
     shell.run(restore);
-    assert_eq!(sql("SET ROLE kept; SELECT count(*) FROM mine"), licenses);
+    assert_eq!(sql("SET ROLE kept; SELECT count(*) FROM public.mine"), licenses);
     assert_eq!(sql("SELECT has_table_privilege('kept', 'entitled.accounts', 'SELECT')"), "t");
 }
