@@ -1,8 +1,9 @@
--- Whatever updates `change_feed` sees first that `home` is true, and sets it to this: the run of Postgres and the
--- transaction that wrote the row. No copy of the data can keep both true.
+-- Whatever updates `change_feed` sees first that `home` is true, and sets it to this: the run of Postgres, the
+-- database and the transaction that wrote the row. Copied files change the first, a template the second, a dump the third.
 CREATE OR REPLACE FUNCTION entitled.home(writer xid DEFAULT pg_current_xact_id()::xid) RETURNS text
 LANGUAGE sql STABLE AS $$
-    SELECT extract(epoch FROM pg_postmaster_start_time()) || '/' || writer
+    SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || oid || '/' || writer
+    FROM pg_catalog.pg_database WHERE datname = current_database()
 $$;
 
 -- A restore cannot be ruled out if `home` is untrue, or if no instance has watched the database for a while. An earlier

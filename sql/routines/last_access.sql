@@ -11,3 +11,12 @@ LANGUAGE sql STABLE AS $$
     UNION
     (SELECT license FROM own WHERE last_seen_valid IS NULL ORDER BY valid IS NOT NULL, license DESC LIMIT 1)
 $$;
+
+-- Whether its customer has since changed to another plan, which is valid. Its loss is then no part of an incident.
+CREATE OR REPLACE FUNCTION entitled.is_former_plan(own bigint) RETURNS boolean
+LANGUAGE sql STABLE PARALLEL SAFE AS $$
+    SELECT EXISTS (
+        SELECT FROM entitled.licenses old JOIN entitled.licenses new USING (account, store) JOIN entitled.access a ON a.license = new.id
+        WHERE old.id = own AND new.created_at > old.created_at AND a.valid AND a.lost_at IS NULL
+    )
+$$;

@@ -4,7 +4,7 @@
 -- It runs as its owner, since a monitor's role may not read accounts.
 CREATE OR REPLACE FUNCTION entitled.losses(share float8)
 RETURNS TABLE (store text, alarm boolean, raised boolean, open boolean, since timestamptz, count bigint, licenses bigint, store_status text)
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     WITH lost_licenses AS MATERIALIZED (
         SELECT a.store, license, l.account, lost_at, store_status, (override_until > now()) IS TRUE AS overridden
         FROM entitled.access a JOIN entitled.stores s USING (store), LATERAL (SELECT account FROM entitled.licenses WHERE id = license OFFSET 0) l
@@ -23,7 +23,8 @@ LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
         )
         GROUP BY 1
     ), lost AS (
-        SELECT store, count(*) FILTER (WHERE NOT overridden) AS licenses, min(lost_at) AS since, mode() WITHIN GROUP (ORDER BY store_status) AS store_status
+        SELECT store, count(*) FILTER (WHERE NOT overridden AND NOT entitled.is_former_plan(license)) AS licenses,
+            min(lost_at) AS since, mode() WITHIN GROUP (ORDER BY store_status) AS store_status
         FROM lost_licenses GROUP BY 1
     )
     SELECT s.store COLLATE "default",

@@ -1,7 +1,8 @@
--- The calls a second that a store gets. After it has asked for fewer, they creep back up, and double in two hours.
+-- The calls a second that a store gets. After it has asked for fewer, they creep back up, slowly at first: twice as
+-- many after half an hour, and sixteen times after an hour, so that one stray refusal is soon forgotten.
 CREATE OR REPLACE FUNCTION entitled.allowed_rate(s entitled.stores, calls_per_second float8) RETURNS float8
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
-    SELECT least(calls_per_second, s.rate * 2 ^ least(50, greatest(0, extract(epoch FROM now() - s.rate_at)::float8 / 7200)))
+    SELECT least(calls_per_second, s.rate * 2 ^ least(50, greatest(0, extract(epoch FROM now() - s.rate_at)::float8 / 1800) ^ 2))
 $$;
 
 GRANT EXECUTE ON FUNCTION entitled.allowed_rate TO PUBLIC;

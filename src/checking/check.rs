@@ -100,7 +100,14 @@ pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> R
         }
     }
     let may_need_activation = answer.may_need_activation();
-    Ok(Some(Finding { may_need_activation, ..check_identity(store, license, row, further).await? }))
+    let finding = Finding { may_need_activation, ..check_identity(store, license, row, further).await? };
+    // An activation that has moved to the new domain is unknown under the old one, so that denial alone shows nothing.
+    let may_have_moved = !wanted.has_new_key && !answer.is_the_plugins() && license.is_valid() && !row.forced;
+    Ok(Some(if may_have_moved && finding.result.as_ref().is_ok_and(|old| old.bare) {
+        answer.into_finding()
+    } else {
+        finding
+    }))
 }
 
 async fn check_identity(
@@ -142,25 +149,24 @@ async fn check_identity(
     }
 
     let is_pasted = license.key_state == KeyState::Pasted;
+    let finds_others = |probed| matches!(probed, Ok(Probed::StoreWorks)) && store.evidence().last_found().is_some();
     let is_typo = match &answer.reading {
         // It was unknown and is now valid, with no webhook or registration between that would explain it.
         Ok(verdict) if verdict.valid && denied_at > license.webhook_at.max(row.change_reported_at()) => {
             store.distrust().await.map(|()| false)?
         }
-        Ok(verdict) if !verdict.bare => false,
+        // A key that is waiting for its payment may be denied in words that we do not know, but has an id or a date.
+        Ok(verdict) if !verdict.bare || verdict.license_id.is_some() || verdict.expires_at.is_some() => false,
         Err(fault) if fault.is_throttle() && license.key_state != KeyState::Typo => {
             heed_throttle(store, license).await.map(|()| false)?
         }
         // A typo says nothing about the store.
         _ if license.key_state == KeyState::Typo => true,
         // The answer stands whatever the probe finds, and also if it cannot be made.
-        Err(_) => matches!(probe(store, license, false, |_| true).await, Ok(Probed::StoreWorks)) && is_pasted,
+        Err(_) => finds_others(probe(store, license, false, |_| true).await) && is_pasted,
         // A customer may be about to activate a key that has just been pasted, so only a later denial is probed.
         Ok(_) if is_pasted && row.lease.background => {
-            matches!(
-                probe(store, license, false, LicenseToCheck::is_valid).await,
-                Ok(Probed::StoreWorks | Probed::NothingToCompare)
-            )
+            finds_others(probe(store, license, false, LicenseToCheck::is_valid).await)
         }
         Ok(_) => false,
     };
@@ -242,6 +248,12 @@ async fn ask_about(
             }
             return Ok(Probed::StoreWorks);
         } else if none_is_valid && answer.is_the_plugins() {
+            return Ok(Probed::StoreWorks);
+        }
+        // The store may have moved all its activations to the new domain.
+        if let Some(wanted) = license.wanted.as_ref().filter(|_| answer.is_the_plugins())
+            && store.call(&wanted.identity, priority).await?.found_the_license()
+        {
             return Ok(Probed::StoreWorks);
         }
         let unknown = FaultKind::DenialUnconfirmed.because("the store finds no other license either");

@@ -42,7 +42,7 @@ struct Report {
 }
 
 pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
-    let session = Session::unchecked(Config::load(path)?)?;
+    let session = Session::unchecked(Config::load(path)?, super::REPORT_TIMEOUT)?;
     let operations = &session.operations;
     let mut findings = configuration(&operations.config);
     let statuses = database(operations, &mut findings).await.unwrap_or_else(|error| {

@@ -34,6 +34,8 @@ use std::time::Duration;
 
 /// A command may be asked to go through every license.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
+/// For `status` and `doctor`, which must tell of a database that hangs.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Keeps a SaaS backend's view of WooNooW licenses true
 #[derive(Parser)]
@@ -126,21 +128,21 @@ struct Session {
 }
 
 impl Session {
-    fn unchecked(config: Config) -> Result<Self> {
+    fn unchecked(config: Config, timeout: Duration) -> Result<Self> {
         let (server, cluster) = cluster::reach(&config.database)?;
-        let db = Postgres::new(server).pool(2, COMMAND_TIMEOUT);
+        let db = Postgres::new(server).pool(2, timeout);
         let reads = SharedReads::new(db.clone());
         Ok(Self { operations: Operations::new(&db, reads, config.into(), system_user()), _cluster: cluster })
     }
 
     async fn open(path: &Path) -> Result<Self> {
         crate::telemetry::output::init_for_command();
-        Self::with(Config::load(path)?).await
+        Self::with(Config::load(path)?, COMMAND_TIMEOUT).await
     }
 
     /// Sets up an empty database, but leaves an upgrade to `serve` or `migrate`.
-    async fn with(config: Config) -> Result<Self> {
-        let session = Self::unchecked(config)?;
+    async fn with(config: Config, timeout: Duration) -> Result<Self> {
+        let session = Self::unchecked(config, timeout)?;
         match session.operations.db.schema_version().await? {
             0 => drop(session.operations.db.migrate().await?),
             version if version < KNOWN_VERSION => {

@@ -33,7 +33,7 @@ fn end_process_on_panic() {
 }
 
 pub async fn migrate(path: &Path) -> Result<()> {
-    let session = Session::unchecked(Config::load(path)?)?;
+    let session = Session::unchecked(Config::load(path)?, super::COMMAND_TIMEOUT)?;
     let found = loop {
         match session.operations.db.migrate().await {
             Err(error @ DbError::Locked(_)) => say!("{}", super::output::one_line(&error.to_string()))?,

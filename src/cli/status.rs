@@ -28,7 +28,7 @@ pub async fn run(path: &Path, options: &Options) -> Result<ExitCode> {
     let status = async {
         let config =
             if options.nagios || options.alerts { Config::load_without_secrets(path) } else { Config::load(path) };
-        anyhow::Ok(Session::with(config?).await?.operations.status().await?)
+        anyhow::Ok(Session::with(config?, super::REPORT_TIMEOUT).await?.operations.status().await?)
     };
     let status = status.await;
     if options.alerts {

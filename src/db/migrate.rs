@@ -36,8 +36,8 @@ macro_rules! routines {
 const ROUTINES: &[&str] = &routines! {
     reason, is_stale, license_states, entitlements, accounts, changes, licenses_to_check, states_of, states_of_accounts,
     unverified_state, announce, announce_removal, insert_events, targets, schedule, enqueue, claim_rows, end_leases,
-    take_permits, locks, store_verdicts, store_faults, wanted_identity, link_subscriptions, learn_ids, review, losses,
-    assume_restore, publish, last_access, merge_accounts, erase_account, webhooks_naming, outgrown,
+    take_permits, locks, store_verdicts, store_faults, wanted_identity, link_subscriptions, learn_ids, review, last_access, losses,
+    assume_restore, publish, merge_accounts, erase_account, webhooks_naming, outgrown,
 };
 
 #[derive(Default)]

@@ -77,6 +77,10 @@ impl Db {
         Self { actor: Some(actor), ..self.clone() }
     }
 
+    pub(super) fn within(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
     pub fn schema_known(&self) -> bool {
         self.schema_known.load(Ordering::Relaxed)
     }

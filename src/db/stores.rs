@@ -9,6 +9,8 @@ use crate::woonoow::client::Endpoint;
 use serde_json::{Value, json};
 use tokio_postgres::{Row, types::Json};
 
+const WRITE_WITHIN: std::time::Duration = std::time::Duration::from_secs(4);
+
 pub struct AlarmChange {
     pub store: String,
     /// Whether it had been raised already.
@@ -154,7 +156,7 @@ impl Db {
     /// Fails while the database is read-only, its disk is full or its synchronous standby is away. A role that may not
     /// try it learns nothing.
     pub async fn check_writes(&self) -> Result<()> {
-        match self.attempt(0, sql!(Durable, "schema/check_writes")).await {
+        match self.within(WRITE_WITHIN).attempt(0, sql!(Durable, "schema/check_writes")).await {
             Err(error @ DbError::Unavailable(_)) => Err(error),
             _ => Ok(()),
         }

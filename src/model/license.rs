@@ -145,9 +145,7 @@ pub struct Grant {
 impl Selection<'_> {
     /// Many licenses that lack access, or are about to. Their overrides end as the store gives it back.
     pub fn is_for_an_incident(&self) -> bool {
-        self.id.is_none()
-            && self.account.is_none()
-            && (self.denied_since.is_some() || self.reason != Some(Reason::Valid))
+        self.id.is_none() && self.account.is_none()
     }
 }
 

@@ -27,8 +27,9 @@ impl Operations {
     /// Those that the text is, or else those that one of its words is.
     pub async fn accounts_in(&self, text: &str) -> Result<Vec<String>> {
         let whole = self.db.accounts_named(&unwrappings(text), MOST_ACCOUNTS).await?;
-        let names =
-            Vec::from_iter(words(text).filter(|word| word.len() >= SHORTEST_PART && word.parse::<i64>().is_err()));
+        // An address may itself hold an apostrophe, so a word is tried both whole and in parts.
+        let parts = words(text).flat_map(|word| word.split(['\'', '’', '=']).chain([word]));
+        let names = Vec::from_iter(parts.filter(|word| word.len() >= SHORTEST_PART && word.parse::<i64>().is_err()));
         Ok(if whole.is_empty() { self.db.accounts_named(&names, MOST_ACCOUNTS).await? } else { whole })
     }
 

@@ -5,7 +5,7 @@ use crate::model::significant;
 use serde_json::Value;
 use std::ops::Range;
 
-const MASK: &str = "[scrubbed]";
+pub const MASK: &str = "[scrubbed]";
 /// A PHP stack trace quotes only the start of an argument, so text loses runs this long too.
 const FRAGMENT: usize = 8;
 

@@ -64,7 +64,7 @@ impl Malformed {
 
 impl Webhook {
     pub fn parse(body: &[u8], id_header: Option<&[u8]>) -> Result<Self, Malformed> {
-        let payload = serde_json::from_str::<Value>(&json::storable(&String::from_utf8_lossy(body)))
+        let mut payload = serde_json::from_str::<Value>(&json::storable(&String::from_utf8_lossy(body)))
             .ok()
             .filter(|payload| payload.is_object() && json::depth(payload) <= json::MAX_DEPTH)
             .ok_or(Malformed::NotAnObject)?;
@@ -72,6 +72,10 @@ impl Webhook {
         let id = payload["event_id"].as_str().and_then(|id| Uuid::try_parse(id).ok()).ok_or(Malformed::NoEventId)?;
         if id_header.is_some_and(|header| Uuid::try_parse_ascii(header) != Ok(id)) {
             return Err(Malformed::IdsDisagree);
+        }
+        // WooNooW sends none. Should it ever, the key may not be registered yet.
+        if let Some(key) = payload.pointer_mut("/data/license_key") {
+            *key = scrub::MASK.into();
         }
         let event_type = payload["event"].as_str().unwrap_or_default();
         Ok(Self {

@@ -256,6 +256,7 @@ fn support_finds_a_customer_from_whatever_is_in_the_ticket() {
         "smith@exam",
         "Jo <Jo.Smith@example.com>",
         "Order #880123",
+        "email=jo.smith@example.com's key",
         "KEY-1-ABC\nDEF",
         "KEY\u{2011}1\u{2013}ABCDEF",
         "Hello,\nsince 3 days I am locked out. My key is KEY-1-ABCDEF.\nThanks",

@@ -17,7 +17,7 @@ fn assert_rides_out(world: &World, trouble: impl FnOnce(), repair: impl FnOnce()
     let instance = world.serve_licenses(1);
     trouble();
     assert_eq!(deliver(&instance), 500);
-    assert_eq!((instance.status_of("/healthz"), instance.status_of("/readyz")), (200, 503));
+    eventually_eq(|| (instance.status_of("/healthz"), instance.status_of("/readyz")), (200, 503));
     eventually_eq(|| instance.logged("deliveries are refused because").len(), 1);
 
     repair();
@@ -147,6 +147,8 @@ fn no_delivery_is_acknowledged_while_the_synchronous_standby_is_away() {
     assert_eq!(deliver(&instance), 500);
     assert!(world.sql(BACKENDS).parse::<u32>().unwrap() <= 6);
 
+    world.try_cli("status --nagios", "").failed(2, "synchronous standby");
+
     wait_for("");
     eventually_eq(|| (instance.deliver("shop", &event), instance.status_of("/readyz")), (200, 200));
 }
@@ -184,5 +186,16 @@ fn a_removal_and_a_transfer_during_an_import_both_go_through() {
     assert_eq!(
         world.sql("SELECT id, subscription_id, account FROM entitled.entitlements ORDER BY id"),
         "1|7|\n3|7|heir"
+    );
+}
+
+#[test]
+fn it_is_not_ready_while_the_inbox_is_locked() {
+    let world = World::new();
+    let holder = std::cell::Cell::new(None);
+    assert_rides_out(
+        &world,
+        || holder.set(Some(world.postgres.hold("LOCK entitled.webhook_inbox IN SHARE MODE"))),
+        || drop(holder.take()),
     );
 }

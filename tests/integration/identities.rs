@@ -68,3 +68,22 @@ fn a_key_that_was_never_valid_is_asked_about_as_soon_as_the_domain_is_corrected(
     instance.reload();
     world.await_state(1, "t|valid");
 }
+
+#[test]
+fn a_store_that_has_moved_first_is_found_again_under_the_new_domain() {
+    let world = World::new();
+    let instance = world.serve_licenses(4);
+    world.store.misbehave(|call| match (call.body["domain"] == "new.example.com", call.key == key(4)) {
+        (true, true) => Some(HttpResponse::BadGateway().finish()),
+        (true, false) => None,
+        _ => Some(HttpResponse::NotFound().json(json!({"code": "domain_not_activated"}))),
+    });
+    world.cli("license check 1");
+    world.await_down(true);
+    world.configure("stores.shop.client_domain = 'new.example.com'");
+    instance.reload();
+    world.await_sql("SELECT count(*) FROM entitled.access WHERE valid AND client_domain = 'new.example.com'", "3");
+    world.cli("license check 4");
+    world.await_sql("SELECT last_error LIKE 'server error%' FROM entitled.access WHERE license = 4", "t");
+    assert_eq!(world.state(4), "t|grace");
+}

@@ -180,3 +180,45 @@ fn a_key_in_a_webhook_or_a_redirect_is_not_kept_and_a_denial_has_no_entitlements
     assert_eq!([&reply["activation"]["oauth_redirect"], &reply["entitlements"]], [&json!(redirect), &json!({})]);
     assert!(!world.sql("SELECT a::text FROM entitled.activations a").contains("ABCDEF"));
 }
+
+#[test]
+fn a_paste_respells_no_imported_key_and_no_key_is_a_typo_while_the_store_finds_none() {
+    let world = World::new();
+    world.configure("checks.settle = '200ms'");
+    world.import([(1, 0)]);
+    world.store.misbehave(|_| Some(actix_web::HttpResponse::BadRequest().json(json!({"valid": false}))));
+    let instance = world.serve();
+    for pasted in ["key1abcdef", "REAL-KEY"] {
+        instance.call("POST /v1/licenses?wait=60s", json!({"store": "shop", "license_key": pasted}));
+    }
+    crate::support::eventually("it is followed up", || world.store.calls_about("REAL-KEY") >= 3);
+    let stored =
+        "SELECT license_key, key_state FROM entitled.licenses JOIN entitled.access ON license = id ORDER BY id";
+    assert_eq!(world.sql(stored), format!("{}|known\nREAL-KEY|pasted", key(1)));
+}
+
+#[test]
+fn a_stores_message_loses_other_keys_too_and_a_revocation_stands_whatever_it_says() {
+    let world = World::new();
+    let instance = world.serve_licenses(2);
+    world
+        .store
+        .set_record(&key(1), json!({"status": "revoked", "message": format!("Over the rate limit. Use {}.", key(2))}));
+    let license = instance.call("POST /v1/licenses/1/check?wait=60s", json!(null)).1;
+    assert_eq!([&license["reason"], &license["store_message"]], ["denied", "Over the rate limit. Use [scrubbed]."]);
+    assert!(!world.cli("license show 1").contains("ABCDEF"));
+}
+
+#[test]
+fn an_unknown_key_answer_with_a_product_is_still_a_bare_denial() {
+    let world = World::new();
+    world.configure("stores.shop.products = [12]");
+    world.import([(1, 0), (2, 0)]);
+    [1, 2].map(key).iter().for_each(|key| world.store.set_record(key, json!({"status": "active", "product_id": 12})));
+    let _instance = world.serve_verified();
+    let unknown = json!({"valid": false, "code": "invalid_license", "product_id": 0});
+    world.store.misbehave(move |_| Some(actix_web::HttpResponse::NotFound().json(&unknown)));
+    world.cli("license check 1");
+    world.await_down(true);
+    world.await_state(1, "t|grace");
+}

@@ -293,3 +293,21 @@ fn overrides_for_an_incident_end_one_by_one_as_the_store_gives_access_back() {
     assert_eq!([1, 2, 3].map(|license| world.state(license)), ["f|denied", "t|valid", "t|override"]);
     assert_eq!(world.json("license list --denied-since 1h")["data"].as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn letting_everybody_in_covers_an_outage_and_leaves_out_a_former_plan() {
+    let world = World::new();
+    world.import([(1, 0), (2, 0)]);
+    world.import([(3, 0)]);
+    world.sql("UPDATE entitled.licenses SET account = 'mover' WHERE id <> 2");
+    let _instance = world.serve_verified();
+    set(&world, 1..=2, "expired");
+    check_all(&world);
+    let steps = examples(include_str!("../../docs/recipes.md"), "Let everybody in", "sh");
+    world.cli("store pause shop");
+    steps[..2].iter().for_each(|step| drop(Shell::new(&world).run(step)));
+    assert_eq!(world.sql(OVERRIDDEN), "2|2|3");
+    set(&world, 2..=2, "active");
+    Shell::new(&world).run(steps[2]);
+    world.await_sql(OVERRIDDEN, "0||");
+}

@@ -81,6 +81,24 @@ fn after_a_copy_of_the_directory_is_put_back() {
 }
 
 #[test]
+fn after_a_copy_by_template_takes_its_place() {
+    let on_template1 = |postgres: &Postgres, commands: [&str; 2]| {
+        postgres.disconnect();
+        let mut psql = Command::new(program("psql"));
+        output(
+            psql.arg(postgres.url().replace("/postgres?", "/template1?"))
+                .args(commands.map(|sql| format!("--command={sql}"))),
+        );
+    };
+    assert_no_follower_misses_a_change(
+        |postgres| on_template1(postgres, ["SELECT", "CREATE DATABASE copy TEMPLATE postgres"]),
+        |postgres, ()| {
+            on_template1(postgres, ["DROP DATABASE postgres (FORCE)", "CREATE DATABASE postgres TEMPLATE copy"])
+        },
+    );
+}
+
+#[test]
 fn after_a_standby_that_lagged_is_promoted() {
     assert_no_follower_misses_a_change(
         |postgres| {
@@ -130,8 +148,7 @@ fn the_manuals_commands_restore_an_older_schema_without_its_roles_under_a_view_o
     let [back_up, restore] = examples(include_str!("../../docs/deployment.md"), "Back up", "sh")[..2] else { panic!() };
     // The manual's database is named `entitled`, and this test has no systemd and no other system user.
     world.sql("CREATE DATABASE other");
-    world.postgres.crash();
-    world.postgres.restart();
+    world.postgres.disconnect();
     let shell = Shell::new(&world);
     shell.run(&format!("export PGHOST={} PGUSER=entitled", world.postgres.directory().display()));
     shell.run("psql -q other -c 'ALTER DATABASE postgres RENAME TO entitled'; systemctl() { :; }; runuser() { shift 3; \"$@\"; }");

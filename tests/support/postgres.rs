@@ -143,6 +143,11 @@ impl Postgres {
             signal(&server, Signal::SIGQUIT);
             server.wait().unwrap();
         }
+        self.disconnect();
+    }
+
+    /// Closes the test's own connection.
+    pub fn disconnect(&self) {
         self.client.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take();
     }
 

@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Instant;
 use tokio::sync::{oneshot, watch};
 
+type Respell = fn(&str) -> String;
+
 type Misbehaviour = Arc<dyn Fn(&Call) -> Option<HttpResponse> + Send + Sync>;
 
 #[derive(Clone)]
@@ -25,7 +27,7 @@ struct Shared {
     calls: Mutex<Vec<Call>>,
     misbehaviour: Mutex<Option<Misbehaviour>>,
     holds: Mutex<HashMap<String, oneshot::Receiver<()>>>,
-    respell: Mutex<Option<fn(&str) -> String>>,
+    respell: Mutex<Option<Respell>>,
     frozen: watch::Sender<bool>,
 }
 
@@ -74,7 +76,7 @@ impl Store {
     }
 
     /// How the store reads each key before it looks it up.
-    pub fn respell_keys(&self, respell: fn(&str) -> String) {
+    pub fn respell_keys(&self, respell: Respell) {
         *self.shared.respell.lock().unwrap() = Some(respell);
     }
 

@@ -34,8 +34,9 @@ holders AS (
     LEFT JOIN entitled.access a ON a.license = l.id,
     LATERAL (SELECT CASE WHEN l.new_key_at > now() - interval '6 days' THEN l.new_key END) offered (key),
     LATERAL (SELECT
-        -- A spelling that the store has called valid stays.
-        CASE WHEN a.valid OR a.last_valid_entitlements IS NOT NULL OR w.flaw IS NOT NULL OR l.id = holder.id THEN l.license_key ELSE w.license_key END AS license_key,
+        -- A spelling that the store has called valid stays, and only an import corrects one that was found or imported.
+        CASE WHEN a.valid OR a.last_valid_entitlements IS NOT NULL OR a.key_state = 'known' AND NOT $by_import OR w.flaw IS NOT NULL OR l.id = holder.id
+            THEN l.license_key ELSE w.license_key END AS license_key,
         -- Whoever sends the present key has no use for a refused one, nor wants another activated.
         CASE WHEN l.id = holder.id THEN w.license_key WHEN $by_import OR a.refused_at IS NULL AND NOT $activates THEN offered.key END AS new_key,
         coalesce(w.client_domain, l.client_domain) AS client_domain, coalesce(w.installation_id, l.installation_id) AS installation_id,

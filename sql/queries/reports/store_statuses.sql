@@ -1,5 +1,6 @@
 -- Reads unfinished work and the licenses that are not plainly valid, and only counts the others. Those are first sorted
 -- into a few kinds, which costs less than a filter for each figure and can be shared among Postgres's cores.
+-- Intervals are in hours, because days would cost a look at the time zone for each row.
 WITH names AS (
     SELECT store FROM entitled.stores UNION SELECT jsonb_object_keys($settings::jsonb)
 ), served AS (
@@ -25,7 +26,7 @@ WITH names AS (
     SELECT store, entitled.reason(valid, due_at, grace, override_until, stale) AS reason, stale, valid,
         CASE WHEN key_state <> 'typo' THEN last_error END AS last_error,
         lost_at IS NOT NULL AS lost, last_valid_entitlements IS NOT NULL AS once_valid,
-        due_at + grace < now() + interval '1 day' AS ending, valid AND verified_at - expires_at > interval '30 days' AS long_expired,
+        due_at + grace < now() + interval '24 hours' AS ending, valid AND expires_at < verified_at - interval '720 hours' AS long_expired,
         CASE WHEN valid AND settings_refused THEN CASE
             WHEN client_domain <> $settings::jsonb -> store ->> 'client_domain' THEN format('client_domain "%s"', client_domain)
             WHEN installation_id <> $settings::jsonb -> store ->> 'installation_id' THEN format('installation_id "%s"', installation_id)
@@ -33,7 +34,7 @@ WITH names AS (
         count(*), min(due_at + grace) AS grace_ends_at, min(override_until) AS override_until
     FROM entitled.access, LATERAL (SELECT entitled.is_stale(due_at, grace, last_error) AND key_state <> 'typo' AS stale) is_
     WHERE valid IS NOT TRUE OR last_error IS NOT NULL OR override_until IS NOT NULL OR settings_refused
-       OR due_at <= statement_timestamp() AND stale OR verified_at - expires_at > interval '30 days'
+       OR due_at <= statement_timestamp() AND stale OR expires_at < verified_at - interval '720 hours'
     GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 ), missed AS (
     -- Each of these changes was made after the store's latest webhook, and long enough after it to be no news of that one.

@@ -265,15 +265,19 @@ async fn look(db: Db, checks: Checks, low_water: Timestamp, check_writes: bool) 
         db.migrate().await?;
     }
     if check_writes {
-        db.check_writes().await?;
+        check_deliveries(&db).await?;
     }
     match db.chores_due(&checks, low_water).await {
         Ok(due) => migrate::refuse_if_breaking(due.last_breaking).map(|()| Ok(due)),
-        Err(error) => {
-            db.check_schema().await?;
-            db.check_writes().await.map(|()| Err(error))
-        }
+        Err(error) => check_deliveries(&db).await.map(|()| Err(error)),
     }
+}
+
+/// Whether one could be stored. An empty batch needs the same locks and rights as any other.
+async fn check_deliveries(db: &Db) -> db::Result<()> {
+    db.check_schema().await?;
+    db.store_events(&[]).await?;
+    db.check_writes().await
 }
 
 /// Whether `interval` has passed since `last`, which then starts afresh.

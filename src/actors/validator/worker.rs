@@ -14,6 +14,7 @@ use crate::model::{Cause, OurLicenseId, Outcome, Source, SubscriptionId, Word, W
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByResult, ByStore, METRICS};
 use crate::telemetry::{activity, store_news};
+use crate::woonoow::scrub;
 use crate::woonoow::{
     answer::Verdict,
     client::{Identity, summary},
@@ -98,7 +99,8 @@ impl Worker {
     }
 
     /// Writes all that a check has found, and waits for the commit.
-    pub async fn save(&self, license: &LicenseToCheck, report: Report) -> Result<WriteResult> {
+    pub async fn save(&self, license: &LicenseToCheck, mut report: Report) -> Result<WriteResult> {
+        self.scrub_other_keys(&mut report.finding).await?;
         let report = Rc::new(report);
         let verdict = report.finding.result.as_ref().ok();
         let _slot = verdict
@@ -125,6 +127,22 @@ impl Worker {
                 write_result => return Ok(write_result),
             }
         }
+    }
+
+    /// The client takes out the key that it sent, but a store's words may name another, such as the one that replaces it.
+    async fn scrub_other_keys(&self, finding: &mut Finding) -> Result<()> {
+        let texts = match &mut finding.result {
+            Ok(Verdict { valid: true, message: None, .. }) => return Ok(()),
+            Ok(verdict) => [finding.answer.as_mut(), verdict.message.as_mut()],
+            Err(_) => [finding.answer.as_mut(), None],
+        };
+        let texts = Vec::from_iter(texts.into_iter().flatten());
+        let borrowed = Vec::from_iter(texts.iter().map(|text| text.as_str()));
+        let found = self.persist("looking for keys", || Box::pin(self.db.keys_in(&borrowed))).await?;
+        for (text, keys) in texts.into_iter().zip(found) {
+            *text = scrub::mask(text, keys.into_iter().map(|(_, place)| place).collect());
+        }
+        Ok(())
     }
 
     async fn try_to_save(&self, license: &LicenseToCheck, report: &Rc<Report>) -> Result<WriteResult> {

@@ -116,6 +116,6 @@ impl LicenseList<'_> {
     fn offers_override(&self) -> bool {
         let LicenseFilter { denied_since, reason, .. } = &self.filter.given;
         self.offers_actions()
-            && (denied_since.is_some() || matches!(reason, Some(Reason::Grace | Reason::GraceExpired)))
+            && (denied_since.is_some() || matches!(reason, Some(Reason::Valid | Reason::Grace | Reason::GraceExpired)))
     }
 }

@@ -119,7 +119,7 @@ fn of_calls(status: &StoreStatus, config: &Config, found: &mut Problems) {
         found.add(health, ProblemKind::StoreDown, cause, format!("To see its answer: entitled store probe {store}"));
     } else if let Some(rate) = status.throttled_to {
         let cause = format!("It has asked for fewer calls, and gets {:.1} a minute.", 60.0 * rate);
-        let remedy = format!("Raise its limit for this host, or set calls_per_second = {:.3}", 0.9 * rate);
+        let remedy = format!("Raise its limit for this host and reload, or set calls_per_second = {:.3}", 0.9 * rate);
         found.add(Warning, ProblemKind::Throttled, cause, remedy);
     }
     if status.distrusted_until.is_some() {

@@ -73,27 +73,6 @@ impl Reader<'_> {
         let code = listed_denial.or(codes.iter().find(|code| is_machine_code(code))).map(AsRef::as_ref);
         let status = json::word(field(body, &self.shape.status));
         let status = status.as_deref();
-
-        let valid = match listed_denial {
-            Some(_) => false,
-            None => {
-                let decided = self.decide(answer, object.as_ref(), &codes, code, status);
-                let throttled = http == 429
-                    || asks_to_wait && http < 500
-                    || codes.iter().chain(&message).any(|text| asks_to_slow_down(text));
-                if throttled && decided != Ok(true) {
-                    return Err(FaultKind::Throttled.because(format!("HTTP {http}")));
-                }
-                decided?
-            }
-        };
-
-        let product = json::word(field(body, &self.shape.product)).map(|product| self.word(&product));
-        let is_ours = match (self.products.listed(), &product) {
-            (Some(_), None) if valid => return Err(FaultKind::NoProduct.because(format!("HTTP {http}"))),
-            (Some(ours), Some(product)) => ours.contains(&product.to_lowercase()),
-            _ => true,
-        };
         // A host's own page can say "suspended" too, about the site.
         let is_about_license = http < 300 || !field(body, &self.shape.valid).is_null();
         let lifecycle = [status, code].into_iter().flatten().find(|word| self.shape.is_lifecycle(word));
@@ -101,6 +80,30 @@ impl Reader<'_> {
             .filter(|_| is_about_license)
             .map(words::plain)
             .or(code.and_then(|code| self.shape.lifecycle_in(code)));
+
+        let valid = match listed_denial {
+            Some(_) => false,
+            None => {
+                let decided = self.decide(answer, object.as_ref(), &codes, code, status);
+                let throttled = http == 429
+                    || asks_to_wait && http < 500
+                    || found_as.is_none() && codes.iter().chain(&message).any(|text| asks_to_slow_down(text));
+                if throttled && decided != Ok(true) {
+                    return Err(FaultKind::Throttled.because(format!("HTTP {http}")));
+                }
+                decided?
+            }
+        };
+
+        // PHP makes 0 of an id that it lacks.
+        let product = json::word(field(body, &self.shape.product))
+            .filter(|product| product != "0")
+            .map(|product| self.word(&product));
+        let is_ours = match (self.products.listed(), &product) {
+            (Some(_), None) if valid => return Err(FaultKind::NoProduct.because(format!("HTTP {http}"))),
+            (Some(ours), Some(product)) => ours.contains(&product.to_lowercase()),
+            _ => true,
+        };
         let against = [lifecycle, code, status].into_iter().flatten().find(|word| !self.shape.is_valid_status(word));
         let word = match valid {
             _ if !is_ours => Some(OTHER_PRODUCT),
@@ -109,7 +112,7 @@ impl Reader<'_> {
         };
         Ok(Verdict {
             valid: valid && is_ours,
-            bare: !valid && is_ours && found_as.is_none(),
+            bare: !valid && found_as.is_none(),
             may_need_activation: !valid && is_ours && found_as.is_none_or(|status| status == "inactive"),
             store_status: word.map(|word| self.word(word)),
             // What the store says of a valid key would mislead the customer of another product.

@@ -5,7 +5,7 @@ use crate::woonoow::fault::FaultKind;
 
 const VALID_STATUSES: [&str; 7] =
     ["active", "trial", "trialing", "trialling", "on-trial", "pending-cancel", "pending-cancellation"];
-const LIFECYCLE_STATUSES: [&str; 11] = [
+const LIFECYCLE_STATUSES: [&str; 14] = [
     "revoked",
     "expired",
     "inactive",
@@ -17,6 +17,9 @@ const LIFECYCLE_STATUSES: [&str; 11] = [
     "chargeback",
     "charged-back",
     "banned",
+    "on-hold",
+    "past-due",
+    "unpaid",
 ];
 /// What a code may say a lifecycle status of.
 const SUBJECTS: [&str; 3] = ["license", "licence", "subscription"];

@@ -26,7 +26,7 @@ fn sign_in(instance: &Instance, token: &str) -> Browser {
 
 /// Returns the path of the event's page.
 fn fail_a_renewal(world: &World, instance: &Instance, license: i64, order: i64) -> String {
-    world.store.fail_with(502);
+    world.store.fail_key(&key(license), 502);
     let event = instance.notify("license.renewed", json!({"license_id": license, "order_id": order}));
     world.await_event(&event, "failed|1");
     world.store.behave();
@@ -219,7 +219,7 @@ fn a_draft_outlasts_a_refresh_but_not_its_session() {
     let draft = || browser.evaluate("['note', 'for'].map((name) => document.querySelector(`[name=${name}]`).value)");
     browser.open("/licenses/1");
     browser.fill("[name=note]", "half a thou");
-    browser.evaluate("{ const menu = document.querySelector('[name=for]'); menu.value = '30d'; menu.dispatchEvent(new Event('input', {bubbles: true})) }");
+    browser.evaluate("Object.assign(document.querySelector('[name=for]'), {value: '30d'}).dispatchEvent(new Event('input', {bubbles: true}))");
     browser.evaluate("location.reload()");
     browser.open("/licenses/1");
     assert_eq!(draft(), json!(["half a thou", "30d"]));
