@@ -158,7 +158,7 @@ fn keys_of_schema_1_keep_working_whatever_their_characters() {
         409
     );
     let again = world.try_cli("license import -", world.cli("license export --with-keys")).succeeded();
-    assert!(again.contains("0 new, 0 updated"), "{again}");
+    assert!(again.contains("0 new, 1 updated"), "only the key that was never valid loses its invisible end: {again}");
 }
 
 #[test]
@@ -210,6 +210,21 @@ fn a_database_of_schema_2_opens_whole_and_its_work_goes_on() {
     (1..=4).for_each(|license| world.store.set(&key(license), "revoked"));
     world.cli("store resume shop");
     // Its waiting webhook names a subscription that only a renewal gave it.
+    world.await_state(1, "f|denied");
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status = 'pending'", "0");
+}
+
+#[test]
+fn a_database_of_schema_3_opens_whole_and_its_work_goes_on() {
+    let world = world_of(3);
+    world.cli("migrate");
+    assert_commands_print(&world, include_str!("../fixtures/schema-3.json"));
+
+    world.configure("checks.retention = '3650d'");
+    let instance = world.serve();
+    assert_eq!(instance.get("/v1/changes?after=0")["data"][0]["account"], "acme");
+    world.store.set(&key(1), "revoked");
+    world.cli("store resume shop");
     world.await_state(1, "f|denied");
     world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status = 'pending'", "0");
 }
