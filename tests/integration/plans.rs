@@ -52,6 +52,8 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
     world.sql(analyze);
     live_through(2);
 
+    // How many checks fall between the growth and its analysis would depend on the machine's speed.
+    world.sql("UPDATE entitled.stores SET paused_at = now()");
     world.sql(&format!(
         "WITH made AS (
              INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id, account,
@@ -74,6 +76,7 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
          AND NOT EXISTS (SELECT FROM pg_locks WHERE mode = 'ShareUpdateExclusiveLock')"
     );
     world.await_sql(&analyzed, "6");
+    world.sql("UPDATE entitled.stores SET paused_at = NULL");
     once_grown(&world);
     live_through(BUSY_LICENSES);
 

@@ -150,7 +150,8 @@ fn differences(world: &World, truth: &BTreeMap<i64, Value>, counts: &dyn Fn(i64)
         .sql("SELECT split_part(account, '-', 2), reason, entitlements -> 'version', stale FROM entitled.entitlements");
     let expected = truth.iter().map(|(license, record)| {
         let reason = if record["status"] == "active" { "valid" } else { "denied" };
-        let version = record["entitlements"]["version"].as_i64().map(|version| version.to_string());
+        let version =
+            record["entitlements"]["version"].as_i64().filter(|_| reason == "valid").map(|version| version.to_string());
         format!("{license}|{reason}|{}|f", version.unwrap_or_default())
     });
     let (view, expected) = (BTreeSet::from_iter(view.lines().map(str::to_owned)), BTreeSet::from_iter(expected));
@@ -176,7 +177,14 @@ fn replay(changes: &[Value]) -> Value {
     let mut states = serde_json::Map::new();
     for change in changes {
         let before = states.insert(change["id"].to_string(), change["after"].clone());
-        assert!(before.is_none_or(|before| before == change["before"]), "a change was missed before {change}");
+        let follows = |mut before: Value| {
+            // An erasure takes the name out of changes that the follower may have read already.
+            if change["before"]["account"].is_null() {
+                before["account"].take();
+            }
+            before == change["before"]
+        };
+        assert!(before.is_none_or(follows), "a change was missed before {change}");
     }
     states.retain(|_, state| !state.is_null());
     states.into()
