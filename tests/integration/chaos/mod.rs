@@ -7,12 +7,13 @@ mod traffic;
 use crate::support::instance::Instance;
 use crate::support::link::Link;
 use crate::support::world::World;
-use crate::support::{eventually, eventually_eq};
+use crate::support::{PATIENCE, eventually};
 use faults::{Fault, Fleet};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::{env, thread, time::Duration};
+use std::time::{Duration, Instant};
+use std::{env, thread};
 use traffic::{FAILING, Traffic};
 
 /// Notes how old each license's verdict was when it lost access.
@@ -85,10 +86,10 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
         traffic.send_unmapped(0, &mut random.clone());
         differences(&world, &traffic.truth.lock().unwrap(), licenses)
     };
-    eventually_eq(|| wrong(&|license| !FAILING.contains(&license)), [""; 0]);
+    await_none(|| wrong(&|license| !FAILING.contains(&license)));
     world.store.behave();
     world.cli("store resume shop");
-    eventually_eq(|| wrong(&|_| true), [""; 0]);
+    await_none(|| wrong(&|_| true));
     let wrongly = format!("account LIKE 'steady-%' AND (reason <> 'grace_expired' OR verdict_age < '{grace}s')");
     assert_eq!(
         world.sql(&format!("SELECT * FROM lockouts WHERE {wrongly}")),
@@ -96,9 +97,8 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
         "valid licenses lost access within grace"
     );
 
-    let open =
-        "SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status IN ('pending', 'processing')";
-    world.await_sql(open, "0");
+    let open = "SELECT id FROM entitled.webhook_inbox WHERE source = 'webhook' AND status IN ('pending', 'processing')";
+    await_none(|| Vec::from_iter(world.sql(open).lines().map(str::to_owned)));
     let acknowledged = traffic.acknowledged.lock().unwrap();
     let inbox = world.sql("SELECT event_id FROM entitled.webhook_inbox WHERE source = 'webhook' ORDER BY event_id");
     assert!(
@@ -116,6 +116,20 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
         "{faults} faults, {} events acknowledged, {failed} failed and made up for, {lapses} ends of grace, {count} changes",
         acknowledged.len()
     );
+}
+
+/// Fails only when the list stops shrinking, since the time to work off a backlog depends on the machine.
+#[track_caller]
+fn await_none(left: impl Fn() -> Vec<String>) {
+    let (mut fewest, mut shrunk_at) = (usize::MAX, Instant::now());
+    while fewest > 0 {
+        let left = left();
+        if left.len() < fewest {
+            (fewest, shrunk_at) = (left.len(), Instant::now());
+        }
+        assert!(shrunk_at.elapsed() < PATIENCE, "these stayed: {left:?}");
+        thread::sleep(Duration::from_millis(100));
+    }
 }
 
 /// Only unmapped events and sweeps concern these licenses, so each is due no sooner than its sweep.
