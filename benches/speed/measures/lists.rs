@@ -9,7 +9,7 @@ const LICENSE_LISTS: [&str; 5] = ["entitled=false", "reason=denied", "reason=gra
 const EVENT_LISTS: [&str; 4] = ["license_id=7", "subscription_id=7", "order_id=7", "license=7"];
 const TICKETS: [&str; 6] = [
     "ccount",
-    "count-77",
+    "mill",
     "Jo <Account-77>",
     "Order #777",
     "KEY-77-\nABCDEF",
@@ -25,7 +25,8 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     rig.world.sql(
         "UPDATE entitled.access SET valid = false WHERE license % 10000 = 1;
          UPDATE entitled.access SET last_error = 'timeout' WHERE license % 10000 = 2;
-         UPDATE entitled.access SET override_until = now() + '1 day' WHERE license % 10000 = 3",
+         UPDATE entitled.access SET override_until = now() + '1 day' WHERE license % 10000 = 3;
+         UPDATE entitled.licenses SET account = 'account-of.miller@example.org' WHERE id = 9",
     );
     rig.tidy();
     rig.world.cli("store pause shop");
@@ -42,7 +43,7 @@ pub fn measure(plan: Plan) -> Vec<Row> {
 
     let visitor = Visitor::signed_in(&daemon, ADMIN_TOKEN);
     let search = |ticket: &str| {
-        milliseconds(|| assert!(visitor.clone().act("/search", &[("text", ticket)]).contains("account-")))
+        milliseconds(|| assert!(visitor.clone().act("/search", &[("text", ticket)]).contains("account-"), "{ticket}"))
     };
     let [search] = plan.medians(["search ms"], || [TICKETS.map(search).into_iter().fold(0.0, f64::max)]);
 
