@@ -7,9 +7,10 @@ use sha2::{Digest, Sha256};
 use std::{collections::BTreeSet, fs, thread};
 
 /// A released migration never changes: add a new one, and its digest here.
-const RELEASED: [(&str, &str); 2] = [
+const RELEASED: [(&str, &str); 3] = [
     ("0001_initial.sql", "c371a6d5df4f5fe9e9a97b0a4392354c488c3ec9c020ef9a01399f4bd284abb0"),
     ("0002_owed_checks.sql", "204ad91e1c490828be83584e94c3473e5c314d3f6a0e781e2914ea28e2840487"),
+    ("0003_one_row_a_license.sql", "43911d76afd55502c8dd688cef6ab47314fbd2a7681c6a11691fc37f15707b6c"),
 ];
 
 #[test]
@@ -22,7 +23,7 @@ fn released_migrations_are_unchanged() {
 
 /// The last released schema version, and the digest of its routines. They are installed only along with a migration,
 /// so a change to one needs a new migration, even an empty one.
-const RELEASED_ROUTINES: (usize, &str) = (2, "8704fccebfb97642a78725b6c68898d07d283e71f04480e56a3547d2b1caeb82");
+const RELEASED_ROUTINES: (usize, &str) = (3, "05b030e22546e0eac03fe3483065491e67a4a8a67066ffa8b235523f5bcdcb8a");
 
 /// Comments, layout and the names of files make no difference to Postgres.
 fn digest_of(routines: impl IntoIterator<Item = String>) -> String {
