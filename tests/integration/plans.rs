@@ -143,7 +143,7 @@ fn when_a_backlog_follows_the_analysis_of_a_healthy_inbox() {
 }
 
 #[test]
-fn a_backends_queries_and_an_export_read_no_more_than_they_return() {
+fn a_backends_queries_a_search_and_an_export_read_no_more_than_they_return() {
     let world = World::new();
     world.cli("store pause shop");
     world.import((1..=IDLE_LICENSES).map(|license| (license, 0)));
@@ -160,6 +160,9 @@ fn a_backends_queries_and_an_export_read_no_more_than_they_return() {
     };
     assert!(pages("SELECT * FROM entitled.entitlements") < IDLE_LICENSES);
     assert!(pages("SELECT * FROM users JOIN entitled.accounts USING (account) WHERE users.id = 7") < 100);
+
+    let search = include_str!("../../sql/queries/accounts/named.sql").replace("$limit", "20");
+    assert!(pages(&search.replace("$names", "'{my,key,has,stopped,working,7}'::text[]")) < 50);
 
     let export = include_str!("../../sql/queries/licenses/export.sql").replace("$with_keys", "false");
     let page = |after| pages(&export.replace("$store", "NULL::text").replace("$limit", "100").replace("$after", after));
