@@ -31,13 +31,8 @@ async function read(account) {
 
 /** Pass on no id that a customer typed. @param {string} account @param {string} license_key @param {string} [activation_token] */
 export function onboard(account, license_key, activation_token) {
-  return call("POST", "licenses", {
-    store: "shop",
-    account,
-    license_key,
-    activate: true,
-    activation_token,
-  });
+  const license = { store: "shop", account, license_key, activate: true, activation_token };
+  return call("POST", "licenses", license);
 }
 
 /** Null is "do not know", which is no denial. @param {string} account */
