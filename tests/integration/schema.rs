@@ -134,7 +134,11 @@ fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
     world.cli("store resume shop");
     eventually_eq(|| owed.map(|key| world.store.calls_about(key).min(1)), [1; 3]);
     assert_eq!(world.store.calls_about("not-due"), 0);
-    assert_eq!(instance.get("/v1/changes?after=10&wait=60s")["data"][0]["after"]["reason"], "denied");
+
+    // The fixture's own licenses are due as well, so the changes come in any order.
+    let changes = || instance.get("/v1/changes?after=10")["data"].as_array().unwrap().clone();
+    let is_denied = |id| changes().iter().any(|change| change["id"] == id && change["after"]["reason"] == "denied");
+    eventually_eq(|| [7, 8, 9].map(is_denied), [true; 3]);
 }
 
 #[test]
