@@ -20,22 +20,29 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !holds() {
-        assert!(Instant::now() < deadline, "never happened: {what}");
-        std::thread::sleep(Duration::from_millis(20));
-    }
+    await_none(|| (!holds()).then(|| format!("never happened: {what}")));
 }
 
 #[track_caller]
 pub fn eventually_eq<T: Debug + PartialEq<U>, U: Debug>(mut actual: impl FnMut() -> T, expected: U) {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
+    await_none(|| {
         let actual = actual();
-        if actual == expected {
+        (actual != expected).then(|| format!("stayed {actual:?}, and never became {expected:?}"))
+    });
+}
+
+/// Fails only when what is left stops shrinking, since the time to work off a backlog depends on the machine.
+#[track_caller]
+pub fn await_none<L: IntoIterator<Item = String>>(mut left: impl FnMut() -> L) {
+    let (mut fewest, mut shrunk_at) = (usize::MAX, Instant::now());
+    loop {
+        let left = Vec::from_iter(left());
+        if left.is_empty() {
             return;
+        } else if left.len() < fewest {
+            (fewest, shrunk_at) = (left.len(), Instant::now());
         }
-        assert!(Instant::now() < deadline, "stayed {actual:?}, and never became {expected:?}");
+        assert!(shrunk_at.elapsed() < PATIENCE, "{}", left.join("\n"));
         std::thread::sleep(Duration::from_millis(20));
     }
 }

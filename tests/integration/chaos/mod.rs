@@ -7,12 +7,12 @@ mod traffic;
 use crate::support::instance::Instance;
 use crate::support::link::Link;
 use crate::support::world::World;
-use crate::support::{PATIENCE, eventually};
+use crate::support::{await_none, eventually};
 use faults::{Fault, Fleet};
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, thread};
 use traffic::{FAILING, Traffic};
 
@@ -116,20 +116,6 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
         "{faults} faults, {} events acknowledged, {failed} failed and made up for, {lapses} ends of grace, {count} changes",
         acknowledged.len()
     );
-}
-
-/// Fails only when the list stops shrinking, since the time to work off a backlog depends on the machine.
-#[track_caller]
-fn await_none(left: impl Fn() -> Vec<String>) {
-    let (mut fewest, mut shrunk_at) = (usize::MAX, Instant::now());
-    while fewest > 0 {
-        let left = left();
-        if left.len() < fewest {
-            (fewest, shrunk_at) = (left.len(), Instant::now());
-        }
-        assert!(shrunk_at.elapsed() < PATIENCE, "these stayed: {left:?}");
-        thread::sleep(Duration::from_millis(100));
-    }
 }
 
 /// Only unmapped events and sweeps concern these licenses, so each is due no sooner than its sweep.
