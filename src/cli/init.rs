@@ -113,7 +113,7 @@ pub fn random_text() -> Result<String> {
     Ok(hex::encode(bytes))
 }
 
-fn write_private(path: &Path, text: &str) -> Result<()> {
+pub fn write_private(path: &Path, text: &str) -> Result<()> {
     File::options()
         .write(true)
         .create_new(true)

@@ -1,11 +1,10 @@
 //! The real daemon, with a private Postgres in a temporary directory, against a simulated store.
 
-use super::init::random_text;
+use super::init::{random_text, write_private};
 use crate::config::Config;
 use crate::daemon::{Daemon, Listeners};
 use crate::shop::Shop;
 use anyhow::{Context, Result};
-use std::fs;
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
@@ -62,7 +61,7 @@ impl Sandbox {
             ("store-ca.pem", &shop.server.authority),
             ("entitled.toml", &settings),
         ] {
-            fs::write(directory.path().join(name), text)?;
+            write_private(&directory.path().join(name), text)?;
         }
         let config = directory.path().join("entitled.toml");
         let daemon = Daemon::start(Config::load(&config)?, listeners, Some(shop.clone())).await?;

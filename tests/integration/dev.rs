@@ -5,8 +5,8 @@ use crate::support::world::{ADMIN_TOKEN, World, entitled};
 use crate::support::{eventually, eventually_eq, free_port, http_client, signal};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use std::fs;
 use std::process::{Child, Command};
+use std::{fs, os::unix::fs::MetadataExt, path::Path};
 use tempfile::NamedTempFile;
 
 /// Stopped gently, so that a test that fails leaves no Postgres behind.
@@ -52,6 +52,10 @@ fn the_example_backend_takes_a_customer_from_purchase_to_erasure() {
     command.args(["dev", "--token", "test"]).env("TMPDIR", home.path()).env("DATABASE_URL", unused.postgres.url());
     let dev = Program::start(command.env("ENTITLED_CONFIG", unused.path("entitled.toml")), "Ready");
     let url = dev.variable("ENTITLED_URL");
+    for secret in ["admin.token", "shop.secret"] {
+        let file = Path::new(&dev.variable("ENTITLED_CONFIG")).with_file_name(secret);
+        assert_eq!(file.metadata().unwrap().mode() & 0o077, 0, "others may read {secret}");
+    }
     let backend = |variable: &str, ready: &str| {
         let mut node = Command::new("node");
         node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/backend.js")).env(variable, unused.path("cursor"));
