@@ -74,9 +74,12 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     if options.public_url.is_none() {
         say!("That URL works only on this machine. Put HTTPS in front of it, and set webhooks.public_url.")?;
     }
-    if options.validate_url.as_str().starts_with(&format!("{EXAMPLE_SITE}/")) || options.client_domain == EXAMPLE_DOMAIN
-    {
-        say!("Edit validate_url and client_domain under [stores.{}]: examples stand there now.", options.store)?;
+    let examples = [
+        options.validate_url.as_str().starts_with(&format!("{EXAMPLE_SITE}/")).then_some("validate_url"),
+        (options.client_domain == EXAMPLE_DOMAIN).then_some("client_domain"),
+    ];
+    for setting in examples.into_iter().flatten() {
+        say!("Edit {setting} under [stores.{}]: an example stands there now.", options.store)?;
     }
     Ok(say!("Then check it with `entitled doctor`, and start it with `entitled serve`.")?)
 }
