@@ -152,8 +152,9 @@ impl Ledger {
                 refusal("domain_not_activated", "Not activated for this site.")
             }
             Some(record) => {
-                record["valid"] = json!(record["status"] == "active");
-                HttpResponse::Ok().json(record)
+                let mut answer = record.clone();
+                answer["valid"] = json!(record["status"] == "active");
+                HttpResponse::Ok().json(answer)
             }
         }
     }
