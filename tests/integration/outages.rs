@@ -13,7 +13,7 @@ fn reports(fleet: &[Instance], text: &str) -> usize {
 #[test]
 fn a_long_outage_is_reported_once_and_the_cache_converges_unaided() {
     let world = World::new();
-    let fleet = [world.serve_licenses(12), world.serve()];
+    let fleet = [world.serve_licenses(12), world.serve_another()];
     world.store.fail_with(502);
     world.store.set(&key(3), "revoked");
     for license in 1..=12 {
@@ -37,7 +37,7 @@ fn a_long_outage_is_reported_once_and_the_cache_converges_unaided() {
 #[test]
 fn retry_after_holds_every_instance() {
     let world = World::new();
-    let fleet = [world.serve_licenses(3), world.serve()];
+    let fleet = [world.serve_licenses(3), world.serve_another()];
     world
         .store
         .misbehave(|_| Some(HttpResponse::TooManyRequests().insert_header(("Retry-After", "99999999999999")).finish()));
@@ -100,7 +100,7 @@ fn entitlement_is_computed_when_read_under_the_grace_of_its_verdict() {
 fn the_fleet_warns_once_of_grace_ending_and_of_an_old_backlog() {
     let world = World::new();
     world.configure("stores.shop = { calls_per_second = 0.001, burst = 1 }");
-    let fleet = [world.serve_licenses(1), world.serve()];
+    let fleet = [world.serve_licenses(1), world.serve_another()];
     world.sql(
         "UPDATE entitled.access SET verified_at = now() - interval '60h';
          INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, created_at, next_attempt_at)

@@ -182,8 +182,18 @@ impl World {
     pub fn serve_verified(&self) -> Instance {
         let instance = self.serve();
         self.await_sql("SELECT count(*) FROM entitled.entitlements WHERE reason = 'unverified'", "0");
+        self.await_sql("SELECT count(retry_wanted_at) FROM entitled.stores", "0");
         self.await_quiet();
         self.store.forget_calls();
+        instance
+    }
+
+    /// A start cuts every backoff short, and must have done so before a test begins an outage. It also forgets the
+    /// rate that was learned, which shows when it has.
+    pub fn serve_another(&self) -> Instance {
+        self.sql("UPDATE entitled.stores SET rate = 1e9, rate_at = now()");
+        let instance = self.serve();
+        self.await_sql("SELECT count(rate) + count(retry_wanted_at) FROM entitled.stores", "0");
         instance
     }
 
