@@ -10,8 +10,10 @@ fn a_license_deleted_or_revoked_with_no_webhook_is_found() {
     let world = World::new();
     world.configure("checks = { sweep_interval = '1s', settle = '200ms' }");
     let instance = world.serve_licenses(4);
-    world.store.delete(&key(1));
+    // One after the other, since the probe about the deleted key could find the revoked one before its sweep.
     world.store.set(&key(4), "revoked");
+    world.await_state(4, "f|denied");
+    world.store.delete(&key(1));
     world.await_sql(
         "SELECT string_agg(store_status, ' ' ORDER BY id) FROM entitled.entitlements",
         "invalid_license active active revoked",
