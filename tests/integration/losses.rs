@@ -76,11 +76,11 @@ fn the_manual_leads_from_a_cutover_through_a_mistaken_expiry_to_a_mended_store()
     set(&world, 1001..=2400, "active");
     shell.run(recheck);
     world.await_sql(OVERRIDDEN, "0||");
-    assert!(shell.run(end).starts_with("0 licenses."));
     let reasons = "SELECT reason, count(*) FROM entitled.entitlements GROUP BY 1 ORDER BY 1";
     assert_eq!(world.sql(reasons), "denied|800\nvalid|7200");
     world.await_quiet();
     world.cli("status --nagios");
+    assert!(shell.run(end).starts_with("0 licenses."));
     let [said] = &instance.logged("customers lost access")[..] else { panic!("{}", instance.log()) };
     assert!(said["message"].as_str().unwrap().contains("\"expired\"") && said["message_id"].is_string());
 }
