@@ -159,11 +159,13 @@ impl Daemon {
         let running = self.config.borrow().clone();
         match Config::load(&running.path).and_then(|loaded| reloadable(&running, loaded)) {
             Ok(loaded) => {
-                tracing::info!(stores = loaded.stores.len(), "reloaded {}", loaded.path.display());
-                warn_of_missing_tokens(&loaded);
-                self.config.send_replace(Arc::new(loaded));
+                let loaded = Arc::new(loaded);
+                self.config.send_replace(loaded.clone());
                 self.actors.claimer.do_send(claimer::Reload);
                 self.actors.scheduler.do_send(PollSoon);
+                // Whoever reads this line may count on the new settings.
+                tracing::info!(stores = loaded.stores.len(), "reloaded {}", loaded.path.display());
+                warn_of_missing_tokens(&loaded);
                 systemd::reloaded("");
             }
             Err(error) => {
