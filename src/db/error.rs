@@ -13,7 +13,8 @@ pub enum DbError {
     Login(String),
     #[error("{0}")]
     Schema(String),
-    #[error("the database role lacks a right ({0}); make it the database's owner, or GRANT it what is named")]
+    /// The remedy is no grant, since the table that is named may hold the keys.
+    #[error("the database role lacks a right ({0}); connect as the role that owns the database")]
     Denied(String),
     #[error("a lock is in the way: {0}")]
     Locked(String),

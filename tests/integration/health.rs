@@ -79,6 +79,7 @@ fn a_monitor_needs_no_secret_and_a_wrong_flag_is_unknown() {
     let grants = crate::support::manual::examples(include_str!("../../docs/monitoring.md"), "Nagios", "sql");
     world.sql(grants[0]);
     world.configure(&format!("database.url = '{}'", world.postgres.url().replace("user=entitled", "user=nagios")));
+    world.try_cli("license export --with-keys", "").failed(78, "connect as the role that owns the database");
     for secret in ["shop.secret", "admin.token", "read.token"] {
         std::fs::remove_file(world.path(secret)).unwrap();
     }
