@@ -76,9 +76,8 @@ fn a_store_that_is_merely_down_is_critical_only_after_the_threshold() {
 fn a_monitor_needs_no_secret_and_a_wrong_flag_is_unknown() {
     let world = World::new();
     let _instance = world.serve_licenses(1);
-    let grants = crate::support::manual::examples(include_str!("../../docs/monitoring.md"), "Nagios", "sql");
-    world.sql(grants[0]);
-    world.configure(&format!("database.url = '{}'", world.postgres.url().replace("user=entitled", "user=nagios")));
+    world.add_nagios_role();
+    world.connect_as("nagios");
     world.try_cli("license export --with-keys", "").failed(78, "connect as the role that owns the database");
     for secret in ["shop.secret", "admin.token", "read.token"] {
         std::fs::remove_file(world.path(secret)).unwrap();
@@ -127,7 +126,7 @@ fn a_database_that_is_unfit_is_named_with_its_remedy() {
     }
 
     world.sql("CREATE SCHEMA entitled AUTHORIZATION tenant");
-    world.configure(&format!("database.url = '{}'", url.replace("user=entitled", "user=tenant")));
+    world.connect_as("tenant");
     let _instance = world.serve_licenses(1);
     assert_eq!(world.cli("status --alerts"), "durability\n");
     world.configure("database.durable_without_fsync = true");

@@ -222,12 +222,12 @@ fn a_database_of_schema_2_opens_whole_and_its_work_goes_on() {
 #[test]
 fn a_monitors_role_of_schema_2_goes_on_working_and_gains_no_key() {
     let world = world_of(2);
-    world.sql(crate::support::manual::examples(include_str!("../../docs/monitoring.md"), "Nagios", "sql")[0]);
+    world.add_nagios_role();
     world.cli("migrate");
     let as_owner = world.try_cli("status --alerts", "").out;
     assert!(as_owner.contains("shop"), "{as_owner}");
 
-    world.configure(&format!("database.url = '{}'", world.postgres.url().replace("user=entitled", "user=nagios")));
+    world.connect_as("nagios");
     assert_eq!(world.try_cli("status --alerts", "").out, as_owner);
     let readable = "SELECT string_agg(query_to_xml(format('SELECT %I::text FROM entitled.%I', column_name, table_name), false, false, '')::text, '')
         FROM information_schema.column_privileges WHERE grantee = 'nagios'";

@@ -113,6 +113,16 @@ impl World {
         self.configure(&format!("api.tokens.{name} = {{ file = '{name}.token', role = '{role}' }}"));
     }
 
+    /// The role has the rights that the manual grants it.
+    pub fn add_nagios_role(&self) {
+        self.sql(super::manual::examples(include_str!("../../docs/monitoring.md"), "Nagios", "sql")[0]);
+    }
+
+    pub fn connect_as(&self, role: &str) {
+        let url = self.postgres.url().replace("user=entitled", &format!("user={role}"));
+        self.configure(&format!("database.url = '{url}'"));
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.directory.path().join(name)
     }
