@@ -39,3 +39,4 @@ mod schema;
 mod secrets;
 mod sweeping;
 mod throttling;
+mod waiting;

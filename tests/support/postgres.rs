@@ -10,6 +10,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
 use tempfile::TempDir;
 
 pub struct Postgres {
@@ -83,11 +84,21 @@ impl Postgres {
 
     /// `offset` is in seconds from the real time, with its sign.
     pub fn set_clock(&self, offset: &str) {
-        fs::write(self.directory().join("clock.new"), offset).unwrap();
-        fs::rename(self.directory().join("clock.new"), self.directory().join("clock")).unwrap();
+        self.write_clock(offset);
         let seconds: f64 = self.query("SELECT extract(epoch FROM now())").parse().unwrap();
         let real = jiff::Timestamp::now().as_second() as f64;
         assert!((seconds - real - offset.parse::<f64>().unwrap()).abs() < 5.0, "libfaketime is not at work");
+    }
+
+    /// The clock runs at `speed` times the real one, counted from the server's start, and is `ahead` of that.
+    pub fn set_slow_clock(&self, ahead: Duration, speed: f64) {
+        self.write_clock(&format!("+{} x{speed}", ahead.as_secs_f64()));
+    }
+
+    /// The file is replaced in one step, because Postgres reads it whenever it asks for the time.
+    fn write_clock(&self, setting: &str) {
+        fs::write(self.directory().join("clock.new"), setting).unwrap();
+        fs::rename(self.directory().join("clock.new"), self.directory().join("clock")).unwrap();
     }
 
     /// `settings` are lines for `postgresql.conf`.
