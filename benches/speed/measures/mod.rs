@@ -1,6 +1,7 @@
 //! One file a measure. Each sets up its own installation, so that any can run alone.
 
 mod acknowledge;
+mod day;
 mod idle;
 mod import;
 mod isolation;
@@ -18,7 +19,7 @@ use crate::{plan::Plan, report::Row};
 
 type Measure = fn(Plan) -> Vec<Row>;
 
-pub const ALL: [(&str, Measure); 15] = [
+pub const ALL: [(&str, Measure); 16] = [
     ("acknowledge", acknowledge::kept_alive),
     ("connect", acknowledge::new_connections),
     ("revalidate", revalidate::measure),
@@ -34,4 +35,5 @@ pub const ALL: [(&str, Measure); 15] = [
     ("memory", memory::measure),
     ("idle", idle::measure),
     ("import", import::measure),
+    ("day", day::measure),
 ];
