@@ -14,12 +14,13 @@ mod read;
 mod revalidate;
 mod scale;
 mod statistics;
+mod throttle;
 
 use crate::{plan::Plan, report::Row};
 
 type Measure = fn(Plan) -> Vec<Row>;
 
-pub const ALL: [(&str, Measure); 16] = [
+pub const ALL: [(&str, Measure); 17] = [
     ("acknowledge", acknowledge::kept_alive),
     ("connect", acknowledge::new_connections),
     ("revalidate", revalidate::measure),
@@ -36,4 +37,5 @@ pub const ALL: [(&str, Measure); 16] = [
     ("idle", idle::measure),
     ("import", import::measure),
     ("day", day::measure),
+    ("throttle", throttle::measure),
 ];
