@@ -1,10 +1,10 @@
 //! A statement that nobody waits for any more is ended before its connection's place in the pool is given to another.
 //! Closing the connection would not do: Postgres goes on waiting for a lock or a standby without its client.
 
-use super::connect::Hosts;
-use deadpool::managed::Object;
+use deadpool_postgres::Object;
 use std::time::Duration;
 use tokio::time::timeout;
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 /// Most statements end by themselves this soon, and their connections are kept.
 const BEFORE_CANCELLING: Duration = Duration::from_millis(100);
@@ -12,41 +12,46 @@ const BEFORE_CANCELLING: Duration = Duration::from_millis(100);
 const CANCEL_WITHIN: Duration = Duration::from_millis(800);
 
 /// Holds a connection while a statement runs. If it is dropped before `finish`, the statement has been abandoned.
-pub struct Busy(Option<Object<Hosts>>);
+pub struct Busy<'a> {
+    connection: Option<Object>,
+    /// A cancel request opens a connection of its own.
+    tls: &'a MakeRustlsConnect,
+}
 
-impl Busy {
-    pub fn new(connection: Object<Hosts>) -> Self {
-        Self(Some(connection))
+impl<'a> Busy<'a> {
+    pub fn new(connection: Object, tls: &'a MakeRustlsConnect) -> Self {
+        Self { connection: Some(connection), tls }
     }
 
     pub fn client(&self) -> &tokio_postgres::Client {
-        &self.0.as_ref().expect("only `finish` and `drop` take it").client
+        self.connection.as_ref().expect("only `finish` and `drop` take it")
     }
 
     /// Gives the connection back to the pool, or closes it.
     pub fn finish(mut self, reusable: bool) {
-        self.0.take().filter(|_| !reusable).map(Object::take);
+        self.connection.take().filter(|_| !reusable).map(Object::take);
     }
 }
 
-impl Drop for Busy {
+impl Drop for Busy<'_> {
     fn drop(&mut self) {
-        if let (Some(connection), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(end_statement(connection));
+        if let (Some(connection), Ok(runtime)) = (self.connection.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(end_statement(connection, self.tls.clone()));
         }
     }
 }
 
-async fn end_statement(connection: Object<Hosts>) {
-    let is_idle = async || timeout(BEFORE_CANCELLING, connection.client.batch_execute("")).await.is_ok();
+async fn end_statement(connection: Object, tls: MakeRustlsConnect) {
+    let is_idle = async || timeout(BEFORE_CANCELLING, connection.batch_execute("")).await.is_ok();
     if is_idle().await {
         return;
     }
     // A cancel that comes between two statements is ignored, so it is repeated.
+    let token = connection.cancel_token();
     let cancel = async {
-        connection.cancel_statement().await;
+        token.cancel_query(tls.clone()).await.ok();
         while !is_idle().await {
-            connection.cancel_statement().await;
+            token.cancel_query(tls.clone()).await.ok();
         }
     };
     timeout(CANCEL_WITHIN, cancel).await.ok();

@@ -1,150 +1,138 @@
-//! Logging in. Each address has a timeout of its own, which covers the whole login, so a silent one cannot hide the next.
+//! The parts of a login that `psql` has and the driver lacks.
 
-use super::{DbError, Result};
-use crate::config::Server;
-use deadpool::managed::{Manager, Metrics, RecycleError, RecycleResult};
+use super::DbError;
+use deadpool_postgres::Connect;
+use futures_util::future::BoxFuture;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::{net::lookup_host, task::JoinHandle, time::timeout};
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::error::SqlState;
-use tokio_postgres::{AsyncMessage, Client, Config};
+use tokio_postgres::{AsyncMessage, Client, Config, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
-/// So that a name that has moved, or a password that has changed, is noticed while there is no other trouble.
-const GREATEST_AGE: Duration = Duration::from_secs(15 * 60);
+/// The driver's default is two hours, for which a dead link would go unnoticed.
+const KEEPALIVES_IDLE: Duration = Duration::from_secs(30);
+
+/// A client, and the task that reads its socket. The pool aborts the task when it drops the client.
+type Session = (Client, JoinHandle<()>);
 
 #[derive(Clone)]
-pub struct Hosts {
-    all: Arc<Config>,
-    tls: MakeRustlsConnect,
-    /// The one that worked last, which is tried first.
-    preferred: Arc<AtomicUsize>,
-    pub refused_login: Arc<OnceLock<DbError>>,
+pub struct Connector {
+    pub tls: MakeRustlsConnect,
+    /// The index of the host that worked last. The driver always starts at the first host, so after a failover every
+    /// login would wait for the dead primary.
+    preferred_host: Arc<AtomicUsize>,
 }
 
-/// Dropping it closes it.
-pub struct Connection {
-    pub client: Client,
-    tls: MakeRustlsConnect,
-    driver: JoinHandle<()>,
+impl Connect for Connector {
+    fn connect(&self, config: &Config) -> BoxFuture<'_, Result<Session, Error>> {
+        Box::pin(self.try_each_address(config.clone()))
+    }
 }
 
-impl Hosts {
-    pub fn new(server: Server) -> Self {
-        let (all, tls) = (server.connection.into(), MakeRustlsConnect::new(server.tls));
-        Self { all, tls, preferred: Arc::default(), refused_login: Arc::default() }
+impl Connector {
+    pub fn new(tls: rustls::ClientConfig) -> Self {
+        Self { tls: MakeRustlsConnect::new(tls), preferred_host: Arc::default() }
     }
 
-    /// As with `psql`, a login that is refused ends the search.
-    async fn log_in(&self) -> Result<Connection> {
-        let patience = self.all.get_connect_timeout().copied().unwrap_or(DEFAULT_TIMEOUT);
-        let count = self.all.get_hosts().len().max(self.all.get_hostaddrs().len());
-        let (first, mut causes) = (self.preferred.load(Ordering::Relaxed), Vec::new());
-        for place in (first..first + count).map(|place| place % count) {
-            let addresses = timeout(patience, self.addresses(place)).await.unwrap_or_else(|late| Err(late.into()));
-            for address in addresses.inspect_err(|error| causes.push(error.to_string())).unwrap_or_default() {
-                match timeout(patience, self.log_in_at(only(&self.all, place, address))).await {
-                    Ok(Ok(connection)) => {
-                        self.preferred.store(place, Ordering::Relaxed);
-                        return Ok(connection);
+    /// The driver's own loop over hosts does not serve, for two reasons. Its `connect_timeout` covers only the opening
+    /// of the socket, so a server that accepts and then stays silent hides the next one. And it goes on after a refused
+    /// login, so a wrong password would be reported as the next host's outage.
+    ///
+    /// `Connect` can return only one error. It is that of the first address, which is the likeliest to be the primary.
+    async fn try_each_address(&self, config: Config) -> Result<Session, Error> {
+        let limit = config.get_connect_timeout().copied().unwrap_or(DEFAULT_TIMEOUT);
+        let count = config.get_hosts().len().max(config.get_hostaddrs().len());
+        let preferred = self.preferred_host.load(Ordering::Relaxed);
+        let mut first_error = None;
+        for host in (preferred..preferred + count).map(|host| host % count) {
+            // The driver would only wait for a silent resolver a second time, so such a host is passed over.
+            let Ok(addresses) = timeout(limit, addresses(&config, host)).await else { continue };
+            for address in addresses {
+                let login = timeout(limit, self.log_in(for_one_address(&config, host, address)));
+                match login.await.unwrap_or_else(|_| Err(timed_out())) {
+                    Ok(session) => {
+                        self.preferred_host.store(host, Ordering::Relaxed);
+                        return Ok(session);
                     }
-                    Ok(Err(DbError::Unavailable(cause))) => causes.push(cause),
-                    Ok(Err(refusal)) => return Err(refusal),
-                    Err(_) => causes.push(format!("no login within {patience:?}, which is the URL's connect_timeout")),
+                    Err(error) => match DbError::at_login(&error) {
+                        DbError::Login(_) => return Err(error),
+                        cause => {
+                            tracing::debug!(host, ?address, "logging in: {cause}");
+                            first_error.get_or_insert(error);
+                        }
+                    },
                 }
             }
         }
-        causes.dedup();
-        Err(DbError::Unavailable(causes.join("; ")))
+        Err(first_error.unwrap_or_else(timed_out))
     }
 
-    /// A socket has none.
-    async fn addresses(&self, place: usize) -> std::io::Result<Vec<Option<IpAddr>>> {
-        Ok(match (self.all.get_hostaddrs().get(place), self.all.get_hosts().get(place)) {
-            (None, Some(Host::Tcp(name))) => lookup_host((&**name, 0)).await?.map(|found| Some(found.ip())).collect(),
-            (given, _) => vec![given.copied()],
-        })
-    }
-
-    /// With `sslmode=prefer`, `psql` goes on without TLS if the handshake fails or `pg_hba.conf` forbids it.
-    async fn log_in_at(&self, mut one: Config) -> Result<Connection> {
-        let error = match self.connect(&one).await {
-            Ok(connection) => return Ok(connection),
+    /// With `sslmode=prefer`, `psql` goes on without TLS if the handshake fails or `pg_hba.conf` forbids TLS. The driver
+    /// does so only if the server offers no TLS at all.
+    async fn log_in(&self, mut config: Config) -> Result<Session, Error> {
+        let error = match self.open(&config).await {
+            Ok(session) => return Ok(session),
             Err(error) => error,
         };
-        if one.get_ssl_mode() == SslMode::Prefer
+        if config.get_ssl_mode() == SslMode::Prefer
             && error.code().is_none_or(|code| *code == SqlState::INVALID_AUTHORIZATION_SPECIFICATION)
         {
-            match self.connect(one.ssl_mode(SslMode::Disable)).await {
-                Ok(connection) => return Ok(connection),
-                Err(plain) if plain.code() == Some(&SqlState::INVALID_PASSWORD) => {
-                    return Err(DbError::at_login(plain));
-                }
+            match self.open(config.ssl_mode(SslMode::Disable)).await {
+                Ok(session) => return Ok(session),
+                Err(plain) if plain.code() == Some(&SqlState::INVALID_PASSWORD) => return Err(plain),
                 Err(_) => {}
             }
         }
-        Err(DbError::at_login(error))
+        Err(error)
     }
 
-    async fn connect(&self, one: &Config) -> std::result::Result<Connection, tokio_postgres::Error> {
-        let (client, mut socket) = one.connect(self.tls.clone()).await?;
-        let driver = tokio::spawn(async move {
+    /// A commit whose wait for a standby is cancelled succeeds with only a warning, which the pool's own task would
+    /// pass over. This task closes the connection at that warning, so that the commit is not taken to be durable.
+    async fn open(&self, config: &Config) -> Result<Session, Error> {
+        let (client, mut socket) = config.connect(self.tls.clone()).await?;
+        let task = tokio::spawn(async move {
             while let Some(Ok(message)) = std::future::poll_fn(|context| socket.poll_message(context)).await {
-                // A commit whose wait for a standby is cancelled succeeds, with only this warning. Closing makes it fail.
                 if matches!(message, AsyncMessage::Notice(notice) if notice.routine() == Some("SyncRepWaitForLSN")) {
                     break;
                 }
             }
         });
-        Ok(Connection { client, tls: self.tls.clone(), driver })
+        Ok((client, task))
     }
 }
 
-impl Manager for Hosts {
-    type Type = Connection;
-    type Error = DbError;
+/// `Connect` must fail with the driver's error, and this undocumented constructor is the only one that is public.
+pub(super) fn timed_out() -> Error {
+    Error::__private_api_timeout()
+}
 
-    async fn create(&self) -> Result<Connection> {
-        // Boxed, since every statement's future would otherwise be as large as a login's.
-        Box::pin(self.log_in()).await.inspect_err(|error| {
-            if matches!(error, DbError::Login(_)) {
-                self.refused_login.get_or_init(|| error.clone());
-            }
-        })
-    }
-
-    async fn recycle(&self, connection: &mut Connection, metrics: &Metrics) -> RecycleResult<DbError> {
-        let is_fit = !connection.client.is_closed() && metrics.age() < GREATEST_AGE;
-        if is_fit { Ok(()) } else { Err(RecycleError::message("it is closed or old")) }
+/// Names are resolved here so that each of their addresses gets a timeout of its own. `None` leaves the host to the
+/// driver, which opens a socket's path, or reports why a name does not resolve.
+async fn addresses(config: &Config, host: usize) -> Vec<Option<IpAddr>> {
+    match (config.get_hostaddrs().get(host), config.get_hosts().get(host)) {
+        (None, Some(Host::Tcp(name))) => match lookup_host((&**name, 0)).await {
+            Ok(found) => found.map(|address| Some(address.ip())).collect(),
+            Err(_) => vec![None],
+        },
+        (given, _) => vec![given.copied()],
     }
 }
 
-impl Connection {
-    pub async fn cancel_statement(&self) {
-        self.client.cancel_token().cancel_query(self.tls.clone()).await.ok();
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.driver.abort();
-    }
-}
-
-/// The driver has no way to take a host out of its settings.
-fn only(all: &Config, place: usize, address: Option<IpAddr>) -> Config {
+/// The driver has no way to take a host out of a `Config`, so every other setting is copied to a new one.
+fn for_one_address(all: &Config, host: usize, address: Option<IpAddr>) -> Config {
     let mut one = Config::new();
-    match all.get_hosts().get(place) {
+    match all.get_hosts().get(host) {
         Some(Host::Tcp(name)) => _ = one.host(name),
         Some(Host::Unix(path)) => _ = one.host_path(path),
         None => {}
     }
     address.map(|address| one.hostaddr(address));
-    all.get_ports().get(place).or(all.get_ports().first()).map(|&port| one.port(port));
+    all.get_ports().get(host).or(all.get_ports().first()).map(|&port| one.port(port));
     all.get_user().map(|user| one.user(user));
     all.get_dbname().map(|name| one.dbname(name));
     all.get_options().map(|options| one.options(options));
@@ -152,10 +140,10 @@ fn only(all: &Config, place: usize, address: Option<IpAddr>) -> Config {
     all.get_keepalives_interval().map(|interval| one.keepalives_interval(interval));
     all.get_keepalives_retries().map(|retries| one.keepalives_retries(retries));
     one.application_name(all.get_application_name().unwrap_or("entitled"))
-        // The server refuses an empty one with a code, which the driver's own error for a missing one lacks.
+        // The server refuses an empty password with a code, which the driver's own error for a missing one lacks.
         .password(all.get_password().unwrap_or_default())
         .keepalives(all.get_keepalives())
-        .keepalives_idle(Duration::from_secs(30))
+        .keepalives_idle(KEEPALIVES_IDLE)
         .ssl_mode(all.get_ssl_mode())
         .ssl_negotiation(all.get_ssl_negotiation())
         .channel_binding(all.get_channel_binding())

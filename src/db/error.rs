@@ -1,4 +1,5 @@
-use deadpool::managed::PoolError;
+use super::connect::timed_out;
+use deadpool_postgres::PoolError;
 use std::error::Error;
 use tokio_postgres::error::SqlState;
 
@@ -27,9 +28,15 @@ pub enum DbError {
 
 impl From<tokio_postgres::Error> for DbError {
     fn from(error: tokio_postgres::Error) -> Self {
+        Self::from(&error)
+    }
+}
+
+impl From<&tokio_postgres::Error> for DbError {
+    fn from(error: &tokio_postgres::Error) -> Self {
         let Some(reported) = error.as_db_error() else {
             // The driver's own text is only a heading, such as "error connecting to server".
-            let cause = crate::tls::certificate_refusal(&error).or_else(|| error.source().map(ToString::to_string));
+            let cause = crate::tls::certificate_refusal(error).or_else(|| error.source().map(ToString::to_string));
             let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
             return Self::Unavailable(format!("{error}{cause}"));
         };
@@ -47,10 +54,10 @@ impl From<tokio_postgres::Error> for DbError {
     }
 }
 
-impl From<PoolError<Self>> for DbError {
-    fn from(error: PoolError<Self>) -> Self {
+impl From<PoolError> for DbError {
+    fn from(error: PoolError) -> Self {
         match error {
-            PoolError::Backend(error) => error,
+            PoolError::Backend(error) => Self::at_login(&error),
             _ => Self::Unavailable("all connections to it stayed busy".into()),
         }
     }
@@ -63,7 +70,11 @@ impl DbError {
     }
 
     /// Either `Login` or `Unavailable`.
-    pub(super) fn at_login(error: tokio_postgres::Error) -> Self {
+    pub(super) fn at_login(error: &tokio_postgres::Error) -> Self {
+        // The driver keeps an error's kind private, so only the text tells a timeout.
+        if error.to_string() == timed_out().to_string() {
+            return Self::Unavailable("no login within the URL's connect_timeout".into());
+        }
         // PgBouncer has one code for all that it refuses, so only its words tell a wrong password from a full pool.
         let pooler_refuses_login = error.as_db_error().is_some_and(|reported| {
             let has = |words| reported.message().contains(words);

@@ -75,7 +75,7 @@ impl Db {
 
     async fn try_to_migrate(&self) -> Result<i32> {
         let connection = self.long_transaction().await?;
-        let client = &connection.client;
+        let client = &connection;
         // Unlocked first, so that a role that may only use the schema can still start.
         let mut found = applied(client).await?;
         if found.version < KNOWN_VERSION {
@@ -103,7 +103,8 @@ impl Db {
 
     /// Changes nothing. Zero is a database without the schema.
     pub async fn schema_version(&self) -> Result<i32> {
-        let found = applied(&self.long_transaction().await?.client).await?;
+        let connection = self.long_transaction().await?;
+        let found = applied(&connection).await?;
         refuse_if_breaking(found.last_breaking)?;
         if found.version >= KNOWN_VERSION {
             self.trust_schema();

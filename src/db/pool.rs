@@ -1,20 +1,21 @@
 //! Connections, and the one way a statement is run.
 
 use super::abandoned::Busy;
-use super::connect::{Connection, Hosts};
+use super::connect::Connector;
 use super::statement::{FromRow, Mode, Only, Statement};
 use super::{DbError, Result};
 use crate::config::Server;
-use deadpool::Runtime;
-use deadpool::managed::{Object, Pool, QueueMode};
+use deadpool_postgres::{ClientWrapper, Hook, HookError, Manager, ManagerConfig, Object, Pool, QueueMode, Runtime};
 use futures_util::TryStreamExt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio_postgres::{Client, Row, types::FromSql};
+use tokio_postgres::{Client, Config, Row, types::FromSql};
 
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
+/// Connections are replaced at this age, so that a moved name or a changed password is noticed before an outage.
+const MAX_CONNECTION_AGE: Duration = Duration::from_secs(15 * 60);
 const PAGE_BYTES: usize = 2 * 1024 * 1024;
 pub(super) const RACE_RETRIES: usize = 3;
 
@@ -32,7 +33,9 @@ const NOT_DURABLE: &str = "SET LOCAL synchronous_commit = off;";
 
 /// A server, from which each part of the daemon makes a pool that no other can exhaust.
 pub struct Postgres {
-    hosts: Hosts,
+    config: Config,
+    connector: Connector,
+    refused_login: Arc<OnceLock<DbError>>,
     schema_known: Arc<AtomicBool>,
 }
 
@@ -45,7 +48,9 @@ pub struct Rows<T> {
 
 #[derive(Clone)]
 pub struct Db {
-    pool: Pool<Hosts>,
+    pool: Pool,
+    connector: Connector,
+    refused_login: Arc<OnceLock<DbError>>,
     timeout: Duration,
     schema_known: Arc<AtomicBool>,
     /// Whom the audit trail names for what is written through this.
@@ -56,19 +61,40 @@ pub struct Db {
 impl Postgres {
     /// Connects to nothing yet.
     pub fn new(server: Server) -> Self {
-        Self { hosts: Hosts::new(server), schema_known: Arc::default() }
+        Self {
+            config: server.connection,
+            connector: Connector::new(server.tls),
+            refused_login: Arc::default(),
+            schema_known: Arc::default(),
+        }
     }
 
     /// A connection dies with the runtime that opened it, so use each pool on one thread.
     pub fn pool(&self, size: usize, timeout: Duration) -> Db {
-        let pool = Pool::builder(self.hosts.clone())
+        let manager = Manager::from_connect(self.config.clone(), self.connector.clone(), ManagerConfig::default());
+        let pool = Pool::builder(manager)
+            .pre_recycle(Hook::sync_fn(|_, metrics| {
+                if metrics.age() < MAX_CONNECTION_AGE {
+                    Ok(())
+                } else {
+                    Err(HookError::message("the connection is old"))
+                }
+            }))
             .max_size(size)
             .queue_mode(QueueMode::Lifo)
             .runtime(Runtime::Tokio1)
             .wait_timeout(Some(timeout))
             .build()
             .expect("a pool that names its runtime builds");
-        Db { pool, timeout, schema_known: self.schema_known.clone(), actor: None, searching: Semaphore::new(1).into() }
+        Db {
+            pool,
+            connector: self.connector.clone(),
+            refused_login: self.refused_login.clone(),
+            timeout,
+            schema_known: self.schema_known.clone(),
+            actor: None,
+            searching: Semaphore::new(1).into(),
+        }
     }
 }
 
@@ -87,7 +113,7 @@ impl Db {
 
     /// Set once any of the server's pools has been refused a login.
     pub fn refused_login(&self) -> Option<DbError> {
-        self.pool.manager().refused_login.get().cloned()
+        self.refused_login.get().cloned()
     }
 
     /// Closes the idle connections, so that the next statement finds whichever server is primary now.
@@ -150,8 +176,16 @@ impl Db {
         retrying_races(|| self.attempt(bytes, statement)).await
     }
 
+    async fn connection(&self) -> Result<Object> {
+        self.pool.get().await.map_err(DbError::from).inspect_err(|error| {
+            if matches!(error, DbError::Login(_)) {
+                self.refused_login.get_or_init(|| error.clone());
+            }
+        })
+    }
+
     pub(super) async fn attempt(&self, bytes: usize, statement: Statement<'_>) -> Result<Rows<Row>> {
-        let busy = Busy::new(self.pool.get().await?);
+        let busy = Busy::new(self.connection().await?, &self.connector.tls);
         let result = match tokio::time::timeout(self.timeout, self.pipelined(busy.client(), bytes, statement)).await {
             Ok(result) => {
                 busy.finish(!matches!(result, Err(DbError::Unavailable(_))));
@@ -200,13 +234,13 @@ impl Db {
     }
 
     /// For the two jobs that take several statements. The connection leaves the pool, so dropping it rolls back.
-    pub(super) async fn long_transaction(&self) -> Result<Connection> {
-        let connection = Object::take(self.pool.get().await?);
+    pub(super) async fn long_transaction(&self) -> Result<ClientWrapper> {
+        let connection = Object::take(self.connection().await?);
         let begin = format!("{} SET LOCAL statement_timeout = 0;", self.begin(Mode::Request));
-        tokio::time::timeout(BEGIN_TIMEOUT, connection.client.batch_execute(&begin))
+        tokio::time::timeout(BEGIN_TIMEOUT, connection.batch_execute(&begin))
             .await
             .map_err(|_| DbError::Unavailable("no answer".into()))??;
-        self.name_actor(&connection.client).await?;
+        self.name_actor(&connection).await?;
         Ok(connection)
     }
 }

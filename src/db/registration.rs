@@ -1,11 +1,11 @@
 //! Licenses coming in, one at a time or a file at a time, through the same statement.
 
-use super::connect::Connection;
 use super::pool::{RACE_RETRIES, query, retrying_races};
 use super::statement::FromRow;
 use super::types::Interval;
 use super::{Db, DbError, Result};
 use crate::model::{Action, Conflict, Key, OurLicenseId, StoreLicenseId, SubscriptionId};
+use deadpool_postgres::ClientWrapper;
 use jiff::Timestamp;
 use std::{pin::Pin, time::Duration};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
@@ -129,9 +129,8 @@ impl Db {
         // Apart from the import's transaction, which would hold the feed's lock to its end.
         self.run(sql!(Durable, "feed/assume_restore")).await?;
         let connection = self.long_transaction().await?;
-        let client = &connection.client;
-        client.batch_execute(sql!(Request, "licenses/create_import_table").sql).await?;
-        let sink = client.copy_in("COPY pg_temp.import FROM STDIN BINARY").await?;
+        connection.batch_execute(sql!(Request, "licenses/create_import_table").sql).await?;
+        let sink = connection.copy_in("COPY pg_temp.import FROM STDIN BINARY").await?;
         let (number, text, flag, hash) = (&Type::INT8, &Type::TEXT, &Type::BOOL, &Type::BYTEA);
         let types = [number, text, text, hash, hash, text, number, flag, number, flag, flag, text, text, text, flag]
             .map(Clone::clone);
@@ -141,7 +140,7 @@ impl Db {
 
 /// One transaction, staged in Postgres so that this process holds one row at a time. Dropping it changes nothing.
 pub struct Import {
-    connection: Connection,
+    connection: ClientWrapper,
     rows: Pin<Box<BinaryCopyInWriter>>,
 }
 
@@ -172,15 +171,15 @@ impl Import {
 
     pub async fn end_staging(&mut self) -> Result<()> {
         self.rows.as_mut().finish().await?;
-        Ok(self.connection.client.batch_execute(sql!(Request, "licenses/end_staging").sql).await?)
+        Ok(self.connection.batch_execute(sql!(Request, "licenses/end_staging").sql).await?)
     }
 
     pub async fn skip(&self, lines: Vec<i64>) -> Result<()> {
-        query(&self.connection.client, sql!(Request, "licenses/skip_lines", lines)).await.map(drop)
+        query(&self.connection, sql!(Request, "licenses/skip_lines", lines)).await.map(drop)
     }
 
     pub async fn contradictions(&self, most_named: Option<i64>) -> Result<Vec<Contradiction>> {
-        query(&self.connection.client, sql!(Request, "licenses/import_contradictions", most_named))
+        query(&self.connection, sql!(Request, "licenses/import_contradictions", most_named))
             .await?
             .iter()
             .map(Contradiction::from_row)
@@ -194,7 +193,7 @@ impl Import {
         // A try leaves out what others have changed meanwhile, and the next finds the rest unchanged.
         for _ in 0..=RACE_RETRIES {
             let rows = query(
-                &self.connection.client,
+                &self.connection,
                 sql!(
                     Request,
                     "licenses/given_from_import" + "licenses/register",
@@ -221,11 +220,10 @@ impl Import {
     }
 
     pub async fn commit(self, store: Option<&str>, detail: &str) -> Result<()> {
-        query(&self.connection.client, sql!(Request, "audit/add", action = Action::Imported, store, detail)).await?;
+        query(&self.connection, sql!(Request, "audit/add", action = Action::Imported, store, detail)).await?;
         // The planner would otherwise take a million new rows for none until autovacuum comes round.
         Ok(self
             .connection
-            .client
             .batch_execute("ANALYZE (SKIP_LOCKED) entitled.licenses, entitled.access, entitled.subscriptions; COMMIT")
             .await?)
     }
