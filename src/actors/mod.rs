@@ -43,12 +43,10 @@ impl Actors {
         let claimer = claimer_context.address();
         let sizes = config.borrow().connections;
         let (poll_db, chores) = (postgres.pool(1, POLL_TIMEOUT), postgres.pool(sizes.chores, CHORE_TIMEOUT));
+        // The claimer and the scheduler run on this thread, so they can share a pool.
+        let checks = sizes.checks.map_or_else(|| chores.clone(), |size| postgres.pool(size, WORK_TIMEOUT));
         let scheduler = RetryScheduler::new(poll_db, chores, config.clone(), claimer.clone(), latest_sender).start();
-        claimer_context.run(LeaseClaimer::new(
-            postgres.pool(sizes.checks, WORK_TIMEOUT),
-            config.clone(),
-            scheduler.clone(),
-        ));
+        claimer_context.run(LeaseClaimer::new(checks, config.clone(), scheduler.clone()));
 
         // Its own thread and connection, so that no amount of checking delays an acknowledgement.
         let ingest = Ingest::new(postgres.pool(1, INGEST_TIMEOUT), config.clone(), claimer.clone(), scheduler.clone());

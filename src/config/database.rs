@@ -8,6 +8,8 @@ use std::{env, error::Error};
 use tokio_postgres::config::{ChannelBinding, Host, SslMode, TargetSessionAttrs};
 
 const DEFAULT_SOCKET_DIRECTORY: &str = "/run/postgresql";
+/// A chore that waits for a lock keeps its connection. Without a second one, the chore that publishes changes would wait too.
+const MIN_CHORE_CONNECTIONS: usize = 2;
 
 #[derive(PartialEq)]
 pub enum Database {
@@ -28,15 +30,18 @@ pub struct Server {
 pub struct Connections {
     pub gate: usize,
     pub requests: usize,
-    pub checks: usize,
+    /// `None` if no connection is left for checks alone. They then use the pool of the chores.
+    pub checks: Option<usize>,
     pub chores: usize,
 }
 
 impl Connections {
     pub(super) fn share(all: usize) -> Self {
         let spare = all - 6;
-        let (gate, requests, chores) = (1 + spare / 5, 1 + spare * 3 / 10, 1 + spare / 5);
-        Self { gate, requests, chores, checks: all - 2 - gate - requests - chores }
+        let (gate, requests) = (1 + spare / 5, 1 + spare * 3 / 10);
+        let chores = (1 + spare / 5).max(MIN_CHORE_CONNECTIONS);
+        let checks = all - 2 - gate - requests - chores;
+        Self { gate, requests, chores, checks: (checks > 0).then_some(checks) }
     }
 }
 
@@ -190,5 +195,20 @@ fn refuse_if_psql_differs(base: &str, query: &str) -> anyhow::Result<()> {
             bail!("leaves out what {name} sets, which psql reads and entitled does not; put it in the URL, or unset it")
         }
         None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_allowed_number_of_connections_is_shared_exactly_and_gives_chores_two() {
+        for all in 6..=200 {
+            let Connections { gate, requests, checks, chores } = Connections::share(all);
+            assert_eq!(2 + gate + requests + checks.unwrap_or(0) + chores, all);
+            assert!(gate >= 1 && requests >= 1 && chores >= 2, "{all} connections");
+            assert_eq!(checks.is_some(), all > 6, "{all} connections");
+        }
     }
 }

@@ -123,6 +123,31 @@ fn a_statement_whose_client_has_hung_up_is_cancelled() {
 }
 
 #[test]
+fn a_change_reaches_the_feed_while_a_chore_waits_for_a_lock() {
+    for connections in [6, 7, 10, 16] {
+        let world = World::new();
+        world.configure(&format!("database.connections = {connections}"));
+        let instance = world.serve_licenses(1);
+        let _holder = world.postgres.hold("LOCK entitled.secret_uses");
+        // The chore that tallies this delivery writes to the locked table.
+        instance.notify("something.new", json!({}));
+        let waiting = "SELECT pid, query_start FROM pg_stat_activity JOIN pg_locks USING (pid)
+             WHERE relation = 'entitled.secret_uses'::regclass AND NOT granted";
+        eventually("the chore waits", || !world.sql(waiting).is_empty());
+        let first_statement = world.sql(waiting);
+
+        world.store.set(&key(1), "revoked");
+        world.sweep_now();
+        eventually("the denial is in the feed", || {
+            let feed = instance.get("/v1/changes");
+            feed["data"].as_array().unwrap().iter().any(|change| change["after"]["reason"] == "denied")
+        });
+        assert_eq!(world.sql(waiting), first_statement, "with {connections} connections, the chore timed out first");
+        assert!(world.sql(BACKENDS).parse::<u32>().unwrap() <= connections);
+    }
+}
+
+#[test]
 fn no_delivery_is_acknowledged_while_the_synchronous_standby_is_away() {
     let world = World::new();
     world.configure("database.connections = 6");
