@@ -169,7 +169,8 @@ pub fn webhook(event: &str, data: Value) -> Value {
     json!({
         "event_id": uuid::Uuid::new_v4(),
         "event": event,
-        "timestamp": jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
+        // WooNooW does not document this field's name, so the daemon must not depend on it.
+        "occurred_at": jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
         "data": data,
         "authoritative_validation_url": format!("https://shop.example{VALIDATE_PATH}"),
     })

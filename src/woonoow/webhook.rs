@@ -2,6 +2,7 @@
 
 use super::{json, scrub};
 use crate::model::{SHORTEST_KEY_IN_TEXT, StoreLicenseId, SubscriptionId, TargetKind, WebhookType, Word};
+use jiff::{Timestamp, civil};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use std::collections::HashMap;
@@ -11,8 +12,6 @@ use uuid::Uuid;
 pub const ID_HEADER: &str = "x-woonoow-event-id";
 pub const MAX_BODY: usize = 64 * 1024;
 const MAX_TYPE_CHARS: usize = 200;
-/// The plugin fills these in, so a usual webhook needs no search for keys.
-const FIXED_FIELDS: [&str; 4] = ["event_id", "event", "timestamp", "authoritative_validation_url"];
 
 #[derive(Debug)]
 pub struct Webhook {
@@ -21,7 +20,8 @@ pub struct Webhook {
     pub target: Option<Target>,
     /// The body, in a form that `jsonb` accepts.
     pub payload: String,
-    /// Its strings that could hold a key, which people type into fields such as `reason`.
+    /// The strings under `data` that could hold a key, which people type into fields such as `reason`. The plugin
+    /// fills in the rest of the body, so a usual webhook needs no search for keys.
     pub free_text: Vec<String>,
 }
 
@@ -82,7 +82,7 @@ impl Webhook {
             id,
             event_type: event_type.chars().take(MAX_TYPE_CHARS).collect(),
             target: target(event_type, &payload["data"]),
-            free_text: free_text(&payload),
+            free_text: free_text(&payload["data"]),
             payload: payload.to_string(),
         })
     }
@@ -114,15 +114,22 @@ impl Webhook {
 
 fn free_text(value: &Value) -> Vec<String> {
     match value {
-        Value::String(text) if text.len() >= SHORTEST_KEY_IN_TEXT => vec![text.clone()],
+        Value::String(text) if text.len() >= SHORTEST_KEY_IN_TEXT && !is_date_or_time(text) => vec![text.clone()],
         Value::Array(items) => items.iter().flat_map(free_text).collect(),
-        Value::Object(members) => members
-            .iter()
-            .filter(|(name, _)| !FIXED_FIELDS.contains(&name.as_str()))
-            .flat_map(|(_, member)| free_text(member))
-            .collect(),
+        Value::Object(members) => members.values().flat_map(free_text).collect(),
         _ => Vec::new(),
     }
+}
+
+/// The parsers alone accept too much: a numeric key such as `20300102` is a date to them, and they allow any text in
+/// brackets after a time.
+fn is_date_or_time(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_digit() || b"-:.+ TZ".contains(&byte))
+        && match text.as_bytes() {
+            [_, _, b':', ..] => text.parse::<civil::Time>().is_ok(),
+            [_, _, _, _, b'-', ..] => text.parse::<Timestamp>().is_ok() || text.parse::<civil::DateTime>().is_ok(),
+            _ => false,
+        }
 }
 
 fn target(event_type: &str, data: &Value) -> Option<Target> {
@@ -168,6 +175,35 @@ mod tests {
             ("license.revoked", json!([]), None),
         ] {
             assert_eq!(event(event_type, data).target, expected, "{event_type}");
+        }
+    }
+
+    #[test]
+    fn a_usual_webhook_needs_no_search_for_keys_whatever_its_fields_are_called() {
+        let times =
+            ["2030-01-02T03:04:05Z", "2030-01-02T03:04:05.678+07:00", "2030-01-02 03:04:05", "2030-01-02", "03:04:05"];
+        for name in ["timestamp", "occurred_at"] {
+            let body = json!({
+                "event_id": ID,
+                "event": "license.renewed",
+                name: "Wed, 02 Jan 2030 03:04:05 GMT",
+                "validate_at": "https://shop.example/validate",
+                "data": {"license_id": 7, name: times},
+            });
+            assert_eq!(Webhook::parse(body.to_string().as_bytes(), None).unwrap().free_text, [""; 0], "{name}");
+        }
+    }
+
+    #[test]
+    fn text_under_data_is_searched_for_keys_even_if_it_resembles_a_time() {
+        for text in [
+            "Leaked: ABCD-1234-EFGH",
+            "20300102",
+            "2030-0102-0304",
+            "2030-01-02 ABCD-1234-EFGH",
+            "2030-01-02T03:04:05Z[ABCD-1234-EFGH]",
+        ] {
+            assert_eq!(event("order.refunded", json!({"notes": [{"timestamp": text}]})).free_text, [text]);
         }
     }
 

@@ -11,7 +11,7 @@ pub const PENDING: &str = "entitled.webhook_inbox WHERE status = 'pending'";
 
 /// The body of a renewal, from the columns `event_id` and `license`.
 const PAYLOAD: &str = "jsonb_build_object(
-    'event_id', event_id, 'event', 'license.renewed', 'timestamp', '2025-01-31T00:00:00Z',
+    'event_id', event_id, 'event', 'license.renewed', 'occurred_at', '2025-01-31T00:00:00Z',
     'data', jsonb_build_object('license_id', license, 'subscription_id', license),
     'authoritative_validation_url', 'https://shop.example/wp-json/woonoow/v1/licenses/validate')";
 
