@@ -62,6 +62,20 @@ fn only_an_answer_that_an_activation_could_change_leads_to_one() {
 }
 
 #[test]
+fn a_paused_key_is_denied_and_not_sent_for_activation() {
+    let world = World::new();
+    let instance = world.serve_licenses(2);
+    for (license, answer) in [(1, json!({"status": "paused"})), (2, json!({"valid": false, "status": "paused"}))] {
+        world.store.misbehave(move |call| (call.key == key(license)).then(|| HttpResponse::Ok().json(&answer)));
+        world.cli(&format!("license check {license}"));
+        world.await_state(license, "f|denied");
+        let reply = paste(&instance, &key(license), json!({}));
+        assert_eq!(json!([outcome(&reply), reply["store_status"]]), json!([[false, "not_needed"], "paused"]));
+    }
+    assert_eq!(activations(&world).len(), 0);
+}
+
+#[test]
 fn an_approval_is_passed_through_and_its_token_taken_afterwards() {
     let world = World::new();
     world.store.set_record(&key(1), json!({"status": "active", "activated": false}));

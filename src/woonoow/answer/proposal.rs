@@ -27,8 +27,7 @@ const EXPIRY: [&str; 12] = [
 ];
 const ENTITLEMENTS: [&str; 6] = ["entitlements", "features", "capabilities", "permissions", "limits", "addons"];
 const LIKELY_VALID: [&str; 8] = ["valid", "activated", "enabled", "live", "current", "paid", "sold", "delivered"];
-const LIKELY_ENDED: [&str; 9] =
-    ["lapsed", "ended", "terminated", "deactivated", "blocked", "onhold", "paused", "unpaid", "pastdue"];
+const LIKELY_ENDED: [&str; 5] = ["lapsed", "ended", "terminated", "deactivated", "blocked"];
 
 pub struct Proposal {
     pub shape: Shape,

@@ -45,7 +45,7 @@ fn recorded_cases() -> HashMap<String, (String, Result<Verdict, Fault>)> {
 #[test]
 fn every_recorded_answer_is_read_rightly() {
     let cases = recorded_cases();
-    assert_eq!(cases.len(), 59);
+    assert_eq!(cases.len(), 60);
     for (name, (expected, reading)) in cases {
         assert_eq!(word(&reading), expected, "{name}: {reading:?}");
     }

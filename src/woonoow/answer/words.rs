@@ -5,7 +5,7 @@ use crate::woonoow::fault::FaultKind;
 
 const VALID_STATUSES: [&str; 7] =
     ["active", "trial", "trialing", "trialling", "on-trial", "pending-cancel", "pending-cancellation"];
-const LIFECYCLE_STATUSES: [&str; 14] = [
+const LIFECYCLE_STATUSES: [&str; 15] = [
     "revoked",
     "expired",
     "inactive",
@@ -18,6 +18,7 @@ const LIFECYCLE_STATUSES: [&str; 14] = [
     "charged-back",
     "banned",
     "on-hold",
+    "paused",
     "past-due",
     "unpaid",
 ];
