@@ -1,11 +1,13 @@
--- Leases a store's due rows in order of deadline. `rooms` and `low_waters` are for the urgent rows, then the background.
--- Under an old transaction, the index below the low water is full of dead rows. Only forced rows are claimed during an outage.
+-- Leases a store's due rows in order of deadline. `rooms` and `low_waters` have an element for the urgent rows, and
+-- then one for the background. The low water skips the dead rows that an old transaction keeps in the index.
+-- Rows about a busy license or subscription are left for later, and during an outage only forced rows are claimed.
 CREATE OR REPLACE FUNCTION entitled.claim_rows(
-    of_store text, rooms bigint[], low_waters timestamptz[], busy_subscriptions bigint[], new_token uuid, lease interval
+    of_store text, rooms bigint[], low_waters timestamptz[], busy_kinds text[], busy_ids bigint[],
+    new_token uuid, lease interval
 ) RETURNS TABLE (
     event bigint, token uuid, attempts integer, background boolean, source text, forced boolean, revoked boolean,
-    created_at timestamptz, next_attempt_at timestamptz, licenses bigint[], reaches_confirmed_id boolean, subscription bigint,
-    renewed_subscription text
+    created_at timestamptz, next_attempt_at timestamptz, licenses bigint[], reaches_confirmed_id boolean,
+    target_kind text, target_id bigint, renewed_subscription text
 )
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
@@ -15,14 +17,18 @@ BEGIN
     -- Materialized, because a LIMIT subquery in an UPDATE may be run more than once.
     WITH due AS MATERIALIZED (
         SELECT picked.id
-        FROM entitled.stores s, unnest('{false, true}'::boolean[], rooms, low_waters) AS class (background, room, low_water), LATERAL (
-            SELECT id FROM entitled.webhook_inbox i
-            WHERE status = 'pending' AND trusted_store_id = of_store AND i.background = class.background
-              AND deadline BETWEEN class.low_water AND CASE WHEN s.down_since IS NULL THEN 'infinity' ELSE 'epoch'::timestamptz END
-              AND next_attempt_at <= statement_timestamp()
-              AND (target_kind = 'subscription' AND target_id = ANY (busy_subscriptions)) IS NOT TRUE
-            ORDER BY deadline, next_attempt_at LIMIT class.room FOR UPDATE SKIP LOCKED
-        ) picked
+        FROM entitled.stores s,
+            unnest('{false, true}'::boolean[], rooms, low_waters) AS class (background, room, low_water),
+            LATERAL (
+                SELECT id FROM entitled.webhook_inbox i
+                WHERE status = 'pending' AND trusted_store_id = of_store AND i.background = class.background
+                  AND deadline BETWEEN class.low_water
+                      AND CASE WHEN entitled.holds_calls(s) THEN 'epoch' ELSE 'infinity'::timestamptz END
+                  AND next_attempt_at <= statement_timestamp()
+                  AND (target_id = ANY (busy_ids)
+                       AND (target_kind, target_id) IN (SELECT * FROM unnest(busy_kinds, busy_ids))) IS NOT TRUE
+                ORDER BY deadline, next_attempt_at LIMIT class.room FOR UPDATE SKIP LOCKED
+            ) picked
         WHERE s.store = of_store AND s.paused_at IS NULL
     ), claimed AS (
         UPDATE entitled.webhook_inbox
@@ -30,9 +36,10 @@ BEGIN
         WHERE id = ANY (ARRAY(SELECT id FROM due))
         RETURNING *
     )
-    SELECT id, lease_token, attempts, background, source, forced, event_type = 'license.revoked', created_at, next_attempt_at,
-        CASE target_kind WHEN 'own' THEN ARRAY[target_id] ELSE coalesce(named.licenses, '{}') END, named.confirmed IS TRUE,
-        CASE WHEN target_kind = 'subscription' THEN target_id END,
+    SELECT id, lease_token, attempts, background, source, forced, event_type = 'license.revoked',
+        created_at, next_attempt_at,
+        CASE target_kind WHEN 'own' THEN ARRAY[target_id] ELSE coalesce(named.licenses, '{}') END,
+        named.confirmed IS TRUE, target_kind COLLATE "default", target_id,
         CASE WHEN event_type = 'license.renewed' THEN payload #>> '{data,subscription_id}' END
     FROM claimed, LATERAL (
         SELECT array_agg(l.id) AS licenses, bool_or(license_id_confirmed) AS confirmed FROM entitled.licenses l

@@ -1,6 +1,7 @@
--- Finishes the rows whose leases still run. One without an outcome is handed back, and keeps its place.
-CREATE OR REPLACE FUNCTION entitled.end_leases(of_store text, ids bigint[], tokens uuid[], outcomes text[], settle interval)
-RETURNS void
+-- Finishes the rows whose leases still run. A row without an outcome is handed back, and keeps its place.
+CREATE OR REPLACE FUNCTION entitled.end_leases(
+    of_store text, ids bigint[], tokens uuid[], outcomes text[], settle interval
+) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
 BEGIN
@@ -9,8 +10,6 @@ BEGIN
         SET status = CASE WHEN e.outcome IS NULL THEN 'pending' ELSE 'done' END, outcome = e.outcome,
             processed_at = CASE WHEN e.outcome IS NOT NULL THEN clock_timestamp() END,
             last_error = CASE WHEN e.outcome IS NULL THEN i.last_error END,
-            -- A webhook about one license was written on it along with the verdict.
-            noted = i.noted OR (e.outcome = 'checked' AND i.target_kind = 'license') IS TRUE,
             lease_token = NULL, lease_expires_at = NULL
         FROM unnest(ids, tokens, outcomes) AS e (id, token, outcome)
         WHERE i.id = e.id AND i.lease_token = e.token AND i.lease_expires_at > clock_timestamp()
@@ -19,10 +18,14 @@ BEGIN
         INSERT INTO entitled.audit (store, inbox_id, action, detail)
         SELECT of_store, id, 'unmapped', 'Unmapped store event skipped' FROM ended WHERE outcome = 'unmapped'
     )
-    INSERT INTO entitled.unmapped_events AS u (store, kind, rests_until, latest_at, due_at)
-    SELECT DISTINCT of_store, target_kind, now(), now(), now() + settle
-    FROM ended WHERE outcome = 'unmapped' AND target_kind IS NOT NULL ORDER BY target_kind
-    ON CONFLICT (store, kind) DO UPDATE
-    SET latest_at = excluded.latest_at, due_at = least(u.due_at, greatest(excluded.due_at, u.rests_until));
+    -- Unmapped events wait together for the store's next round of checks.
+    INSERT INTO entitled.unmapped_events AS u (store, license_event_at, subscription_event_at, rests_until, due_at)
+    SELECT of_store, max(now()) FILTER (WHERE target_kind = 'license'),
+        max(now()) FILTER (WHERE target_kind = 'subscription'), now(), now() + settle
+    FROM ended WHERE outcome = 'unmapped' AND target_kind IS NOT NULL HAVING count(*) > 0
+    ON CONFLICT (store) DO UPDATE
+    SET license_event_at = coalesce(excluded.license_event_at, u.license_event_at),
+        subscription_event_at = coalesce(excluded.subscription_event_at, u.subscription_event_at),
+        noted = false, due_at = least(u.due_at, greatest(excluded.due_at, u.rests_until));
 END
 $$;

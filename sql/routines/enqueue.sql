@@ -1,7 +1,7 @@
--- Makes the inbox rows of the daemon's own checks, and returns the new ones. Without a source, one that is due has its license's.
--- A license that is waiting in the background already keeps that row, which never moves back.
+-- Makes the inbox rows of the daemon's own checks, and returns the new ones. Without `of_source`, the schedule names
+-- each check. A license that is waiting in the background already keeps that row, which never moves back.
 CREATE OR REPLACE FUNCTION entitled.enqueue(
-    licenses bigint[], of_source text, in_background boolean, by_force boolean DEFAULT false, sweep_interval interval DEFAULT NULL
+    licenses bigint[], of_source text, in_background boolean, by_force boolean DEFAULT false
 ) RETURNS SETOF entitled.webhook_inbox
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -17,19 +17,22 @@ BEGIN
             LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
         ) AS waiting
         FROM unnest(licenses) own, LATERAL (
-            SELECT license, store, coalesce(of_source, CASE WHEN due_at <= now() THEN due_source END, 'sweep') AS source, CASE
-                WHEN by_force THEN 'epoch' WHEN in_background THEN entitled.deadline(access, sweep_interval) ELSE now()
-            END AS deadline
-            FROM entitled.access WHERE license = own OFFSET 0
+            SELECT license, store, coalesce(of_source, s.source) AS source,
+                CASE WHEN by_force THEN 'epoch' WHEN in_background THEN s.deadline ELSE now() END AS deadline
+            FROM entitled.access, entitled.schedule(access) s WHERE license = own OFFSET 0
         ) a
     ), renewed AS (
         UPDATE entitled.webhook_inbox i
-        SET created_at = clock_timestamp(), next_attempt_at = least(i.next_attempt_at, now()), deadline = least(i.deadline, w.deadline)
+        SET created_at = clock_timestamp(), next_attempt_at = least(i.next_attempt_at, now()),
+            deadline = least(i.deadline, w.deadline)
         FROM requested w WHERE i.id = w.waiting
     )
-    INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, forced,
-        deadline, noted, created_at, next_attempt_at)
-    SELECT store, source, source, in_background, 'own', license, by_force, deadline, true, clock_timestamp(), clock_timestamp()
+    INSERT INTO entitled.webhook_inbox (
+        trusted_store_id, event_type, source, background, target_kind, target_id, forced, deadline, noted,
+        created_at, next_attempt_at
+    )
+    SELECT store, source, source, in_background, 'own', license, by_force, deadline, true,
+        clock_timestamp(), clock_timestamp()
     FROM (SELECT * FROM requested WHERE waiting IS NULL ORDER BY license) fresh
     RETURNING *;
 END

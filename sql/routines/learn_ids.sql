@@ -26,7 +26,7 @@ BEGIN
     END IF;
 
     WITH marked AS (
-        UPDATE entitled.access SET check_wanted = true, review_at = least(review_at, now())
+        UPDATE entitled.access SET check_wanted = true
         WHERE license = own AND gained <> '' RETURNING store
     )
     INSERT INTO entitled.audit (store, license, action, detail) SELECT store, own, 'mapped', gained FROM marked;

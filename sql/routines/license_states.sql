@@ -37,6 +37,6 @@ FROM entitled.licenses l
 JOIN entitled.access a ON a.license = l.id
 CROSS JOIN LATERAL (
     SELECT (a.override_until > statement_timestamp()) IS TRUE AS overridden,
-        entitled.is_stale(a.due_at, a.grace, a.last_error) AND a.key_state <> 'typo' AS stale
+        entitled.is_stale(a.due_at, a.grace, a.last_error) AS stale
 ) is_
 CROSS JOIN LATERAL (SELECT entitled.reason(a.valid, a.due_at, a.grace, a.override_until, is_.stale) AS reason) why;

@@ -1,5 +1,7 @@
--- When to ask again about a change that has been expected since `since`. Each pause is twice the time so far.
-CREATE OR REPLACE FUNCTION entitled.follow_up_at(since timestamptz, asked_at timestamptz, settle interval) RETURNS timestamptz
+-- When to ask again about a change that has been expected since `since`, if the store was last asked at `asked_at`.
+-- The first pause is `settle`, and each later one is twice the time so far.
+CREATE OR REPLACE FUNCTION entitled.follow_up_at(since timestamptz, asked_at timestamptz, settle interval)
+RETURNS timestamptz
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT CASE
         WHEN asked_at < since THEN since
@@ -8,21 +10,124 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
     END
 $$;
 
--- When to ask again about a typo. Each pause is nine times the time so far, and no sweep cuts it short.
-CREATE OR REPLACE FUNCTION entitled.typo_due_at(since timestamptz, asked_at timestamptz, shortest interval) RETURNS timestamptz
-LANGUAGE sql STABLE PARALLEL SAFE AS $$
-    SELECT asked_at + greatest(shortest, 9 * (asked_at - since))
+-- The one schedule. It derives everything from the facts in a license's row, so no writer needs to know its rules.
+--
+--   due_at     From when the license is owed a verdict. Its grace runs from then.
+--   check_at   When its next check is to be queued.
+--   source     What that check is called.
+--   deadline   That check's place in the background queue, where the earliest goes first.
+--   review_at  When `entitled.review` must next look at the license.
+CREATE OR REPLACE FUNCTION entitled.schedule(
+    a entitled.access,
+    OUT due_at timestamptz, OUT check_at timestamptz, OUT source text, OUT deadline timestamptz,
+    OUT review_at timestamptz
+)
+LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    -- A license has no `sweep_interval` until an instance has asked about it.
+    longest_pause interval := coalesce(a.sweep_interval, '24 hours');
+    -- An inbox row that is open gets this long before the license is queued again, in case that row has been lost.
+    time_for_a_row interval := least('30 minutes', longest_pause, a.grace / 2);
+    asked_at timestamptz := greatest(a.verified_at, a.failed_at, a.refused_at);
+
+    -- The store's answer is expected to change after a webhook, an expiry or a loss. A denial of a key that was never
+    -- valid is no loss, so an import of long-expired keys costs one call each.
+    expected_since timestamptz := greatest(
+        a.webhook_at,
+        CASE WHEN a.valid AND NOT a.expiry_recedes AND a.expires_at <= a.verified_at THEN a.expires_at END,
+        CASE WHEN a.last_valid_entitlements IS NOT NULL OR a.denial_doubted THEN a.denied_since END
+    );
+    follow_up_at timestamptz := entitled.follow_up_at(expected_since, a.verified_at, a.settle);
+    -- The store's clock counts whole seconds, so its answer changes a second after the expiry.
+    expiry_at timestamptz := CASE
+        WHEN a.valid AND NOT a.expiry_recedes AND a.expires_at > a.verified_at THEN a.expires_at + interval '1 second'
+    END;
+    -- A customer without access has pasted a key, or may have paid.
+    waiting_since timestamptz := CASE
+        WHEN a.valid IS NOT TRUE THEN greatest(a.webhook_at, a.pasted_at, a.unmapped_at)
+    END;
+    grace_ends_at timestamptz;
+BEGIN
+    -- Each license is swept up to a quarter of the interval early, so that licenses checked together drift apart.
+    -- Multiples of the golden ratio spread any run of ids evenly.
+    due_at := least(
+        a.owed_since, follow_up_at, expiry_at,
+        a.verified_at + a.sweep_interval * (1 - 0.25 * (a.license % 1000 * 619 % 1000)::float8 / 1000)
+    );
+    grace_ends_at := CASE WHEN a.valid THEN due_at + a.grace END;
+    source := CASE
+        WHEN a.verified_at IS NULL AND a.key_state = 'known' THEN 'import'
+        WHEN due_at = expiry_at THEN 'expiry'
+        WHEN due_at = follow_up_at AND expected_since = a.webhook_at AND a.verified_at > a.webhook_at THEN 'settle'
+        ELSE 'sweep'
+    END;
+
+    IF a.failed_at IS NULL THEN
+        check_at := least(
+            -- An unanswered webhook's own row has the first try.
+            CASE WHEN a.webhook_at > a.verified_at THEN due_at + time_for_a_row ELSE due_at END,
+            entitled.follow_up_at(a.pasted_at, asked_at, a.settle),
+            -- However many unmapped events come, they cost this license one call in a `settle`.
+            CASE WHEN a.unmapped_at IS NOT NULL THEN greatest(
+                entitled.follow_up_at(a.unmapped_at, asked_at, a.settle),
+                CASE WHEN asked_at < a.unmapped_at THEN asked_at + a.settle END
+            ) END
+        );
+    ELSIF a.failed_at < a.first_denied_at + a.settle THEN
+        -- A bare denial that nobody expected counts once the store has said it again.
+        check_at := a.first_denied_at + a.settle;
+    ELSE
+        check_at := a.failed_at + least(
+            -- This pause is longer than an event's own backoff, so the two do not both call the store.
+            3 * a.backoff_base + 2 * greatest('0', a.failed_at - greatest(a.failing_since, waiting_since)),
+            longest_pause,
+            -- Retries close in on the end of grace, so that no long pause locks out a customer whom the store knows.
+            CASE WHEN grace_ends_at IS NOT NULL THEN
+                greatest(a.backoff_base, (grace_ends_at - a.failed_at) / 2, (a.failed_at - grace_ends_at) / 2)
+            END
+        );
+    END IF;
+
+    -- For the first hour, at the default `settle`, a waiting customer's pauses grow only after a clear answer.
+    IF (a.failed_at IS NOT NULL OR a.denial_doubted) AND asked_at < waiting_since + 120 * a.settle THEN
+        check_at := least(check_at, asked_at + 10 * a.settle);
+    END IF;
+    check_at := CASE WHEN a.check_wanted THEN now() ELSE greatest(check_at, a.retry_at) END;
+
+    -- Whole years set the ranks apart, and the time orders the licenses of one rank.
+    deadline := CASE
+        WHEN grace_ends_at - a.grace / 4 <= now() THEN due_at - interval '3 years'
+        WHEN waiting_since > now() - longest_pause THEN now() - interval '2 years'
+        WHEN asked_at IS NULL THEN now() - interval '1 year'
+        WHEN a.valid THEN due_at
+        -- An old denial that is merely swept gives way for one interval. One that someone has asked about does not.
+        WHEN check_at <= now() AND (expected_since > now() - longest_pause) IS NOT TRUE THEN now() + longest_pause
+        ELSE now()
+    END;
+
+    -- A review is never in the past, because polls look only a little way back.
+    review_at := greatest(now(), least(
+        CASE WHEN a.reviewed_at >= greatest(check_at, asked_at, waiting_since) AND NOT a.check_wanted
+            THEN a.reviewed_at + time_for_a_row ELSE check_at
+        END,
+        a.override_until,
+        CASE WHEN (a.reviewed_at >= grace_ends_at) IS NOT TRUE THEN grace_ends_at END
+    ));
+END
 $$;
 
--- A license's place in the background. One that is valid, or whose answer is expected to change, is in order of falling
--- due, which puts first whoever is nearest the end of grace. The others give way to those for one sweep.
--- A typo comes last of all, once it is too old to be a good key that met a passing fault.
-CREATE OR REPLACE FUNCTION entitled.deadline(a entitled.access, sweep_interval interval) RETURNS timestamptz
-LANGUAGE sql STABLE AS $$
-    SELECT CASE
-        WHEN a.valid THEN a.due_at
-        WHEN a.key_state = 'typo' AND a.expecting_since < now() - interval '1 hour' THEN 'infinity'
-        WHEN a.expecting_since > now() - sweep_interval THEN greatest(a.due_at, now())
-        ELSE greatest(a.due_at, now()) + sweep_interval
-    END
+-- The only writer of `due_at` and `review_at`, which are stored so that views and indexes can use them.
+CREATE OR REPLACE FUNCTION entitled.apply_schedule() RETURNS trigger
+LANGUAGE plpgsql AS $$
+DECLARE
+    derived record := entitled.schedule(NEW);
+BEGIN
+    NEW.due_at := derived.due_at;
+    NEW.review_at := derived.review_at;
+    RETURN NEW;
+END
 $$;
+
+DROP TRIGGER IF EXISTS apply_schedule ON entitled.access;
+CREATE TRIGGER apply_schedule BEFORE INSERT OR UPDATE ON entitled.access
+    FOR EACH ROW EXECUTE FUNCTION entitled.apply_schedule();

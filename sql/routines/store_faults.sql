@@ -1,7 +1,7 @@
--- Notes why these licenses got no verdict, and returns a `WriteResult` for each. They are reviewed within `review_interval`,
--- which gives each a row in the background if its own has failed by then. A typo has a schedule of its own.
+-- Records why these licenses got no verdict, and returns a `WriteResult` for each. It takes each license at most once.
 CREATE OR REPLACE FUNCTION entitled.store_faults(
-    of_store text, licenses bigint[], faults jsonb, review_interval interval, backoff_base interval
+    of_store text, licenses bigint[], faults jsonb,
+    new_settle interval, new_backoff_base interval, new_sweep_interval interval
 )
 RETURNS TABLE (license bigint, write_result text, changed boolean, at timestamptz)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
@@ -12,9 +12,7 @@ DECLARE
 BEGIN
     RETURN QUERY
     WITH judged AS MATERIALIZED (
-        SELECT f.*, a.last_error IS DISTINCT FROM f.error AS is_new, CASE WHEN f.key_state = 'typo' AND a.key_state <> 'known' THEN
-            greatest(f.retry_at, entitled.typo_due_at(a.expecting_since, f.began, backoff_base))
-        END AS typo_due_at, CASE
+        SELECT f.*, a.last_error IS DISTINCT FROM f.error AS is_new, CASE
             WHEN f.license = ANY (busy) THEN 'busy'
             WHEN a.verified_at >= f.began THEN 'outrun'
             WHEN a.generation <> f.generation THEN 'void'
@@ -22,19 +20,21 @@ BEGIN
         END AS write_result
         FROM jsonb_to_recordset(faults) AS f (
             license bigint, generation integer, began timestamptz, answer text, inactive boolean, event bigint,
-            key_state text, error text, retry_at timestamptz, denied_at timestamptz
-        ),
-            LATERAL (SELECT * FROM entitled.access WHERE license = f.license OFFSET 0) a
+            error text, retry_at timestamptz, denied_at timestamptz
+        ), LATERAL (SELECT * FROM entitled.access WHERE license = f.license OFFSET 0) a
     ), audited AS (
         INSERT INTO entitled.audit (store, license, inbox_id, action, detail)
         SELECT of_store, license, event, 'no_verdict', error FROM judged WHERE write_result = 'stored' AND is_new
     ), marked AS (
         UPDATE entitled.access a
-        SET last_error = f.error, retry_at = f.retry_at, last_answer = coalesce(f.answer, a.last_answer),
-            first_denied_at = least(a.first_denied_at, f.denied_at), inactive_at = CASE WHEN f.inactive THEN f.began END,
-            key_state = CASE WHEN f.typo_due_at IS NULL THEN a.key_state ELSE 'typo' END, due_at = coalesce(f.typo_due_at, a.due_at),
-            expecting_since = coalesce(a.expecting_since, CASE WHEN f.typo_due_at IS NOT NULL THEN f.began END),
-            review_at = least(coalesce(f.typo_due_at, least(a.review_at, now() + review_interval)), a.override_until)
+        SET last_error = f.error, last_answer = coalesce(f.answer, a.last_answer),
+            failing_since = coalesce(a.failing_since, f.began), failed_at = greatest(a.failed_at, f.began),
+            retry_at = f.retry_at, first_denied_at = least(a.first_denied_at, f.denied_at),
+            inactive_at = CASE WHEN f.inactive THEN f.began END,
+            reviewed_at = NULL, backoff_base = new_backoff_base,
+            -- A valid license keeps the settings of its verdict, because other ones would move the start of its grace.
+            settle = CASE WHEN a.valid THEN a.settle ELSE new_settle END,
+            sweep_interval = CASE WHEN a.valid THEN a.sweep_interval ELSE new_sweep_interval END
         FROM judged f WHERE a.license = f.license AND f.write_result = 'stored'
     )
     SELECT license, write_result, false, now() FROM judged;

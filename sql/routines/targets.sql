@@ -8,14 +8,14 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT s.license FROM entitled.subscriptions s WHERE kind = 'subscription' AND subscription_id = target AND store = of_store
 $$;
 
--- Whether each of them has had a verdict since then. A typo may never get one.
+-- Whether each of them has had a verdict since then. A key that the store has never found may never get one.
 CREATE OR REPLACE FUNCTION entitled.is_answered(of_store text, kind text, target bigint, since timestamptz) RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
 AS $$
 BEGIN
     RETURN NOT EXISTS (
         SELECT FROM entitled.named_licenses(of_store, kind, target) n
-        WHERE (SELECT (verified_at > since) IS NOT TRUE AND key_state <> 'typo' FROM entitled.access WHERE license = n.license)
+        WHERE (SELECT (verified_at > since) IS NOT TRUE AND key_state = 'known' FROM entitled.access WHERE license = n.license)
     );
 END
 $$;

@@ -38,7 +38,9 @@ BEGIN
     END IF;
     INSERT INTO entitled.audit (store, license, action)
     SELECT store, own, action FROM entitled.access WHERE license = own AND generation = of_generation AND refused_at IS NULL;
-    UPDATE entitled.access SET refused_at = began, settings_refused = by_settings, inactive_at = CASE WHEN inactive THEN began END
+    UPDATE entitled.access
+    SET refused_at = began, settings_refused = by_settings, inactive_at = CASE WHEN inactive THEN began END,
+        reviewed_at = NULL
     WHERE license = own AND generation = of_generation;
     RETURN true;
 END

@@ -131,8 +131,7 @@ async fn commit(db: Db, claimer: Addr<LeaseClaimer>, scheduler: Addr<RetrySchedu
 
 async fn store(db: &Db, batch: &mut [Deliver]) -> db::Result<Vec<Stored>> {
     let texts = Vec::from_iter(batch.iter().flat_map(|delivery| &delivery.event.free_text).map(String::as_str));
-    let mut places =
-        db.keys_in(&texts).await?.into_iter().map(|keys| keys.into_iter().map(|(_, place)| place).collect());
+    let mut places = db.places_to_mask(&texts, None).await?.into_iter();
     batch.iter_mut().for_each(|delivery| delivery.event.scrub(&mut places));
 
     let events: Vec<_> = batch.iter().map(|delivery| (&*delivery.store, &delivery.event)).collect();

@@ -1,19 +1,19 @@
-//! One check of one license, and the probe that tells one key's trouble from the store's.
-//!
-//! A WordPress database error reads as "no such key" for every key, and a firewall may refuse one key or all. So when
-//! a call gives no verdict, or would lock a customer out with a bare denial, the store is asked about other licenses.
+//! One check of one license: it calls the store, probes it if need be, and decides what to believe.
 
-use super::finding::{Answer, Finding, LicenseToCheck, NoVerdict, RetryAfter};
+use super::evidence::Evidence;
+use super::finding::{Answer, Finding, LicenseToCheck, NoVerdict};
+use super::probe::{Probed, ask, probe};
 use super::row::Row;
-use crate::model::{KeyState, OurLicenseId, Source};
+use crate::model::{KeyState, Source};
 use crate::time::later;
+use crate::woonoow::answer::Verdict;
 use crate::woonoow::client::Identity;
 use crate::woonoow::fault::{Fault, FaultKind};
-use std::cell::Cell;
+use jiff::Timestamp;
 use std::time::Duration;
-use tokio::{sync::Mutex, time::Instant};
 
-pub const LICENSES_A_PROBE: i64 = 3;
+/// For so many `settle`, an hour by default, a denial or a reported change counts as recent. The schedule uses the same.
+const RECENT_SETTLES: u32 = 120;
 
 /// A store, and what the fleet knows about it.
 pub trait Store {
@@ -23,13 +23,11 @@ pub trait Store {
     async fn call(&self, identity: &Identity, priority: Priority) -> Result<Answer>;
     /// Licenses other than the suspect, those that are known to be valid first. The suspect serves if it is the only one.
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
-    /// Stores the verdict that a probe has brought.
-    async fn keep(&self, license: &LicenseToCheck, finding: Finding) -> Result<()>;
     /// Records that the store has refused the identity that is wanted.
     async fn refuse(&self, license: &LicenseToCheck, answer: &Answer) -> Result<()>;
     async fn mark_down(&self, cause: &Fault) -> Result<()>;
     async fn mark_up(&self) -> Result<()>;
-    /// Lowers the rate without a wait.
+    /// Halves the rate without a wait.
     async fn slow_down(&self) -> Result<()>;
     async fn distrust(&self) -> Result<()>;
 }
@@ -53,30 +51,6 @@ pub enum Priority {
     Background,
 }
 
-/// What this instance's calls have shown about the store.
-#[derive(Default)]
-pub struct Evidence {
-    /// The latest call whose license the store found.
-    found: Cell<Option<(Instant, OurLicenseId)>>,
-    /// The latest license that was throttled while the store answered others.
-    throttled: Cell<Option<OurLicenseId>>,
-    /// Checks that are in trouble at the same time share one probe.
-    probing: Mutex<()>,
-}
-
-impl Evidence {
-    pub fn last_found(&self) -> Option<OurLicenseId> {
-        self.found.get().map(|(_, license)| license)
-    }
-}
-
-enum Probed {
-    StoreWorks,
-    StoreIsDown(Fault),
-    /// No other license could speak for or against a denial.
-    NothingToCompare,
-}
-
 /// There is no finding if the row was only about a new key, which the store has refused.
 pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Result<Option<Finding>> {
     let (first, further) = match row {
@@ -92,7 +66,7 @@ pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> R
     if answer.reading.as_ref().is_ok_and(|verdict| verdict.valid && !verdict.license_id.is_some_and(is_another_license))
     {
         return Ok(Some(Finding { accepts_wanted: true, ..answer.into_finding() }));
-    } else if answer.is_the_plugins() {
+    } else if answer.is_from_the_plugin() {
         store.refuse(license, &answer).await?;
         // The old key is left alone while its customer corrects or activates the new one.
         if row.lease.source == Source::Replacement {
@@ -101,9 +75,12 @@ pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> R
     }
     let may_need_activation = answer.may_need_activation();
     let finding = Finding { may_need_activation, ..check_identity(store, license, row, further).await? };
-    // An activation that has moved to the new domain is unknown under the old one, so that denial alone shows nothing.
-    let may_have_moved = !wanted.has_new_key && !answer.is_the_plugins() && license.is_valid() && !row.forced;
-    Ok(Some(if may_have_moved && finding.result.as_ref().is_ok_and(|old| old.bare) {
+    // An activation that has moved is unknown under the old domain, and a key that has been replaced may be unknown or
+    // revoked. So while the new identity has had no answer, such a denial of the old one shows nothing.
+    let may_have_moved = !answer.is_from_the_plugin() && license.is_valid() && !denial_is_expected(license, row);
+    // A lifecycle denial waits for only one retry, or a key that a firewall refuses could be offered to hold it up.
+    let is_explained = |old: &Verdict| old.bare || !old.valid && wanted.has_new_key && license.last_error.is_none();
+    Ok(Some(if may_have_moved && finding.result.as_ref().is_ok_and(is_explained) {
         answer.into_finding()
     } else {
         finding
@@ -118,17 +95,16 @@ async fn check_identity(
 ) -> Result<Finding> {
     let mut answer = ask(store, license, priority).await?;
     let mut denied_at = license.first_denied_at;
-    let expected = row.revoked && license.license_id_confirmed;
-    let needs_confirming = |answer: &Answer| answer.is_bare_denial() && license.is_valid() && !row.forced && !expected;
+    let needs_confirming =
+        |answer: &Answer| answer.is_bare_denial() && license.is_valid() && !denial_is_expected(license, row);
 
     if needs_confirming(&answer) {
         // The seats of a subscription that has ended are all denied, and prove nothing about the store.
         let is_seat = |other: &LicenseToCheck| {
-            row.subscription.is_some() && other.subscription_id.is_some_and(|id| Some(id) == license.subscription_id)
+            row.subscription().is_some() && other.subscription_id.is_some_and(|id| Some(id) == license.subscription_id)
         };
-        match probe(store, license, false, |other| other.is_valid() && other.id != license.id && !is_seat(other))
-            .await?
-        {
+        let can_speak = |other: &LicenseToCheck| other.is_valid() && other.id != license.id && !is_seat(other);
+        match probe(store, license, &answer, can_speak).await? {
             Probed::StoreIsDown(fault) if fault.is_throttle() => return Err(Interrupted::NoPermit),
             Probed::StoreIsDown(fault) => {
                 let no_verdict = NoVerdict::new(&fault, answer.began);
@@ -148,40 +124,55 @@ async fn check_identity(
         return Ok(answer.into_no_verdict(no_verdict));
     }
 
-    let is_pasted = license.key_state == KeyState::Pasted;
-    let finds_others = |probed| matches!(probed, Ok(Probed::StoreWorks)) && store.evidence().last_found().is_some();
-    let is_typo = match &answer.reading {
-        // It was unknown and is now valid, with no webhook or registration between that would explain it.
-        Ok(verdict) if verdict.valid && denied_at > license.webhook_at.max(row.change_reported_at()) => {
-            store.distrust().await.map(|()| false)?
+    // A denial that turns valid is a contradiction, unless a webhook or a paste between the two explains it.
+    let is_unexplained = denied_at > license.change_reported_at.max(row.change_reported_at());
+    let mut doubted = false;
+    match &answer.reading {
+        Ok(verdict) if verdict.valid && is_unexplained && is_recent(store, denied_at, &answer) => {
+            store.distrust().await?
         }
-        // A key that is waiting for its payment may be denied in words that we do not know, but has an id or a date.
-        Ok(verdict) if !verdict.bare || verdict.license_id.is_some() || verdict.expires_at.is_some() => false,
-        Err(fault) if fault.is_throttle() && license.key_state != KeyState::Typo => {
-            heed_throttle(store, license).await.map(|()| false)?
-        }
-        // A typo says nothing about the store.
-        _ if license.key_state == KeyState::Typo => true,
-        // The answer stands whatever the probe finds, and also if it cannot be made.
-        Err(_) => finds_others(probe(store, license, false, |_| true).await) && is_pasted,
-        // A customer may be about to activate a key that has just been pasted, so only a later denial is probed.
-        Ok(_) if is_pasted && row.lease.background => {
-            finds_others(probe(store, license, false, LicenseToCheck::is_valid).await)
-        }
-        Ok(_) => false,
-    };
-    Ok(Finding { is_typo, ..answer.into_finding() })
+        Ok(verdict) => doubted = verdict.bare && is_doubted(store, license, row, &answer).await,
+        Err(fault) if fault.is_throttle() => heed_throttle(store, license, &answer).await?,
+        // The fault stands whatever the probe finds, and also if the probe cannot be made.
+        Err(_) => drop(probe(store, license, &answer, |_| true).await),
+    }
+    Ok(Finding { doubted, ..answer.into_finding() })
 }
 
-/// A store that wants fewer calls has said nothing about the license, so the check is interrupted. If it answers another
-/// license, only this key has to wait.
-async fn heed_throttle(store: &impl Store, license: &LicenseToCheck) -> Result<()> {
-    if let Probed::StoreIsDown(_) = probe(store, license, true, |_| true).await? {
+/// A person has forced the check, or the store has said that it has revoked this very license.
+fn denial_is_expected(license: &LicenseToCheck, row: &Row) -> bool {
+    row.forced || row.revoked && license.license_id_confirmed
+}
+
+fn is_recent(store: &impl Store, at: Option<Timestamp>, answer: &Answer) -> bool {
+    at.is_some_and(|at| answer.began < later(at, store.settle().saturating_mul(RECENT_SETTLES)))
+}
+
+/// Whether a bare denial that applies may be the store's fault. A probe is worth its call only for a customer who is
+/// waiting for access, and not at their first try, since they may be about to activate the key.
+async fn is_doubted(store: &impl Store, license: &LicenseToCheck, row: &Row, denial: &Answer) -> bool {
+    if denial.distrusted || denial.store_finds_no_license {
+        return true;
+    }
+    let is_waiting =
+        !license.is_valid() && row.lease.background && is_recent(store, license.change_reported_at, denial);
+    let has_just_worked =
+        store.evidence().last_found().is_some_and(|found| denial.began < later(found.began, store.settle()));
+    is_waiting
+        && !has_just_worked
+        && !matches!(probe(store, license, denial, LicenseToCheck::is_valid).await, Ok(Probed::StoreWorks))
+}
+
+/// A store that wants fewer calls has said nothing about the license, so the check is interrupted. If the store answers
+/// about another license, only this key has to wait.
+async fn heed_throttle(store: &impl Store, license: &LicenseToCheck, throttle: &Answer) -> Result<()> {
+    if let Probed::StoreIsDown(_) = probe(store, license, throttle, |_| true).await? {
         return Err(Interrupted::NoPermit);
     }
-    // A store that is only a little over its limit refuses a key here and there, and takes each probe.
-    let is_news = license.is_valid() && license.last_error.is_none();
-    if is_news && store.evidence().throttled.replace(Some(license.id)).is_some_and(|other| other != license.id) {
+    // A store that is only a little over its limit refuses many keys, but takes each probe. A key that was failing
+    // already, or that the store has never found, may be throttled for its own sake.
+    let is_news = license.key_state == KeyState::Known && license.last_error.is_none();
+    if is_news && store.evidence().record_throttled_key() {
         store.slow_down().await?;
     }
     Ok(())
@@ -194,93 +185,9 @@ fn reason_to_wait(store: &impl Store, license: &LicenseToCheck, row: &Row, denia
         NoVerdict::new(&FaultKind::Distrusted.because("it has called a valid license unknown"), denial.began)
     } else if row.lease.background && denial.began < said_again_at {
         let fault = FaultKind::DenialUnconfirmed.because("nobody expected it, so the store will be asked once more");
-        NoVerdict { retry: RetryAfter::Settle { at: said_again_at }, ..NoVerdict::new(&fault, denial.began) }
+        NoVerdict { retry_at: None, ..NoVerdict::new(&fault, denial.began) }
     } else {
         return None;
     };
     Some(NoVerdict { denied_at: Some(denial.began), ..no_verdict })
-}
-
-/// Is it this key, or the store? Marks the store down if it finds no other license either.
-async fn probe(
-    store: &impl Store,
-    suspect: &LicenseToCheck,
-    throttled: bool,
-    counts: impl Fn(&LicenseToCheck) -> bool,
-) -> Result<Probed> {
-    let (evidence, since) = (store.evidence(), Instant::now());
-    let _one_at_a_time = evidence.probing.lock().await;
-    if evidence.found.get().is_some_and(|(sent, _)| sent >= since) {
-        return Ok(Probed::StoreWorks);
-    }
-    let others = store.licenses_to_probe(Some(suspect)).await?;
-    if !others.iter().any(counts) {
-        return Ok(Probed::NothingToCompare);
-    }
-    ask_about(store, &others, Priority::Continuing, throttled).await
-}
-
-/// The same question, for a store that is down.
-pub async fn probe_for_recovery(store: &impl Store) -> Result<()> {
-    match ask_about(store, &store.licenses_to_probe(None).await?, Priority::DespiteOutage, true).await? {
-        Probed::StoreIsDown(_) => Ok(()),
-        // Without a license nothing could show that it is back, and its events need no call.
-        Probed::StoreWorks | Probed::NothingToCompare => store.mark_up().await,
-    }
-}
-
-/// `throttled` says that the store has asked for fewer calls already. When it does so again, no more are made.
-async fn ask_about(
-    store: &impl Store,
-    licenses: &[LicenseToCheck],
-    priority: Priority,
-    mut throttled: bool,
-) -> Result<Probed> {
-    // A store without a valid license may rightly find none, so any word from its plugin will do.
-    let none_is_valid = !licenses.iter().any(LicenseToCheck::is_valid);
-    let mut faults = Vec::new();
-    for license in licenses {
-        let answer = ask(store, license, priority).await?;
-        if answer.found_the_license() {
-            // A verdict would answer the rows that are waiting for the store's word on the identity that is wanted.
-            if license.wanted.is_none() {
-                store.keep(license, answer.into_finding()).await?;
-            }
-            return Ok(Probed::StoreWorks);
-        } else if none_is_valid && answer.is_the_plugins() {
-            return Ok(Probed::StoreWorks);
-        }
-        // The store may have moved all its activations to the new domain.
-        if let Some(wanted) = license.wanted.as_ref().filter(|_| answer.is_the_plugins())
-            && store.call(&wanted.identity, priority).await?.found_the_license()
-        {
-            return Ok(Probed::StoreWorks);
-        }
-        let unknown = FaultKind::DenialUnconfirmed.because("the store finds no other license either");
-        let fault = answer.reading.err().unwrap_or(unknown);
-        let throttled_again = fault.is_throttle() && std::mem::replace(&mut throttled, true);
-        faults.push(fault);
-        if throttled_again {
-            break;
-        }
-    }
-    // One key's `Retry-After` must not hold up the whole store, so the shortest counts.
-    let retry_after = faults.iter().map(|fault| fault.retry_after).min().flatten();
-    let Some(fault) =
-        faults.into_iter().min_by_key(|fault| (fault.kind == FaultKind::DenialUnconfirmed, fault.is_throttle()))
-    else {
-        return Ok(Probed::NothingToCompare);
-    };
-    let fault = Fault { retry_after, ..fault };
-    store.mark_down(&fault).await?;
-    Ok(Probed::StoreIsDown(fault))
-}
-
-async fn ask(store: &impl Store, license: &LicenseToCheck, priority: Priority) -> Result<Answer> {
-    let answer = store.call(&license.identity, priority).await?;
-    if answer.found_the_license() {
-        let found = &store.evidence().found;
-        found.set(found.get().max(Some((answer.sent, license.id))));
-    }
-    Ok(answer)
 }

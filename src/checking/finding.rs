@@ -1,6 +1,7 @@
 //! What a check starts from, and what it finds.
 
-use crate::model::{Cause, KeyState, OurEventId, OurLicenseId, StoreLicenseId, SubscriptionId};
+use super::row::Row;
+use crate::model::{Cause, KeyState, OurEventId, OurLicenseId, Source, StoreLicenseId, SubscriptionId};
 use crate::woonoow::answer::Verdict;
 use crate::woonoow::client::Identity;
 use crate::woonoow::fault::{Fault, FaultKind};
@@ -22,8 +23,9 @@ pub struct LicenseToCheck {
     pub subscription_id_confirmed: bool,
     pub valid: Option<bool>,
     pub verified_at: Option<Timestamp>,
-    pub webhook_at: Option<Timestamp>,
-    /// A bare denial since its last verdict, which has not been believed.
+    /// When a webhook, a paste or an unmapped event last said that it may have changed.
+    pub change_reported_at: Option<Timestamp>,
+    /// The first bare denial since it was last valid, whether or not that has been believed.
     pub first_denied_at: Option<Timestamp>,
     pub last_error: Option<String>,
     pub retry_at: Option<Timestamp>,
@@ -48,6 +50,8 @@ pub struct Answer {
     pub text: Option<String>,
     /// The store has lately called a valid license unknown.
     pub distrusted: bool,
+    /// The latest probe found that the store calls every key unknown.
+    pub store_finds_no_license: bool,
 }
 
 /// How a check ended.
@@ -58,24 +62,18 @@ pub struct Finding {
     pub may_need_activation: bool,
     /// It is a valid verdict about the identity that was wanted.
     pub accepts_wanted: bool,
-    /// The store works, and has never found this pasted key.
-    pub is_typo: bool,
+    /// It is a bare denial from a store that has not shown that it works, so the license is asked about again soon.
+    pub doubted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NoVerdict {
     pub cause: String,
-    pub retry: RetryAfter,
+    /// The end of any `Retry-After`, or else the start of the call. Rows that were due before this time take the same
+    /// result without a call. It is unset for a denial that merely waits to be said again.
+    pub retry_at: Option<Timestamp>,
     /// Set for a bare denial that counts as said once.
     pub denied_at: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RetryAfter {
-    /// The usual backoff, but not before this. Until then, other rows take this result without a call.
-    Backoff { not_before: Timestamp },
-    /// Exactly then, to hear a denial for the second time.
-    Settle { at: Timestamp },
 }
 
 /// A finding, and whose it is.
@@ -87,9 +85,9 @@ pub struct Report {
     pub identity: Identity,
     /// No other identity is wanted.
     pub is_wanted: bool,
-    pub key_state: KeyState,
-    pub event: Option<OurEventId>,
+    pub event: OurEventId,
     pub cause: Cause,
+    /// When the webhook came, if the check was for one.
     pub webhook_at: Option<Timestamp>,
     pub finding: Finding,
 }
@@ -111,7 +109,7 @@ impl Answer {
     }
 
     /// A verdict, or the plugin's own refusal of one key.
-    pub fn is_the_plugins(&self) -> bool {
+    pub fn is_from_the_plugin(&self) -> bool {
         self.reading.as_ref().err().is_none_or(|fault| fault.kind == FaultKind::Unsuccessful)
     }
 
@@ -125,7 +123,7 @@ impl Answer {
     pub fn into_finding(self) -> Finding {
         let (began, may_need_activation) = (self.began, self.may_need_activation());
         let result = self.reading.map_err(|fault| NoVerdict::new(&fault, began));
-        Finding { began, result, answer: self.text, may_need_activation, accepts_wanted: false, is_typo: false }
+        Finding { began, result, answer: self.text, may_need_activation, accepts_wanted: false, doubted: false }
     }
 
     /// For a denial that is not believed.
@@ -136,13 +134,13 @@ impl Answer {
 
 impl NoVerdict {
     pub fn new(fault: &Fault, began: Timestamp) -> Self {
-        let not_before = crate::time::later(began, fault.retry_after.unwrap_or_default());
-        Self { cause: fault.to_string(), retry: RetryAfter::Backoff { not_before }, denied_at: None }
+        let retry_at = crate::time::later(began, fault.retry_after.unwrap_or_default());
+        Self { cause: fault.to_string(), retry_at: Some(retry_at), denied_at: None }
     }
 }
 
 impl Report {
-    pub fn new(license: &LicenseToCheck, cause: Cause, finding: Finding) -> Self {
+    pub fn new(license: &LicenseToCheck, row: &Row, finding: Finding) -> Self {
         let accepted = license.wanted.as_ref().filter(|_| finding.accepts_wanted);
         Self {
             license: license.id,
@@ -150,14 +148,9 @@ impl Report {
             was_valid: license.is_valid(),
             identity: accepted.map_or(&license.identity, |wanted| &wanted.identity).clone(),
             is_wanted: accepted.is_some() || license.wanted.is_none(),
-            key_state: match &finding.result {
-                Ok(verdict) if !verdict.bare => KeyState::Known,
-                _ if finding.is_typo => KeyState::Typo,
-                _ => license.key_state,
-            },
-            event: None,
-            cause,
-            webhook_at: None,
+            event: row.lease.event,
+            cause: row.lease.source.into(),
+            webhook_at: (row.lease.source == Source::Webhook).then_some(row.created_at),
             finding,
         }
     }

@@ -2,10 +2,9 @@
 
 pub mod backoff;
 pub mod check;
+pub mod evidence;
 pub mod finding;
+pub mod probe;
 pub mod row;
 #[cfg(test)]
 mod tests;
-
-/// A sweep comes up to this share of the interval early, so that licenses checked together drift apart.
-pub const SWEEP_SPREAD: f64 = 0.25;

@@ -1,6 +1,6 @@
 //! An inbox row while an instance holds its lease.
 
-use crate::model::{OurEventId, OurLicenseId, Source, SubscriptionId};
+use crate::model::{OurEventId, OurLicenseId, Source, SubscriptionId, TargetKind};
 use jiff::Timestamp;
 use uuid::Uuid;
 
@@ -14,6 +14,13 @@ pub struct Lease {
     pub source: Source,
 }
 
+/// The license or subscription that a row is about.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub kind: TargetKind,
+    pub id: i64,
+}
+
 pub struct Row {
     pub lease: Lease,
     pub created_at: Timestamp,
@@ -23,7 +30,7 @@ pub struct Row {
     pub licenses: Vec<OurLicenseId>,
     /// One of them has that id confirmed.
     pub reaches_confirmed_id: bool,
-    pub subscription: Option<SubscriptionId>,
+    pub target: Option<Target>,
     /// The subscription that a renewal says its license belongs to.
     pub renewed_subscription: Option<SubscriptionId>,
     pub forced: bool,
@@ -35,11 +42,15 @@ pub struct Row {
 pub struct Room {
     pub urgent: usize,
     pub background: usize,
-    /// Further rows about these wait in the inbox, so that one large subscription cannot fill the room.
-    pub busy_subscriptions: Vec<SubscriptionId>,
+    /// Further rows about these wait in the inbox, since they could only wait for the rows that are held.
+    pub busy: Vec<Target>,
 }
 
 impl Row {
+    pub fn subscription(&self) -> Option<SubscriptionId> {
+        self.target.filter(|target| target.kind == TargetKind::Subscription).map(|target| SubscriptionId(target.id))
+    }
+
     /// When the store or a customer said that something has changed, if this row says so.
     pub fn change_reported_at(&self) -> Option<Timestamp> {
         matches!(self.lease.source, Source::Webhook | Source::Registration | Source::Replacement)

@@ -1,9 +1,11 @@
 //! Each way to a verdict, to one key's trouble and to a store that is down, against a scripted store.
 
-use super::check::{Evidence, Interrupted, Priority, Result, Store, check, probe_for_recovery};
-use super::finding::{Answer, Finding, LicenseToCheck, RetryAfter, WantedIdentity};
-use super::row::{Lease, Row};
-use crate::model::{KeyState, OurLicenseId, Source, SubscriptionId};
+use super::check::{Interrupted, Priority, Result, Store, check};
+use super::evidence::Evidence;
+use super::finding::{Answer, Finding, LicenseToCheck, WantedIdentity};
+use super::probe::probe_for_recovery;
+use super::row::{Lease, Row, Target};
+use crate::model::{KeyState, OurLicenseId, Source, SubscriptionId, TargetKind};
 use crate::time::later;
 use crate::woonoow::answer::Verdict;
 use crate::woonoow::client::Identity;
@@ -35,6 +37,7 @@ struct Scripted {
     script: RefCell<Vec<(&'static str, Says)>>,
     others: Vec<LicenseToCheck>,
     distrusted: bool,
+    finds_no_license: bool,
     /// What the fleet was told.
     told: RefCell<Vec<String>>,
     evidence: Evidence,
@@ -48,6 +51,7 @@ impl Scripted {
             script: RefCell::new(script.to_vec()),
             others: ["b", "c", "d"].map(valid).into(),
             distrusted: false,
+            finds_no_license: false,
             told: RefCell::default(),
             evidence: Evidence::default(),
             started: Instant::now(),
@@ -86,8 +90,8 @@ fn ending(finding: &Finding) -> String {
     };
     let remark = if finding.accepts_wanted {
         " as wanted"
-    } else if finding.is_typo {
-        " as a typo"
+    } else if finding.doubted {
+        " but doubted"
     } else {
         ""
     };
@@ -122,15 +126,18 @@ impl Store for Scripted {
             }
             NoPermit => return Err(Interrupted::NoPermit),
         };
-        Ok(Answer { began: later(at(0), sent - self.started), sent, reading, text: None, distrusted: self.distrusted })
+        Ok(Answer {
+            began: later(at(0), sent - self.started),
+            sent,
+            reading,
+            text: None,
+            distrusted: self.distrusted,
+            store_finds_no_license: self.finds_no_license,
+        })
     }
 
     async fn licenses_to_probe(&self, _: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>> {
         Ok(self.others.clone())
-    }
-
-    async fn keep(&self, license: &LicenseToCheck, finding: Finding) -> Result<()> {
-        self.tell(format!("{} is {}", license.identity.license_key.expose_secret(), ending(&finding)))
     }
 
     async fn refuse(&self, _: &LicenseToCheck, _: &Answer) -> Result<()> {
@@ -177,7 +184,7 @@ fn unverified(key: &str) -> LicenseToCheck {
         subscription_id_confirmed: true,
         valid: None,
         verified_at: None,
-        webhook_at: None,
+        change_reported_at: None,
         first_denied_at: None,
         last_error: None,
         retry_at: None,
@@ -196,7 +203,7 @@ fn row(source: Source) -> Row {
         next_attempt_at: at(-1),
         licenses: Vec::new(),
         reaches_confirmed_id: true,
-        subscription: None,
+        target: None,
         renewed_subscription: None,
         forced: false,
         revoked: false,
@@ -228,15 +235,15 @@ async fn a_bare_denial_counts_at_once_if_it_takes_nothing_away_or_is_expected() 
 
 #[tokio::test(start_paused = true)]
 async fn a_bare_denial_counts_when_it_is_repeated_after_the_store_has_found_another_license() {
-    assert_eq!(outcome(&[("a", Unknown), ("b", Valid), ("a", Unknown)]).await, "denied; b is valid");
+    assert_eq!(outcome(&[("a", Unknown), ("b", Valid), ("a", Unknown)]).await, "denied");
     let past_others_that_are_gone = [("a", Unknown), ("b", Unknown), ("c", BROKEN), ("d", Expired), ("a", Unknown)];
-    assert_eq!(outcome(&past_others_that_are_gone).await, "denied; d is denied");
+    assert_eq!(outcome(&past_others_that_are_gone).await, "denied");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_bare_denial_needs_no_probe_when_no_valid_license_could_speak_against_it() {
     let seat = |key| LicenseToCheck { subscription_id: Some(SubscriptionId(9)), ..valid(key) };
-    let cancelled = Row { subscription: Some(SubscriptionId(9)), ..row(Source::Webhook) };
+    let cancelled = Row { target: Some(Target { kind: TargetKind::Subscription, id: 9 }), ..row(Source::Webhook) };
     for others in [vec![seat("a")], vec![unverified("b")], vec![seat("b"), unverified("c")]] {
         assert_eq!(
             Scripted::new(&[("a", Unknown)]).with_others(others).outcome(&seat("a"), &cancelled).await,
@@ -251,9 +258,9 @@ async fn in_the_background_a_bare_denial_must_be_said_twice_a_settle_apart() {
     let first =
         check(&Scripted::new(&script), &valid("a"), &row(Source::Sweep)).await.unwrap().unwrap().result.unwrap_err();
     let said_at = later(at(0), 2 * CALL);
-    assert_eq!((first.denied_at, first.retry), (Some(said_at), RetryAfter::Settle { at: later(said_at, SETTLE) }));
+    assert_eq!((first.denied_at, first.retry_at), (Some(said_at), None));
 
-    for (first_denied_at, expected) in [(at(-29), "denial unconfirmed; b is valid"), (at(-30), "denied; b is valid")] {
+    for (first_denied_at, expected) in [(at(-29), "denial unconfirmed"), (at(-30), "denied")] {
         let license = LicenseToCheck { first_denied_at: Some(first_denied_at), ..valid("a") };
         assert_eq!(Scripted::new(&script).outcome(&license, &row(Source::Sweep)).await, expected);
     }
@@ -261,23 +268,23 @@ async fn in_the_background_a_bare_denial_must_be_said_twice_a_settle_apart() {
 
 #[tokio::test(start_paused = true)]
 async fn a_store_that_contradicts_itself_is_distrusted_unless_a_webhook_explains_it() {
-    assert_eq!(outcome(&[("a", Unknown), ("b", Valid), ("a", Valid)]).await, "valid; b is valid; distrusted");
+    assert_eq!(outcome(&[("a", Unknown), ("b", Valid), ("a", Valid)]).await, "valid; distrusted");
     let denied_before = LicenseToCheck { first_denied_at: Some(at(-30)), ..valid("a") };
     for (source, expected) in [(Source::Sweep, "valid; distrusted"), (Source::Webhook, "valid")] {
         assert_eq!(Scripted::new(&[("a", Valid)]).outcome(&denied_before, &row(source)).await, expected);
     }
     let store = Scripted { distrusted: true, ..Scripted::new(&[("a", Unknown), ("b", Valid), ("a", Unknown)]) };
-    assert_eq!(store.outcome(&valid("a"), &row(Source::Webhook)).await, "store distrusted; b is valid");
+    assert_eq!(store.outcome(&valid("a"), &row(Source::Webhook)).await, "store distrusted");
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_fault_or_a_retry_after_is_one_keys_trouble_if_the_store_finds_another() {
-    assert_eq!(outcome(&[("a", Fails(FaultKind::Firewall)), ("b", Valid)]).await, "firewall challenge; b is valid");
-    assert_eq!(outcome(&[("a", BROKEN), ("b", Wait(3600)), ("c", Valid)]).await, "server error; c is valid");
+    assert_eq!(outcome(&[("a", Fails(FaultKind::Firewall)), ("b", Valid)]).await, "firewall challenge");
+    assert_eq!(outcome(&[("a", BROKEN), ("b", Wait(3600)), ("c", Valid)]).await, "server error");
 
     let store = Scripted::new(&[("a", Wait(3600)), ("b", Valid)]);
     let waits = check(&store, &valid("a"), &row(Source::Webhook)).await.unwrap().unwrap().result.unwrap_err();
-    assert_eq!((waits.retry, store.story().as_str()), (RetryAfter::Backoff { not_before: at(3600) }, "b is valid"));
+    assert_eq!((waits.retry_at, store.story().as_str()), (Some(at(3600)), ""));
 }
 
 #[tokio::test(start_paused = true)]
@@ -311,7 +318,7 @@ async fn checks_that_fail_together_share_a_probe_and_an_earlier_call_is_no_evide
     let (a, e) = tokio::join!(biased; check(&store, &a, &row), check(&store, &e, &row));
     assert_eq!(
         [ending(&a.unwrap().unwrap()), ending(&e.unwrap().unwrap()), store.story()],
-        ["server error", "server error", "b is valid"]
+        ["server error", "server error", ""]
     );
 }
 
@@ -324,7 +331,7 @@ async fn a_pause_interrupts_a_confirmation_but_a_fault_stands() {
 #[tokio::test(start_paused = true)]
 async fn a_store_is_up_once_it_finds_a_license_or_has_none() {
     for (store, expected) in [
-        (Scripted::new(&[("b", BROKEN), ("c", Expired)]), "c is denied; up"),
+        (Scripted::new(&[("b", BROKEN), ("c", Expired)]), "up"),
         (Scripted::new(&[("b", Unknown), ("c", Unknown), ("d", Unknown)]), "down: denial unconfirmed"),
         (Scripted::new(&[]).with_others([]), "up"),
     ] {
@@ -340,7 +347,7 @@ async fn the_wanted_identity_is_asked_about_first_and_never_keeps_the_working_on
     for (source, script, expected) in [
         (Source::Webhook, &[("new", Valid)][..], "valid as wanted"),
         (Source::Webhook, &[("new", Unknown), ("a", Valid)], "valid; refused"),
-        (Source::Webhook, &[("new", Fails(FaultKind::Firewall)), ("a", Expired)], "denied"),
+        (Source::Webhook, &[("new", Fails(FaultKind::Firewall)), ("a", Valid)], "valid"),
         (Source::Replacement, &[("new", Unknown)], "no finding; refused"),
     ] {
         assert_eq!(Scripted::new(script).outcome(&license, &row(source)).await, expected);
@@ -356,30 +363,84 @@ async fn a_revocation_of_an_id_that_was_only_claimed_spares_no_probe() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pasted_key_is_a_typo_only_if_the_store_works_and_a_typo_causes_no_probe() {
-    let outage = |first| [("a", first), ("b", BROKEN), ("c", BROKEN), ("d", BROKEN)];
-    for (key_state, source, script, expected) in [
-        (KeyState::Pasted, Source::Registration, &[("a", Unknown)][..], "denied"),
-        (KeyState::Pasted, Source::Sweep, &[("a", Unknown), ("b", Valid)], "denied as a typo; b is valid"),
-        (KeyState::Pasted, Source::Registration, &[("a", BROKEN), ("b", Valid)], "server error as a typo; b is valid"),
-        (KeyState::Pasted, Source::Sweep, &outage(Unknown), "denied; down: server error"),
-        (KeyState::Pasted, Source::Registration, &outage(BROKEN), "server error; down: server error"),
-        (KeyState::Typo, Source::Sweep, &[("a", BROKEN)], "server error as a typo"),
-        (KeyState::Typo, Source::Registration, &[("a", Valid)], "valid"),
+async fn a_dead_key_gives_no_verdict_while_its_replacement_has_had_no_answer() {
+    let offered = |has_failed: bool| {
+        let wanted = WantedIdentity { identity: identity("new"), has_new_key: true, by_settings: false };
+        LicenseToCheck { wanted: Some(wanted), last_error: has_failed.then(String::new), ..valid("a") }
+    };
+    let revoked = || Row { revoked: true, ..row(Source::Webhook) };
+    let unknown = [("new", BROKEN), ("a", Unknown), ("b", Valid), ("a", Unknown)];
+    for (license, row, script, expected) in [
+        (offered(true), row(Source::Replacement), &unknown[..], "server error"),
+        (offered(false), row(Source::Replacement), &[("new", BROKEN), ("a", Expired)], "server error"),
+        (offered(true), row(Source::Replacement), &[("new", BROKEN), ("a", Expired)], "denied"),
+        (offered(false), revoked(), &[("new", BROKEN), ("a", Expired)], "denied"),
     ] {
-        let license = LicenseToCheck { key_state, ..unverified("a") };
+        assert_eq!(Scripted::new(script).outcome(&license, &row).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiting_customers_bare_denial_is_doubted_unless_the_store_finds_another_license() {
+    let outage = [("a", Unknown), ("b", BROKEN), ("c", BROKEN), ("d", BROKEN)];
+    for (pasted_at, source, script, expected) in [
+        (at(-1), Source::Registration, &[("a", Unknown)][..], "denied"),
+        (at(-30), Source::Sweep, &[("a", Unknown), ("b", Valid)], "denied"),
+        (at(-30), Source::Sweep, &outage, "denied but doubted; down: server error"),
+        (at(-3600), Source::Sweep, &[("a", Unknown)], "denied"),
+    ] {
+        let license =
+            LicenseToCheck { key_state: KeyState::Pasted, change_reported_at: Some(pasted_at), ..unverified("a") };
         assert_eq!(Scripted::new(script).outcome(&license, &row(source)).await, expected);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_throttle_of_the_whole_store_costs_one_probe_and_marks_no_license() {
-    assert_eq!(outcome(&[("a", Wait(60)), ("b", Wait(20))]).await, "NoPermit; down for 20s: throttled");
-    assert_eq!(outcome(&[("a", Unknown), ("b", Wait(60)), ("c", Wait(20))]).await, "NoPermit; down for 20s: throttled");
-
-    let store = Scripted::new(&[("a", Wait(1)), ("b", Valid), ("e", Wait(1)), ("b", Valid)]);
-    for key in ["a", "e"] {
-        check(&store, &valid(key), &row(Source::Sweep)).await.unwrap();
+async fn a_store_that_finds_no_license_still_gives_the_verdicts_that_need_no_probe() {
+    let revoked = || Row { revoked: true, ..row(Source::Webhook) };
+    for (license, row, says, expected) in [
+        (valid("a"), row(Source::Webhook), Unknown, "denial unconfirmed"),
+        (valid("a"), revoked(), Unknown, "denied but doubted"),
+        (unverified("a"), row(Source::Sweep), Unknown, "denied but doubted"),
+        (unverified("a"), row(Source::Sweep), Valid, "valid; up"),
+    ] {
+        let store = Scripted { finds_no_license: true, ..Scripted::new(&[("a", says)]) };
+        assert_eq!(store.outcome(&license, &row).await, expected);
     }
-    assert_eq!(store.story(), "b is valid; b is valid; slower");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_believed_denial_that_soon_turns_valid_again_starts_distrust() {
+    for (denied_at, webhook_at, expected) in
+        [(at(-30), at(-31), "valid; distrusted"), (at(-30), at(-29), "valid"), (at(-3600), at(-3601), "valid")]
+    {
+        let license = LicenseToCheck {
+            valid: Some(false),
+            first_denied_at: Some(denied_at),
+            change_reported_at: Some(webhook_at),
+            ..unverified("a")
+        };
+        assert_eq!(Scripted::new(&[("a", Valid)]).outcome(&license, &row(Source::Sweep)).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttle_of_the_whole_store_costs_one_probe_and_marks_no_license() {
+    let expected = "NoPermit; down for 20s: throttled";
+    assert_eq!(outcome(&[("a", Wait(60)), ("b", Wait(20)), ("c", Wait(30))]).await, expected);
+    assert_eq!(outcome(&[("a", Unknown), ("b", Wait(60)), ("c", Wait(20)), ("d", Wait(30))]).await, expected);
+}
+
+#[tokio::test(start_paused = true)]
+async fn throttled_keys_slow_the_store_down_only_when_they_come_close_together() {
+    for (answers_between, expected) in [(0, "slower"), (3, "")] {
+        let one_key = [&[("a", Wait(1)), ("b", Valid)][..], &vec![("e", Valid); answers_between]].concat();
+        let store = Scripted::new(&one_key.repeat(4));
+        for _ in 0..4 {
+            for key in std::iter::once("a").chain(vec!["e"; answers_between]) {
+                check(&store, &valid(key), &row(Source::Sweep)).await.unwrap();
+            }
+        }
+        assert_eq!(store.story(), expected);
+    }
 }

@@ -2,7 +2,6 @@
 
 use super::Session;
 use super::output::{self, Format};
-use crate::checking::SWEEP_SPREAD;
 use crate::config::{Config, Store};
 use crate::db::migrate::KNOWN_VERSION;
 use crate::duration;
@@ -199,8 +198,8 @@ async fn examine(operations: &Operations, store: &Store, report: Option<&StoreRe
             / status.and_then(|status| status.throttled_to).unwrap_or(store.calls_per_second).min(by_concurrency),
     )
     .unwrap_or(Duration::MAX);
-    // Sweeps come early by half of the spread, on average.
-    let allowed = operations.config.checks.sweep_interval.mul_f64(1.0 - SWEEP_SPREAD / 2.0);
+    // Sweeps come up to a quarter of the interval early, and so an eighth on average.
+    let allowed = operations.config.checks.sweep_interval.mul_f64(7.0 / 8.0);
     let takes = format!("a sweep of {} takes {}", counted(licenses, "license"), duration::display(sweep));
     let pace = if sweep <= allowed {
         finding(Fine, check, takes)

@@ -132,16 +132,36 @@ fn report(status: &Status) -> io::Result<()> {
         output::table(Some(["STORE", "REJECTED", "LATEST", "REASON"]), rejections)?;
     }
     say!("")?;
-    for store in status.stores.iter().map(|report| &report.status).filter(|store| store.unreachable_by_webhook > 0) {
-        let licenses = counted(store.unreachable_by_webhook, "license");
-        say!(
-            "{}: Webhooks cannot reach {licenses}. `entitled license import --update-only` fills in ids.",
-            store.store
-        )?;
-    }
+    status.stores.iter().try_for_each(|report| remarks(&report.status))?;
     if status.health == Health::Ok {
         say!("Nothing needs attention.")
     } else {
         problems(status).try_for_each(|problem| say!("{problem}"))
     }
+}
+
+/// Says what an operator should know about a store, though it is no problem.
+fn remarks(status: &StoreStatus) -> io::Result<()> {
+    let store = &status.store;
+    if status.unreachable_by_webhook > 0 {
+        let licenses = counted(status.unreachable_by_webhook, "license");
+        say!("{store}: Webhooks cannot reach {licenses}. `entitled license import --update-only` fills in ids.")?;
+    }
+    if let Some(rounds) = &status.unmapped_rounds {
+        let [rest, delay] = [rounds.rest_seconds, rounds.longest_delay_seconds]
+            .map(|seconds| duration::display(Duration::from_secs(seconds.unsigned_abs())));
+        say!(
+            "{store}: Webhooks about licenses without ids cost a round of {}, at most every {rest}. \
+             Such a revocation can be {delay} late.",
+            counted(rounds.calls, "call")
+        )?;
+    }
+    if status.unanswered_keys > 0 {
+        say!(
+            "{store}: No verdict for over an hour on {}. To see which: \
+             entitled license list --store {store} --reason unverified",
+            counted(status.unanswered_keys, "pasted key")
+        )?;
+    }
+    Ok(())
 }

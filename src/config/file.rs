@@ -157,12 +157,14 @@ impl Checks {
         20 * self.settle
     }
 
-    /// How long a license that is due or failing is left to its row before the background takes over. It is the time
-    /// that a row's attempts take, but short enough for the license to be asked about again within its grace.
-    pub fn review_interval(&self) -> Duration {
-        let attempts = self.backoff_base.saturating_mul(2u32.saturating_pow(self.max_attempts.unsigned_abs() + 1));
-        let half_of_grace = self.grace.map_or(Duration::MAX, |grace| grace / 2);
-        attempts.min(Duration::from_secs(HOUR)).min(self.sweep_interval).min(half_of_grace)
+    /// The longest pause between two probes of a store that is down: 5 minutes by default.
+    pub fn longest_probe_pause(&self) -> Duration {
+        (10 * self.settle).min(Duration::from_secs(300))
+    }
+
+    /// How long a rate that a throttle has halved takes to double again: 4 minutes by default.
+    pub fn rate_doubles_in(&self) -> Duration {
+        self.backoff_base.saturating_mul(8).min(Duration::from_secs(240))
     }
 
     /// How often the database is polled: every second, or often enough to honour shorter settings.

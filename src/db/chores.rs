@@ -1,10 +1,9 @@
 //! The work that time makes. Each call does one bounded batch.
 
-use super::statement::{Only, column};
+use super::statement::Only;
 use super::stores::settings_of_stores;
 use super::types::Interval;
 use super::{Db, Result};
-use crate::checking::SWEEP_SPREAD;
 use crate::config::{Checks, Config};
 use crate::model::OurLicenseId;
 use jiff::Timestamp;
@@ -67,22 +66,23 @@ impl Db {
 
     /// Returns how many webhooks or licenses it got through, whichever is more.
     pub async fn note_webhooks(&self, limit: i64, low_water: Timestamp, checks: &Checks) -> Result<i64> {
-        let [delay, settle, review_interval] =
-            [checks.poll_interval(), checks.settle, checks.review_interval()].map(Interval);
-        self.value(sql!(Unflushed, "inbox/note_webhooks", limit, low_water, delay, settle, review_interval)).await
+        // By then most webhooks have their verdict, which would otherwise find its license locked by this statement.
+        let delay = Interval(checks.poll_interval());
+        self.value(sql!(Unflushed, "inbox/note_webhooks", limit, low_water, delay)).await
     }
 
-    pub async fn review(&self, limit: i64, low_water: Timestamp, checks: &Checks) -> Result<Vec<Reviewed>> {
-        let [review_interval, sweep_interval] = [checks.review_interval(), checks.sweep_interval].map(Interval);
-        self.all(sql!(Durable, "licenses/review", limit, low_water, review_interval, sweep_interval)).await
+    pub async fn review(&self, limit: i64, low_water: Timestamp) -> Result<Vec<Reviewed>> {
+        self.all(sql!(Durable, "licenses/review", limit, low_water)).await
+    }
+
+    pub async fn note_unmapped(&self, checks: &Checks) -> Result<()> {
+        self.run(sql!(Unflushed, "inbox/note_unmapped", sweep_interval = Interval(checks.sweep_interval))).await
     }
 
     /// Returns the store whose checks it has queued, if any were due.
-    pub async fn check_for_unmapped(&self, limit: i64, config: &Config) -> Result<Option<String>> {
-        let (stores, rates) = (config.store_ids(), column(config.stores.values(), |store| store.calls_per_second));
-        let [settle, sweep_interval] = [config.checks.settle, config.checks.sweep_interval].map(Interval);
-        let queued =
-            self.first(sql!(Durable, "inbox/check_for_unmapped", limit, stores, rates, settle, sweep_interval)).await?;
+    pub async fn check_for_unmapped(&self, limit: i64, checks: &Checks) -> Result<Option<String>> {
+        let [settle, sweep_interval] = [checks.settle, checks.sweep_interval].map(Interval);
+        let queued = self.first(sql!(Durable, "inbox/check_for_unmapped", limit, settle, sweep_interval)).await?;
         Ok(queued.map(|Only(store)| store))
     }
 
@@ -92,7 +92,7 @@ impl Db {
 
     pub async fn reschedule(&self, config: &Config, after: OurLicenseId, limit: i64) -> Result<Rescheduled> {
         let (settings, interval) = (settings_of_stores(config), Interval(config.checks.sweep_interval));
-        self.one(sql!(Durable, "licenses/reschedule", settings, interval, spread = SWEEP_SPREAD, after, limit)).await
+        self.one(sql!(Durable, "licenses/reschedule", settings, interval, after, limit)).await
     }
 
     pub async fn mend_future_times(&self, limit: i64, lease: Duration) -> Result<i64> {

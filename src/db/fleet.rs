@@ -3,14 +3,12 @@
 use super::statement::{Only, field};
 use super::types::Interval;
 use super::{Db, Result};
-use crate::config::{Config, Store};
+use crate::config::{Checks, Config, Store};
 use crate::woonoow::fault::{Fault, FaultKind};
 use jiff::Timestamp;
 use std::sync::LazyLock;
 use std::time::Duration;
 use uuid::Uuid;
-
-const LONGEST_PROBE_PAUSE: Duration = Duration::from_secs(300);
 
 static INSTANCE: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 
@@ -29,14 +27,16 @@ pub struct Grant {
     /// The database's time, which is when a call on one of these permits counts as begun.
     pub at: Timestamp,
     pub paused: bool,
+    /// An outage or a throttle holds calls back.
     pub down: bool,
+    pub finds_no_license: bool,
     pub distrusted: bool,
     /// Until there is another permit.
     pub next_in: Duration,
 }
 
 from_row!(Grant {
-    at, paused, down, distrusted;
+    at, paused, down, finds_no_license, distrusted;
     |row| count: field::<i32>(row, "granted")?.unsigned_abs() as usize,
     next_in: Duration::try_from_secs_f64(field(row, "next_in_seconds")?).unwrap_or_default(),
 });
@@ -87,9 +87,9 @@ impl Db {
     }
 
     /// This and the next two return whether it is news. Of a fleet, exactly one instance hears so.
-    pub async fn mark_down(&self, store: &Store, cause: &Fault, backoff_base: Duration) -> Result<bool> {
-        // The length of a wait sets a throttled store's next rate, so it must not be overshot by much.
-        let shortest_pause = if cause.is_throttle() { backoff_base / 6 } else { backoff_base };
+    pub async fn mark_down(&self, store: &Store, cause: &Fault, checks: &Checks) -> Result<bool> {
+        // The store's own word stands in for the first pause.
+        let shortest_pause = if cause.retry_after.is_some() { Duration::ZERO } else { checks.backoff_base };
         let is_news = self
             .first(sql!(
                 Durable,
@@ -101,7 +101,8 @@ impl Db {
                 denials_unconfirmed = cause.kind == FaultKind::DenialUnconfirmed,
                 retry_after = cause.retry_after.map(Interval),
                 shortest_pause = Interval(shortest_pause),
-                longest_pause = Interval(LONGEST_PROBE_PAUSE),
+                longest_pause = Interval(checks.longest_probe_pause()),
+                rate_doubles_in = Interval(checks.rate_doubles_in()),
             ))
             .await?;
         Ok(is_news.is_some_and(|Only(is_news)| is_news))
@@ -119,8 +120,9 @@ impl Db {
         Ok(is_news.is_some_and(|Only(is_news)| is_news))
     }
 
-    pub async fn slow_down(&self, store: &Store) -> Result<()> {
-        self.run(sql!(Durable, "stores/slow_down", store = &*store.id, calls_per_second = store.calls_per_second)).await
+    pub async fn slow_down(&self, store: &Store, checks: &Checks) -> Result<()> {
+        let (calls_per_second, rate_doubles_in) = (store.calls_per_second, Interval(checks.rate_doubles_in()));
+        self.run(sql!(Durable, "stores/slow_down", store = &*store.id, calls_per_second, rate_doubles_in)).await
     }
 
     /// Asks for all that is backing off at these stores to be made due, and for a probe of those that are down.

@@ -4,7 +4,7 @@ use super::statement::{column, field};
 use super::types::Interval;
 use super::{Db, Result};
 use crate::checking::backoff::Retry;
-use crate::checking::row::{Lease, Room, Row};
+use crate::checking::row::{Lease, Room, Row, Target};
 use crate::model::{OurEventId, Outcome, StoreLicenseId, SubscriptionId};
 use jiff::Timestamp;
 use std::time::Duration;
@@ -14,6 +14,7 @@ pub struct Attempt {
     pub lease: Lease,
     pub cause: String,
     pub retry: Retry,
+    pub not_before: Option<Timestamp>,
 }
 
 pub struct SpentAttempt {
@@ -36,8 +37,9 @@ pub struct DueWork {
 
 from_row!(Lease { event, token, attempts, background, source });
 from_row!(Row {
-    created_at, next_attempt_at, licenses, reaches_confirmed_id, subscription, forced, revoked;
+    created_at, next_attempt_at, licenses, reaches_confirmed_id, forced, revoked;
     |row| lease: Lease::from_row(row)?,
+    target: Option::zip(field(row, "target_kind")?, field(row, "target_id")?).map(|(kind, id)| Target { kind, id }),
     renewed_subscription: field::<Option<&str>>(row, "renewed_subscription")?
         .and_then(|id| crate::woonoow::store_id(&id.into()))
         .map(SubscriptionId),
@@ -57,7 +59,8 @@ impl Db {
             store,
             rooms = vec![room.urgent as i64, room.background as i64],
             low_waters,
-            busy_subscriptions = room.busy_subscriptions,
+            busy_kinds = column(&room.busy, |target| target.kind),
+            busy_ids = column(&room.busy, |target| target.id),
             token = Uuid::new_v4(),
             lease = Interval(lease),
         ))
@@ -91,12 +94,7 @@ impl Db {
         self.all(sql!(Unflushed, "inbox/expired_leases", limit)).await
     }
 
-    pub async fn spend_attempts(
-        &self,
-        attempts: &[Attempt],
-        leases_expired: bool,
-        shortest_wait: Duration,
-    ) -> Result<Vec<SpentAttempt>> {
+    pub async fn spend_attempts(&self, attempts: &[Attempt], leases_expired: bool) -> Result<Vec<SpentAttempt>> {
         self.all(sql!(
             Durable,
             "inbox/spend_attempts",
@@ -104,10 +102,9 @@ impl Db {
             tokens = column(attempts, |attempt| attempt.lease.token),
             causes = column(attempts, |attempt| attempt.cause.as_str()),
             delays = column(attempts, |attempt| Interval(attempt.retry.delay)),
-            not_befores = column(attempts, |attempt| attempt.retry.not_before),
+            not_befores = column(attempts, |attempt| attempt.not_before),
             lasts = column(attempts, |attempt| attempt.retry.last),
             leases_expired,
-            shortest_wait = Interval(shortest_wait),
         ))
         .await
     }

@@ -9,6 +9,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 use tokio_postgres::Row;
 
+pub struct KeyInText {
+    pub license: OurLicenseId,
+    /// A store has found the key, or an import has it.
+    pub known: bool,
+    pub place: Range<usize>,
+}
+
 from_row!(License {
     id, store, license_id, subscription_id, account, entitled, reason, entitled_until, store_status, expires_at,
     entitlements, verified_at, stale, has_subscription, override_until, override_note, store_disagrees,
@@ -105,19 +112,29 @@ impl Db {
         Ok(!self.rows(sql!(Request, "licenses/remove", license)).await?.is_empty())
     }
 
-    /// For each text, the registered keys that stand in it, with their places.
-    pub async fn keys_in(&self, texts: &[&str]) -> Result<Vec<Vec<(OurLicenseId, Range<usize>)>>> {
+    /// For each text, the registered keys that stand in it.
+    pub async fn keys_in(&self, texts: &[&str]) -> Result<Vec<Vec<KeyInText>>> {
         let candidates = Vec::from_iter(texts.iter().map(|text| possible_keys(text)));
         let key_hashes = Vec::from_iter(candidates.iter().flatten().map(|(hash, _)| &hash[..]));
-        let mut holders = HashMap::<Vec<u8>, Vec<OurLicenseId>>::new();
+        let mut holders = HashMap::<Vec<u8>, Vec<(OurLicenseId, bool)>>::new();
         if !key_hashes.is_empty() {
             for row in self.rows(sql!(Unflushed, "licenses/find_by_keys", key_hashes)).await? {
-                holders.entry(field(&row, "key_hash")?).or_default().push(field(&row, "id")?);
+                holders.entry(field(&row, "key_hash")?).or_default().push((field(&row, "id")?, field(&row, "known")?));
             }
         }
         let found = |(hash, place): (KeyHash, Range<usize>)| {
-            holders.get(&hash[..]).into_iter().flatten().map(move |&license| (license, place.clone()))
+            let holders = holders.get(&hash[..]).into_iter().flatten();
+            holders.map(move |&(license, known)| KeyInText { license, known, place: place.clone() })
         };
         Ok(candidates.into_iter().map(|of_text| of_text.into_iter().flat_map(found).collect()).collect())
+    }
+
+    /// For each text from a store, the places to mask. A key that no store has found may be a mere word that a customer
+    /// has pasted, so it is masked only in what is said about its own license.
+    pub async fn places_to_mask(&self, texts: &[&str], about: Option<OurLicenseId>) -> Result<Vec<Vec<Range<usize>>>> {
+        let places = |keys: Vec<KeyInText>| {
+            keys.into_iter().filter(|key| key.known || Some(key.license) == about).map(|key| key.place).collect()
+        };
+        Ok(self.keys_in(texts).await?.into_iter().map(places).collect())
     }
 }

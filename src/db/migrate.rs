@@ -17,10 +17,11 @@ struct Migration {
     breaking: bool,
 }
 
-const MIGRATIONS: [Migration; 3] = [
+const MIGRATIONS: [Migration; 4] = [
     Migration { sql: include_str!("../../sql/migrations/0001_initial.sql"), breaking: false },
     Migration { sql: include_str!("../../sql/migrations/0002_owed_checks.sql"), breaking: true },
     Migration { sql: include_str!("../../sql/migrations/0003_one_row_a_license.sql"), breaking: true },
+    Migration { sql: include_str!("../../sql/migrations/0004_recorded_facts.sql"), breaking: true },
 ];
 
 pub const KNOWN_VERSION: i32 = MIGRATIONS.len() as i32;
@@ -35,8 +36,8 @@ macro_rules! routines {
 /// never puts its own in the place of a later one's.
 const ROUTINES: &[&str] = &routines! {
     reason, is_stale, license_states, entitlements, accounts, changes, licenses_to_check, states_of, states_of_accounts,
-    unverified_state, announce, announce_removal, insert_events, targets, schedule, enqueue, claim_rows, end_leases,
-    take_permits, locks, store_verdicts, store_faults, wanted_identity, link_subscriptions, learn_ids, review, last_access, losses,
+    unverified_state, announce, announce_removal, insert_events, targets, schedule, enqueue, take_permits, claim_rows,
+    end_leases, rest_after_round, locks, store_verdicts, store_faults, wanted_identity, link_subscriptions, learn_ids, review, last_access, losses,
     assume_restore, publish, merge_accounts, erase_account, webhooks_naming, outgrown,
 };
 

@@ -4,7 +4,6 @@ use super::types::Interval;
 use super::{Db, Result};
 use crate::model::{Grant, OurLicenseId, Selection, Source};
 use jiff::Timestamp;
-use std::time::Duration;
 
 const PAGE: i64 = 10_000;
 
@@ -45,22 +44,9 @@ macro_rules! for_each_page {
 }
 
 impl Db {
-    pub async fn request_checks(
-        &self,
-        selection: &Selection<'_>,
-        request: CheckRequest,
-        sweep_interval: Duration,
-    ) -> Result<Selected> {
+    pub async fn request_checks(&self, selection: &Selection<'_>, request: CheckRequest) -> Result<Selected> {
         let CheckRequest { source, background, force } = request;
-        for_each_page!(
-            self,
-            selection,
-            "inbox/request_checks",
-            source,
-            background,
-            force,
-            sweep_interval = Interval(sweep_interval)
-        )
+        for_each_page!(self, selection, "inbox/request_checks", source, background, force)
     }
 
     /// Without a grant, it clears them.

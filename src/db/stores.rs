@@ -4,7 +4,7 @@ use super::statement::{FromRow, field};
 use super::types::Interval;
 use super::{Db, DbError, Result};
 use crate::config::Config;
-use crate::model::{Certificate, Delay, Losses, OurEventId, OurLicenseId, StoreData, StoreStatus};
+use crate::model::{Certificate, Delay, Losses, OurEventId, OurLicenseId, Rounds, StoreData, StoreStatus};
 use crate::woonoow::client::Endpoint;
 use serde_json::{Value, json};
 use tokio_postgres::{Row, types::Json};
@@ -67,6 +67,7 @@ from_row!(StoreStatus {
     failed,
     failed_unresolved,
     stale,
+    stale_known,
     overdue,
     grace_ending,
     grace_expired,
@@ -74,10 +75,12 @@ from_row!(StoreStatus {
     never_valid,
     access_until,
     unreachable_by_webhook,
+    unanswered_keys,
     long_expired,
     losses_overridden,
     losses_overridden_until, identity_refused, old_setting, throttled_to, webhooks_missed, first_grace_ends_at;
-    |row| licenses: field::<Json<_>>(row, "licenses")?.0, products: field::<Json<_>>(row, "products")?.0, loss_alarm: alarm(row)?
+    |row| licenses: field::<Json<_>>(row, "licenses")?.0, products: field::<Json<_>>(row, "products")?.0, loss_alarm: alarm(row)?,
+    unmapped_rounds: rounds(row)?
 });
 from_row!(Delay { store, paused_at, probe_at, throttled, served, next_attempt_at, last_error });
 from_row!(Losses { since, count, store_status; |row| licenses: field(row, "lost_licenses")? });
@@ -85,6 +88,15 @@ from_row!(AlarmChange { store, raised; |row| losses: alarm(row)? });
 from_row!(Certificate { setting, ends_at });
 from_row!(StoreData { licenses, events, audit_rows });
 from_row!(ServerSettings { version, fsync, full_page_writes, autovacuum, encoding, read_only, may_create });
+
+fn rounds(row: &Row) -> Result<Option<Rounds>> {
+    let Some(calls) = field(row, "round_calls")? else { return Ok(None) };
+    Ok(Some(Rounds {
+        calls,
+        rest_seconds: field(row, "round_rest_seconds")?,
+        longest_delay_seconds: field(row, "round_delay_seconds")?,
+    }))
+}
 
 fn alarm(row: &Row) -> Result<Option<Losses>> {
     field::<Option<bool>>(row, "alarm")?.filter(|&alarm| alarm).map(|_| Losses::from_row(row)).transpose()
@@ -112,7 +124,9 @@ impl Db {
             "reports/store_statuses",
             settings,
             loss_share,
-            down_alert = Interval(config.checks.down_alert)
+            down_alert = Interval(config.checks.down_alert),
+            settle = Interval(config.checks.settle),
+            sweep_interval = Interval(config.checks.sweep_interval),
         ))
         .await
     }

@@ -3,11 +3,10 @@
 use super::statement::{FromRow, Statement, column, field};
 use super::types::Interval;
 use super::{Db, DbError, Result};
-use crate::checking::SWEEP_SPREAD;
-use crate::checking::check::LICENSES_A_PROBE;
-use crate::checking::finding::{Answer, LicenseToCheck, Report, RetryAfter, WantedIdentity};
+use crate::checking::finding::{Answer, LicenseToCheck, Report, WantedIdentity};
+use crate::checking::probe::LICENSES_PER_PROBE;
 use crate::config::{Checks, Store};
-use crate::model::{Action, Cause, KeyState, OurEventId, OurLicenseId, StoreLicenseId, SubscriptionId, WriteResult};
+use crate::model::{Action, Cause, OurEventId, OurLicenseId, StoreLicenseId, SubscriptionId, WriteResult};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::value::RawValue;
@@ -15,7 +14,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use tokio_postgres::Row;
 
-const SEATS_A_PAGE: usize = 1000;
+const SEATS_PER_PAGE: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub struct Saved {
@@ -65,7 +64,7 @@ fn license_to_check(row: &Row, store: &Store) -> Result<LicenseToCheck> {
         subscription_id_confirmed: field(row, "subscription_id_confirmed")?,
         valid: field(row, "valid")?,
         verified_at: field(row, "verified_at")?,
-        webhook_at: field(row, "webhook_at")?,
+        change_reported_at: field(row, "change_reported_at")?,
         first_denied_at: field(row, "first_denied_at")?,
         last_error: field(row, "last_error")?,
         retry_at: field(row, "retry_at")?,
@@ -81,10 +80,8 @@ struct Record<'a> {
     began: Timestamp,
     answer: Option<&'a str>,
     inactive: bool,
-    event: Option<OurEventId>,
+    event: OurEventId,
     cause: Cause,
-    webhook_at: Option<Timestamp>,
-    key_state: KeyState,
     client_domain: &'a str,
     installation_id: &'a str,
     is_wanted: bool,
@@ -97,6 +94,8 @@ struct Record<'a> {
 enum RecordedResult<'a> {
     Verdict {
         valid: bool,
+        bare: bool,
+        doubted: bool,
         store_status: Option<&'a str>,
         expires_at: Option<Timestamp>,
         entitlements: &'a RawValue,
@@ -111,32 +110,21 @@ enum RecordedResult<'a> {
 }
 
 fn record(report: &Report) -> serde_json::Result<Record<'_>> {
-    let &Report {
-        license,
-        generation,
-        was_valid,
-        ref identity,
-        is_wanted,
-        key_state,
-        event,
-        cause,
-        webhook_at,
-        ref finding,
-    } = report;
+    let &Report { license, generation, was_valid, ref identity, is_wanted, event, cause, ref finding, .. } = report;
     let result = match &finding.result {
         Ok(verdict) => RecordedResult::Verdict {
             valid: verdict.valid,
+            bare: verdict.bare,
+            doubted: finding.doubted,
             store_status: verdict.store_status.as_deref(),
             expires_at: verdict.expires_at,
             product: verdict.product.as_deref(),
             store_message: verdict.message.as_deref(),
             entitlements: serde_json::from_str(&verdict.entitlements)?,
         },
-        Err(fault) => RecordedResult::Fault {
-            error: &fault.cause,
-            retry_at: if let RetryAfter::Backoff { not_before } = fault.retry { Some(not_before) } else { None },
-            denied_at: fault.denied_at,
-        },
+        Err(fault) => {
+            RecordedResult::Fault { error: &fault.cause, retry_at: fault.retry_at, denied_at: fault.denied_at }
+        }
     };
     let (began, answer, inactive) = (finding.began, finding.answer.as_deref(), finding.may_need_activation);
     Ok(Record {
@@ -148,8 +136,6 @@ fn record(report: &Report) -> serde_json::Result<Record<'_>> {
         inactive,
         event,
         cause,
-        webhook_at,
-        key_state,
         client_domain: &identity.client_domain,
         installation_id: &identity.installation_id,
         is_wanted,
@@ -171,10 +157,10 @@ impl Db {
     }
 
     pub async fn seats(&self, store: &str, subscription: SubscriptionId, after: OurLicenseId) -> Result<SeatPage> {
-        let limit = SEATS_A_PAGE as i64;
+        let limit = SEATS_PER_PAGE as i64;
         let seats: Vec<Seat> =
             self.all(sql!(Unflushed, "inbox/subscription_page", store, subscription, after, limit)).await?;
-        Ok(SeatPage { more_after: seats.get(SEATS_A_PAGE - 1).map(|last| last.license), seats })
+        Ok(SeatPage { more_after: seats.get(SEATS_PER_PAGE - 1).map(|last| last.license), seats })
     }
 
     pub async fn licenses_to_probe(
@@ -193,7 +179,7 @@ impl Db {
                 suspect,
                 subscription,
                 last_found,
-                limit = LICENSES_A_PROBE
+                limit = LICENSES_PER_PROBE
             ),
         )
         .await
@@ -218,38 +204,40 @@ impl Db {
         let firsts: HashMap<_, _> = reports.iter().rev().map(|report| (report.license, report)).collect();
         let (verdicts, faults): (Vec<&Report>, Vec<_>) =
             firsts.values().map(|report| &***report).partition(|report| report.finding.result.is_ok());
+        let [settle, backoff_base, sweep_interval] =
+            [checks.settle, checks.backoff_base, checks.sweep_interval].map(Interval);
         let mut rows = Vec::new();
         if !verdicts.is_empty() {
+            let (licenses, verdicts) = (column(&verdicts, |report| report.license), records(&verdicts)?);
+            let grace = checks.grace.map(Interval);
             rows = self
                 .rows(sql!(
                     Durable,
                     "licenses/store_verdicts",
                     store,
-                    licenses = column(&verdicts, |report| report.license),
-                    verdicts = records(&verdicts)?,
-                    grace = checks.grace.map(Interval),
-                    settle = Interval(checks.settle),
-                    sweep_interval = Interval(checks.sweep_interval),
-                    spread = SWEEP_SPREAD,
+                    licenses,
+                    verdicts,
+                    grace,
+                    settle,
+                    sweep_interval
                 ))
                 .await?;
         }
         if !faults.is_empty() {
-            let (licenses, review_interval) =
-                (column(&faults, |report| report.license), Interval(checks.review_interval()));
-            let faults = records(&faults)?;
-            rows.extend(
-                self.rows(sql!(
+            let (licenses, faults) = (column(&faults, |report| report.license), records(&faults)?);
+            let stored = self
+                .rows(sql!(
                     Durable,
                     "licenses/store_faults",
                     store,
                     licenses,
                     faults,
-                    review_interval,
-                    backoff_base = Interval(checks.backoff_base)
+                    settle,
+                    backoff_base,
+                    sweep_interval
                 ))
-                .await?,
-            );
+                .await?;
+            rows.extend(stored);
         }
         let saved = rows.iter().map(|row| Ok((field(row, "license")?, Saved::from_row(row)?)));
         let saved = saved.collect::<Result<HashMap<OurLicenseId, _>>>()?;

@@ -53,6 +53,10 @@ pub struct StoreStatus {
     pub webhooks_missed: i64,
     /// Licenses with neither of the store's ids.
     pub unreachable_by_webhook: i64,
+    /// Set while licenses lack ids: what it takes to find their changes.
+    pub unmapped_rounds: Option<Rounds>,
+    /// Pasted keys that have had no verdict for an hour.
+    pub unanswered_keys: i64,
     /// Set while too many customers have lost access.
     pub loss_alarm: Option<Losses>,
     /// Licenses that lost access and have it back only by an override, and when the first of those ends.
@@ -79,6 +83,9 @@ pub struct StoreStatus {
     /// Failed rows whose licenses have had no verdict since.
     pub failed_unresolved: i64,
     pub stale: i64,
+    /// The stale licenses, without pasted keys that the store has never found.
+    #[serde(skip)]
+    pub stale_known: i64,
     /// Those of the stale that have access to lose, or whose last check gave no verdict.
     #[serde(skip)]
     pub overdue: i64,
@@ -87,6 +94,17 @@ pub struct StoreStatus {
     pub grace_expired: i64,
     /// Always false: every count is exact.
     pub undercounted: bool,
+}
+
+/// The rounds of checks that follow webhooks which name no known license.
+#[derive(Clone, Serialize, ToSchema)]
+pub struct Rounds {
+    /// What one round costs.
+    pub calls: i64,
+    /// The least time from one round to the next.
+    pub rest_seconds: i64,
+    /// How long after its webhook a round may find a change.
+    pub longest_delay_seconds: i64,
 }
 
 /// Customers that have lost access or all their entitlements, and are not back.

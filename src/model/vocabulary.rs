@@ -82,6 +82,8 @@ words! {
         Coalesced = "coalesced",
         Unmapped = "unmapped",
         Removed = "removed",
+        /// Its check gave no verdict, and the license is asked about again later.
+        NoVerdict = "no_verdict",
     }
 
     /// What made a change: the source of a check, a person, or time.
@@ -93,6 +95,7 @@ words! {
         Sweep = "sweep",
         Expiry = "expiry",
         Import = "import",
+        /// Only changes that an earlier release made have it.
         Probe = "probe",
         Override = "override",
         OverrideCleared = "override_cleared",
@@ -237,9 +240,8 @@ words! {
     KeyState {
         /// The store has found it, or an import has it.
         Known = "known",
+        /// A customer has pasted it, and the store has never found it.
         Pasted = "pasted",
-        /// It was pasted, and a store that works has never found it.
-        Typo = "typo",
     }
 
     /// What the store has said about a key that is to replace a license's.

@@ -124,7 +124,7 @@ impl Operations {
     }
 
     pub(super) async fn request_checks(&self, selection: &Selection<'_>, request: CheckRequest) -> Result<Selected> {
-        let requested = self.db.request_checks(selection, request, self.config.checks.sweep_interval).await?;
+        let requested = self.db.request_checks(selection, request).await?;
         self.tell_of_selection(Action::CheckRequested, selection, requested.count);
         Ok(requested)
     }

@@ -13,7 +13,8 @@ const SHORTEST_PART: usize = 3;
 impl Operations {
     /// Each registered key that stands in this text, with its place.
     pub async fn keys_in(&self, text: &str) -> Result<Vec<(OurLicenseId, Range<usize>)>> {
-        let mut found = self.db.keys_in(&[text]).await?.concat();
+        let keys = self.db.keys_in(&[text]).await?.into_iter().flatten();
+        let mut found = Vec::from_iter(keys.map(|key| (key.license, key.place)));
         // The whole text may be a key that is short, or that has to be found as typed.
         found
             .extend(self.db.license_ids_by_key(None, &Key::new(text)).await?.into_iter().map(|id| (id, 0..text.len())));

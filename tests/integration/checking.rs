@@ -159,30 +159,46 @@ fn a_change_that_shows_long_after_its_hook_is_found_for_a_few_calls() {
 }
 
 #[test]
-fn each_pause_after_a_webhook_is_twice_the_time_since_it_came() {
+fn a_webhook_is_followed_up_after_a_settle() {
     let world = World::new();
     world.configure("checks.settle = '30s'");
     let instance = world.serve_licenses(1);
     world.await_event(&instance.notify("license.renewed", json!({"license_id": 1})), "done|0");
-    assert_eq!(world.sql("SELECT due_at - webhook_at, due_source FROM entitled.access"), "00:00:30|settle");
-    for (since, expected) in [("10 minutes", "settle|t|f"), ("13 hours", "sweep|f|t")] {
-        world.sql(&format!("UPDATE entitled.access SET webhook_at = now() - '{since}'::interval, expecting_since = now() - '{since}'::interval"));
-        world.cli("license check 1 --wait 60s");
-        let pause =
-            "due_at - verified_at = 2 * (verified_at - webhook_at), due_at - verified_at BETWEEN '18h' AND '24h'";
-        assert_eq!(world.sql(&format!("SELECT due_source, {pause} FROM entitled.access")), expected);
-    }
+    world.await_sql("SELECT due_at - webhook_at FROM entitled.access", "00:00:30");
 }
 
 #[test]
-fn a_settle_that_spends_its_last_attempt_raises_one_alert() {
+fn a_probe_that_overtakes_a_webhooks_call_does_not_cost_the_webhook_its_settle() {
     let world = World::new();
-    world.configure("checks.max_attempts = 1");
     let instance = world.serve_licenses(2);
-    world.store.fail_key(&key(1), 500);
-    world.sql("UPDATE entitled.access SET due_at = now(), review_at = now(), due_source = 'settle' WHERE license = 1");
-    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'sweep' AND attempts >= 4", "1");
-    assert_eq!(instance.logged("failed after").len(), 1);
+    let held = world.store.hold_next(&key(1));
+    let event = instance.notify("license.revoked", json!({"license_id": 1}));
+    eventually("the webhook's call is in flight", || world.store.calls_about(&key(1)) == 1);
+    world.store.delete(&key(2));
+    world.cli("license check 2 --wait 60s");
+    assert_eq!(world.store.calls_about(&key(1)), 2, "the probe asks about it");
+    drop(held);
+    world.await_event(&event, "done|0");
+
+    world.store.set(&key(1), "revoked");
+    world.await_noted();
+    world.let_pass("1h");
+    world.await_sql("SELECT cause FROM entitled.changes WHERE id = 1 AND after ->> 'reason' = 'denied'", "settle");
+}
+
+#[test]
+fn many_webhooks_about_a_license_whose_calls_hang_hold_up_no_other() {
+    let world = World::new();
+    let instance = world.serve_licenses(2);
+    let _held = world.store.hold_next(&key(1));
+    world.cli("store pause shop");
+    (0..200).for_each(|_| drop(instance.notify("license.renewed", json!({"license_id": 1}))));
+    world.store.set(&key(2), "revoked");
+    let event = instance.notify("license.revoked", json!({"license_id": 2}));
+    world.cli("store resume shop");
+    world.await_event(&event, "done|0");
+    assert_eq!((world.state(2).as_str(), world.store.calls_about(&key(1))), ("f|denied", 1));
+    assert_eq!(world.sql("SELECT count(last_error) FROM entitled.access"), "0", "the hanging call has not timed out");
 }
 
 #[test]
@@ -193,7 +209,7 @@ fn an_old_failed_webhook_that_has_been_answered_takes_no_access() {
         "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, status, created_at)
          VALUES ('shop', 'license.renewed', 'license', 1, 'failed', now() - interval '30 days')",
     );
-    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE NOT noted", "0");
+    world.await_noted();
     let mut import = world.postgres.hold("SELECT FROM entitled.access FOR UPDATE");
     world.store.set_record(&key(1), json!({"status": "active", "entitlements": {"seats": 2}}));
     instance.call("POST /v1/licenses/1/check", json!(null));
@@ -227,10 +243,8 @@ fn ten_thousand_events_about_a_hundred_licenses_cost_at_most_three_hundred_calls
     world.cli("store resume shop");
     world
         .await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status = 'done'", "10000");
-    let to_settle = "SELECT count(*) FROM entitled.access WHERE due_source = 'settle'";
-    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE NOT noted", "0");
-    assert_eq!(world.sql(to_settle), "100");
-    world.sql("UPDATE entitled.access SET due_at = now(), review_at = now()");
+    world.await_noted();
+    world.let_pass("1h");
     world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'settle'", "100");
     world.await_quiet();
     let calls = world.store.calls().len();
@@ -281,7 +295,10 @@ fn work_that_turns_up_behind_the_low_water_is_still_found() {
     world.sql(
         "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, deadline)
          VALUES ('shop', 'license.revoked', 'license', 1, now() - interval '1h');
-         UPDATE entitled.access SET due_at = now() - interval '1h', review_at = now() - interval '1h' WHERE license = 2",
+         UPDATE entitled.access SET owed_since = now() - interval '1h' WHERE license = 2;
+         -- This stands for a long transaction, whose reviews are far behind by the time it commits.
+         SET LOCAL session_replication_role = replica;
+         UPDATE entitled.access SET review_at = now() - interval '1h' WHERE license = 2",
     );
     world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE reason = 'denied'", "2");
 }

@@ -54,7 +54,7 @@ fn an_event_is_unmapped_unless_it_reaches_a_confirmed_id_or_changes_a_verdict() 
 
     assert_eq!((revoke(1), world.sql("SELECT count(*) FROM entitled.unmapped_events")), (json!("checked"), "0".into()));
     assert_eq!(revoke(7), "unmapped");
-    world.sql("UPDATE entitled.unmapped_events SET due_at = now()");
+    world.let_pass("1h");
     world.await_sql("SELECT entitled FROM entitled.accounts WHERE account = 'real'", "f");
 }
 

@@ -33,9 +33,9 @@ fn customers_are_back_at_the_first_probe_after_days_of_unknown_keys() {
     world.configure("checks.backoff_base = '1h'");
     let _instance = world.serve_licenses(8);
     world.store.misbehave(|_| Some(HttpResponse::NotFound().json(json!({"code": "invalid_license"}))));
-    world.sql("UPDATE entitled.access SET due_at = now() - interval '4 days', review_at = now()");
+    world.sql("UPDATE entitled.access SET owed_since = now() - interval '4 days'");
     world.await_sql("SELECT probe_at - down_since <= '301s', denials_unconfirmed FROM entitled.stores", "t|t");
-    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE status = 'processing'", "0");
+    world.await_idle();
     assert_eq!(world.sql(LOCKED_OUT), "8");
 
     // A store that then answers 502 is down all the same, and only probed.
@@ -109,23 +109,24 @@ fn a_bare_denial_just_after_a_renewal_is_asked_again_after_a_settle() {
     world.import([(1, 9)]);
     world.store.set(&key(1), "expired");
     let instance = world.serve_verified();
-    world.sql("UPDATE entitled.access SET expecting_since = now() - interval '3 days'");
     world.store.delete(&key(1));
     world.await_event(&instance.notify("license.renewed", json!({"license_id": 1})), "done|0");
-    assert_eq!(world.sql("SELECT due_at - webhook_at FROM entitled.access"), "01:00:00");
+    world.await_sql("SELECT due_at - webhook_at FROM entitled.access", "01:00:00");
 }
 
 #[test]
-fn a_probe_that_is_expired_shows_a_working_store_and_its_verdict_is_kept() {
+fn a_probe_that_is_expired_shows_a_working_store_and_nothing_of_its_answer_is_saved() {
     let world = World::new();
     let instance = world.serve_licenses(9);
-    (1..=8).for_each(|license| world.store.set(&key(license), "expired"));
+    let expired = json!({"status": "expired", "message": format!("Replaced by {}.", key(9))});
+    (1..=8).for_each(|license| world.store.set_record(&key(license), expired.clone()));
     world.store.delete(&key(9));
     world.await_event(&instance.notify("license.renewed", json!({"license_id": 9})), "done|0");
     assert_eq!(
         world.sql("SELECT store_status FROM entitled.entitlements WHERE NOT entitled ORDER BY id"),
-        "expired\ninvalid_license"
+        "invalid_license"
     );
+    assert!(!world.sql("SELECT a::text FROM entitled.access a").contains("ABCDEF"));
 }
 
 #[test]
@@ -176,4 +177,64 @@ fn a_store_that_forgets_keys_at_random_locks_nobody_out_and_status_says_why() {
     instance.notify("license.renewed", json!({"license_id": 1}));
     world.await_sql("SELECT last_error LIKE 'store distrusted%' FROM entitled.access WHERE license = 1", "t");
     world.await_state(1, "f|denied");
+}
+
+#[test]
+fn new_keys_get_their_verdicts_from_a_store_that_has_lost_all_the_old_ones() {
+    let world = World::new();
+    world.configure("checks.backoff_base = '1h'");
+    let _instance = world.serve_licenses(3);
+    (1..=3).for_each(|license| world.store.delete(&key(license)));
+    world.cli("license check --store shop --all");
+    world.await_down(true);
+
+    world.import((11..=30).map(|license| (license, 0)));
+    world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE reason = 'valid' AND license_id > 10", "20");
+    world.await_down(false);
+}
+
+#[test]
+fn a_stores_only_license_is_revoked_also_when_the_first_calls_fail() {
+    for event in ["license.revoked", "license.renewed"] {
+        let world = World::new();
+        let instance = world.serve_licenses(1);
+        world.store.fail_with(502);
+        instance.notify(event, json!({"license_id": 1}));
+        world.await_down(true);
+        world.store.delete(&key(1));
+        world.store.behave();
+        world.await_state(1, "f|denied");
+        world.await_down(false);
+    }
+}
+
+#[test]
+fn a_revocation_applies_while_the_store_calls_every_key_unknown_and_no_other_event_fails() {
+    let world = World::new();
+    world.configure("checks.max_attempts = 1");
+    let instance = world.serve_licenses(4);
+    (1..=4).for_each(|license| world.store.delete(&key(license)));
+    let renewal = instance.notify("license.renewed", json!({"license_id": 1}));
+    world.await_down(true);
+    world.await_event(&instance.notify("license.revoked", json!({"license_id": 2})), "done|0");
+    world.await_event(&renewal, "pending|3");
+    assert_eq!([1, 2].map(|license| world.state(license)), ["t|grace", "f|denied"]);
+}
+
+#[test]
+fn a_denial_that_the_store_takes_back_starts_distrust() {
+    let world = World::new();
+    let instance = world.serve_licenses(3);
+    world.store.delete(&key(1));
+    world.await_event(&instance.notify("license.renewed", json!({"license_id": 1})), "done|0");
+    assert_eq!(world.state(1), "f|denied");
+    world.store.set(&key(1), "active");
+    world.await_noted();
+    world.let_pass("61 minutes");
+    world.await_state(1, "t|valid");
+
+    world.store.delete(&key(2));
+    instance.notify("license.renewed", json!({"license_id": 2}));
+    world.await_sql("SELECT last_error LIKE 'store distrusted%' FROM entitled.access WHERE license = 2", "t");
+    assert_eq!(world.sql(LOCKED_OUT), "0");
 }

@@ -108,10 +108,10 @@ fn a_sweep_and_a_large_subscription_hold_up_neither_a_revocation_nor_a_new_custo
     let instance = world.serve_verified();
     world.configure("stores.shop = { calls_per_second = 10, burst = 1 }");
     instance.reload();
-    world.sql("UPDATE entitled.access SET due_at = now(), review_at = now() WHERE license > 1200");
+    world.sql("UPDATE entitled.access SET owed_since = now() WHERE license > 1200");
     instance.notify("subscription.status_changed", json!({"subscription_id": 9}));
     world.sql(
-        "UPDATE entitled.access SET due_at = now(), review_at = now(), due_source = 'settle'
+        "UPDATE entitled.access SET webhook_at = now() - interval '2h', verified_at = now() - interval '119 minutes'
          WHERE license BETWEEN 1001 AND 1200",
     );
     world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'settle'", "200");

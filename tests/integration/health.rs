@@ -10,7 +10,7 @@ fn status_counts_what_the_view_has_before_any_instance_has_looked() {
     let world = World::new();
     world.serve_licenses(30).stop();
     world.sql(
-        "UPDATE entitled.access SET due_at = due, review_at = due
+        "UPDATE entitled.access SET owed_since = due
          FROM (VALUES (1, 12, now() - interval '4 days'), (13, 20, now() - interval '1 hour')) late (first, last, due)
          WHERE license BETWEEN first AND last",
     );
@@ -48,7 +48,11 @@ fn the_feed_goes_on_under_a_publication_and_is_critical_when_it_stops() {
     world.sql("ALTER TABLE entitled.change_log ADD CONSTRAINT stuck CHECK (cursor IS NULL) NOT VALID");
     world.import([(2, 0)]);
     world.await_state(2, "t|valid");
-    world.sql("UPDATE entitled.change_log SET at = at - interval '1 minute' WHERE cursor IS NULL; UPDATE entitled.change_feed SET published_at = NULL");
+    // The feed's row keeps a true `home`, or the next instance to look would take this write for a restore.
+    world.sql(
+        "UPDATE entitled.change_log SET at = at - interval '1 minute' WHERE cursor IS NULL;
+         UPDATE entitled.change_feed SET published_at = NULL, home = entitled.home()",
+    );
     world.try_cli("status --nagios", "").failed(2, "The change feed has stood still");
     assert_eq!(world.cli("status --alerts"), "feed_stopped\n");
 
@@ -169,7 +173,7 @@ fn an_import_that_is_being_worked_off_shows_its_progress_and_is_ok() {
     let world = World::new();
     world.configure("stores.shop = { calls_per_second = 0.1, burst = 1 }");
     world.import((1..=61).map(|license| (license, 0)));
-    world.sql("UPDATE entitled.access SET due_at = now() - interval '1h'");
+    world.sql("UPDATE entitled.access SET owed_since = now() - interval '1h'");
     let _instance = world.serve();
     eventually("a verdict is tallied", || world.json("status")["stores"][0]["last_verdict_at"].is_string());
 

@@ -2,6 +2,7 @@
 
 use crate::support::world::{World, key};
 use serde_json::json;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 #[test]
 fn no_spelling_of_a_key_gives_it_a_second_owner() {
@@ -140,29 +141,61 @@ fn a_typo_gets_in_the_way_of_no_right_key() {
 }
 
 #[test]
-fn a_typo_is_asked_about_ever_more_rarely_and_raises_no_alert() {
+fn a_key_that_the_store_has_never_found_raises_no_alert_and_status_counts_it_after_an_hour() {
     let world = World::new();
     world.configure("checks = { backoff_base = '1m', max_attempts = 1 }");
     let instance = world.serve_licenses(2);
     world.store.fail_key("BLOCKED", 403);
-    let paste =
-        |key: &str| instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": key, "license_id": 9}));
-    ["BLOCKED", "UNKNOWN"].into_iter().for_each(|key| drop(paste(key)));
-    world.await_quiet();
-
-    world.sql("UPDATE entitled.access SET expecting_since = now() - interval '2 days', due_at = now(), review_at = now() WHERE license > 2");
-    world
-        .await_sql("SELECT count(*) FROM entitled.access WHERE key_state = 'typo' AND due_at > now() + '17 days'", "2");
+    for key in ["BLOCKED", "UNKNOWN"] {
+        instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": key, "license_id": 9}));
+    }
     world.await_event(&instance.notify("license.renewed", json!({"license_id": 9})), "done|0");
-    world.await_sql("UPDATE entitled.unmapped_events SET due_at = now() RETURNING kind", "license");
-    world.await_sql("SELECT due_at > now() FROM entitled.unmapped_events", "t");
-    world.await_quiet();
-    assert_eq!(["BLOCKED", "UNKNOWN"].map(|key| world.store.calls_about(key)), [3, 3], "no round takes in a typo");
+    world.await_idle();
+    assert_eq!(world.json("status")["stores"][0]["unanswered_keys"], 0);
+
+    world.let_pass("2 days");
+    world.await_idle();
+    assert!(world.cli("status").contains("shop: No verdict for over an hour on 1 pasted key."));
     assert!(world.cli("status --nagios").starts_with("ENTITLED OK") && !instance.log().contains("ERROR"));
 
-    world.store.set("UNKNOWN", "active");
-    paste("UNKNOWN");
-    world.await_sql("SELECT valid, key_state FROM entitled.access WHERE license = 4", "t|known");
+    world.store.behave();
+    ["BLOCKED", "UNKNOWN"].into_iter().for_each(|key| world.store.set(key, "active"));
+    world.let_pass("1 day");
+    world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE entitled", "4");
+}
+
+#[test]
+fn a_word_that_was_pasted_as_a_key_is_not_masked_in_what_is_said_about_others() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    for word in ["cancelled", "subscription"] {
+        instance.call("POST /v1/licenses?wait=60s", json!({"store": "shop", "license_key": word}));
+    }
+    let message = "Your subscription was cancelled.";
+    world.store.set_record(&key(1), json!({"status": "cancelled", "message": message}));
+    let event = instance.notify("subscription.status_changed", json!({"subscription_id": 101, "reason": message}));
+    world.await_event(&event, "done|0");
+    assert_eq!(instance.get(&format!("/v1/events/{event}"))["payload"]["data"]["reason"], message);
+    assert_eq!(instance.get("/v1/licenses/1")["store_message"], message);
+}
+
+#[test]
+fn a_new_key_that_meets_one_fault_causes_no_loss_though_the_old_key_is_dead() {
+    for old_record in [json!({}), json!({"status": "revoked"})] {
+        let world = World::new();
+        let instance = world.serve_licenses(2);
+        world.store.set_record(&key(1), old_record);
+        world.store.set("NEW-KEY", "active");
+        let has_failed = AtomicBool::new(false);
+        world.store.misbehave(move |call| {
+            (call.key == "NEW-KEY" && !has_failed.swap(true, SeqCst))
+                .then(|| actix_web::HttpResponse::BadGateway().finish())
+        });
+        let replacement = json!({"store": "shop", "license_key": "NEW-KEY", "license_id": 1, "replace_key": true});
+        let license = instance.call("POST /v1/licenses?wait=60s", replacement).1;
+        assert_eq!(json!([license["reason"], license["new_key"]]), json!(["valid", null]));
+        assert_eq!(world.sql("SELECT count(*) FROM entitled.change_log WHERE after -> 'entitled' = 'false'"), "0");
+    }
 }
 
 #[test]
@@ -182,7 +215,7 @@ fn a_key_in_a_webhook_or_a_redirect_is_not_kept_and_a_denial_has_no_entitlements
 }
 
 #[test]
-fn a_paste_respells_no_imported_key_and_no_key_is_a_typo_while_the_store_finds_none() {
+fn a_paste_respells_no_imported_key_and_is_followed_up() {
     let world = World::new();
     world.configure("checks.settle = '200ms'");
     world.import([(1, 0)]);

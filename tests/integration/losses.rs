@@ -207,8 +207,8 @@ fn fill(world: &World, customers: u64) {
              SELECT 'shop', n, sha256(n::text::bytea), 'customer-' || CASE WHEN n > {customers} THEN 1 ELSE n END
              FROM generate_series(1, {customers} + 24) n RETURNING id
          )
-         INSERT INTO entitled.access (license, store, valid, verified_at, grace, due_at, review_at)
-         SELECT id, 'shop', true, now(), '72h', now() + '1 day', now() + '1 day' FROM made;
+         INSERT INTO entitled.access (license, store, valid, verified_at, grace, owed_since)
+         SELECT id, 'shop', true, now(), '72h', now() + '1 day' FROM made;
          ANALYZE entitled.licenses, entitled.access"
     ));
 }

@@ -88,7 +88,7 @@ fn entitlement_is_computed_when_read_under_the_grace_of_its_verdict() {
     world.import([(2, 0)]);
     world.serve_verified().stop();
     let states = |due_for: &str| {
-        world.sql(&format!("UPDATE entitled.access SET due_at = now() - interval '{due_for}'"));
+        world.sql(&format!("UPDATE entitled.access SET owed_since = now() - interval '{due_for}'"));
         world.sql("SELECT entitled, reason, stale, entitled_until IS NULL FROM entitled.entitlements ORDER BY id")
     };
     assert_eq!(states("1 minute"), "t|valid|f|f\nt|valid|f|t");
@@ -102,7 +102,7 @@ fn the_fleet_warns_once_of_grace_ending_and_of_an_old_backlog() {
     world.configure("stores.shop = { calls_per_second = 0.001, burst = 1 }");
     let fleet = [world.serve_licenses(1), world.serve_another()];
     world.sql(
-        "UPDATE entitled.access SET verified_at = now() - interval '60h';
+        "UPDATE entitled.access SET verified_at = now() - interval '60h', sweep_interval = '1000h';
          INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, created_at, next_attempt_at)
          VALUES ('shop', 'license.renewed', 'license', 1, now() - interval '50h', now() - interval '50h')",
     );
@@ -198,12 +198,31 @@ fn a_reload_that_corrects_a_setting_ends_every_backoff() {
         world.store.misbehave(move |_| Some(HttpResponse::Ok().json(&answer)));
         world.import((1..=5).map(|license| (license, 0)));
         let instance = world.serve();
-        world
-            .await_sql("SELECT bool_or(attempts = 1), bool_and(status = 'pending') FROM entitled.webhook_inbox", "t|t");
+        world.await_sql("SELECT count(last_error) > 0 FROM entitled.access", "t");
+        world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE status = 'processing'", "0");
         world.await_down(goes_down);
         world.configure("stores.shop.answer = { valid_statuses = ['live'] }");
         world.store.misbehave(|_| Some(HttpResponse::Ok().json(json!({"status": "live"}))));
         instance.reload();
         world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE entitled", "5");
     }
+}
+
+#[test]
+fn a_pasted_key_that_meets_a_fault_and_then_an_outage_gets_in_when_the_store_is_back() {
+    let world = World::new();
+    world.configure("checks = { backoff_base = '30s', settle = '30s' }");
+    let instance = world.serve_licenses(2);
+    world.store.set("PASTED-KEY", "active");
+    world.store.fail_key("PASTED-KEY", 502);
+    instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": "PASTED-KEY"}));
+    world.await_idle();
+
+    world.store.fail_with(502);
+    world.let_pass("1h");
+    world.await_down(true);
+    world.await_idle();
+    world.store.behave();
+    world.sql("UPDATE entitled.stores SET probe_at = now()");
+    world.await_sql("SELECT reason FROM entitled.entitlements WHERE id = 3", "valid");
 }

@@ -66,8 +66,8 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
              INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at, deadline, noted)
              SELECT store, 'license.renewed', 'license', license_id, now() + '1 day', now(), true FROM made
          )
-         INSERT INTO entitled.access (license, store, valid, verified_at, due_at, review_at, client_domain, installation_id)
-         SELECT id, store, true, now(), now() + '1 day', now() + '1 day', 'app.example.com', 'install-1' FROM made;
+         INSERT INTO entitled.access (license, store, valid, verified_at, owed_since, client_domain, installation_id)
+         SELECT id, store, true, now(), now() + '1 day', 'app.example.com', 'install-1' FROM made;
          -- As in an import, a poll comes while the new rows fill the tables but cannot be seen.
          SELECT pg_sleep(1.5)"
     ));

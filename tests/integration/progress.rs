@@ -32,7 +32,7 @@ fn probes_find_the_few_good_keys_among_many_broken_ones() {
     world
         .store
         .misbehave(move |call| (!good.contains(&call.key)).then(|| HttpResponse::Ok().json(json!({"status": "?"}))));
-    world.sql("UPDATE entitled.access SET due_at = now(), review_at = now() WHERE license > 3");
+    world.sql("UPDATE entitled.access SET owed_since = now() WHERE license > 3");
     eventually("they begin to fail", || world.store.calls().len() > 5);
     world.store.set(&key(2), "revoked");
     instance.notify("subscription.status_changed", json!({"subscription_id": 102}));
@@ -47,9 +47,8 @@ fn after_days_off_those_with_most_to_lose_go_first() {
     (1..=30).for_each(|license| world.store.set(&key(license), "expired"));
     world.serve_verified().stop();
     world.sql(
-        "UPDATE entitled.access SET verified_at = now() - interval '6 days', expecting_since = expecting_since - interval '90 days',
-             due_at = now() - interval '1 day' * CASE WHEN NOT valid THEN 5 WHEN license > 50 THEN 4 ELSE 1 END;
-         UPDATE entitled.access SET review_at = due_at",
+        "UPDATE entitled.access SET verified_at = now() - interval '6 days', sweep_interval = '1000h',
+             owed_since = now() - interval '1 day' * CASE WHEN NOT valid THEN 5 WHEN license > 50 THEN 4 ELSE 1 END",
     );
     assert_eq!(world.sql("SELECT count(*) FROM entitled.entitlements WHERE reason = 'grace_expired'"), "10");
     world.store.forget_calls();
@@ -67,7 +66,7 @@ fn a_flood_of_webhooks_leaves_the_background_its_share() {
     instance.reload();
     world.cli("store pause shop");
     (1..=200).for_each(|license| drop(instance.notify("license.renewed", json!({"license_id": license}))));
-    world.sql("UPDATE entitled.access SET due_at = now(), review_at = now() WHERE license = 201");
+    world.sql("UPDATE entitled.access SET owed_since = now() WHERE license = 201");
     world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'sweep'", "1");
     world.cli("store resume shop");
     eventually("the sweep is made", || world.store.calls_about(&key(201)) == 1);

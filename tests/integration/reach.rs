@@ -1,4 +1,4 @@
-//! Which licenses an event reaches: by their ids, through their account, or as an unmapped event.
+//! Which licenses an event reaches: by their ids, or through their account.
 
 use crate::support::eventually;
 use crate::support::world::{World, key};
@@ -6,54 +6,10 @@ use serde_json::json;
 
 const DENIED: &str = "SELECT count(*) FROM entitled.entitlements WHERE reason = 'denied'";
 
-fn import_keys_alone(world: &World, count: i64) {
-    (1..=count).for_each(|license| world.store.set(&key(license), "active"));
-    world
-        .try_cli("license import -", format!("key\n{}", String::from_iter((1..=count).map(|id| key(id) + "\n"))))
-        .succeeded();
-}
-
-#[test]
-fn a_trickle_of_unmapped_events_gets_every_license_checked_and_starts_no_grace() {
-    let world = World::new();
-    world.configure("checks = { settle = '100ms', grace = '1s' }");
-    import_keys_alone(&world, 300);
-    let instance = world.serve_verified();
-    // A round of checks now takes longer than grace.
-    world.configure("stores.shop = { calls_per_second = 60, burst = 1 }");
-    instance.reload();
-    world.store.set(&key(300), "cancelled");
-    world.sql("UPDATE entitled.access SET due_at = now() + '1 day' WHERE license = 300");
-    eventually("the last license is reached", || {
-        instance.notify("subscription.status_changed", json!({"subscription_id": 999}));
-        assert_eq!(world.sql("SELECT count(*) FROM entitled.entitlements WHERE stale"), "0");
-        world.sql(DENIED) == "1"
-    });
-    let rest = world.sql("SELECT rests_until - (SELECT min(created_at) FROM entitled.webhook_inbox WHERE source = 'sweep') > '50s' FROM entitled.unmapped_events");
-    assert_eq!(rest, "t", "rounds take a tenth of the store's calls");
-}
-
-#[test]
-fn a_change_saved_long_after_an_unmapped_event_is_found_and_a_lifetime_license_is_left_out() {
-    let world = World::new();
-    world.configure("checks.settle = '100ms'");
-    (1..=2).for_each(|license| world.store.set(&key(license), "active"));
-    world.try_cli("license import -", format!("key,has_subscription\n{},\n{},no\n", key(1), key(2))).succeeded();
-    let instance = world.serve_verified();
-    instance.notify("subscription.status_changed", json!({"subscription_id": 9}));
-    eventually("two rounds find nothing", || world.store.calls().len() >= 2);
-    world.store.set(&key(1), "cancelled");
-    world.await_sql(DENIED, "1");
-    assert_eq!(world.store.calls_about(&key(2)), 0);
-
-    world.sql("UPDATE entitled.unmapped_events SET latest_at = now() - interval '13h', due_at = now()");
-    world.await_sql("SELECT due_at IS NULL FROM entitled.unmapped_events", "t");
-}
-
 #[test]
 fn a_license_that_is_locked_while_its_verdict_comes_keeps_it_and_holds_up_no_other() {
     let world = World::new();
-    import_keys_alone(&world, 2);
+    world.import_keys_alone(2);
     world.import([(3, 0)]);
     let instance = world.serve_verified();
     let mut other =
@@ -72,7 +28,7 @@ fn a_license_that_is_locked_while_its_verdict_comes_keeps_it_and_holds_up_no_oth
 fn a_license_that_fails_after_an_unmapped_event_is_tried_again() {
     let world = World::new();
     world.configure("checks.settle = '100ms'");
-    import_keys_alone(&world, 2);
+    world.import_keys_alone(2);
     let instance = world.serve_verified();
     world.store.fail_key(&key(2), 502);
     instance.notify("license.revoked", json!({"license_id": 999}));
@@ -122,7 +78,8 @@ fn a_clones_renewal_hides_no_license_from_an_unmapped_event() {
     world.await_quiet();
     world.store.set(&key(7), "cancelled");
     instance.notify("subscription.status_changed", json!({"subscription_id": 100}));
-    world.await_sql("UPDATE entitled.unmapped_events SET due_at = now() RETURNING kind", "subscription");
+    world.await_idle();
+    world.let_pass("1h");
     world.await_state(7, "f|denied");
 }
 
@@ -145,7 +102,7 @@ fn a_cancellation_reaches_its_accounts_seats_that_have_no_subscription_id() {
 #[test]
 fn a_check_that_begins_while_an_import_is_giving_the_license_an_id_is_not_enough() {
     let world = World::new();
-    import_keys_alone(&world, 1);
+    world.import_keys_alone(1);
     let instance = world.serve_verified();
     // Holds the import between its statement and its commit.
     world.sql(

@@ -55,7 +55,7 @@ fn a_release_leaves_a_later_ones_routines_alone() {
     let world = World::new();
     world.cli("migrate");
     let later = "CREATE OR REPLACE FUNCTION entitled.unverified_state(account text) RETURNS jsonb LANGUAGE sql AS 'SELECT to_jsonb(3)'";
-    world.sql(&format!("INSERT INTO entitled.migrations VALUES (4, false); {later}"));
+    world.sql(&format!("INSERT INTO entitled.migrations VALUES (900, false); {later}"));
     world.cli("migrate");
     world.serve().stop();
     assert_eq!(world.sql("SELECT entitled.unverified_state('')"), "3");

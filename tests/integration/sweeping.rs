@@ -10,9 +10,7 @@ fn a_license_deleted_or_revoked_with_no_webhook_is_found() {
     let world = World::new();
     world.configure("checks = { sweep_interval = '1s', settle = '200ms' }");
     let instance = world.serve_licenses(4);
-    // One after the other, since the probe about the deleted key could find the revoked one before its sweep.
     world.store.set(&key(4), "revoked");
-    world.await_state(4, "f|denied");
     world.store.delete(&key(1));
     world.await_sql(
         "SELECT string_agg(store_status, ' ' ORDER BY id) FROM entitled.entitlements",
@@ -46,12 +44,13 @@ fn a_license_is_checked_at_its_expiry() {
 fn sweeps_are_spread_and_a_denial_or_a_passed_expiry_comes_round_sooner() {
     let world = World::new();
     world.import((1..=50).map(|license| (license, 0)));
-    world.store.set(&key(1), "revoked");
     world.store.set_record(
         &key(2),
         json!({"status": "active", "expires_at": Timestamp::now() - SignedDuration::from_hours(2)}),
     );
     let _instance = world.serve_verified();
+    world.store.set(&key(1), "revoked");
+    world.cli("license check 1 --wait 60s");
     assert_eq!(world.state(2), "t|valid", "only the store decides, whatever the date says");
     assert_eq!(
         world.sql(
@@ -65,13 +64,28 @@ fn sweeps_are_spread_and_a_denial_or_a_passed_expiry_comes_round_sooner() {
 }
 
 #[test]
-fn a_sweep_backs_off_and_never_fails() {
+fn a_sweep_without_a_verdict_is_made_again_and_fails_no_event() {
     let world = World::new();
     world.configure("checks = { max_attempts = 1, sweep_interval = '300ms' }");
-    let _instance = world.serve_licenses(2);
+    let instance = world.serve_licenses(2);
     world.store.fail_key(&key(1), 502);
-    let unfinished = "SELECT count(*), bool_and(attempts >= 4 AND status <> 'failed') FROM entitled.webhook_inbox WHERE target_id = 1 AND status <> 'done'";
-    world.await_sql(unfinished, "1|t");
+    world.await_sql("SELECT count(*) >= 4 FROM entitled.webhook_inbox WHERE outcome = 'no_verdict'", "t");
+    assert!(instance.logged("failed after").is_empty());
+    assert_eq!(world.state(1), "t|grace");
+}
+
+#[test]
+fn an_import_of_keys_that_expired_long_ago_costs_one_call_each() {
+    let world = World::new();
+    world.configure("checks.settle = '30s'");
+    world.import((1..=100).map(|license| (license, 0)));
+    (1..=30).for_each(|license| world.store.set(&key(license), "expired"));
+    (31..=60).for_each(|license| world.store.delete(&key(license)));
+    let _instance = world.serve();
+    world.await_idle();
+    world.let_pass("17h");
+    world.await_idle();
+    assert_eq!(world.store.calls().len(), 100);
 }
 
 #[test]
@@ -118,20 +132,6 @@ fn a_license_that_gains_an_id_is_checked_again() {
 }
 
 #[test]
-fn a_sweeps_backoff_does_not_skip_past_the_end_of_grace() {
-    let world = World::new();
-    let _instance = world.serve_licenses(2);
-    world.store.fail_key(&key(1), 502);
-    world.sql(
-        "UPDATE entitled.access SET due_at = now() - interval '70h' WHERE license = 1;
-         INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, attempts)
-         VALUES ('shop', 'sweep', 'sweep', true, 'own', 1, 40)",
-    );
-    let wait = "round(extract(epoch FROM next_attempt_at - now()) / 3600)";
-    world.await_sql(&format!("SELECT {wait} FROM entitled.webhook_inbox WHERE attempts = 41"), "1");
-}
-
-#[test]
 fn a_check_that_began_before_an_unmapped_event_is_not_enough() {
     let world = World::new();
     world.configure("checks.settle = '200ms'");
@@ -156,9 +156,9 @@ fn an_expiry_that_moves_on_at_every_check_is_not_chased() {
         let expires_at = Timestamp::now() + SignedDuration::from_secs(600);
         Some(actix_web::HttpResponse::Ok().json(json!({"valid": true, "expires_at": expires_at})))
     });
-    for expected in ["expiry|t", "sweep|f"] {
+    for expected in ["t", "f"] {
         world.cli("license check 1 --wait 60s");
-        assert_eq!(world.sql("SELECT due_source, due_at = expires_at + '1s' FROM entitled.access"), expected);
+        assert_eq!(world.sql("SELECT due_at = expires_at + '1s' FROM entitled.access"), expected);
         world.sql("UPDATE entitled.access SET expires_at = expires_at - interval '5s'");
     }
 }

@@ -244,6 +244,43 @@ impl World {
         eventually_eq(|| self.event(event_id), expected);
     }
 
+    /// Waits until every webhook is recorded on its licenses, where the schedule sees it.
+    #[track_caller]
+    pub fn await_noted(&self) {
+        self.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE NOT noted", "0");
+    }
+
+    /// Imports licenses 1 to `count` by their keys alone, all active in the store.
+    pub fn import_keys_alone(&self, count: i64) {
+        (1..=count).for_each(|license| self.store.set(&key(license), "active"));
+        let keys = String::from_iter((1..=count).map(|license| key(license) + "\n"));
+        self.try_cli("license import -", format!("key\n{keys}")).succeeded();
+    }
+
+    /// Moves all that is recorded about the licenses into the past, in place of waiting for so long.
+    pub fn let_pass(&self, time: &str) {
+        let earlier = |columns: &str| {
+            Vec::from_iter(columns.split(' ').map(|name| format!("{name} = {name} - interval '{time}'"))).join(", ")
+        };
+        let facts = earlier(
+            "verified_at owed_since webhook_at pasted_at unmapped_at denied_since first_denied_at failing_since failed_at \
+             retry_at refused_at reviewed_at changed_at",
+        );
+        let rounds = earlier("license_event_at subscription_event_at round_began_at rests_until due_at");
+        self.sql(&format!("UPDATE entitled.access SET {facts}; UPDATE entitled.unmapped_events SET {rounds}"));
+    }
+
+    /// Waits until every check that is due has been made.
+    #[track_caller]
+    pub fn await_idle(&self) {
+        self.await_sql(
+            "SELECT (SELECT count(*) FROM entitled.access WHERE review_at <= now())
+                 + (SELECT count(*) FROM entitled.unmapped_events WHERE due_at <= now() OR NOT noted)
+                 + (SELECT count(*) FROM entitled.webhook_inbox WHERE status IN ('pending', 'processing') OR NOT noted)",
+            "0",
+        );
+    }
+
     #[track_caller]
     pub fn await_down(&self, down: bool) {
         self.await_sql(
@@ -254,6 +291,6 @@ impl World {
 
     /// Brings every license's next sweep to now, in place of waiting for it.
     pub fn sweep_now(&self) {
-        self.sql("UPDATE entitled.access SET due_at = now(), review_at = now(), due_source = 'sweep'");
+        self.sql("UPDATE entitled.access SET owed_since = now()");
     }
 }

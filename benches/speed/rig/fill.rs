@@ -42,7 +42,7 @@ pub fn pgbench_insert(rows: u64, licenses: u64) -> String {
 }
 
 impl Rig {
-    /// Valid licenses, verified an hour ago and not due for a day.
+    /// Valid licenses, verified an hour ago and not due for 17 hours or more.
     pub fn fill_licenses(&self, stores: &[impl AsRef<str>], count: u64, seats: u32) {
         let stores = Vec::from_iter(stores.iter().map(AsRef::as_ref)).join(",");
         self.world.sql(&format!(
@@ -53,14 +53,13 @@ impl Rig {
                  SELECT store, key, sha256(lower(replace(key, '-', ''))::bytea), n, n, true, true, 'account-' || (n + 1) / 2
                  FROM unnest('{{{stores}}}'::text[]) store, generate_series(1, {count}) n,
                      LATERAL (SELECT 'KEY-' || n || '-ABCDEF') made (key)
-                 RETURNING *, timestamptz '2099-01-31T00:00:00Z' AS expires_at, jsonb_build_object('seats', {seats}) AS entitlements,
-                     now() + interval '22h' + license_id * interval '1ms' AS due
+                 RETURNING *, timestamptz '2099-01-31T00:00:00Z' AS expires_at, jsonb_build_object('seats', {seats}) AS entitlements
              ), linked AS (
                  INSERT INTO entitled.subscriptions (license, subscription_id, store) SELECT id, subscription_id, store FROM made
              ), verified AS (
                  INSERT INTO entitled.access (license, store, valid, store_status, expires_at, entitlements, verified_at, grace,
-                     due_at, review_at, last_answer, client_domain, installation_id)
-                 SELECT id, store, true, 'active', expires_at, entitlements, now() - interval '1h', '72h', due, due, repeat('x', 100),
+                     owed_since, sweep_interval, last_answer, client_domain, installation_id)
+                 SELECT id, store, true, 'active', expires_at, entitlements, now() - interval '1h', '72h', NULL, '24h', repeat('x', 100),
                     'app.example.com', 'install-1'
                  FROM made
              )

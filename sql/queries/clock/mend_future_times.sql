@@ -5,12 +5,19 @@ WITH soon AS (
 ), licenses AS (
     UPDATE entitled.access
     SET verified_at = CASE WHEN verified_at > now() THEN now() - interval '2 minutes' ELSE verified_at END,
+        owed_since = CASE WHEN owed_since > now() THEN now() ELSE owed_since END,
         webhook_at = CASE WHEN webhook_at > now() THEN now() ELSE webhook_at END,
-        expecting_since = CASE WHEN expecting_since > now() THEN now() ELSE expecting_since END,
-        due_at = CASE WHEN valid IS NULL THEN least(due_at, now()) ELSE due_at END,
-        first_denied_at = NULL, check_wanted = true, review_at = least(review_at, now())
+        pasted_at = CASE WHEN pasted_at > now() THEN now() ELSE pasted_at END,
+        unmapped_at = CASE WHEN unmapped_at > now() THEN now() ELSE unmapped_at END,
+        denied_since = CASE WHEN denied_since > now() THEN now() ELSE denied_since END,
+        failing_since = CASE WHEN failing_since > now() THEN now() ELSE failing_since END,
+        failed_at = CASE WHEN failed_at > now() THEN now() ELSE failed_at END,
+        first_denied_at = NULL, reviewed_at = NULL, check_wanted = true
     WHERE license = ANY (ARRAY(
-        SELECT license FROM entitled.access WHERE greatest(coalesce(verified_at, CASE WHEN key_state <> 'typo' THEN due_at END), webhook_at, first_denied_at) > (SELECT at FROM soon)
+        SELECT license FROM entitled.access
+        WHERE greatest(
+            coalesce(verified_at, owed_since), webhook_at, pasted_at, unmapped_at, failed_at, first_denied_at, reviewed_at
+        ) > (SELECT at FROM soon)
         LIMIT $limit FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING license
@@ -21,11 +28,16 @@ WITH soon AS (
         lease_expires_at = CASE WHEN status = 'processing' THEN least(lease_expires_at, now() + $lease) END
     WHERE id = ANY (ARRAY(
         SELECT id FROM entitled.webhook_inbox
-        WHERE (processed_at IS NULL OR NOT noted) AND greatest(created_at, lease_expires_at - 2 * $lease) > (SELECT at FROM soon)
+        WHERE (processed_at IS NULL OR NOT noted)
+          AND greatest(created_at, lease_expires_at - 2 * $lease) > (SELECT at FROM soon)
         LIMIT $limit FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING id
 ), unmapped AS (
-    UPDATE entitled.unmapped_events SET latest_at = now(), rests_until = now(), due_at = now() WHERE latest_at > (SELECT at FROM soon)
+    UPDATE entitled.unmapped_events
+    SET license_event_at = CASE WHEN license_event_at > now() THEN now() ELSE license_event_at END,
+        subscription_event_at = CASE WHEN subscription_event_at > now() THEN now() ELSE subscription_event_at END,
+        round_began_at = NULL, after = 0, rests_until = now(), due_at = now()
+    WHERE greatest(license_event_at, subscription_event_at, round_began_at) > (SELECT at FROM soon)
 )
 SELECT greatest((SELECT count(*) FROM licenses), (SELECT count(*) FROM events))

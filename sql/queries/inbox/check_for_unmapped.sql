@@ -1,34 +1,42 @@
--- Queues one page of the licenses that have no confirmed id of the kind that an unmapped event named.
--- Rounds rest for ten times as long as their calls take, and follow the latest event up until the next would be a
--- sweep away. Returns the store, if any was due.
+-- Queues one page of a store's round, and returns the store, if a round was due. One round serves all the unmapped
+-- events that wait. It checks each license that lacks a confirmed id of an event's kind, unless the license has had a
+-- verdict since that event settled.
 WITH round AS MATERIALIZED (
-    SELECT u.*, s.rate FROM entitled.unmapped_events u JOIN unnest($stores, $rates) AS s (store, rate) USING (store)
-    WHERE due_at <= now() ORDER BY due_at LIMIT 1 FOR NO KEY UPDATE OF u SKIP LOCKED
+    SELECT store, after,
+        license_event_at + $settle AS licenses_settled_at, subscription_event_at + $settle AS subscriptions_settled_at,
+        CASE WHEN after = 0 THEN now() ELSE round_began_at END AS began_at,
+        CASE WHEN after = 0 THEN 0 ELSE round_calls END AS earlier_calls
+    FROM entitled.unmapped_events WHERE due_at <= now() ORDER BY due_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
 ), page AS MATERIALIZED (
-    SELECT r.*, ARRAY(
-        (SELECT id FROM entitled.licenses WHERE r.kind = 'license' AND store = r.store AND id > r.after AND NOT license_id_confirmed
+    SELECT lacking.id, max(lacking.settled_at) AS settled_at
+    FROM round r, LATERAL (
+        (SELECT id, r.licenses_settled_at FROM entitled.licenses
+         WHERE r.licenses_settled_at IS NOT NULL AND store = r.store AND id > r.after AND NOT license_id_confirmed
          ORDER BY id LIMIT $limit)
         UNION ALL
-        (SELECT id FROM entitled.licenses WHERE r.kind = 'subscription' AND store = r.store AND id > r.after
-            AND NOT subscription_id_confirmed AND has_subscription IS NOT FALSE
+        (SELECT id, r.subscriptions_settled_at FROM entitled.licenses
+         WHERE r.subscriptions_settled_at IS NOT NULL AND store = r.store AND id > r.after
+           AND NOT subscription_id_confirmed AND has_subscription IS NOT FALSE
          ORDER BY id LIMIT $limit)
-    ) AS ids
-    FROM round r
+    ) lacking (id, settled_at)
+    GROUP BY lacking.id ORDER BY lacking.id LIMIT $limit
 ), to_check AS MATERIALIZED (
-    SELECT license FROM entitled.access WHERE license = ANY ((SELECT ids FROM page)::bigint[]) AND key_state <> 'typo'
+    SELECT id FROM page WHERE (SELECT verified_at >= settled_at FROM entitled.access WHERE license = id) IS NOT TRUE
+), progress AS (
+    SELECT r.*, r.earlier_calls + (SELECT count(*) FROM to_check) AS calls,
+        (SELECT max(id) FROM page HAVING count(*) = $limit) AS more_after,
+        greatest(r.licenses_settled_at, r.subscriptions_settled_at) AS settled_at
+    FROM round r
 )
 UPDATE entitled.unmapped_events u
-SET after = coalesce(p.ids[$limit], 0), rests_until = next.rests_until, due_at = CASE
-    WHEN cardinality(p.ids) = $limit THEN now()
-    WHEN next.follow_up_at < now() + $sweep_interval THEN greatest(next.follow_up_at, next.rests_until)
-END
-FROM page p, LATERAL (
-    SELECT entitled.follow_up_at(p.latest_at, now(), $settle) AS follow_up_at, least(
-        CASE p.after WHEN 0 THEN now() + $settle ELSE p.rests_until END + make_interval(secs => 10 * (SELECT count(*) FROM to_check) / p.rate),
-        now() + $sweep_interval
-    ) AS rests_until
-) next
-WHERE (u.store, u.kind) = (p.store, p.kind)
-RETURNING u.store, (SELECT count(*) FROM entitled.enqueue(
-    ARRAY(SELECT license FROM to_check), 'sweep', in_background => true, sweep_interval => $sweep_interval
-))
+SET after = coalesce(p.more_after, 0), round_began_at = p.began_at, round_calls = p.calls, rests_until = rest.ends_at,
+    due_at = CASE
+        WHEN p.more_after IS NOT NULL THEN now()
+        -- An event that had not settled when this round began waits for the next one.
+        WHEN p.settled_at > p.began_at THEN greatest(p.settled_at, rest.ends_at)
+    END
+FROM progress p, LATERAL (SELECT p.began_at + entitled.rest_after_round(p.calls, $sweep_interval)) rest (ends_at)
+WHERE u.store = p.store
+RETURNING u.store, (
+    SELECT count(*) FROM entitled.enqueue(ARRAY(SELECT id FROM to_check), 'sweep', in_background => true)
+)

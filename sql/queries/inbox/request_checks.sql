@@ -1,6 +1,6 @@
 -- Those in the background are audited together.
 queued AS (
-    SELECT * FROM entitled.enqueue(ARRAY(SELECT id FROM selected WHERE NOT $dry_run), $source, $background, $force, $sweep_interval)
+    SELECT * FROM entitled.enqueue(ARRAY(SELECT id FROM selected WHERE NOT $dry_run), $source, $background, $force)
 ), audited AS (
     INSERT INTO entitled.audit (store, license, inbox_id, action, detail)
     SELECT trusted_store_id, target_id, id, 'check_requested', CASE WHEN forced THEN 'forced' END FROM queued WHERE forced OR NOT background

@@ -1,11 +1,13 @@
--- Makes due one batch of what is backing off at the stores that have asked for it. A license that is failing is reviewed,
--- since its row may have spent its last attempt.
+-- Makes due one batch of what is backing off at the stores that have asked for it. That takes in each license whose
+-- last check gave no verdict, or a denial that was doubted, and its pauses start afresh.
 WITH wanted AS MATERIALIZED (
     SELECT store, retry_wanted_at FROM entitled.stores WHERE retry_wanted_at IS NOT NULL
 ), licenses AS (
-    UPDATE entitled.access SET retry_at = NULL, check_wanted = check_wanted OR key_state = 'typo', review_at = least(review_at, now())
+    UPDATE entitled.access SET check_wanted = true, retry_at = NULL, failing_since = NULL, denial_doubted = false
     WHERE license = ANY (ARRAY(
-        SELECT license FROM entitled.access WHERE last_error IS NOT NULL AND retry_at IS NOT NULL AND store IN (SELECT store FROM wanted)
+        SELECT license FROM entitled.access
+        WHERE (last_error IS NOT NULL AND retry_at IS NOT NULL OR valid IS NOT TRUE AND denial_doubted)
+          AND store IN (SELECT store FROM wanted)
         ORDER BY license LIMIT $limit FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING license

@@ -1,13 +1,13 @@
--- A holder acts only before its lease has run out, and a rescuer only after. In the background, retries close in on the
--- end of the license's grace, so that no long backoff locks a customer out of a store that has recovered.
+-- A holder acts only before its lease has run out, and a rescuer only after. No event fails while its store calls every
+-- key unknown, just as none fails while its store gives no answer at all.
 WITH spent AS (
     UPDATE entitled.webhook_inbox i
-    SET status = CASE WHEN f.last THEN 'failed' ELSE 'pending' END,
+    SET status = CASE
+            WHEN f.last AND (SELECT denials_unconfirmed FROM entitled.stores WHERE store = i.trusted_store_id) IS NOT TRUE
+            THEN 'failed' ELSE 'pending'
+        END,
         attempts = i.attempts + 1, last_error = f.cause, lease_token = NULL, lease_expires_at = NULL,
-        next_attempt_at = greatest(f.not_before, clock_timestamp() + least(f.delay, (
-            SELECT greatest($shortest_wait, (due_at + grace - now()) / 2, (now() - due_at - grace) / 2) FROM entitled.access
-            WHERE i.background AND i.target_kind = 'own' AND license = i.target_id AND valid AND grace IS NOT NULL
-        )))
+        next_attempt_at = greatest(f.not_before, clock_timestamp() + f.delay)
     FROM unnest($events, $tokens, $causes, $delays, $not_befores, $lasts) AS f (id, token, cause, delay, not_before, last)
     WHERE i.id = f.id AND i.lease_token = f.token AND (i.lease_expires_at <= clock_timestamp()) = $leases_expired
     RETURNING i.*

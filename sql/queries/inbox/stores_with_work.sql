@@ -13,7 +13,7 @@ WITH RECURSIVE waiting (store) AS (
     LEFT JOIN LATERAL (
         SELECT deadline FROM entitled.webhook_inbox i
         WHERE status = 'pending' AND trusted_store_id = s.store AND i.background = class.background AND next_attempt_at <= now()
-          AND deadline <= CASE WHEN s.down_since IS NULL THEN 'infinity' ELSE 'epoch'::timestamptz END
+          AND deadline <= CASE WHEN entitled.holds_calls(s) THEN 'epoch' ELSE 'infinity'::timestamptz END
         ORDER BY deadline LIMIT 1
     ) first ON true
     WHERE s.paused_at IS NULL

@@ -1,3 +1,5 @@
-SELECT id, key_hash FROM entitled.licenses WHERE key_hash = ANY ($key_hashes)
+-- A key is `known` if a store has found it or an import has it. Any other may be a word that a customer has pasted.
+SELECT id, key_hash, (SELECT key_state = 'known' FROM entitled.access WHERE license = id) AS known
+FROM entitled.licenses WHERE key_hash = ANY ($key_hashes)
 UNION ALL
-SELECT id, new_key_hash FROM entitled.licenses WHERE new_key_hash = ANY ($key_hashes)
+SELECT id, new_key_hash, new_key_by_import FROM entitled.licenses WHERE new_key_hash = ANY ($key_hashes)

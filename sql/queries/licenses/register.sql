@@ -15,8 +15,7 @@ holders AS (
         next.license_id IS DISTINCT FROM l.license_id OR w.subscription_id IS DISTINCT FROM l.subscription_id AND w.subscription_id IS NOT NULL
             AND NOT EXISTS (SELECT FROM entitled.subscriptions WHERE (license, subscription_id) = (l.id, w.subscription_id)) AS new_ids,
         (next.account, next.subscription_id, next.license_id_confirmed, next.subscription_id_confirmed, next.from_renewal, next.has_subscription)
-            IS DISTINCT FROM (l.account, l.subscription_id, l.license_id_confirmed, l.subscription_id_confirmed, l.subscription_from_renewal, l.has_subscription)
-            OR $by_import AND a.key_state = 'typo' AS new_details,
+            IS DISTINCT FROM (l.account, l.subscription_id, l.license_id_confirmed, l.subscription_id_confirmed, l.subscription_from_renewal, l.has_subscription) AS new_details,
         -- It bridges the wait for a first verdict, and must not let a denied license back in.
         $override_for IS NOT NULL AND a.valid IS NULL AND a.denied_since IS NULL AND (a.override_until > now()) IS NOT TRUE AS gets_override,
         CASE
@@ -62,8 +61,8 @@ holders AS (
 ), created_links AS (
     INSERT INTO entitled.subscriptions (license, subscription_id, store) SELECT id, subscription_id, store FROM created WHERE subscription_id IS NOT NULL
 ), created_access AS (
-    INSERT INTO entitled.access (license, store, due_source, key_state, override_until, override_note, override_until_valid)
-    SELECT id, store, CASE WHEN $by_import THEN 'import' ELSE 'sweep' END, CASE WHEN $by_import THEN 'known' ELSE 'pasted' END,
+    INSERT INTO entitled.access (license, store, pasted_at, key_state, override_until, override_note, override_until_valid)
+    SELECT id, store, CASE WHEN NOT $by_import THEN now() END, CASE WHEN $by_import THEN 'known' ELSE 'pasted' END,
         now() + $override_for, CASE WHEN $override_for IS NOT NULL THEN 'import' END, $override_for IS NOT NULL
     FROM created RETURNING license AS id, store, override_until_valid AS gets_override, NULL AS detail
 ), updated AS (
@@ -80,9 +79,9 @@ holders AS (
 ), updated_access AS (
     UPDATE entitled.access a
     SET generation = a.generation + p.new_identity::integer, refused_at = CASE WHEN NOT p.new_identity THEN a.refused_at END,
-        expecting_since = CASE WHEN p.new_identity THEN now() ELSE a.expecting_since END,
+        pasted_at = CASE WHEN p.new_identity OR NOT $by_import AND a.valid IS NOT TRUE THEN now() ELSE a.pasted_at END,
         key_state = CASE WHEN $by_import THEN 'known' ELSE a.key_state END,
-        check_wanted = a.check_wanted OR $by_import AND (p.new_ids OR p.new_identity OR a.key_state = 'typo'), review_at = least(a.review_at, now()),
+        check_wanted = a.check_wanted OR $by_import AND (p.new_ids OR p.new_identity),
         override_until = CASE WHEN p.gets_override THEN now() + $override_for ELSE a.override_until END,
         override_note = CASE WHEN p.gets_override THEN 'import' ELSE a.override_note END,
         override_until_valid = p.gets_override OR a.override_until_valid
@@ -91,6 +90,15 @@ holders AS (
         CASE WHEN p.new_identity THEN 'new identity wanted' END, CASE WHEN p.new_ids THEN 'new store ids' END,
         CASE WHEN p.account IS DISTINCT FROM p.old_account THEN format('account %s to %s', coalesce(p.old_account, 'none'), p.account) END
     ) AS detail
+), pasted_again AS (
+    -- A customer without access who pastes the same key again expects a change, so the schedule follows it up anew.
+    UPDATE entitled.access SET pasted_at = now()
+    WHERE license = ANY (ARRAY(
+        SELECT license FROM entitled.access WHERE license = ANY (ARRAY(
+            SELECT id FROM planned WHERE NOT $by_import AND conflict IS NULL AND valid IS NOT TRUE EXCEPT SELECT id FROM accepted
+        ))
+        FOR NO KEY UPDATE SKIP LOCKED
+    ))
 ), written AS (
     SELECT * FROM created_access UNION ALL SELECT * FROM updated_access
 ), audited AS (

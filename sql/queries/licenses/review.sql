@@ -1,1 +1,1 @@
-SELECT * FROM entitled.review($limit, $low_water, review_interval => $review_interval, sweep_interval => $sweep_interval)
+SELECT * FROM entitled.review($limit, $low_water)

@@ -9,8 +9,7 @@ locked AS MATERIALIZED (
             -- A loss of all entitlements is undone only when losses are what was selected. Otherwise it may be a downgrade.
             CASE WHEN $denied_since IS NOT NULL AND a.valid THEN a.last_valid_entitlements END
         ) END,
-        override_until_valid = CASE WHEN $reason = 'override' THEN a.override_until_valid ELSE $until_valid END,
-        review_at = least(review_at, now() + $length)
+        override_until_valid = CASE WHEN $reason = 'override' THEN a.override_until_valid ELSE $until_valid END
     FROM locked WHERE a.license = locked.license
     RETURNING a.license, a.store, a.override_until,
         CASE WHEN $length IS NULL THEN 'override_cleared' ELSE 'override' END AS cause

@@ -1,3 +1,4 @@
 SELECT * FROM entitled.store_verdicts(
-    $store, $licenses, $verdicts::jsonb, new_grace => $grace, settle => $settle, sweep_interval => $sweep_interval, spread => $spread
+    $store, $licenses, $verdicts::jsonb,
+    new_grace => $grace, new_settle => $settle, new_sweep_interval => $sweep_interval
 )

@@ -1,18 +1,26 @@
 -- Licenses that the store ought to find, from a random place among its ids. Seats of the suspect's subscription may
--- have gone with it, and keys that are failing show little, so those come later. A typo shows nothing.
+-- have gone with it, and keys that are failing show little, so those come later. A key that the store has never found
+-- serves only where there is no other. Without a suspect, this is the probe of a store that is down.
 WITH start AS MATERIALIZED (
     SELECT (lowest + random() * (highest - lowest))::bigint AS id
-    FROM (SELECT (SELECT id FROM entitled.licenses WHERE store = $store ORDER BY id LIMIT 1) AS lowest,
-            (SELECT id FROM entitled.licenses WHERE store = $store ORDER BY id DESC LIMIT 1) AS highest) ids
+    FROM (
+        SELECT (SELECT id FROM entitled.licenses WHERE store = $store ORDER BY id LIMIT 1) AS lowest,
+            (SELECT id FROM entitled.licenses WHERE store = $store ORDER BY id DESC LIMIT 1) AS highest
+    ) ids
 ), at_random AS MATERIALIZED (
     SELECT l.id, row_number() OVER () AS place FROM (
-        SELECT l.id FROM start, generate_series(1, 4) AS wanted (rank),
-            LATERAL (VALUES (start.id, 9e18::bigint), (0, start.id - 1)) AS lap (first, last), LATERAL (
+        SELECT l.id FROM start, generate_series(1, 5) AS wanted (rank),
+            LATERAL (VALUES (start.id, 9e18::bigint), (0, start.id - 1)) AS lap (first, last),
+            LATERAL (
                 SELECT id FROM entitled.licenses_to_check
-                WHERE store = $store AND id BETWEEN lap.first AND lap.last AND id IS DISTINCT FROM $suspect AND wanted.rank = CASE
-                    WHEN key_state = 'typo' THEN NULL WHEN valid IS NOT TRUE THEN 4
-                    WHEN subscription_id = $subscription THEN 3 WHEN last_error IS NOT NULL THEN 2 ELSE 1
-                END
+                WHERE store = $store AND id BETWEEN lap.first AND lap.last AND id IS DISTINCT FROM $suspect
+                  AND wanted.rank = CASE
+                      WHEN key_state = 'pasted' THEN 5
+                      WHEN valid IS NOT TRUE THEN 4
+                      WHEN subscription_id = $subscription THEN 3
+                      WHEN last_error IS NOT NULL THEN 2
+                      ELSE 1
+                  END
                 ORDER BY id LIMIT $limit
             ) l
         LIMIT $limit
@@ -20,13 +28,18 @@ WITH start AS MATERIALIZED (
 ), candidates AS (
     SELECT id, place FROM at_random
     UNION ALL
-    SELECT $last_found, 1.5 WHERE $last_found IS DISTINCT FROM $suspect
-    UNION ALL
-    -- Many broken keys must not keep a store down for the customer who has just come.
-    SELECT t.license, 1.6 FROM (
+    -- Many broken keys must not keep a store down for the customer who has just come, or for an import.
+    SELECT t.license, 1.1 FROM (
         SELECT * FROM entitled.webhook_inbox
-        WHERE $suspect IS NULL AND status = 'pending' AND trusted_store_id = $store AND NOT background ORDER BY deadline DESC LIMIT 1
+        WHERE $suspect IS NULL AND status = 'pending' AND trusted_store_id = $store AND NOT background
+        ORDER BY deadline DESC LIMIT 1
     ) newest, entitled.targets($store, target_kind, target_id, 0, 1) t
+    UNION ALL
+    (SELECT license, 1.2 FROM entitled.access
+     WHERE $suspect IS NULL AND store = $store AND valid IS NOT TRUE AND verified_at IS NULL AND last_error IS NULL
+     ORDER BY license DESC LIMIT 1)
+    UNION ALL
+    SELECT $last_found, 1.3 WHERE $last_found IS DISTINCT FROM $suspect
     UNION ALL
     SELECT $suspect, $limit + 1 WHERE NOT EXISTS (SELECT FROM at_random)
 )

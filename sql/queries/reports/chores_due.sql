@@ -8,7 +8,7 @@ WITH oldest AS MATERIALIZED (
         (SELECT min(review_at) FROM entitled.access WHERE review_at BETWEEN $low_water AND now()) AS review
 )
 SELECT now(), lease IS NOT NULL AS leases, webhook IS NOT NULL AS webhooks, review IS NOT NULL AS reviews,
-    EXISTS (SELECT FROM entitled.unmapped_events WHERE due_at <= now()) AS unmapped,
+    EXISTS (SELECT FROM entitled.unmapped_events WHERE due_at <= now() OR NOT noted) AS unmapped,
     EXISTS (SELECT FROM entitled.stores WHERE retry_wanted_at IS NOT NULL) AS retries,
     EXISTS (SELECT FROM entitled.outgrown_tables()) AS outgrown,
     EXISTS (SELECT FROM entitled.access WHERE lost_at > now() - interval '10 seconds') AS new_losses,

@@ -24,24 +24,27 @@ WITH names AS (
     WHERE status = 'failed' AND NOT entitled.is_answered(trusted_store_id, target_kind, target_id, created_at) GROUP BY 1
 ), kinds AS MATERIALIZED (
     SELECT store, entitled.reason(valid, due_at, grace, override_until, stale) AS reason, stale, valid,
-        CASE WHEN key_state <> 'typo' THEN last_error END AS last_error,
+        key_state = 'known' AS is_known,
+        CASE WHEN key_state = 'known' THEN last_error END AS last_error,
         lost_at IS NOT NULL AS lost, last_valid_entitlements IS NOT NULL AS once_valid,
         due_at + grace < now() + interval '24 hours' AS ending, valid AND expires_at < verified_at - interval '720 hours' AS long_expired,
         CASE WHEN valid AND settings_refused THEN CASE
             WHEN client_domain <> $settings::jsonb -> store ->> 'client_domain' THEN format('client_domain "%s"', client_domain)
             WHEN installation_id <> $settings::jsonb -> store ->> 'installation_id' THEN format('installation_id "%s"', installation_id)
         END END AS old_setting,
+        valid IS NULL AND key_state = 'pasted' AND due_at < now() - interval '1 hour' AS unanswered_key,
         count(*), min(due_at + grace) AS grace_ends_at, min(override_until) AS override_until
-    FROM entitled.access, LATERAL (SELECT entitled.is_stale(due_at, grace, last_error) AND key_state <> 'typo' AS stale) is_
+    FROM entitled.access, LATERAL (SELECT entitled.is_stale(due_at, grace, last_error) AS stale) is_
     WHERE valid IS NOT TRUE OR last_error IS NOT NULL OR override_until IS NOT NULL OR settings_refused
        OR due_at <= statement_timestamp() AND stale OR expires_at < verified_at - interval '720 hours'
-    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12
 ), missed AS (
     -- Each of these changes was made after the store's latest webhook, and long enough after it to be no news of that one.
     SELECT store, count(*) AS webhooks_missed FROM entitled.access JOIN entitled.stores s USING (store)
     WHERE missed_since IS NOT NULL AND (missed_since < s.last_webhook_at + interval '10 minutes') IS NOT TRUE GROUP BY 1
 ), states AS (
     SELECT store, sum(count) FILTER (WHERE stale) AS stale,
+        sum(count) FILTER (WHERE stale AND is_known) AS stale_known,
         sum(count) FILTER (WHERE stale AND (valid OR last_error IS NOT NULL)) AS overdue,
         sum(count) FILTER (WHERE reason <> 'valid') AS not_valid,
         sum(count) FILTER (WHERE reason = 'grace') AS grace,
@@ -54,6 +57,7 @@ WITH names AS (
         sum(count) FILTER (WHERE reason = 'override' AND lost) AS losses_overridden,
         min(override_until) FILTER (WHERE reason = 'override' AND lost) AS losses_overridden_until,
         sum(count) FILTER (WHERE valid IS NOT TRUE AND NOT once_valid) AS never_valid,
+        sum(count) FILTER (WHERE unanswered_key) AS unanswered_keys,
         sum(count) FILTER (WHERE long_expired) AS long_expired,
         sum(count) FILTER (WHERE old_setting IS NOT NULL) AS identity_refused, min(old_setting) AS old_setting,
         bool_or(valid AND last_error IS NOT NULL) AS fails_a_valid_license,
@@ -61,6 +65,14 @@ WITH names AS (
     FROM kinds GROUP BY 1
 ), without_ids AS (
     SELECT store, count(*) AS unreachable FROM entitled.licenses WHERE license_id IS NULL AND subscription_id IS NULL GROUP BY 1
+), rounds AS (
+    -- The latest round also counts licenses that lack only one kind of id, which a monitor's role cannot see.
+    SELECT store, max(calls) AS round_calls FROM (
+        SELECT store, unreachable FROM without_ids
+        UNION ALL
+        SELECT store, round_calls FROM entitled.unmapped_events WHERE round_began_at > now() - $sweep_interval
+    ) sizes (store, calls)
+    WHERE calls > 0 GROUP BY 1
 ), registered AS (
     SELECT store, sum(count) AS registered, min(grace_ends_at) AS first_grace_ends_at, jsonb_object_agg(product, count) FILTER (WHERE product IS NOT NULL) AS products
     FROM (SELECT store, CASE WHEN valid THEN product END AS product, count(*),
@@ -79,6 +91,10 @@ SELECT store, $settings::jsonb ? store AS configured, served.served_at,
     CASE WHEN s.distrusted_until > now() THEN s.distrusted_until END AS distrusted_until,
     s.last_webhook_at, s.last_verdict_at,
     registered IS NOT NULL AS has_licenses, coalesce(unreachable, 0) AS unreachable_by_webhook,
+    coalesce(unanswered_keys, 0)::bigint AS unanswered_keys, rounds.round_calls,
+    ceil(extract(epoch FROM rest.length))::bigint AS round_rest_seconds,
+    ceil(extract(epoch FROM least($sweep_interval, rest.length + $settle))
+        + coalesce(rounds.round_calls / entitled.allowed_rate(s, ceiling), 0))::bigint AS round_delay_seconds,
     jsonb_build_object(
         'valid', coalesce(registered, 0) - coalesce(not_valid, 0), 'grace', coalesce(grace, 0),
         'grace_expired', coalesce(grace_expired, 0), 'override', coalesce(overridden, 0),
@@ -92,7 +108,8 @@ SELECT store, $settings::jsonb ? store AS configured, served.served_at,
     greatest(0, extract(epoch FROM now() - oldest))::bigint AS backlog_age_seconds,
     greatest(0, extract(epoch FROM now() - oldest_due))::bigint AS overdue_seconds,
     coalesce(failed, 0)::bigint AS failed, coalesce(failed_unresolved, 0) AS failed_unresolved,
-    coalesce(stale, 0)::bigint AS stale, coalesce(overdue, 0)::bigint AS overdue,
+    coalesce(stale, 0)::bigint AS stale, coalesce(stale_known, 0)::bigint AS stale_known,
+    coalesce(overdue, 0)::bigint AS overdue,
     coalesce(grace_ending, 0)::bigint AS grace_ending, coalesce(grace_expired, 0)::bigint AS grace_expired, false AS undercounted
 FROM names CROSS JOIN LATERAL (SELECT ($settings::jsonb -> store ->> 'calls_per_second')::float8) setting (ceiling)
 LEFT JOIN entitled.stores s USING (store)
@@ -103,5 +120,7 @@ LEFT JOIN states USING (store)
 LEFT JOIN missed USING (store)
 LEFT JOIN registered USING (store)
 LEFT JOIN without_ids USING (store)
+LEFT JOIN rounds USING (store)
+CROSS JOIN LATERAL (SELECT entitled.rest_after_round(rounds.round_calls, $sweep_interval)) rest (length)
 LEFT JOIN entitled.losses($loss_share) losses USING (store)
 ORDER BY store

@@ -1,12 +1,18 @@
--- Each pause before a probe is as long as the outage so far, within limits. The store's own word stands in for the first.
+-- Each pause before a probe is as long as the outage so far, within limits, and at least as long as the store asks.
+-- A throttle halves the rate once, when it stops calls that were being made. Returns whether the store's state is news.
 UPDATE entitled.stores s
-SET down_since = coalesce(s.down_since, now()), last_fault = $cause, denials_unconfirmed = $denials_unconfirmed, throttled = $throttled,
-    rate = CASE WHEN $throttled THEN entitled.allowed_rate(s, $calls_per_second) ELSE s.rate END,
-    rate_at = CASE WHEN $throttled THEN now() ELSE s.rate_at END,
-    probe_at = now() + CASE
-        WHEN s.down_since IS NULL AND $retry_after IS NOT NULL THEN $retry_after
-        ELSE greatest($retry_after, least($shortest_pause + greatest('0', now() - s.down_since), $longest_pause))
-    END
-FROM (SELECT * FROM entitled.stores WHERE store = $store FOR NO KEY UPDATE) before
+SET down_since = coalesce(s.down_since, now()), last_fault = $cause, denials_unconfirmed = $denials_unconfirmed,
+    throttled = $throttled AND (s.down_since IS NULL OR s.throttled),
+    rate = CASE WHEN before.slows_down THEN entitled.halved_rate(s, $calls_per_second) ELSE s.rate END,
+    rate_at = CASE WHEN before.slows_down THEN now() ELSE s.rate_at END,
+    rate_doubles_in = $rate_doubles_in,
+    probe_at = now() + greatest(
+        $retry_after, least($shortest_pause + greatest('0', now() - s.down_since), $longest_pause)
+    )
+FROM (
+    SELECT *, $throttled AND NOT entitled.holds_calls(stores) AS slows_down
+    FROM entitled.stores WHERE store = $store FOR NO KEY UPDATE
+) before
 WHERE s.store = $store
-RETURNING before.down_since IS NULL OR (before.denials_unconfirmed, before.throttled) <> (s.denials_unconfirmed, s.throttled)
+RETURNING before.down_since IS NULL
+    OR (before.denials_unconfirmed, before.throttled) <> (s.denials_unconfirmed, s.throttled)

@@ -1,5 +1,6 @@
 -- What stands between the waiting checks of these licenses or events and their stores.
-SELECT store, paused_at, probe_at, throttled, next_attempt_at, coalesce(last_fault, last_error) AS last_error,
+SELECT store, paused_at, CASE WHEN entitled.holds_calls(stores) THEN probe_at END AS probe_at, throttled,
+    next_attempt_at, coalesce(last_fault, last_error) AS last_error,
     EXISTS (SELECT FROM entitled.instances WHERE store = ANY (stores) AND NOT stopped AND seen_at > now() - interval '3 minutes') AS served
 FROM entitled.stores JOIN (
     SELECT store, coalesce(min(next_attempt_at), min(review_at), now()) AS next_attempt_at, max(last_error) AS last_error FROM (

@@ -1,3 +1,3 @@
 UPDATE entitled.stores s
-SET rate = greatest(least($calls_per_second, 0.01), 0.8 * entitled.allowed_rate(s, $calls_per_second)), rate_at = now(), calls = 0
+SET rate = entitled.halved_rate(s, $calls_per_second), rate_at = now(), rate_doubles_in = $rate_doubles_in
 WHERE store = $store

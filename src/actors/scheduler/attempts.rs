@@ -1,7 +1,7 @@
 //! An attempt without a verdict becomes a later one, or a failed row and an alert.
 
 use crate::checking::backoff;
-use crate::checking::finding::{NoVerdict, RetryAfter};
+use crate::checking::finding::NoVerdict;
 use crate::checking::row::Lease;
 use crate::config::Checks;
 use crate::db::{self, Db, leases::Attempt};
@@ -14,10 +14,11 @@ const LEASE_EXPIRED: &str = "lease expired: the instance that held it stopped, f
 pub async fn spend(db: &Db, checks: &Checks, spent: Vec<(Lease, NoVerdict)>, leases_expired: bool) -> db::Result<()> {
     let attempts = Vec::from_iter(spent.into_iter().map(|(lease, fault)| Attempt {
         lease,
-        retry: backoff::retry(checks, &lease, fault.retry, fastrand::f64()),
+        retry: backoff::retry(checks, &lease, fastrand::f64()),
+        not_before: fault.retry_at,
         cause: fault.cause,
     }));
-    for spent in db.spend_attempts(&attempts, leases_expired, checks.backoff_base).await? {
+    for spent in db.spend_attempts(&attempts, leases_expired).await? {
         let db::leases::SpentAttempt { store, event_id, license_id, attempts, cause, failed } = &spent;
         let about = About {
             event_id: Some(*event_id),
@@ -46,9 +47,9 @@ pub async fn spend(db: &Db, checks: &Checks, spent: Vec<(Lease, NoVerdict)>, lea
 pub async fn reclaim_expired(db: &Db, checks: &Checks, limit: i64) -> db::Result<i64> {
     let leases = db.expired_leases(limit).await?;
     let count = leases.len() as i64;
-    let retry = RetryAfter::Backoff { not_before: jiff::Timestamp::UNIX_EPOCH };
-    let spent =
-        leases.into_iter().map(|lease| (lease, NoVerdict { cause: LEASE_EXPIRED.into(), retry, denied_at: None }));
+    let spent = leases
+        .into_iter()
+        .map(|lease| (lease, NoVerdict { cause: LEASE_EXPIRED.into(), retry_at: None, denied_at: None }));
     spend(db, checks, spent.collect(), true).await?;
     Ok(count)
 }

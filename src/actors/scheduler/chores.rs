@@ -119,7 +119,8 @@ impl ChoreRunner {
             Job::AskForRetries => return db.retry_now(config.store_ids()).await.map(|()| Left::MoreChores),
             Job::Retry => db.retry_backed_off(BATCH).await? >= BATCH,
             Job::CheckForUnmapped => {
-                let store = db.check_for_unmapped(BATCH, &config).await?;
+                db.note_unmapped(checks).await?;
+                let store = db.check_for_unmapped(BATCH, checks).await?;
                 store.map(|store| self.claimer.do_send(Wake(store.into()))).is_some()
             }
             Job::Publish => {
@@ -152,7 +153,7 @@ impl ChoreRunner {
     }
 
     async fn review(&self, low_water: Timestamp, config: &Config) -> db::Result<Left> {
-        let reviewed = self.db.review(BATCH, low_water, &config.checks).await?;
+        let reviewed = self.db.review(BATCH, low_water).await?;
         for Reviewed { store, locked_out, .. } in &reviewed {
             if let Some(store) = config.stores.get(store.as_str()) {
                 self.claimer.do_send(Wake(store.id.clone()));

@@ -1,32 +1,37 @@
-//! A lock for each license that is being checked, so that rows about one license share its check.
+//! A lock for each license or subscription that is being checked, so that rows about the same one share its checks.
 
-use crate::model::OurLicenseId;
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::Arc;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-#[derive(Default)]
-pub struct Locks(RefCell<HashMap<OurLicenseId, Arc<Mutex<()>>>>);
+pub struct Locks<K>(RefCell<HashMap<K, Arc<Mutex<()>>>>);
 
-pub struct Guard<'a> {
-    locks: &'a Locks,
-    license: OurLicenseId,
+pub struct Guard<'a, K: Eq + Hash> {
+    locks: &'a Locks<K>,
+    id: K,
     held: OwnedMutexGuard<()>,
 }
 
-impl Locks {
-    pub async fn lock(&self, license: OurLicenseId) -> Guard<'_> {
-        let lock = self.0.borrow_mut().entry(license).or_default().clone();
-        Guard { locks: self, license, held: lock.lock_owned().await }
+impl<K> Default for Locks<K> {
+    fn default() -> Self {
+        Self(RefCell::default())
     }
 }
 
-impl Drop for Guard<'_> {
+impl<K: Copy + Eq + Hash> Locks<K> {
+    pub async fn lock(&self, id: K) -> Guard<'_, K> {
+        let lock = self.0.borrow_mut().entry(id).or_default().clone();
+        Guard { locks: self, id, held: lock.lock_owned().await }
+    }
+}
+
+impl<K: Eq + Hash> Drop for Guard<'_, K> {
     fn drop(&mut self) {
         // The map and this guard hold one reference each, and every task that waits holds another.
         if Arc::strong_count(OwnedMutexGuard::mutex(&self.held)) == 2 {
-            self.locks.0.borrow_mut().remove(&self.license);
+            self.locks.0.borrow_mut().remove(&self.id);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Runs a task for each row that is leased for one store, and says how many more it has room for.
 
 mod batcher;
+mod held;
 mod locks;
 mod permits;
 mod work;
@@ -8,22 +9,21 @@ mod worker;
 
 use super::claimer::{LeaseClaimer, Wake};
 use super::scheduler::RetryScheduler;
-use crate::checking::check::{self, Interrupted, LICENSES_A_PROBE};
+use crate::checking::check::Interrupted;
+use crate::checking::probe::{LICENSES_PER_PROBE, probe_for_recovery};
 use crate::checking::row::{Lease, Room, Row};
 use crate::config::{Checks, Store};
 use crate::db::Db;
-use crate::model::{OurEventId, SubscriptionId};
 use actix::prelude::*;
-use std::collections::{BTreeSet, HashMap};
+use held::HeldRows;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use uuid::Uuid;
 use worker::Worker;
 
-/// Enough that rows which wait for one slow license, or work through a large subscription, hold up no others.
+/// Enough that a few slow licenses or large subscriptions hold up no others.
 const LEAST_URGENT_ROWS: usize = 64;
 
 #[derive(Message)]
@@ -61,8 +61,7 @@ pub struct StoreValidator {
     worker: Rc<Worker>,
     claimer: Addr<LeaseClaimer>,
     handing_out_permits: JoinHandle<()>,
-    /// A row whose lease ran out can be claimed again while its first task still runs, so the token is part of the key.
-    held: HashMap<(OurEventId, Uuid), (Lease, Option<SubscriptionId>)>,
+    held: HeldRows,
     /// The last claim may have left due rows behind.
     more_may_wait: bool,
     probing: bool,
@@ -85,7 +84,7 @@ impl StoreValidator {
             worker,
             claimer,
             handing_out_permits,
-            held: HashMap::new(),
+            held: HeldRows::default(),
             more_may_wait: false,
             probing: false,
             draining: None,
@@ -116,20 +115,9 @@ impl Handler<AskRoom> for StoreValidator {
     type Result = MessageResult<AskRoom>;
 
     fn handle(&mut self, _: AskRoom, _: &mut Context<Self>) -> Self::Result {
-        let busy = BTreeSet::from_iter(self.held.values().filter_map(|(_, subscription)| *subscription));
-        let count = |background| {
-            self.held
-                .values()
-                .filter(|(lease, subscription)| lease.background == background && subscription.is_none())
-                .count()
-        };
         let length = self.queue_length();
-        let room = Room {
-            urgent: length.max(LEAST_URGENT_ROWS).saturating_sub(count(false) + busy.len()),
-            background: length.saturating_sub(count(true)),
-            busy_subscriptions: busy.into_iter().collect(),
-        };
-        self.more_may_wait = room.urgent == 0 || room.background == 0 || !room.busy_subscriptions.is_empty();
+        let room = self.held.room(length.max(LEAST_URGENT_ROWS), length);
+        self.more_may_wait = room.urgent == 0 || room.background == 0 || !room.busy.is_empty();
         MessageResult(room)
     }
 }
@@ -139,15 +127,20 @@ impl Handler<Work> for StoreValidator {
 
     fn handle(&mut self, Work(rows, room): Work, ctx: &mut Context<Self>) {
         let background = rows.iter().filter(|row| row.lease.background).count();
-        self.more_may_wait |= background == room.background || rows.len() - background == room.urgent;
+        let filled_the_room = background == room.background || rows.len() - background == room.urgent;
+        self.more_may_wait |= filled_the_room;
+        let mut left_room = false;
         for row in rows {
-            self.held.insert((row.lease.event, row.lease.token), (row.lease, row.subscription));
+            left_room |= !self.held.insert(&row);
             // A task of its own, since an actor polls every future that it holds whenever one of them wakes.
             let (worker, validator) = (self.worker.clone(), ctx.address());
             actix::spawn(async move {
                 work::work(&worker, &row).await;
                 validator.do_send(Ended(row.lease));
             });
+        }
+        if filled_the_room && left_room {
+            self.claimer.do_send(Wake(self.worker.store().id.clone()));
         }
     }
 }
@@ -156,7 +149,7 @@ impl Handler<Ended> for StoreValidator {
     type Result = ();
 
     fn handle(&mut self, Ended(lease): Ended, ctx: &mut Context<Self>) {
-        self.held.remove(&(lease.event, lease.token));
+        self.held.remove(&lease);
         if std::mem::take(&mut self.more_may_wait) {
             self.claimer.do_send(Wake(self.worker.store().id.clone()));
         }
@@ -175,9 +168,9 @@ impl Handler<ProbeDue> for StoreValidator {
         let probe = async move {
             let store = worker.store();
             let lease = (worker.checks().timeout + Duration::from_secs_f64(1.0 / store.calls_per_second))
-                * LICENSES_A_PROBE as u32;
+                * LICENSES_PER_PROBE as u32;
             if worker.persist("probing", || worker.db.take_probe(&store.id, lease)).await? {
-                check::probe_for_recovery(&*worker).await?;
+                probe_for_recovery(&*worker).await?;
             }
             Ok::<_, Interrupted>(())
         };
@@ -189,7 +182,7 @@ impl Handler<HeldLeases> for StoreValidator {
     type Result = MessageResult<HeldLeases>;
 
     fn handle(&mut self, _: HeldLeases, _: &mut Context<Self>) -> Self::Result {
-        MessageResult(self.held.values().map(|(lease, _)| *lease).collect())
+        MessageResult(self.held.leases())
     }
 }
 

@@ -2,9 +2,9 @@
 
 use super::worker::Worker;
 use crate::checking::check::{Interrupted, Result, check};
-use crate::checking::finding::{LicenseToCheck, NoVerdict, Report, RetryAfter};
+use crate::checking::finding::{LicenseToCheck, NoVerdict, Report};
 use crate::checking::row::Row;
-use crate::model::{KeyState, OurLicenseId, Outcome, Source, WriteResult};
+use crate::model::{KeyState, OurLicenseId, Outcome, WriteResult};
 use crate::telemetry::journal::{About, Topic};
 
 /// What a row has got for its licenses so far. The worst stands for them all.
@@ -13,13 +13,17 @@ enum Progress {
     /// Another row's check has given the verdict.
     Shared,
     Checked,
+    /// There is no verdict, and the license's own schedule says when to ask again.
+    LeftToSchedule,
     NoVerdict(NoVerdict),
 }
 
 pub async fn work(worker: &Worker, row: &Row) {
     let progress = worker.unless_given_up(check_licenses(worker, row)).await;
     match progress {
-        Ok(Progress::NoLicense | Progress::Shared | Progress::Checked) if worker.is_unmapped(row).await => {
+        Ok(Progress::NoLicense | Progress::Shared | Progress::Checked | Progress::LeftToSchedule)
+            if worker.is_unmapped(row).await =>
+        {
             let (store, event) = (worker.store().id.clone(), row.lease.event);
             let message = format_args!(
                 "Unmapped store event skipped: no license of store {store} is known to match event {event}"
@@ -30,6 +34,7 @@ pub async fn work(worker: &Worker, row: &Row) {
         Ok(Progress::NoLicense) => worker.finish(row.lease, Outcome::Removed).await,
         Ok(Progress::Shared) => worker.finish(row.lease, Outcome::Coalesced).await,
         Ok(Progress::Checked) => worker.finish(row.lease, Outcome::Checked).await,
+        Ok(Progress::LeftToSchedule) => worker.finish(row.lease, Outcome::NoVerdict).await,
         Ok(Progress::NoVerdict(cause)) => worker.spend_attempt(row.lease, cause).await,
         Err(Interrupted::NoPermit) => worker.hand_back(row.lease).await,
         // The lease runs out, which spends an attempt, so a row that the database always refuses ends as failed.
@@ -43,8 +48,11 @@ async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
     for &license in &row.licenses {
         progress = progress.and(check_license(worker, row, license).await?);
     }
-    let mut next_page = row.subscription.zip(Some(OurLicenseId(0)));
-    while let Some((subscription, after)) = next_page {
+    let Some(subscription) = row.subscription() else { return Ok(progress) };
+    // A row that waits here then finds the seats answered in one read, and need not ask about each.
+    let _only_one = worker.subscription_locks.lock(subscription).await;
+    let mut next_page = Some(OurLicenseId(0));
+    while let Some(after) = next_page {
         let page = worker.seats(subscription, after).await?;
         for seat in &page.seats {
             // A seat without a verdict stops none of the others.
@@ -55,14 +63,14 @@ async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
                 check_license(worker, row, seat.license).await?
             });
         }
-        next_page = row.subscription.zip(page.more_after);
+        next_page = page.more_after;
     }
     Ok(progress)
 }
 
 async fn check_license(worker: &Worker, row: &Row, id: OurLicenseId) -> Result<Progress> {
     // The lock only saves calls. The fence in `store_verdicts` is what keeps several instances right.
-    let _only_one = worker.locks.lock(id).await;
+    let _only_one = worker.license_locks.lock(id).await;
     loop {
         let Some(license) = worker.read(id).await? else { return Ok(Progress::NoLicense) };
         if row.renewed_subscription.is_some() && row.renewed_subscription != license.subscription_id {
@@ -73,18 +81,22 @@ async fn check_license(worker: &Worker, row: &Row, id: OurLicenseId) -> Result<P
         }
 
         let Some(finding) = Box::pin(check(worker, &license, row)).await? else { return Ok(Progress::Checked) };
-        // A typo is tried again on a schedule of its own, and fails no row.
-        let no_verdict = finding.result.as_ref().err().filter(|_| !finding.is_typo);
-        let progress = no_verdict.cloned().map_or(Progress::Checked, Progress::NoVerdict);
-        let report = Report {
-            event: Some(row.lease.event),
-            webhook_at: (row.lease.source == Source::Webhook).then_some(row.created_at),
-            ..Report::new(&license, row.lease.source.into(), finding)
-        };
+        let (write_result, report) = worker.save(&license, Report::new(&license, row, finding)).await?;
         // A finding is void when the license has changed under it, and the check is then made again.
-        if worker.save(&license, report).await? != WriteResult::Void {
-            return Ok(progress);
+        if write_result != WriteResult::Void {
+            let no_verdict = report.finding.result.as_ref().err();
+            return Ok(no_verdict.map_or(Progress::Checked, |cause| without_verdict(&license, row, cause.clone())));
         }
+    }
+}
+
+/// A row is retried, and may fail with an alert, only if a webhook or a person asked for it. A key that the store has
+/// never found may well be mistyped, so it fails no row.
+fn without_verdict(license: &LicenseToCheck, row: &Row, cause: NoVerdict) -> Progress {
+    if row.lease.background || license.key_state == KeyState::Pasted {
+        Progress::LeftToSchedule
+    } else {
+        Progress::NoVerdict(cause)
     }
 }
 
@@ -93,12 +105,9 @@ fn found_already(license: &LicenseToCheck, row: &Row) -> Option<Progress> {
     if license.verified_at > Some(row.created_at) {
         return Some(Progress::Shared);
     }
-    let not_before = license.retry_at.filter(|&at| at > row.next_attempt_at && !row.forced)?;
+    let retry_at = license.retry_at.filter(|&at| at > row.next_attempt_at && !row.forced)?;
     let cause = license.last_error.clone()?;
-    if license.key_state == KeyState::Typo {
-        return Some(Progress::Shared);
-    }
-    Some(Progress::NoVerdict(NoVerdict { cause, retry: RetryAfter::Backoff { not_before }, denied_at: None }))
+    Some(without_verdict(license, row, NoVerdict { cause, retry_at: Some(retry_at), denied_at: None }))
 }
 
 impl Progress {
@@ -107,7 +116,8 @@ impl Progress {
             Self::NoLicense => 0,
             Self::Shared => 1,
             Self::Checked => 2,
-            Self::NoVerdict(_) => 3,
+            Self::LeftToSchedule => 3,
+            Self::NoVerdict(_) => 4,
         };
         std::cmp::max_by_key(self, next, rank)
     }

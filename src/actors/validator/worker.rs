@@ -4,7 +4,8 @@ use super::batcher::Batcher;
 use super::locks::Locks;
 use super::permits::Permits;
 use crate::actors::scheduler::{PollSoon, RetryScheduler, SpendAttempts};
-use crate::checking::check::{self, Evidence, Interrupted, Priority, Result};
+use crate::checking::check::{self, Interrupted, Priority, Result};
+use crate::checking::evidence::Evidence;
 use crate::checking::finding::{Answer, Finding, LicenseToCheck, NoVerdict, Report};
 use crate::checking::row::{Lease, Row};
 use crate::config::{Checks, Store};
@@ -38,7 +39,8 @@ pub struct Worker {
     pub db: Db,
     pub settings: RefCell<(Arc<Store>, Checks)>,
     pub permits: Permits,
-    pub locks: Locks,
+    pub license_locks: Locks<OurLicenseId>,
+    pub subscription_locks: Locks<SubscriptionId>,
     /// Set when a drain has run out of time.
     pub given_up: watch::Sender<bool>,
     scheduler: Addr<RetryScheduler>,
@@ -55,7 +57,8 @@ impl Worker {
             db,
             settings: RefCell::new((store, checks)),
             permits: Permits::default(),
-            locks: Locks::default(),
+            license_locks: Locks::default(),
+            subscription_locks: Locks::default(),
             given_up: watch::Sender::default(),
             scheduler,
             evidence: Evidence::default(),
@@ -98,9 +101,10 @@ impl Worker {
         self.once_free("learning ids", || Box::pin(self.db.learn_ids(license, None, subscription, true))).await
     }
 
-    /// Writes all that a check has found, and waits for the commit.
-    pub async fn save(&self, license: &LicenseToCheck, mut report: Report) -> Result<WriteResult> {
-        self.scrub_other_keys(&mut report.finding).await?;
+    /// Scrubs and writes all that a check has found, and waits for the commit. No answer is saved in any other way.
+    /// Returns the report as it was scrubbed.
+    pub async fn save(&self, license: &LicenseToCheck, mut report: Report) -> Result<(WriteResult, Rc<Report>)> {
+        self.scrub_other_keys(license.id, &mut report.finding).await?;
         let report = Rc::new(report);
         let verdict = report.finding.result.as_ref().ok();
         let _slot = verdict
@@ -108,7 +112,7 @@ impl Worker {
             .map(|_| self.permits.occupy_slot());
         if report.finding.accepts_wanted && license.wanted.as_ref().is_some_and(|wanted| wanted.has_new_key) {
             self.once_free("storing a new key", || Box::pin(self.db.accept_new_key(license))).await?;
-            return Ok(WriteResult::Void);
+            return Ok((WriteResult::Void, report));
         }
         if let Some(verdict) = verdict {
             let license_id =
@@ -124,23 +128,24 @@ impl Worker {
         loop {
             match self.try_to_save(license, &report).await? {
                 WriteResult::Busy => sleep(WHILE_BUSY).await,
-                write_result => return Ok(write_result),
+                write_result => return Ok((write_result, report)),
             }
         }
     }
 
     /// The client takes out the key that it sent, but a store's words may name another, such as the one that replaces it.
-    async fn scrub_other_keys(&self, finding: &mut Finding) -> Result<()> {
+    async fn scrub_other_keys(&self, license: OurLicenseId, finding: &mut Finding) -> Result<()> {
         let texts = match &mut finding.result {
             Ok(Verdict { valid: true, message: None, .. }) => return Ok(()),
             Ok(verdict) => [finding.answer.as_mut(), verdict.message.as_mut()],
-            Err(_) => [finding.answer.as_mut(), None],
+            Err(no_verdict) => [finding.answer.as_mut(), Some(&mut no_verdict.cause)],
         };
         let texts = Vec::from_iter(texts.into_iter().flatten());
         let borrowed = Vec::from_iter(texts.iter().map(|text| text.as_str()));
-        let found = self.persist("looking for keys", || Box::pin(self.db.keys_in(&borrowed))).await?;
-        for (text, keys) in texts.into_iter().zip(found) {
-            *text = scrub::mask(text, keys.into_iter().map(|(_, place)| place).collect());
+        let find = || Box::pin(self.db.places_to_mask(&borrowed, Some(license)));
+        let places = self.persist("looking for keys", find).await?;
+        for (text, places) in texts.into_iter().zip(places) {
+            *text = scrub::mask(text, places);
         }
         Ok(())
     }
@@ -255,17 +260,19 @@ impl check::Store for Worker {
         METRICS.calls.get_or_create(&ByResult { store: store.id.clone(), result }).inc();
         METRICS.call_seconds.get_or_create(&ByStore { store: store.id.clone() }).observe(sent.elapsed().as_secs_f64());
         tracing::debug!(store = &*store.id, answer = reply.answer, "called the store: {result}");
-        Ok(Answer { began: permit.at, sent, reading: reply.reading, text: reply.answer, distrusted: permit.distrusted })
+        Ok(Answer {
+            began: permit.at,
+            sent,
+            reading: reply.reading,
+            text: reply.answer,
+            distrusted: permit.distrusted,
+            store_finds_no_license: permit.finds_no_license,
+        })
     }
 
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>> {
-        let (store, last_found) = (self.store(), self.evidence.last_found());
+        let (store, last_found) = (self.store(), self.evidence.last_found().map(|found| found.license));
         self.persist("choosing a probe", || Box::pin(self.db.licenses_to_probe(&store, suspect, last_found))).await
-    }
-
-    async fn keep(&self, license: &LicenseToCheck, finding: Finding) -> Result<()> {
-        // Nothing waits for this verdict, so it does not wait for a lock.
-        Box::pin(self.try_to_save(license, &Rc::new(Report::new(license, Cause::Probe, finding)))).await.map(drop)
     }
 
     async fn refuse(&self, license: &LicenseToCheck, answer: &Answer) -> Result<()> {
@@ -273,16 +280,16 @@ impl check::Store for Worker {
     }
 
     async fn mark_down(&self, cause: &Fault) -> Result<()> {
-        let (store, shortest_pause) = (self.store(), self.checks().backoff_base);
-        if self.persist("marking a store down", || Box::pin(self.db.mark_down(&store, cause, shortest_pause))).await? {
+        let (store, checks) = (self.store(), self.checks());
+        if self.persist("marking a store down", || Box::pin(self.db.mark_down(&store, cause, &checks))).await? {
             store_news::down(&store.id, cause);
         }
         Ok(())
     }
 
     async fn slow_down(&self) -> Result<()> {
-        let store = self.store();
-        self.persist("slowing down", || Box::pin(self.db.slow_down(&store))).await
+        let (store, checks) = (self.store(), self.checks());
+        self.persist("slowing down", || Box::pin(self.db.slow_down(&store, &checks))).await
     }
 
     async fn mark_up(&self) -> Result<()> {

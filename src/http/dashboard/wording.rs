@@ -43,6 +43,7 @@ pub fn outcome(outcome: Outcome) -> &'static str {
         Outcome::Checked => "The store answered",
         Outcome::Coalesced => "Another check covered it",
         Outcome::Unmapped => "It is not known to name a registered license",
+        Outcome::NoVerdict => "The store gave no answer, and will be asked again",
         Outcome::Removed => "Its license was removed",
     }
 }

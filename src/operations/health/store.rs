@@ -119,7 +119,7 @@ fn of_calls(status: &StoreStatus, config: &Config, found: &mut Problems) {
         found.add(health, ProblemKind::StoreDown, cause, format!("To see its answer: entitled store probe {store}"));
     } else if let Some(rate) = status.throttled_to {
         let cause = format!("It has asked for fewer calls, and gets {:.1} a minute.", 60.0 * rate);
-        let remedy = format!("Raise its limit for this host and reload, or set calls_per_second = {:.3}", 0.9 * rate);
+        let remedy = "The rate climbs back by itself. If this lasts, raise the store's limit for this host.";
         found.add(Warning, ProblemKind::Throttled, cause, remedy);
     }
     if status.distrusted_until.is_some() {
@@ -133,7 +133,7 @@ fn of_calls(status: &StoreStatus, config: &Config, found: &mut Problems) {
     }
     // Licenses without access to lose may wait in the queue, as after an import, for as long as verdicts keep coming.
     let is_progressing = status.is_running() && status.last_verdict_at.is_some_and(|at| age(at) < STALLED_AFTER);
-    if let count @ 1.. = if is_progressing { status.overdue } else { status.stale } {
+    if let count @ 1.. = if is_progressing { status.overdue } else { status.stale_known } {
         let why = status
             .last_error
             .as_ref()

@@ -133,6 +133,8 @@ fn assert_status_agrees_with_the_view(world: &World) {
     let status = status
         .replace("$settings", r#"'{"shop": {}}'"#)
         .replace("$down_alert", "interval '15m'")
+        .replace("$settle", "interval '30s'")
+        .replace("$sweep_interval", "interval '24h'")
         .replace("$loss_share", "0.05");
     let both = world.sql(&format!(
         "SELECT jsonb_build_array(

@@ -106,8 +106,8 @@ fn populate(world: &World, instance: &Instance) -> String {
              SELECT 'shop-' || lpad((1 + n % 198)::text, 3, '0'), n, sha256(n::text::bytea), n, 'customer-' || n * 9 / 10 || '@example.com'
              FROM generate_series(6, 100000) n RETURNING id, store
          )
-         INSERT INTO entitled.access (license, store, valid, store_status, verified_at, grace, due_at, review_at)
-         SELECT id, store, id % 12 > 0, CASE WHEN id % 12 > 0 THEN 'active' ELSE 'expired' END, now(), '72h', now() + '1 day', now() + '1 day' FROM made;
+         INSERT INTO entitled.access (license, store, valid, store_status, verified_at, grace, owed_since)
+         SELECT id, store, id % 12 > 0, CASE WHEN id % 12 > 0 THEN 'active' ELSE 'expired' END, now(), '72h', now() + '1 day' FROM made;
          INSERT INTO entitled.hourly_activity
          SELECT date_trunc('hour', now(), 'UTC') - ago * interval '1 hour', 'earlier', busy, busy * 2 + 20 + ago * 7 % 13
          FROM generate_series(0, 23) ago, round(22 + 16 * cos((ago - 5) / 3.8) + ago * 5 % 7) busy;

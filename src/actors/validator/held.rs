@@ -1,0 +1,77 @@
+//! The rows whose leases a validator holds, and the room that they leave for more.
+//!
+//! Rows about one license or subscription wait for the same check, so together they take one place. A flood of webhooks
+//! about a license whose calls hang therefore keeps no other row waiting.
+
+use crate::checking::row::{Lease, Room, Row, Target};
+use crate::model::{OurEventId, TargetKind};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use uuid::Uuid;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Place {
+    Urgent(Target),
+    /// A row of the background, or a webhook that names nothing, has a place to itself.
+    Single {
+        event: OurEventId,
+        background: bool,
+    },
+}
+
+#[derive(Default)]
+pub struct HeldRows {
+    /// A row whose lease ran out can be claimed again while its first task still runs, so the token is part of the key.
+    rows: HashMap<(OurEventId, Uuid), (Lease, Place)>,
+    rows_in_place: HashMap<Place, usize>,
+}
+
+impl HeldRows {
+    /// Returns whether the row has taken a new place.
+    pub fn insert(&mut self, row: &Row) -> bool {
+        let Lease { event, token, background, .. } = row.lease;
+        let place = row.target.filter(|_| !background).map_or(Place::Single { event, background }, Place::Urgent);
+        self.rows.insert((event, token), (row.lease, place));
+        let rows = self.rows_in_place.entry(place).or_default();
+        *rows += 1;
+        *rows == 1
+    }
+
+    pub fn remove(&mut self, lease: &Lease) {
+        if let Some((_, place)) = self.rows.remove(&(lease.event, lease.token))
+            && let Entry::Occupied(mut rows) = self.rows_in_place.entry(place)
+        {
+            *rows.get_mut() -= 1;
+            if *rows.get() == 0 {
+                rows.remove();
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn leases(&self) -> Vec<Lease> {
+        self.rows.values().map(|(lease, _)| *lease).collect()
+    }
+
+    /// What is left of this many places for urgent rows, and this many for the background.
+    pub fn room(&self, urgent: usize, background: usize) -> Room {
+        let mut room = Room { urgent, background, busy: Vec::new() };
+        for (&place, &rows) in &self.rows_in_place {
+            let left = match place {
+                Place::Single { background: true, .. } => &mut room.background,
+                _ => &mut room.urgent,
+            };
+            *left = left.saturating_sub(1);
+            // A license counts as busy only from its second row, which keeps the list short under any usual load.
+            if let Place::Urgent(target) = place
+                && (rows > 1 || target.kind == TargetKind::Subscription)
+            {
+                room.busy.push(target);
+            }
+        }
+        room
+    }
+}

@@ -1,0 +1,56 @@
+//! What this instance's latest calls have shown about a store.
+
+use super::finding::Answer;
+use crate::model::OurLicenseId;
+use jiff::Timestamp;
+use std::cell::Cell;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::Instant;
+
+/// Each throttled key adds this to a score, and each license that the store finds takes one off.
+const THROTTLE_SCORE: u32 = 4;
+/// The score reaches this when a store steadily refuses over a fifth of its calls, but not through stray refusals.
+const SCORE_TO_SLOW_DOWN: u32 = 12;
+
+/// A call whose license the store found.
+#[derive(Clone, Copy)]
+pub struct Found {
+    pub sent: Instant,
+    /// By the database's clock, as all times of the schedule are.
+    pub began: Timestamp,
+    pub license: OurLicenseId,
+}
+
+#[derive(Default)]
+pub struct Evidence {
+    last_found: Cell<Option<Found>>,
+    throttle_score: Cell<u32>,
+    probing: Mutex<()>,
+}
+
+impl Evidence {
+    pub fn record_found(&self, answer: &Answer, license: OurLicenseId) {
+        if self.last_found().is_none_or(|last| last.sent <= answer.sent) {
+            self.last_found.set(Some(Found { sent: answer.sent, began: answer.began, license }));
+        }
+        self.throttle_score.set(self.throttle_score.get().saturating_sub(1));
+    }
+
+    /// Records a key that was throttled while the store answered others. Returns whether so many have been, in so few
+    /// calls, that the rate must be the cause.
+    pub fn record_throttled_key(&self) -> bool {
+        let score = self.throttle_score.get() + THROTTLE_SCORE;
+        let too_many = score >= SCORE_TO_SLOW_DOWN;
+        self.throttle_score.set(if too_many { 0 } else { score });
+        too_many
+    }
+
+    pub fn last_found(&self) -> Option<Found> {
+        self.last_found.get()
+    }
+
+    /// Checks that are in trouble at the same time take turns, so that they can share one probe.
+    pub async fn turn_to_probe(&self) -> MutexGuard<'_, ()> {
+        self.probing.lock().await
+    }
+}

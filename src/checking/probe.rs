@@ -1,0 +1,111 @@
+//! The probe, which tells one key's trouble from the store's by asking about other licenses.
+//!
+//! A WordPress database error reads as "no such key" for every key, and a firewall may refuse one key or all. A probe's
+//! answers tell about the store alone, and none is saved as a verdict.
+
+use super::check::{Priority, Result, Store};
+use super::finding::{Answer, LicenseToCheck};
+use crate::woonoow::fault::{Fault, FaultKind};
+use tokio::time::Instant;
+
+pub const LICENSES_PER_PROBE: i64 = 3;
+/// So many throttled calls in a row are the store's throttle. Two can be chance.
+const THROTTLES_IN_A_ROW: usize = 3;
+
+pub enum Probed {
+    StoreWorks,
+    StoreIsDown(Fault),
+    /// No other license could speak for or against a denial.
+    NothingToCompare,
+}
+
+/// Finds out whether `trouble` is the suspect's or the store's, and marks the store down if it finds no other license
+/// either. No call is made unless at least one of the other licenses `can_speak`.
+pub async fn probe(
+    store: &impl Store,
+    suspect: &LicenseToCheck,
+    trouble: &Answer,
+    can_speak: impl Fn(&LicenseToCheck) -> bool,
+) -> Result<Probed> {
+    let (evidence, since) = (store.evidence(), Instant::now());
+    let _turn = evidence.turn_to_probe().await;
+    if evidence.last_found().is_some_and(|found| found.sent >= since) {
+        return Ok(Probed::StoreWorks);
+    }
+    let others = store.licenses_to_probe(Some(suspect)).await?;
+    if !others.iter().any(can_speak) {
+        return Ok(Probed::NothingToCompare);
+    }
+    // The probes for recovery will show when that changes, so each further denial costs no probe of its own.
+    if trouble.store_finds_no_license && trouble.is_bare_denial() {
+        return Ok(Probed::StoreIsDown(finds_no_license()));
+    }
+    let throttles = usize::from(trouble.reading.as_ref().is_err_and(Fault::is_throttle));
+    ask_about(store, &others, Priority::Continuing, throttles).await
+}
+
+/// The same question, for a store that is down. One more throttle is enough to show that it still wants no calls.
+pub async fn probe_for_recovery(store: &impl Store) -> Result<()> {
+    let licenses = store.licenses_to_probe(None).await?;
+    match ask_about(store, &licenses, Priority::DespiteOutage, THROTTLES_IN_A_ROW - 1).await? {
+        Probed::StoreIsDown(_) => Ok(()),
+        // Without a license nothing could show that the store is back, and its events need no call.
+        Probed::StoreWorks | Probed::NothingToCompare => store.mark_up().await,
+    }
+}
+
+/// `throttles` is the number of calls that have just been throttled.
+async fn ask_about(
+    store: &impl Store,
+    licenses: &[LicenseToCheck],
+    priority: Priority,
+    mut throttles: usize,
+) -> Result<Probed> {
+    // A store without a valid license may rightly find none, so any word from its plugin will do.
+    let none_is_valid = !licenses.iter().any(LicenseToCheck::is_valid);
+    let mut faults = Vec::new();
+    for license in licenses {
+        let answer = ask(store, license, priority).await?;
+        if answer.found_the_license() || none_is_valid && answer.is_from_the_plugin() {
+            return Ok(Probed::StoreWorks);
+        }
+        // The store may have moved all its activations to the new domain.
+        if let Some(wanted) = license.wanted.as_ref().filter(|_| answer.is_from_the_plugin())
+            && store.call(&wanted.identity, priority).await?.found_the_license()
+        {
+            return Ok(Probed::StoreWorks);
+        }
+        let fault = answer.reading.err().unwrap_or_else(finds_no_license);
+        throttles += usize::from(fault.is_throttle());
+        faults.push(fault);
+        if throttles >= THROTTLES_IN_A_ROW {
+            break;
+        }
+    }
+    // One key's `Retry-After` must not hold up the whole store, so the shortest counts.
+    let retry_after = faults.iter().map(|fault| fault.retry_after).min().flatten();
+    let Some(fault) =
+        faults.into_iter().min_by_key(|fault| (fault.kind == FaultKind::DenialUnconfirmed, fault.is_throttle()))
+    else {
+        return Ok(Probed::NothingToCompare);
+    };
+    let fault = Fault { retry_after, ..fault };
+    store.mark_down(&fault).await?;
+    Ok(Probed::StoreIsDown(fault))
+}
+
+fn finds_no_license() -> Fault {
+    FaultKind::DenialUnconfirmed.because("the store finds no other license either")
+}
+
+/// Asks about a license's working identity, and keeps what the answer shows about the store.
+pub(super) async fn ask(store: &impl Store, license: &LicenseToCheck, priority: Priority) -> Result<Answer> {
+    let answer = store.call(&license.identity, priority).await?;
+    if answer.found_the_license() {
+        store.evidence().record_found(&answer, license.id);
+        if answer.store_finds_no_license {
+            store.mark_up().await?;
+        }
+    }
+    Ok(answer)
+}
