@@ -58,6 +58,31 @@ fn an_event_is_unmapped_unless_it_reaches_a_confirmed_id_or_changes_a_verdict() 
     world.await_sql("SELECT entitled FROM entitled.accounts WHERE account = 'real'", "f");
 }
 
+#[test]
+fn an_id_follows_the_export_of_a_restored_store_and_another_subscriptions_key_replaces_none() {
+    let world = World::new();
+    ["FORMER-KEY", "BUYERS-KEY"].into_iter().for_each(|key| world.store.set(key, "active"));
+    world.try_cli("license import -", "id,key,subscription_id,account\n7,FORMER-KEY,70,former\n").succeeded();
+    let instance = world.serve_verified();
+    world.store.delete("FORMER-KEY");
+    let nightly = || {
+        let command = "license import --update-only --skip-conflicts --replace-keys -";
+        world.try_cli(command, "id,key,subscription_id\n7,BUYERS-KEY,71\n").succeeded();
+        world.await_idle();
+        world.sql("SELECT account, license_key, license_id FROM entitled.licenses ORDER BY id")
+    };
+    assert_eq!(nightly(), "former|FORMER-KEY|7");
+
+    instance
+        .call("POST /v1/licenses?wait=60s", json!({"store": "shop", "license_key": "BUYERS-KEY", "account": "buyer"}));
+    assert_eq!(nightly(), "former|FORMER-KEY|7\nbuyer|BUYERS-KEY|", "the old key has not been denied yet");
+    world.cli("license check 1 --force --wait 60s");
+    assert_eq!(nightly(), "former|FORMER-KEY|\nbuyer|BUYERS-KEY|7");
+    world.store.set("BUYERS-KEY", "revoked");
+    instance.notify("license.revoked", json!({"license_id": 7}));
+    world.await_state(7, "f|denied");
+}
+
 const ACCOUNTS: [&str; 4] = ["ann", "bob", "cy", "dee"];
 const STORE_LICENSES: i64 = 6;
 

@@ -1,7 +1,13 @@
 -- Follows a `given_from_*` file. A field that is left out keeps its value. With any conflict, nothing is written.
 holders AS (
     -- Another key's license that has the id. A claim counts only for an account that replaces a key of its own.
-    SELECT DISTINCT ON (w.line) w.line, h.id, h.license_id_confirmed AS confirmed, its_row.line IS NOT NULL AS in_file
+    SELECT DISTINCT ON (w.line) w.line, h.id, h.license_id_confirmed AS confirmed, its_row.line IS NOT NULL AS in_file,
+        -- A store that was restored from a backup sells new keys under the ids of those that it has lost.
+        $by_import AND its_row.line IS NULL AND (SELECT valid IS FALSE FROM entitled.access WHERE license = h.id) AS yields_id,
+        $by_import AND (h.subscription_id <> w.subscription_id) IS TRUE AND NOT EXISTS (
+            SELECT FROM entitled.subscriptions s WHERE (s.license, s.subscription_id) = (h.id, w.subscription_id)
+        ) AS of_other_subscription,
+        (h.account <> w.account) IS TRUE AS of_other_account
     FROM given w
     JOIN entitled.licenses h ON (h.license_id, h.store) = (w.license_id, w.store) AND h.key_hash <> w.key_hash
     LEFT JOIN given its_row ON (its_row.key_hash, its_row.store) = (h.key_hash, h.store)
@@ -10,6 +16,7 @@ holders AS (
     ORDER BY w.line, h.account IS DISTINCT FROM w.account, h.license_id_confirmed DESC, h.id DESC
 ), planned AS MATERIALIZED (
     SELECT w.line, w.store, w.key_hash, w.subscription_id AS named_subscription, l.id, l.xmin AS version, l.account AS old_account, a.valid, next.*,
+        CASE WHEN holder.yields_id AND holder.id IS DISTINCT FROM l.id THEN holder.id END AS takes_id_of,
         (next.license_key, next.new_key, next.client_domain, next.installation_id)
             IS DISTINCT FROM (l.license_key, offered.key, l.client_domain, l.installation_id) AS new_identity,
         next.license_id IS DISTINCT FROM l.license_id OR w.subscription_id IS DISTINCT FROM l.subscription_id AND w.subscription_id IS NOT NULL
@@ -23,13 +30,15 @@ holders AS (
             WHEN l.id IS NULL AND $replace_keys AND NOT $by_import THEN 'account_mismatch'
             -- A store's own export has no accounts.
             WHEN l.id = holder.id THEN CASE WHEN l.account IS DISTINCT FROM w.account AND (w.account IS NOT NULL OR NOT $by_import) THEN 'account_mismatch' END
-            WHEN holder.confirmed AND (l.license_id = w.license_id AND l.license_id_confirmed >= w.license_id_confirmed) IS NOT TRUE THEN 'license_id_taken'
+            WHEN holder.confirmed AND NOT holder.yields_id AND (l.license_id = w.license_id AND l.license_id_confirmed >= w.license_id_confirmed) IS NOT TRUE THEN 'license_id_taken'
             WHEN l.account <> w.account AND NOT w.transfer THEN CASE lower(l.account) WHEN lower(w.account) THEN 'account_in_other_case' ELSE 'key_taken' END
         END AS conflict
     FROM given w
     LEFT JOIN entitled.licenses same_key ON (same_key.key_hash, same_key.store) = (w.key_hash, w.store)
     LEFT JOIN holders holder USING (line)
-    LEFT JOIN entitled.licenses l ON l.id = coalesce(same_key.id, CASE WHEN $replace_keys AND NOT holder.in_file THEN holder.id END)
+    LEFT JOIN entitled.licenses l ON l.id = coalesce(same_key.id, CASE
+        WHEN $replace_keys AND NOT (holder.in_file OR holder.of_other_subscription OR holder.yields_id AND holder.of_other_account) THEN holder.id
+    END)
     LEFT JOIN entitled.access a ON a.license = l.id,
     LATERAL (SELECT CASE WHEN l.new_key_at > now() - interval '6 days' THEN l.new_key END) offered (key),
     LATERAL (SELECT
@@ -51,6 +60,14 @@ holders AS (
 ), accepted AS (
     SELECT * FROM planned
     WHERE (id IS NULL OR new_identity OR new_ids OR new_details OR gets_override) AND NOT EXISTS (SELECT FROM planned WHERE conflict IS NOT NULL)
+), locked AS MATERIALIZED (
+    SELECT count(*) FROM entitled.lock_licenses(ARRAY(
+        SELECT license FROM accepted, unnest(ARRAY[id, takes_id_of]) license WHERE license IS NOT NULL AND $write
+    ))
+), released AS (
+    UPDATE entitled.licenses SET license_id = NULL, license_id_confirmed = false
+    WHERE id = ANY (ARRAY(SELECT takes_id_of FROM accepted WHERE takes_id_of IS NOT NULL)) AND (SELECT count FROM locked) > 0
+    RETURNING id, store
 ), created AS (
     INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, license_id_confirmed, subscription_id, subscription_id_confirmed,
         has_subscription, account, client_domain, installation_id)
@@ -74,7 +91,7 @@ holders AS (
         new_key_hash = CASE WHEN p.key_hash <> l.key_hash THEN p.key_hash WHEN p.new_key IS NOT NULL THEN l.new_key_hash END,
         new_key_at = CASE WHEN p.key_hash <> l.key_hash THEN now() WHEN p.new_key IS NOT NULL THEN l.new_key_at END
     -- A license that someone has changed since this statement began is left for the next try.
-    FROM accepted p WHERE l.id = p.id AND l.xmin = p.version AND (SELECT count(*) FROM entitled.lock_licenses(ARRAY(SELECT id FROM accepted WHERE id IS NOT NULL AND $write))) > 0
+    FROM accepted p WHERE l.id = p.id AND l.xmin = p.version AND (SELECT count FROM locked) > 0
     RETURNING p.*
 ), updated_access AS (
     UPDATE entitled.access a
@@ -104,6 +121,8 @@ holders AS (
 ), audited AS (
     INSERT INTO entitled.audit (store, license, action, detail)
     SELECT store, id, CASE WHEN detail IS NULL THEN 'registered' ELSE 'updated' END, detail FROM written WHERE coalesce(detail <> '', NOT $by_import)
+    UNION ALL
+    SELECT store, id, 'updated', 'an import has given its license_id to another key' FROM released
     UNION ALL
     SELECT store, id, 'override', format('until %s: import', date_trunc('second', now() + $override_for)) FROM written WHERE gets_override
 )
