@@ -43,8 +43,7 @@ server.listen(Number(process.env.PORT ?? 3000), "127.0.0.1", () => {
 if (process.env.CURSOR_FILE) {
   await follow(
     process.env.CURSOR_FILE,
-    ({ id, account, account_entitled }) =>
-      console.log(JSON.stringify([id, account, account_entitled])),
+    (account, event) => console.log(JSON.stringify([account, event])),
     () => console.log("Following from now on."),
   );
 }

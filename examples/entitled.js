@@ -3,7 +3,7 @@ import { readFile, rename, writeFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 
 /** @typedef {{ account: string, entitled: boolean, entitled_until: string | null, entitlements: any[] }} Account */
-/** @typedef {{ id: number, account: string | null, account_entitled: boolean | null }} Change */
+/** @typedef {"gained" | "changed" | "lost" | "merged"} AccountEvent */
 
 const urls = (process.env.ENTITLED_URL ?? "").split(",");
 const headers = { authorization: `Bearer ${process.env.ENTITLED_TOKEN}` };
@@ -51,12 +51,12 @@ export async function erase(account) {
 }
 
 /**
- * Never returns. After a crash, a change may come twice.
+ * Never returns. After a crash, an event may come twice.
  * @param {string} cursorFile
- * @param {(change: Change) => unknown} onChange
+ * @param {(account: string, event: AccountEvent) => unknown} onEvent
  * @param {() => unknown} onGap changes were missed, so read every account again
  */
-export async function follow(cursorFile, onChange, onGap) {
+export async function follow(cursorFile, onEvent, onGap) {
   let cursor = await readFile(cursorFile, "utf8").catch(() => "latest");
   for (;;) {
     const wait = cursor === "latest" ? "0s" : "30s";
@@ -67,7 +67,9 @@ export async function follow(cursorFile, onChange, onGap) {
       continue;
     }
     if (cursor === "latest") await onGap();
-    for (const change of body.data) await onChange(change);
+    for (const { account, account_event } of body.data) {
+      if (account_event) await onEvent(account, account_event);
+    }
     cursor = body.next;
     await writeFile(`${cursorFile}.new`, cursor);
     await rename(`${cursorFile}.new`, cursorFile);

@@ -1,8 +1,24 @@
 LOCK TABLE entitled.webhook_inbox, entitled.licenses, entitled.access, entitled.stores;
 
-DROP FUNCTION IF EXISTS entitled.claim_rows, entitled.deadline, entitled.enqueue, entitled.read_to_check,
-    entitled.review, entitled.store_faults, entitled.store_verdicts, entitled.take_permits, entitled.typo_due_at;
+DROP FUNCTION IF EXISTS entitled.claim_rows, entitled.deadline, entitled.enqueue, entitled.is_former_plan,
+    entitled.last_access, entitled.losses, entitled.publish, entitled.read_to_check, entitled.review,
+    entitled.store_faults, entitled.store_verdicts, entitled.take_permits, entitled.typo_due_at;
 DROP VIEW IF EXISTS entitled.licenses_to_check;
+
+-- Other views and grants rest on this view, so it stays, as a row of nulls, while columns under it go.
+DO $$
+BEGIN
+    EXECUTE (
+        SELECT 'CREATE OR REPLACE VIEW entitled.license_states AS SELECT ' || string_agg(
+            format('NULL::%s%s AS %I', format_type(atttypid, atttypmod),
+                ' COLLATE ' || nullif(attcollation, 0)::regcollation, attname),
+            ', ' ORDER BY attnum
+        )
+        FROM pg_catalog.pg_attribute WHERE attrelid = 'entitled.license_states'::regclass AND attnum > 0
+    );
+END
+$$;
+ALTER VIEW entitled.license_states RENAME lost_at TO asked_at;
 
 -- A license's schedule ------------------------------------------------------------------------------------------------
 
@@ -66,6 +82,110 @@ ALTER TABLE entitled.unmapped_events ALTER kind DROP NOT NULL, ALTER latest_at D
 ALTER TABLE entitled.stores ADD rate_doubles_in interval;
 UPDATE entitled.stores SET rate = NULL, rate_at = NULL;
 
+-- The history of each customer's access -------------------------------------------------------------------------------
+
+CREATE TABLE entitled.periods (
+    customer text COLLATE "C" NOT NULL,
+    began_at timestamptz NOT NULL,
+    ended_at timestamptz,
+    lost_at timestamptz,
+    products_unknown boolean NOT NULL DEFAULT false,
+    licenses bigint[] NOT NULL,
+    entitlements jsonb NOT NULL,
+    products text[] NOT NULL,
+    cause text,
+    lost_in_store text COLLATE "C"
+) WITH (fillfactor = 85);
+
+ALTER TABLE entitled.change_log ADD account_event text;
+CREATE INDEX changes_by_account ON entitled.change_log (account, cursor)
+    WHERE account IS NOT NULL AND cursor IS NOT NULL;
+
+-- A license's product becomes part of what the feed tells. It is entered here, so that the upgrade itself is no change.
+UPDATE entitled.announced n SET state = state || jsonb_build_object('product', a.product)
+FROM entitled.access a WHERE a.license = n.license;
+
+-- The history starts from the spans of time in which a license is known to have given access.
+CREATE TABLE entitled.spans AS
+WITH feed AS (
+    SELECT *, lead(at) OVER of_license AS until, lead(cause) OVER of_license AS next_cause,
+        row_number() OVER of_license = 1 AS is_first
+    FROM entitled.change_log WINDOW of_license AS (PARTITION BY id ORDER BY serial)
+), known (license, account, began_at, ended_at, cause, entitlements) AS (
+    -- A change that leaves its license as it was only tells an account that the license is leaving.
+    SELECT id, account, at, until, next_cause, after -> 'entitlements' FROM feed
+    WHERE after -> 'entitled' = 'true' AND before <> after
+    UNION ALL
+    -- What a license had before its first change that is still kept, it has had since the feed's oldest change.
+    SELECT id, before ->> 'account', least((SELECT min(at) FROM feed), at - interval '1 second'), at, cause,
+        before -> 'entitlements'
+    FROM feed WHERE is_first AND before -> 'entitled' = 'true'
+    UNION ALL
+    SELECT l.id, l.account,
+        CASE WHEN is_.entitled THEN greatest(l.created_at, least((SELECT min(at) FROM feed), a.verified_at, now()))
+            ELSE coalesce(a.last_valid_at, a.denied_since - interval '1 second')
+        END,
+        CASE WHEN NOT is_.entitled THEN a.denied_since END, CASE WHEN NOT is_.entitled THEN 'sweep' END,
+        CASE WHEN is_.entitled THEN n.state -> 'entitlements' ELSE a.last_valid_entitlements END
+    FROM entitled.licenses l JOIN entitled.access a ON a.license = l.id JOIN entitled.announced n ON n.license = l.id,
+        LATERAL (SELECT n.state -> 'entitled' = 'true') is_ (entitled)
+    WHERE (is_.entitled OR NOT a.valid AND a.last_valid_entitlements IS NOT NULL) AND NOT EXISTS (
+        SELECT FROM feed WHERE id = l.id AND 'true' IN (before -> 'entitled', after -> 'entitled')
+    )
+), named AS (
+    SELECT coalesce(k.account, ' license ' || k.license) COLLATE "C" AS customer, k.*, a.product, a.store, a.lost_at
+    FROM known k LEFT JOIN entitled.access a USING (license)
+    -- The changes of an erased account have lost its name, and make no history.
+    WHERE k.account IS NOT NULL OR (SELECT account IS NULL FROM entitled.licenses WHERE id = k.license)
+)
+-- An account of many licenses keeps its past by the day, since the work grows with its licenses times its periods.
+SELECT customer, license, cause, product, store, lost_at,
+    CASE WHEN sum(pg_column_size(entitlements::text)) OVER of_customer > 8 * 1024 * 1024 THEN 'null' ELSE entitlements END
+        AS entitlements,
+    CASE WHEN count(*) OVER of_customer > 200 THEN date_trunc('day', began_at, 'UTC') ELSE began_at END AS began_at,
+    CASE WHEN count(*) OVER of_customer > 200 THEN date_trunc('day', ended_at, 'UTC') ELSE ended_at END AS ended_at
+FROM named WINDOW of_customer AS (PARTITION BY customer);
+
+ANALYZE entitled.spans;
+
+-- A customer's time is cut wherever a span begins or ends. Neighbouring pieces that give the same make one period.
+INSERT INTO entitled.periods (
+    customer, began_at, ended_at, licenses, entitlements, products, products_unknown, cause, lost_at, lost_in_store
+)
+WITH bounds AS (
+    SELECT customer, at AS began_at, lead(at) OVER (PARTITION BY customer ORDER BY at) AS ended_at
+    FROM (SELECT customer, began_at FROM entitled.spans UNION SELECT customer, ended_at FROM entitled.spans) b (customer, at)
+), pieces AS (
+    SELECT b.customer, b.began_at, b.ended_at, array_agg(license ORDER BY license) AS licenses,
+        jsonb_agg(entitlements ORDER BY license) AS entitlements, array_agg(product ORDER BY license) AS products,
+        min(cause) FILTER (WHERE s.ended_at = b.ended_at) AS cause,
+        min(store) FILTER (WHERE s.ended_at = b.ended_at AND lost_at IS NOT NULL) AS lost_in_store
+    FROM bounds b JOIN entitled.spans s
+        ON s.customer = b.customer AND s.began_at <= b.began_at AND (s.ended_at IS NULL OR s.ended_at > b.began_at)
+    GROUP BY 1, 2, 3
+), runs AS (
+    SELECT *, count(*) FILTER (WHERE is_new) OVER (PARTITION BY customer ORDER BY began_at) AS run FROM (
+        SELECT *, (lag(ended_at) OVER w, lag(entitlements) OVER w, lag(products) OVER w)
+            IS DISTINCT FROM (began_at, entitlements, products) AS is_new
+        FROM pieces WINDOW w AS (PARTITION BY customer ORDER BY began_at)
+    ) compared
+)
+SELECT DISTINCT ON (customer, run) customer, min(began_at) OVER (PARTITION BY customer, run), ended_at,
+    licenses, entitlements, products, array_position(products, NULL) IS NOT NULL,
+    CASE WHEN ended_at IS NOT NULL THEN coalesce(cause, 'registration') END,
+    CASE WHEN lost_in_store IS NOT NULL THEN ended_at END, lost_in_store
+FROM runs ORDER BY customer, run, runs.began_at DESC;
+
+DROP TABLE entitled.spans;
+ALTER TABLE entitled.periods ADD PRIMARY KEY (customer, began_at);
+CREATE INDEX periods_lost ON entitled.periods (lost_at) WHERE lost_at IS NOT NULL;
+DROP INDEX entitled.access_lost;
+
+-- Losses are counted by other rules from now on, so earlier ones raise no new alarm.
+UPDATE entitled.stores SET losses_after = now() WHERE losing_since IS NULL;
+
+ANALYZE entitled.periods;
+
 -- Columns that nothing uses any more ----------------------------------------------------------------------------------
 
 -- A column that someone's own view selects is left where it is, unused.
@@ -75,7 +195,7 @@ DECLARE
 BEGIN
     FOR unused IN
         SELECT name, unnest(columns::text[]) AS column_name FROM (VALUES
-            ('access', '{due_source, expecting_since}'),
+            ('access', '{due_source, expecting_since, last_valid_at, lost_at}'),
             ('unmapped_events', '{kind, latest_at}'),
             ('stores', '{calls}')
         ) AS tables (name, columns)

@@ -17,6 +17,7 @@ BEGIN
                 'store_status', s.store_status,
                 'expires_at', s.expires_at,
                 'entitlements', s.entitlements,
+                'product', s.product,
                 'account', s.account
             ) AS after
         FROM unnest(ids, causes) AS asked (id, cause),

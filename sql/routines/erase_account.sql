@@ -1,4 +1,4 @@
--- Takes a name out of past changes, the audit trail and notes. On licenses that were once its own, the notes of that time go too.
+-- Takes a name out of the history, past changes, the audit trail and notes. On licenses that were once its own, the notes of that time go too.
 CREATE OR REPLACE FUNCTION entitled.erase_name(name text) RETURNS void
 LANGUAGE plpgsql
 AS $$
@@ -8,9 +8,11 @@ DECLARE
     -- A number or a short word in another customer's note is more likely to mean something else.
     is_distinctive boolean := length(name) > 3 AND name ~ '[^0-9]';
 BEGIN
+    DELETE FROM entitled.periods WHERE customer = name;
     WITH changes AS (
         UPDATE entitled.change_log
         SET account = nullif(account, name), account_entitled = CASE WHEN account <> name THEN account_entitled END,
+            account_event = CASE WHEN account <> name THEN account_event END,
             before = CASE WHEN before ->> 'account' = name THEN before || '{"account": null}' ELSE before END,
             after = CASE WHEN after ->> 'account' = name THEN after || '{"account": null}' ELSE after END
         WHERE account = name OR cause <> 'sweep' AND before ->> 'account' = name

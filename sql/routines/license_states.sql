@@ -15,7 +15,7 @@ SELECT
     a.verified_at, is_.stale,
     CASE WHEN NOT a.valid THEN a.denied_since END AS denied_since,
     CASE WHEN NOT a.valid THEN a.last_valid_entitlements END AS last_valid_entitlements,
-    a.lost_at, a.inactive_at, a.refused_at,
+    greatest(a.verified_at, a.failed_at) AS asked_at, a.inactive_at, a.refused_at,
     CASE WHEN l.new_key_at > statement_timestamp() - interval '7 days' THEN
         CASE WHEN a.refused_at IS NULL THEN 'pending' ELSE 'refused' END
     END AS new_key,

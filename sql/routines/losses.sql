@@ -1,52 +1,107 @@
--- For each store with an alarm or with recent losses: the customers that have lost access or all their entitlements, and
--- are not back. A customer is an account, or a license without one. Once raised, an alarm stays `open` until verdicts have
--- brought back all but one in twenty, since some losses are real. It is silent while overrides cover as many.
--- It runs as its owner, since a monitor's role may not read accounts.
-CREATE OR REPLACE FUNCTION entitled.losses(share float8)
-RETURNS TABLE (store text, alarm boolean, raised boolean, open boolean, since timestamptz, count bigint, licenses bigint, store_status text)
-LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    WITH lost_licenses AS MATERIALIZED (
-        SELECT a.store, license, l.account, lost_at, store_status, (override_until > now()) IS TRUE AS overridden
-        FROM entitled.access a JOIN entitled.stores s USING (store), LATERAL (SELECT account FROM entitled.licenses WHERE id = license OFFSET 0) l
-        WHERE share IS NOT NULL AND lost_at >= (SELECT least(now() - interval '1 day', min(losing_since)) FROM entitled.stores)
-          AND lost_at >= coalesce(s.losing_since, greatest(now() - interval '1 day', CASE WHEN s.losses_after <= now() THEN s.losses_after END))
-    ), customers AS (
-        SELECT store, count(*) FILTER (WHERE NOT overridden), count(*) AS with_overridden
-        FROM (
-            SELECT store, account, bool_or(overridden) AS overridden FROM lost_licenses
-            GROUP BY store, account, CASE WHEN account IS NULL THEN license END
-        ) c
-        -- One that has another license has only changed its plan.
-        WHERE NOT EXISTS (
-            SELECT FROM entitled.licenses l JOIN entitled.access ON license = id
-            WHERE l.account = c.account AND l.store = c.store AND valid AND lost_at IS NULL OFFSET 0
-        )
-        GROUP BY 1
-    ), lost AS (
-        SELECT store, count(*) FILTER (WHERE NOT overridden AND NOT entitled.is_former_plan(license)) AS licenses,
-            min(lost_at) AS since, mode() WITHIN GROUP (ORDER BY store_status) AS store_status
-        FROM lost_licenses GROUP BY 1
-    )
-    SELECT s.store COLLATE "default",
-        CASE
-            WHEN c.count IS NULL THEN false
-            WHEN s.losing_since IS NOT NULL THEN 20 * c.count > s.most_lost
-            -- Counts those who have kept their access no further than it takes to know.
-            ELSE (
-                SELECT c.count >= 2 AND count(*) = 0 OR c.count >= 5 AND c.count > share * (c.count + count(*)) FROM (
-                    SELECT FROM entitled.licenses l
-                    WHERE l.store = s.store AND (SELECT valid AND lost_at IS NULL FROM entitled.access WHERE license = l.id) AND NOT EXISTS (
-                        SELECT FROM entitled.licenses earlier JOIN entitled.access ON license = earlier.id
-                        WHERE earlier.account = l.account AND earlier.id < l.id AND earlier.store = l.store AND valid AND lost_at IS NULL OFFSET 0
-                    )
-                    LIMIT c.count / share
-                ) kept
-            )
-        END,
-        s.losing_since IS NOT NULL, (s.losing_since IS NOT NULL AND 20 * with_overridden > s.most_lost) IS TRUE,
-        coalesce(s.losing_since, lost.since), coalesce(c.count, 0), coalesce(lost.licenses, 0), lost.store_status
-    FROM entitled.stores s LEFT JOIN customers c USING (store) LEFT JOIN lost USING (store)
-    WHERE s.losing_since IS NOT NULL OR c.count >= 2
+-- Whether the store gives a customer access, and has not taken all its entitlements, by a license of the account or by
+-- one of these. A customer without an account is known only by its license.
+CREATE OR REPLACE FUNCTION entitled.is_honoured(name text, licenses bigint[]) RETURNS boolean
+LANGUAGE plpgsql STABLE PARALLEL SAFE
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
+AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM (SELECT id FROM entitled.licenses l WHERE l.account = name UNION ALL SELECT unnest(licenses)) own
+        WHERE (SELECT valid AND last_valid_entitlements IS NULL FROM entitled.access WHERE license = own.id)
+    );
+END
 $$;
 
-GRANT EXECUTE ON FUNCTION entitled.losses TO PUBLIC;
+-- One license of each customer whom this store honours.
+CREATE OR REPLACE FUNCTION entitled.honoured_customers(of_store text) RETURNS TABLE (license bigint)
+LANGUAGE sql STABLE PARALLEL SAFE AS $$
+    SELECT l.id FROM entitled.licenses l
+    WHERE l.store = of_store
+      AND (SELECT valid AND last_valid_entitlements IS NULL FROM entitled.access WHERE license = l.id)
+      AND NOT EXISTS (
+          SELECT FROM entitled.licenses earlier JOIN entitled.access ON license = earlier.id
+          WHERE earlier.account = l.account AND earlier.id < l.id AND earlier.store = l.store
+            AND valid AND last_valid_entitlements IS NULL
+          OFFSET 0
+      )
+$$;
+
+-- What `denied_since` selects: the licenses that have given access since then to a customer whom the store no longer
+-- honours, each with the time at which it stopped. A customer who has merely changed plans is honoured.
+CREATE OR REPLACE FUNCTION entitled.lost_licenses(since timestamptz) RETURNS TABLE (license bigint, lost_at timestamptz)
+LANGUAGE sql STABLE STRICT PARALLEL SAFE AS $$
+    SELECT held.license, max(p.ended_at)
+    FROM (
+        SELECT customer, max(lost_at) AS at FROM entitled.periods
+        WHERE lost_at >= since AND NOT entitled.is_honoured(customer, licenses) GROUP BY customer
+    ) loss,
+        LATERAL (SELECT * FROM entitled.periods WHERE customer = loss.customer OFFSET 0) p,
+        unnest(p.licenses) held (license)
+    WHERE p.ended_at BETWEEN since AND loss.at
+      AND (SELECT entitled.customer(account, id) = loss.customer FROM entitled.licenses WHERE id = held.license)
+    GROUP BY held.license
+$$;
+
+-- For each store with an alarm or with recent losses: the customers whose period ended in a loss, and who are not back.
+-- Once raised, an alarm lasts until all but one in twenty are back, since some losses are real.
+-- It runs as its owner, since a monitor's role may not read accounts.
+CREATE OR REPLACE FUNCTION entitled.losses(share float8)
+RETURNS TABLE (
+    store text, alarm boolean, raised boolean, since timestamptz, count bigint, licenses bigint, store_status text
+)
+LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    WITH lost AS (
+        SELECT s.store, count(*), min(lost_at) AS since
+        FROM entitled.periods p JOIN entitled.stores s ON s.store = p.lost_in_store
+        WHERE share IS NOT NULL
+          AND lost_at >= (SELECT least(now() - interval '1 day', min(losing_since)) FROM entitled.stores)
+          AND lost_at >= coalesce(
+              s.losing_since, greatest(now() - interval '1 day', CASE WHEN s.losses_after <= now() THEN s.losses_after END)
+          )
+          AND NOT EXISTS (SELECT FROM entitled.periods WHERE customer = p.customer AND began_at > p.lost_at OFFSET 0)
+          -- Losing all entitlements and then access is one loss.
+          AND NOT EXISTS (SELECT FROM entitled.periods WHERE customer = p.customer AND lost_at > p.lost_at OFFSET 0)
+          AND NOT entitled.is_honoured(p.customer, p.licenses)
+        GROUP BY 1
+    ), judged AS MATERIALIZED (
+        SELECT s.store, s.losing_since IS NOT NULL AS raised, coalesce(s.losing_since, lost.since) AS since,
+            coalesce(lost.count, 0) AS count,
+            CASE
+                WHEN lost.count IS NULL THEN false
+                WHEN s.losing_since IS NOT NULL THEN 20 * lost.count > s.most_lost
+                -- Those who have kept their access are counted no further than it takes to know.
+                ELSE (
+                    SELECT lost.count >= count(*) OR lost.count >= 5 AND lost.count > share * (lost.count + count(*))
+                    FROM (SELECT FROM entitled.honoured_customers(s.store) LIMIT lost.count / share + 1) kept
+                )
+            END AS alarm
+        FROM entitled.stores s LEFT JOIN lost USING (store)
+        WHERE s.losing_since IS NOT NULL OR lost.count >= 2
+    )
+    SELECT j.store COLLATE "default", j.alarm, j.raised, j.since, j.count, listed.*
+    FROM judged j, LATERAL (
+        SELECT count(*), mode() WITHIN GROUP (ORDER BY a.store_status)
+        FROM entitled.lost_licenses(CASE WHEN j.alarm THEN j.since END) l,
+            LATERAL (SELECT * FROM entitled.access WHERE license = l.license OFFSET 0) a
+        WHERE a.store = j.store AND (a.override_until > now()) IS NOT TRUE
+    ) listed
+$$;
+
+-- For each store, the customers who are in only by an override, against the store's word.
+-- It runs as its owner, for the same reason as `losses`.
+CREATE OR REPLACE FUNCTION entitled.overridden_customers()
+RETURNS TABLE (store text, count bigint, first_ends_at timestamptz, ending bigint, ending_unattended bigint)
+LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT store COLLATE "default", count(*), min(until), count(*) FILTER (WHERE until <= now() + interval '24 hours'),
+        count(*) FILTER (WHERE until <= now() + interval '24 hours' AND waits_for_the_store)
+    FROM (
+        SELECT a.store, max(a.override_until) AS until, bool_or(a.override_until_valid) AS waits_for_the_store
+        FROM entitled.access a, LATERAL (SELECT account FROM entitled.licenses WHERE id = a.license OFFSET 0) l
+        WHERE a.override_until > now() AND (NOT a.valid OR a.last_valid_entitlements IS NOT NULL)
+          AND NOT entitled.is_honoured(l.account, '{}')
+        GROUP BY a.store, entitled.customer(l.account, a.license)
+    ) customers
+    GROUP BY store
+$$;
+
+GRANT EXECUTE ON FUNCTION entitled.losses, entitled.overridden_customers TO PUBLIC;

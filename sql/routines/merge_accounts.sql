@@ -4,6 +4,7 @@ LANGUAGE plpgsql
 AS $$
 DECLARE
     moved bigint[] := ARRAY(SELECT entitled.lock_licenses(ARRAY(SELECT id FROM entitled.licenses WHERE account = from_name)));
+    announced bigint[];
     detail text := format('account %s to %s', from_name, into_name);
 BEGIN
     WITH updated AS (UPDATE entitled.licenses SET account = into_name WHERE id = ANY (moved) AND account = from_name RETURNING id)
@@ -11,7 +12,11 @@ BEGIN
 
     -- Without a last change, one that is still unverified would seem to have been the new account's all along.
     INSERT INTO entitled.announced SELECT unnest(moved), entitled.unverified_state(from_name) ON CONFLICT DO NOTHING;
-    PERFORM entitled.announce(moved, array_fill('account_changed'::text, ARRAY[cardinality(moved)]));
+    announced := ARRAY(
+        SELECT serial FROM entitled.announce(moved, array_fill('account_changed'::text, ARRAY[cardinality(moved)]))
+    );
+    -- This mark tells `publish` that these changes are no transfers, so that it takes the history along.
+    UPDATE entitled.change_log SET account_event = 'merged' WHERE serial = ANY (announced);
     INSERT INTO entitled.audit (store, license, action, detail)
     SELECT store, id, 'updated', detail FROM entitled.licenses WHERE id = ANY (moved)
     UNION ALL

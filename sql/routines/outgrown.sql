@@ -7,7 +7,7 @@ BEGIN
     RETURN QUERY
     SELECT oid::regclass FROM pg_catalog.pg_class
     WHERE oid = ANY ('{entitled.webhook_inbox, entitled.licenses, entitled.access, entitled.subscriptions, entitled.announced,
-                       entitled.change_log, entitled.audit}'::regclass[]::oid[])
+                       entitled.change_log, entitled.periods, entitled.audit}'::regclass[]::oid[])
       -- Rows, not pages: an analysis during a large transaction would find its pages empty.
       AND pg_stat_get_live_tuples(oid) > 3 * reltuples + 200 AND pg_has_role(relowner, 'USAGE');
 END

@@ -1,11 +1,14 @@
--- Numbers one batch of committed changes under the feed's lock, so cursors become visible in order, without gaps.
--- Each gets its account's state as of now. Whatever changes that later has a later cursor, so the last one is true.
-CREATE OR REPLACE FUNCTION entitled.publish(batch bigint) RETURNS TABLE (head bigint, count bigint, losses jsonb)
+-- Numbers one batch of committed changes under the feed's lock, so cursors become visible in order, without gaps, and
+-- enters them in the history.
+CREATE OR REPLACE FUNCTION entitled.publish(batch bigint) RETURNS TABLE (head bigint, more_wait boolean, losses jsonb)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
 #variable_conflict use_column
 DECLARE
     last_cursor bigint;
+    serials bigint[];
+    is_cut boolean;
+    merges text[];
 BEGIN
     PERFORM entitled.assume_restore();
     -- A statement of its own, so that the next one sees all that the last holder saw.
@@ -14,22 +17,50 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
+
+    -- A customer's changes in one batch are one step of their history. So the batch ends before a change that came
+    -- over a second after its customer's first, or a backlog would hide all but the last of its periods.
+    SELECT array_agg(serial ORDER BY serial) FILTER (WHERE in_batch), count(*) = batch OR NOT bool_and(in_batch)
+    INTO serials, is_cut
+    FROM (
+        SELECT serial, bool_and(in_first_step) OVER (ORDER BY serial) AS in_batch FROM (
+            SELECT serial, at <= first_value(at) OVER of_customer + interval '1 second' AS in_first_step
+            FROM (
+                SELECT serial, at, entitled.customer(account, id) FROM entitled.change_log
+                WHERE cursor IS NULL ORDER BY serial LIMIT batch
+            ) waiting
+            WINDOW of_customer AS (PARTITION BY customer ORDER BY serial)
+        ) stepped
+    ) marked;
+    IF serials IS NULL THEN
+        RETURN;
+    END IF;
+
+    -- `merge_accounts` marks its changes in `account_event`, so merges are read before that column is filled in.
+    -- A license that gets its first account takes its past along too.
+    merges := ARRAY(
+        SELECT ARRAY[entitled.customer(before ->> 'account', id), account] FROM entitled.change_log
+        WHERE serial = ANY (serials) AND account IS NOT NULL
+          AND (before ->> 'account' IS NULL OR account_event = 'merged' AND before ->> 'account' <> account)
+        GROUP BY 1 ORDER BY min(serial)
+    );
+
+    WITH told AS MATERIALIZED (
+        SELECT serial, row_number() OVER (ORDER BY serial) AS place,
+            bool_or(account_entitled) AS account_entitled, min(account_event) AS account_event
+        FROM (SELECT * FROM entitled.record_history(serials) UNION ALL SELECT unnest(serials), NULL, NULL) all_changes
+        GROUP BY serial
+    )
+    UPDATE entitled.change_log c
+    SET cursor = last_cursor + t.place, account_entitled = t.account_entitled, account_event = t.account_event
+    FROM told t WHERE c.serial = t.serial;
+
+    PERFORM entitled.merge_history(merges[place][1], merges[place][2]) FROM generate_subscripts(merges, 1) place;
+
     RETURN QUERY
-    WITH waiting AS MATERIALIZED (
-        SELECT serial, account FROM entitled.change_log WHERE cursor IS NULL ORDER BY serial LIMIT batch FOR NO KEY UPDATE
-    ), numbered AS MATERIALIZED (
-        SELECT unnest(places) AS place, unnest(serials) AS serial, CASE WHEN w.account IS NOT NULL THEN EXISTS (
-            SELECT FROM entitled.licenses l
-            WHERE l.account = w.account AND (SELECT state -> 'entitled' = 'true' FROM entitled.announced WHERE license = l.id)
-        ) END AS account_entitled
-        FROM (
-            SELECT account, array_agg(serial) AS serials, array_agg(place) AS places
-            FROM (SELECT *, row_number() OVER (ORDER BY serial) AS place FROM waiting) placed GROUP BY account
-        ) w
-    ), published AS (
-        UPDATE entitled.change_log c SET cursor = last_cursor + n.place, account_entitled = n.account_entitled
-        FROM numbered n WHERE c.serial = n.serial
-        RETURNING c.cursor, c.store, c.cause, c.before -> 'entitled' = 'true' AS had, (c.after -> 'entitled' = 'true') IS TRUE AS has
+    WITH published AS MATERIALIZED (
+        SELECT store, cause, before -> 'entitled' = 'true' AS had, (after -> 'entitled' = 'true') IS TRUE AS has
+        FROM entitled.change_log WHERE cursor > last_cursor
     ), lost AS (
         SELECT store, cause, count(*) FROM published WHERE had AND NOT has GROUP BY 1, 2
     ), tallied AS (
@@ -38,9 +69,8 @@ BEGIN
         FROM published WHERE had <> has HAVING count(*) > 0
         ON CONFLICT (hour) DO UPDATE SET lost = h.lost + excluded.lost, gained = h.gained + excluded.gained
     )
-    UPDATE entitled.change_feed SET head = (SELECT max(cursor) FROM published), published_at = now(), home = entitled.home()
-    WHERE EXISTS (SELECT FROM published)
-    RETURNING head, (SELECT count(*) FROM published),
-        (SELECT coalesce(jsonb_agg(jsonb_build_array(store, cause, count)), '[]') FROM lost);
+    UPDATE entitled.change_feed
+    SET head = last_cursor + cardinality(serials), published_at = now(), home = entitled.home()
+    RETURNING head, is_cut, (SELECT coalesce(jsonb_agg(jsonb_build_array(store, cause, count)), '[]') FROM lost);
 END
 $$;

@@ -28,8 +28,9 @@ BEGIN
                     OR NOT a.valid AND v.expires_at > a.expires_at
                 ELSE a.valid AND v.store_status !~* 'expired|other_product'
             END AS missed_a_webhook,
-            (a.valid, a.store_status, a.expires_at, a.entitlements)
-                IS DISTINCT FROM (v.valid, v.store_status, v.expires_at, v.entitlements) AS changed,
+            named.product AS latest_product,
+            (a.valid, a.store_status, a.expires_at, a.entitlements, a.product)
+                IS DISTINCT FROM (v.valid, v.store_status, v.expires_at, v.entitlements, named.product) AS changed,
             a.due_at + a.grace <= clock_timestamp() AS may_have_lapsed
         FROM jsonb_to_recordset(verdicts) AS v (
             license bigint, generation integer, was_valid boolean, began timestamptz, answer text, inactive boolean,
@@ -40,11 +41,13 @@ BEGIN
             LATERAL (SELECT ctid, * FROM entitled.access WHERE license = v.license OFFSET 0) a,
             LATERAL (
                 SELECT v.valid AND (v.entitlements <> '{}' OR coalesce(a.last_valid_entitlements, '{}') = '{}')
-            ) back (restores)
+            ) back (restores),
+            -- A denial often names no product. The license keeps the one that it had, and so does its override.
+            LATERAL (SELECT CASE WHEN v.valid THEN v.product ELSE coalesce(v.product, a.product) END) named (product)
     ), stored AS (
         UPDATE entitled.access a
         SET valid = v.valid, store_status = v.store_status, expires_at = v.expires_at, entitlements = v.entitlements,
-            product = v.product, store_message = v.store_message, verified_at = v.began, last_answer = v.answer,
+            product = v.latest_product, store_message = v.store_message, verified_at = v.began, last_answer = v.answer,
             grace = new_grace, settle = new_settle, sweep_interval = new_sweep_interval,
             last_error = NULL, failing_since = NULL, failed_at = NULL, retry_at = NULL, reviewed_at = NULL,
             inactive_at = CASE WHEN v.inactive THEN v.began END,
@@ -65,12 +68,10 @@ BEGIN
             last_valid_entitlements = CASE
                 WHEN v.takes_away THEN a.entitlements WHEN NOT v.restores THEN a.last_valid_entitlements
             END,
-            last_valid_at = CASE WHEN v.valid THEN NULL WHEN a.valid THEN a.verified_at ELSE a.last_valid_at END,
             missed_since = CASE
                 WHEN v.missed_a_webhook THEN a.verified_at
                 WHEN a.changed_at > now() - interval '30 days' THEN a.missed_since
             END,
-            lost_at = CASE WHEN v.takes_away THEN clock_timestamp() WHEN NOT v.restores THEN a.lost_at END,
             override_until = CASE WHEN NOT v.ends_override THEN a.override_until END,
             override_note = CASE WHEN NOT v.ends_override THEN a.override_note END,
             override_entitlements = CASE WHEN NOT v.ends_override THEN a.override_entitlements END,

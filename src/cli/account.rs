@@ -1,9 +1,9 @@
 use super::license::{self, Wait};
-use super::output::{self, Format, one_line};
+use super::output::{self, Format, cell, one_line};
 use super::overrides::Change;
-use crate::model::{Account, OurLicenseId, Selection};
+use crate::model::{Account, HistoryFilter, OurLicenseId, Period, Selection};
 use crate::operations::Operations;
-use crate::words::counted;
+use crate::words::{counted, time};
 use anyhow::Result;
 use serde_json::json;
 use std::io;
@@ -16,6 +16,14 @@ pub enum Command {
         /// The cursor that the previous page gave
         #[arg(long, value_name = "CURSOR")]
         after: Option<OurLicenseId>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the periods in which it had access, newest first
+    History {
+        account: String,
+        #[command(flatten)]
+        filter: HistoryFilter,
         #[command(flatten)]
         format: Format,
     },
@@ -44,7 +52,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Remove its licenses and keys, and its name and notes from the audit trail and past changes
+    /// Remove its licenses, keys and history, and its name and notes from the audit trail and past changes
     Erase {
         account: String,
         /// Count its licenses and erase nothing
@@ -58,6 +66,11 @@ pub enum Command {
 pub async fn run(operations: &Operations, command: Command) -> Result<()> {
     match command {
         Command::Show { account, after, format } => format.print(&operations.account(&account, after).await?, show),
+        Command::History { account, filter, format } => {
+            let when = if filter.at.is_some() { "at that time" } else { "at any time" };
+            let none = format!("No access of {} is on record {when}.", one_line(&account));
+            format.print_page(&operations.history(&account, &filter).await?, &none, periods)
+        }
         Command::Check { account, dry_run, wait } => {
             let (count, since) = operations.check_account(&account, dry_run).await?;
             if dry_run {
@@ -99,4 +112,18 @@ fn show(Account { access, licenses, next }: &Account) -> io::Result<()> {
     say!("{name} has {}.\n", if access.entitled { "access" } else { "no access" })?;
     license::table(licenses)?;
     output::more(next.as_deref())
+}
+
+fn periods(periods: &[Period]) -> io::Result<()> {
+    let rows = periods.iter().map(|period| {
+        let entitlements = Vec::from_iter(period.entitlements.iter().map(ToString::to_string));
+        [
+            time(period.began_at),
+            period.ended_at.map_or("now".to_owned(), time),
+            cell(period.cause),
+            period.products.join(", "),
+            entitlements.join(", "),
+        ]
+    });
+    output::table(Some(["FROM", "UNTIL", "ENDED_BY", "PRODUCTS", "ENTITLEMENTS"]), rows)
 }

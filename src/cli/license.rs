@@ -1,8 +1,8 @@
 use super::output::{self, Format, cell, one_line, text};
 use super::{overrides, transfer};
 use crate::duration;
-use crate::model::{License, LicenseFilter, NewKey, OurLicenseId};
-use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE, StoreCheck};
+use crate::model::{License, LicenseFilter, LossCount, NewKey, OurLicenseId};
+use crate::operations::licenses::{LicensePage, LicenseStory, NO_SUCH_LICENSE, StoreCheck};
 use crate::operations::registration::{Awaited, Registration};
 use crate::operations::{Operations, invalid, waiting::Patience};
 use crate::words::{ago, counted, time};
@@ -131,7 +131,13 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
         Command::Export(options) => transfer::export(operations, &options).await,
         Command::List { filter, all: true, format } => list_all(operations, filter, format).await,
         Command::List { filter, format, .. } => {
-            format.print_page(&operations.list_licenses(&filter).await?, "No license matches.", table)
+            let page = operations.list_licenses(&filter).await?;
+            if format.json {
+                format.print(&page, |_| Ok(()))?;
+                return Ok(output::more(page.licenses.next.as_deref())?);
+            }
+            format.print_page(&page.licenses, "No license matches.", table)?;
+            Ok(losses_table(page.losses.as_deref().unwrap_or_default())?)
         }
         Command::Show(options) => {
             options.format.print(&operations.license_story(find(operations, &options).await?).await?, story)
@@ -153,8 +159,10 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
 /// Holds one page at a time. As JSON, they make one page together.
 async fn list_all(operations: &Operations, filter: LicenseFilter, format: Format) -> Result<()> {
     let (mut filter, mut listed) = (LicenseFilter { limit: Some(1000), ..filter }, 0);
+    let mut losses = None;
     loop {
-        let page = operations.list_licenses(&filter).await?;
+        let LicensePage { licenses: page, losses: of_first_page } = operations.list_licenses(&filter).await?;
+        losses = losses.or(of_first_page);
         if format.json {
             for (place, license) in (listed..).zip(&page.data) {
                 say!("{}{}", if place == 0 { "{\"data\": [\n " } else { "," }, serde_json::to_string(license)?)?;
@@ -165,10 +173,27 @@ async fn list_all(operations: &Operations, filter: LicenseFilter, format: Format
         listed += page.data.len() as i64;
         match page.next {
             Some(next) => filter.after = Some(next.parse()?),
-            None if !format.json => return Ok(say!("{}.", counted(listed, "license"))?),
-            None => return Ok(say!("{}], \"next\": null}}", if listed == 0 { "{\"data\": [" } else { "" })?),
+            None if !format.json => {
+                say!("{}.", counted(listed, "license"))?;
+                return Ok(losses_table(losses.as_deref().unwrap_or_default())?);
+            }
+            None => {
+                let start = if listed == 0 { "{\"data\": [" } else { "" };
+                return Ok(say!("{start}], \"next\": null, \"losses\": {}}}", json!(losses))?);
+            }
         }
     }
+}
+
+fn losses_table(losses: &[LossCount]) -> io::Result<()> {
+    if losses.is_empty() {
+        return Ok(());
+    }
+    say!("\nWhen they were lost. To narrow the list, give one of these to --denied-since or --store-status.")?;
+    let rows = losses.iter().map(|loss| {
+        [loss.since.strftime("%FT%TZ").to_string(), cell(loss.store_status.as_ref()), loss.licenses.to_string()]
+    });
+    output::table(Some(["SINCE", "STORE_STATUS", "LICENSES"]), rows)
 }
 
 async fn add(operations: &Operations, options: Add) -> Result<()> {

@@ -18,9 +18,12 @@ pub struct Options {
     /// Those that have this reason now, such as grace_expired
     #[arg(long, conflicts_with_all = ["id", "clear"])]
     reason: Option<Reason>,
-    /// Those that were valid and have lost access, or all entitlements, since this time: an age like 2h, or a date
+    /// Those of customers who have lost access, or all entitlements, since this time: an age like 2h, or a date
     #[arg(long, value_name = "TIME", conflicts_with_all = ["id", "clear"])]
     denied_since: Option<String>,
+    /// Those for which the store last gave this status, such as expired
+    #[arg(long, value_name = "STATUS", conflicts_with = "id")]
+    store_status: Option<String>,
     #[command(flatten)]
     change: Change,
 }
@@ -53,6 +56,7 @@ pub async fn run(operations: &Operations, options: &Options) -> Result<()> {
         store: options.store.as_deref(),
         reason: options.reason,
         denied_since: moment("--denied-since", options.denied_since.as_deref())?,
+        store_status: options.store_status.as_deref().map(str::trim),
         ..Selection::default()
     };
     options.change.apply(operations, selection).await

@@ -55,7 +55,7 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
         Command::Acknowledge { store } => Ok(match operations.acknowledge(&store).await? {
             0 => say!("{store} has no loss alarm."),
             count => {
-                say!("Acknowledged the loss of {} at {store}. Only later losses count now.", counted(count, "license"))
+                say!("Acknowledged the loss of {} at {store}. Only later losses count now.", counted(count, "customer"))
             }
         }?),
         Command::Probe { store, license, format } => {

@@ -2,10 +2,16 @@
 
 use super::statement::{Only, column, field};
 use super::{Db, Result, Rows};
-use crate::model::{AccountAccess, License, OurLicenseId};
+use crate::model::{AccountAccess, License, OurLicenseId, Period};
+use jiff::Timestamp;
 use tokio_postgres::types::Json;
 
 from_row!(AccountAccess { account, entitled, entitled_until, stale, entitlements_cut; |row| entitlements: field::<Json<_>>(row, "entitlements")?.0 });
+
+from_row!(Period {
+    account, began_at, ended_at, products, cause;
+    |row| entitlements: field::<Json<_>>(row, "entitlements")?.0
+});
 
 const LICENSES_READ_WHOLE: i64 = 50_000;
 
@@ -50,6 +56,21 @@ impl Db {
 
     pub async fn account_access(&self, account: &str) -> Result<Option<AccountAccess>> {
         self.first(sql!(Request, "accounts/summary", account)).await
+    }
+
+    /// Newest first: the periods that began `before`, or the one `at` a time.
+    pub async fn history(
+        &self,
+        account: &str,
+        at: Option<Timestamp>,
+        before: Option<Timestamp>,
+        limit: i64,
+    ) -> Result<Rows<Period>> {
+        self.page(sql!(Alone, "accounts/history", account, at, before, limit)).await
+    }
+
+    pub async fn forget_history(&self) -> Result<()> {
+        self.run(sql!(Request, "accounts/forget_history")).await
     }
 
     pub async fn merge_accounts(&self, from: &str, into: &str) -> Result<i64> {

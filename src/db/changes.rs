@@ -8,7 +8,7 @@ use tokio_postgres::types::Json;
 const PUBLISH_BATCH: i64 = 5000;
 
 from_row!(Change {
-    at, id, store, license_id, subscription_id, account, account_entitled, cause;
+    at, id, store, license_id, subscription_id, account, account_entitled, account_event, cause;
     |row| cursor: field::<i64>(row, "cursor")?.to_string(),
     before: field::<Json<AnnouncedState>>(row, "before")?.0,
     after: field::<Option<Json<AnnouncedState>>>(row, "after")?.map(|Json(state)| state),
@@ -26,18 +26,12 @@ pub struct Feed {
 
 pub struct Published {
     pub head: i64,
-    pub count: i64,
+    pub more_wait: bool,
     /// How many of them took access away, by store and cause.
     pub losses: Vec<(String, Cause, u64)>,
 }
 
-from_row!(Published { head, count; |row| losses: field::<Json<_>>(row, "losses")?.0 });
-
-impl Published {
-    pub fn more_wait(&self) -> bool {
-        self.count == PUBLISH_BATCH
-    }
-}
+from_row!(Published { head, more_wait; |row| losses: field::<Json<_>>(row, "losses")?.0 });
 
 impl Db {
     /// Gives cursors to one batch of committed changes.
@@ -49,8 +43,8 @@ impl Db {
         Ok(self.first(sql!(Unflushed, "feed/stalled_since")).await?.map(|Only(since)| since))
     }
 
-    pub async fn changes(&self, after: i64, limit: i64) -> Result<Feed> {
-        let rows = self.raw_page(sql!(Alone, "feed/list", after, limit)).await?.rows;
+    pub async fn changes(&self, after: i64, account: Option<&str>, limit: i64) -> Result<Feed> {
+        let rows = self.raw_page(sql!(Alone, "feed/list", after, account, limit)).await?.rows;
         let bounds = rows.first().ok_or_else(|| DbError::Refused("entitled.change_feed is empty".into()))?;
         let changes = rows.iter().filter(|row| matches!(field::<Option<i64>>(row, "cursor"), Ok(Some(_))));
         let (head, last) = (field(bounds, "head")?, rows.last().unwrap_or(bounds));

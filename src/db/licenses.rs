@@ -3,7 +3,9 @@
 use super::pages::Place;
 use super::statement::{FromRow, Only, field};
 use super::{Db, Result, Rows};
-use crate::model::{Key, KeyHash, License, LicenseDetails, LicenseFilter, OurLicenseId, WebhookType, possible_keys};
+use crate::model::{
+    Key, KeyHash, License, LicenseDetails, LicenseFilter, LossCount, OurLicenseId, WebhookType, possible_keys,
+};
 use jiff::Timestamp;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -20,7 +22,7 @@ from_row!(License {
     id, store, license_id, subscription_id, account, entitled, reason, entitled_until, store_status, expires_at,
     entitlements, verified_at, stale, has_subscription, override_until, override_note, store_disagrees,
     denied_since, last_valid_entitlements, new_key, inactive_at, refused_at,
-    lost_at, store_message, product;
+    store_message, product;
     |row| reachable_by_webhook: !reached_by(row)?.is_empty(), reached_by: reached_by(row)?,
     identity_refused: field::<Option<Timestamp>>(row, "refused_at")?.is_some()
 });
@@ -35,6 +37,8 @@ from_row!(LicenseDetails {
     last_answer,
 });
 
+from_row!(LossCount { since, store_status, licenses });
+
 fn reached_by(row: &Row) -> Result<Vec<WebhookType>> {
     Ok(WebhookType::reaching(field(row, "license_id")?, field(row, "subscription_id")?))
 }
@@ -44,7 +48,8 @@ macro_rules! filtered {
         sql!(
             $mode,
             "licenses/filtered" + $file,
- store = $filter.store, account = $filter.account,
+            store = $filter.store, account = $filter.account,
+            store_status = $filter.store_status, product = $filter.product,
             license_id = $filter.license_id, subscription_id = $filter.subscription_id,
             entitled = $filter.entitled, reason = $filter.reason, stale = $filter.stale, store_disagrees = $filter.store_disagrees,
             $($parameter)+
@@ -77,10 +82,15 @@ impl Db {
         let after = filter.after.unwrap_or_default();
         let is_narrow = filter.account.is_some() || filter.license_id.is_some() || filter.subscription_id.is_some();
         let _permit = if filter.is_by_state() && !is_narrow { Some(self.permit_to_search().await?) } else { None };
-        if is_narrow || filter.may_match_plainly_valid() {
+        if is_narrow || denied_since.is_some() || filter.may_match_plainly_valid() {
             return self.page(filtered!(Request, filter, "licenses/list", denied_since, after, limit)).await;
         }
         self.page(filtered!(Unflushed, filter, "licenses/list_by_state", denied_since, after, limit)).await
+    }
+
+    pub async fn count_losses(&self, filter: &LicenseFilter, since: Timestamp, limit: i64) -> Result<Vec<LossCount>> {
+        let (after, _permit) = (OurLicenseId(0), self.permit_to_search().await?);
+        self.all(filtered!(Request, filter, "licenses/count_losses", denied_since = since, after, limit)).await
     }
 
     pub async fn place_of_licenses(

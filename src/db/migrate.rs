@@ -35,10 +35,11 @@ macro_rules! routines {
 /// Each after those that it builds on. They are installed only along with a migration, so a release
 /// never puts its own in the place of a later one's.
 const ROUTINES: &[&str] = &routines! {
-    reason, is_stale, license_states, entitlements, accounts, changes, licenses_to_check, states_of, states_of_accounts,
-    unverified_state, announce, announce_removal, insert_events, targets, schedule, enqueue, take_permits, claim_rows,
-    end_leases, rest_after_round, locks, store_verdicts, store_faults, wanted_identity, link_subscriptions, learn_ids, review, last_access, losses,
-    assume_restore, publish, merge_accounts, erase_account, webhooks_naming, outgrown,
+    reason, is_stale, customer, license_states, entitlements, accounts, account_history, changes, licenses_to_check,
+    states_of, states_of_accounts, unverified_state, announce, announce_removal, insert_events, targets, schedule,
+    enqueue, take_permits, claim_rows, end_leases, rest_after_round, locks, store_verdicts, store_faults,
+    wanted_identity, link_subscriptions, learn_ids, review, last_period, losses, assume_restore, record_history,
+    merge_history, publish, merge_accounts, erase_account, webhooks_naming, outgrown,
 };
 
 #[derive(Default)]

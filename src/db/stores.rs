@@ -78,6 +78,8 @@ from_row!(StoreStatus {
     unanswered_keys,
     long_expired,
     losses_overridden,
+    overrides_ending,
+    unattended_overrides_ending,
     losses_overridden_until, identity_refused, old_setting, throttled_to, webhooks_missed, first_grace_ends_at;
     |row| licenses: field::<Json<_>>(row, "licenses")?.0, products: field::<Json<_>>(row, "products")?.0, loss_alarm: alarm(row)?,
     unmapped_rounds: rounds(row)?

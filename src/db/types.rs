@@ -88,7 +88,8 @@ macro_rules! carried_as {
 carried_as!(i64, INT8, INT8_ARRAY, |id| id.0, |id| Some(Self(id)); OurLicenseId, OurEventId, StoreLicenseId, SubscriptionId);
 carried_as!(
     String, TEXT, TEXT_ARRAY, |word| word.word().to_owned(), |word| Self::from_word(&word);
-    Reason, Source, TargetKind, EventStatus, Outcome, Cause, Action, Conflict, WriteResult, NewKey, KeyState
+    Reason, Source, TargetKind, EventStatus, Outcome, Cause, Action, Conflict, WriteResult, NewKey, KeyState,
+    AccountEvent
 );
 
 impl FromSql<'_> for StoredJson {

@@ -1,9 +1,9 @@
 //! A customer, by the backend's own name for them.
 
-use super::License;
+use super::{Cause, License};
 use jiff::Timestamp;
-use serde::Serialize;
-use utoipa::ToSchema;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 /// A row of `entitled.accounts`.
 #[derive(Serialize, ToSchema)]
@@ -30,6 +30,39 @@ pub struct Account {
     pub licenses: Vec<License>,
     /// Pass it as `after` for more licenses. Null on the last page.
     pub next: Option<String>,
+}
+
+/// A row of `entitled.account_history`: a time in which an account had access with the same entitlements and products.
+#[derive(Serialize, ToSchema)]
+pub struct Period {
+    pub account: String,
+    #[schema(value_type = String, format = DateTime)]
+    pub began_at: Timestamp,
+    /// Null while it lasts.
+    #[schema(value_type = Option<String>, format = DateTime)]
+    pub ended_at: Option<Timestamp>,
+    /// Those of each license that gave access. Empty if they were over 8 MiB together.
+    pub entitlements: Vec<super::StoredJson>,
+    pub products: Vec<String>,
+    /// What ended it.
+    pub cause: Option<Cause>,
+}
+
+#[derive(Default, Deserialize, IntoParams, clap::Args)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct HistoryFilter {
+    /// Only the period at this time, if there was one: a UTC date, a full time, or an age like 30d
+    #[arg(long, value_name = "TIME")]
+    pub at: Option<String>,
+    /// The cursor that the previous page gave
+    #[arg(long, value_name = "CURSOR")]
+    #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
+    pub after: Option<i64>,
+    /// How many at most, up to 1000 [default: 100]
+    #[arg(long)]
+    #[param(minimum = 1, maximum = 1000)]
+    pub limit: Option<i64>,
 }
 
 impl AccountAccess {

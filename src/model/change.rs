@@ -1,6 +1,6 @@
 //! The feed of changes.
 
-use super::{Cause, OurLicenseId, Reason, StoreLicenseId, SubscriptionId};
+use super::{AccountEvent, Cause, OurLicenseId, Reason, StoreLicenseId, SubscriptionId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -16,6 +16,8 @@ pub struct AnnouncedState {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
     pub entitlements: super::StoredJson,
+    /// Null also in a change that is older than the history.
+    pub product: Option<String>,
     pub account: Option<String>,
 }
 
@@ -29,8 +31,10 @@ pub struct Change {
     pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
     pub account: Option<String>,
-    /// Whether that account had access, by any license, when this change got its cursor.
+    /// Whether that account has access, by any license, after this change and those that came with it.
     pub account_entitled: Option<bool>,
+    /// The field to act on. Null if the account is as it was, or the change is older than the history.
+    pub account_event: Option<AccountEvent>,
     pub cause: Cause,
     pub before: AnnouncedState,
     /// Null when the license was removed.

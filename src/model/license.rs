@@ -22,7 +22,7 @@ pub struct License {
     pub store_status: Option<String>,
     /// The store's own words with its last verdict, for the customer. It is outside text.
     pub store_message: Option<String>,
-    /// The product that the store's last verdict named.
+    /// The product that the store's last verdict named. A denial that names none leaves it as it was.
     pub product: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
@@ -51,9 +51,6 @@ pub struct License {
     pub new_key: Option<NewKey>,
     /// The store has refused the key, domain or installation id that was last asked for, so the old one stays.
     pub identity_refused: bool,
-    /// When a verdict took its access or all its entitlements, until one gives them back.
-    #[serde(skip)]
-    pub lost_at: Option<Timestamp>,
     #[serde(skip)]
     pub refused_at: Option<Timestamp>,
     /// When the latest check began whose answer an activation might change.
@@ -102,9 +99,15 @@ pub struct LicenseFilter {
     /// Only those that an override allows while the store denies them
     #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
     pub store_disagrees: Option<bool>,
-    /// Only those that were valid and have lost access, or all entitlements, since this time: an age like 2h, or a date
+    /// Only those of customers who have lost access, or all entitlements, since this time: an age like 2h, or a date
     #[arg(long, value_name = "TIME")]
     pub denied_since: Option<String>,
+    /// Only those for which the store last gave this status, such as expired
+    #[arg(long, value_name = "STATUS")]
+    pub store_status: Option<String>,
+    /// Only this product's
+    #[arg(long, value_name = "ID")]
+    pub product: Option<String>,
     /// The cursor that the previous page gave
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
@@ -113,6 +116,16 @@ pub struct LicenseFilter {
     #[arg(long)]
     #[param(minimum = 1, maximum = 1000)]
     pub limit: Option<i64>,
+}
+
+/// The licenses of a list by `denied_since` that were lost within one hour, and have one status.
+#[derive(Serialize, ToSchema)]
+pub struct LossCount {
+    /// The first of these losses. As `denied_since`, it narrows the list to these and later ones.
+    #[schema(value_type = String, format = DateTime)]
+    pub since: Timestamp,
+    pub store_status: Option<String>,
+    pub licenses: i64,
 }
 
 /// Which licenses a change is for. Each field that is set narrows it.
@@ -125,10 +138,11 @@ pub struct Selection<'a> {
     pub stale: bool,
     /// Those with a loss since then. Without a `reason`, it leaves out any that an override has let back in.
     pub denied_since: Option<Timestamp>,
+    pub store_status: Option<&'a str>,
     /// Of their override.
     pub note: Option<&'a str>,
-    /// Of the account's licenses, those that give it access, or gave it access last.
-    pub last_access: bool,
+    /// Of the account's licenses, those of its last period.
+    pub last_period: bool,
     /// Only count them.
     pub dry_run: bool,
 }
@@ -152,7 +166,7 @@ impl Selection<'_> {
 impl LicenseFilter {
     pub fn is_by_state(&self) -> bool {
         self.reason.is_some()
-            || self.denied_since.is_some()
+            || [&self.denied_since, &self.store_status, &self.product].iter().any(|given| given.is_some())
             || self.entitled.or(self.stale).or(self.store_disagrees).is_some()
     }
 

@@ -59,10 +59,16 @@ pub struct StoreStatus {
     pub unanswered_keys: i64,
     /// Set while too many customers have lost access.
     pub loss_alarm: Option<Losses>,
-    /// Licenses that lost access and have it back only by an override, and when the first of those ends.
+    /// Customers who are in only by an override, against the store's word.
     pub losses_overridden: i64,
+    /// When the first of those customers loses access.
     #[serde(skip)]
     pub losses_overridden_until: Option<Timestamp>,
+    /// How many of those customers lose access within a day.
+    pub overrides_ending: i64,
+    /// How many of these were let in by an import or with a whole selection, and so by nobody's choice of them.
+    #[serde(skip)]
+    pub unattended_overrides_ending: i64,
     /// Valid only under a domain or installation id that the settings no longer name.
     pub identity_refused: i64,
     /// One such, as in `client_domain "old.example"`.

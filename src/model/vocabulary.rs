@@ -106,6 +106,18 @@ words! {
         Removed = "removed",
     }
 
+    /// What a change means for its account.
+    AccountEvent {
+        /// It had no access, and now has.
+        Gained = "gained",
+        /// It keeps access, with other entitlements or products.
+        Changed = "changed",
+        /// It had access, and now has none.
+        Lost = "lost",
+        /// It has been merged into another, so its name has no access but its customer does.
+        Merged = "merged",
+    }
+
     /// What an entry of the audit trail records.
     Action {
         Registered = "registered",
@@ -156,6 +168,7 @@ words! {
         LossAlarm = "loss_alarm",
         GraceEnded = "grace_ended",
         GraceEnding = "grace_ending",
+        OverridesEnding = "overrides_ending",
         DenialsUnconfirmed = "denials_unconfirmed",
         StoreDown = "store_down",
         Unserved = "unserved",

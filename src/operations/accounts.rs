@@ -2,10 +2,10 @@
 
 use super::registration::MAX_TEXT_BYTES;
 use super::waiting::Patience;
-use super::{Operations, Page, Refusal, Result, invalid, line_of_text};
+use super::{Operations, Page, Refusal, Result, invalid, line_of_text, moment, page_size};
 use crate::db::LICENSES_OF_AN_ACCOUNT as PAGE;
 use crate::db::selections::CheckRequest;
-use crate::model::{Account, AccountAccess, Action, Code, OurLicenseId, Selection, Source};
+use crate::model::{Account, AccountAccess, Action, Code, HistoryFilter, OurLicenseId, Period, Selection, Source};
 use jiff::Timestamp;
 
 pub const NO_SUCH_ACCOUNT: Refusal =
@@ -68,6 +68,19 @@ impl Operations {
             }
         };
         Ok(Account { access, licenses, next })
+    }
+
+    /// Newest first. A period's cursor is the time at which it began.
+    pub async fn history(&self, given: &str, filter: &HistoryFilter) -> Result<Page<Period>> {
+        let (size, at) = (page_size(filter.limit)?, moment("at", filter.at.as_deref())?);
+        let before = filter.after.map(|cursor| Timestamp::from_microsecond(cursor).ok().filter(|_| cursor >= 0));
+        let not_a_cursor = || invalid("after", "is not a cursor; pass the `next` of an earlier reply");
+        let before = before.map(|time| time.ok_or_else(not_a_cursor)).transpose()?;
+        let Some(name) = stored_name(given) else { return Ok(Page { data: Vec::new(), next: None }) };
+        self.publish().await;
+        Ok(Page::new(self.db.history(&name, at, before, size + 1).await?, size, |period| {
+            period.began_at.as_microsecond()
+        }))
     }
 
     /// Returns how many licenses that is, and when their checks were asked for.

@@ -1,11 +1,13 @@
 //! Following the feed of changes.
 
+use super::accounts::stored_name;
 use super::{Operations, Refusal, Result, invalid, page_size};
 use crate::model::{Change, Code};
 use crate::telemetry::metrics::METRICS;
 use serde::Serialize;
 use utoipa::ToSchema;
 
+const MOST_BATCHES_PER_REQUEST: usize = 4;
 const RESYNC: Refusal = Refusal::Missing(
     Code::CursorGone,
     "this cursor is older than retention, lost in a restore, or from another database. To resync: take `next` from \
@@ -27,13 +29,15 @@ fn as_text<S: serde::Serializer>(cursor: &i64, serializer: S) -> std::result::Re
 
 impl Operations {
     /// `after` is a cursor, `latest`, or absent for the oldest change that is kept.
-    pub async fn changes(&self, after: Option<&str>, limit: Option<i64>) -> Result<Changes> {
+    pub async fn changes(&self, after: Option<&str>, account: Option<&str>, limit: Option<i64>) -> Result<Changes> {
+        let unfit = || invalid("account", "is no account's name; give one line of text, or leave it out");
+        let account = account.map(|given| stored_name(given).ok_or_else(unfit)).transpose()?;
         let size = page_size(limit)?;
         let cursor = match after {
             None | Some("") => None,
             Some("latest") => {
                 self.publish().await;
-                return Ok(Changes { data: Vec::new(), next: self.db.changes(0, 0).await?.head });
+                return Ok(Changes { data: Vec::new(), next: self.db.changes(0, None, 0).await?.head });
             }
             Some(text) => {
                 Some(text.parse::<u64>().ok().and_then(|cursor| i64::try_from(cursor).ok()).ok_or_else(|| {
@@ -42,17 +46,22 @@ impl Operations {
             }
         };
         self.publish().await;
-        let feed = self.db.changes(cursor.unwrap_or(0), size).await?;
+        let feed = self.db.changes(cursor.unwrap_or(0), account.as_deref(), size).await?;
         if feed.lost || cursor.is_some_and(|cursor| !(feed.pruned_through..=feed.head).contains(&cursor)) {
             return Err(RESYNC);
         }
         Ok(Changes { next: feed.next, data: feed.changes })
     }
 
-    /// So that a caller sees what it has just done. Should this fail, the scheduler publishes it later.
-    async fn publish(&self) {
-        if let Ok(Some(published)) = self.db.publish_changes().await {
+    /// So that a caller finds in the feed and the history what it has just done. Whatever this leaves, or fails at, the
+    /// scheduler publishes later.
+    pub(super) async fn publish(&self) {
+        for _ in 0..MOST_BATCHES_PER_REQUEST {
+            let Ok(Some(published)) = self.db.publish_changes().await else { return };
             METRICS.count_losses(&published.losses);
+            if !published.more_wait {
+                return;
+            }
         }
     }
 }

@@ -1,21 +1,23 @@
 //! Reading, checking, overriding and removing licenses.
 
 use super::registration::{Awaited, license_key};
-use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_text, moment, page_size};
+use super::{
+    MAX_FILTER_BYTES, Operations, Page, Refusal, Result, STORY_LENGTH, invalid, line_of_text, moment, page_size,
+};
 use crate::db::pages::Place;
 use crate::db::selections::{CheckRequest, Selected};
 use crate::model::{
-    Action, AuditEntry, AuditFilter, Code, License, LicenseDetails, LicenseFilter, NewKey, OurLicenseId, Reason,
-    Selection, Source,
+    Action, AuditEntry, AuditFilter, Code, License, LicenseDetails, LicenseFilter, LossCount, NewKey, OurLicenseId,
+    Reason, Selection, Source,
 };
 use crate::woonoow::answer::OTHER_PRODUCT;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use utoipa::IntoParams;
+use utoipa::{IntoParams, ToSchema};
 
 pub const NO_SUCH_LICENSE: Refusal =
     Refusal::Missing(Code::LicenseNotFound, "no such license is registered; this is not a denial");
-const MAX_FILTER_BYTES: usize = 1000;
+const MOST_LOSS_COUNTS: i64 = 200;
 
 /// Which of a store's licenses to check, in the background. Without `all` or `reason`, those that are stale or due.
 #[derive(Default, Deserialize, IntoParams, clap::Args)]
@@ -34,6 +36,15 @@ pub struct StoreCheck {
     /// Count the licenses and check none
     #[arg(long, requires = "store", conflicts_with = "id")]
     pub dry_run: bool,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct LicensePage {
+    #[serde(flatten)]
+    #[schema(inline)]
+    pub licenses: Page<License>,
+    /// On the first page of a list by `denied_since`: the whole list by hour and status, newest first. Otherwise null.
+    pub losses: Option<Vec<LossCount>>,
 }
 
 #[derive(Serialize)]
@@ -70,10 +81,15 @@ impl Operations {
         Ok(found)
     }
 
-    pub async fn list_licenses(&self, filter: &LicenseFilter) -> Result<Page<License>> {
+    pub async fn list_licenses(&self, filter: &LicenseFilter) -> Result<LicensePage> {
         let (filter, denied_since) = self.read_filter(filter).await?;
         let size = page_size(filter.limit)?;
-        Ok(Page::new(self.db.list_licenses(&filter, denied_since, size + 1).await?, size, |license| license.id))
+        let licenses = self.db.list_licenses(&filter, denied_since, size + 1).await?;
+        let losses = match denied_since.filter(|_| filter.after.is_none()) {
+            Some(since) => Some(self.db.count_losses(&filter, since, MOST_LOSS_COUNTS).await?),
+            None => None,
+        };
+        Ok(LicensePage { licenses: Page::new(licenses, size, |license| license.id), losses })
     }
 
     /// Counts no further than `most`.
@@ -84,9 +100,17 @@ impl Operations {
 
     async fn read_filter(&self, filter: &LicenseFilter) -> Result<(LicenseFilter, Option<Timestamp>)> {
         self.known_store(filter.store.as_deref()).await?;
-        // As a registration would have stored it. A blank one must still match nobody.
-        let account = line_of_text("account", filter.account.as_deref(), MAX_FILTER_BYTES)?.or(filter.account.clone());
-        Ok((LicenseFilter { account, ..filter.clone() }, moment("denied_since", filter.denied_since.as_deref())?))
+        // A blank filter must still match nobody.
+        let trimmed = |field, given: &Option<String>| -> Result<_> {
+            Ok(line_of_text(field, given.as_deref(), MAX_FILTER_BYTES)?.or(given.clone()))
+        };
+        let read = LicenseFilter {
+            account: trimmed("account", &filter.account)?,
+            store_status: trimmed("store_status", &filter.store_status)?,
+            product: trimmed("product", &filter.product)?,
+            ..filter.clone()
+        };
+        Ok((read, moment("denied_since", filter.denied_since.as_deref())?))
     }
 
     /// `force` believes a bare denial without a probe.

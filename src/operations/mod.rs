@@ -28,6 +28,7 @@ use utoipa::ToSchema;
 
 const DEFAULT_PAGE: i64 = 100;
 const MAX_PAGE: i64 = 1000;
+const MAX_FILTER_BYTES: usize = 1000;
 /// The most entries of a timeline, or licenses of an event, that are shown.
 const STORY_LENGTH: i64 = 200;
 
@@ -122,6 +123,7 @@ impl Operations {
     }
 
     async fn check_selection(&self, selection: &Selection<'_>) -> Result<()> {
+        line_of_text("store_status", selection.store_status, MAX_FILTER_BYTES)?;
         match *selection {
             Selection { id: Some(id), .. } => self.license(id).await.map(drop),
             Selection { account: Some(name), .. } => {

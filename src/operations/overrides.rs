@@ -45,7 +45,10 @@ pub(super) fn length(field: &str, text: &str) -> Result<Duration> {
 impl Operations {
     /// Returns how many licenses it now allows.
     pub async fn set_override(&self, selection: &Selection<'_>, grant: &Grant) -> Result<i64> {
-        if matches!(selection, Selection { id: None, account: None, reason: None, denied_since: None, .. }) {
+        if matches!(
+            selection,
+            Selection { id: None, account: None, reason: None, denied_since: None, store_status: None, .. }
+        ) {
             let problem = "is missing; name one, such as grace_expired, or a time for denied_since, \
                            so that denied licenses are not allowed by accident";
             return Err(invalid("reason", problem));
@@ -53,7 +56,9 @@ impl Operations {
         self.admin_only("entitlements", grant.entitlements.is_some())?;
         self.check_selection(selection).await?;
         let grant = Grant { note: self.without_keys(&grant.note).await?, ..grant.clone() };
-        let selection = &Selection { last_access: selection.account.is_some(), ..*selection };
+        // What an account last had, and who has lost access, are read from the history.
+        self.publish().await;
+        let selection = &Selection { last_period: selection.account.is_some(), ..*selection };
         let count = self.db.set_overrides(selection, Some(&grant)).await?.count;
         self.tell_of_selection(Action::Override, selection, count);
         Ok(count)

@@ -140,7 +140,7 @@ impl Operations {
         Ok(())
     }
 
-    /// Ends the loss alarm on the operator's word that the losses are right. Returns how many there were.
+    /// Ends the loss alarm on the operator's word that the losses are right. Returns how many customers that is.
     pub async fn acknowledge(&self, store: &str) -> Result<i64> {
         self.known_store(Some(store)).await?;
         let count = self.db.acknowledge_losses(store, self.config.checks.loss_alarm).await?;
@@ -172,12 +172,12 @@ impl Operations {
         Ok(data)
     }
 
-    /// For a sandbox: deletes the data of its only store, and the changes that this makes.
+    /// For a sandbox: deletes the data of its only store, the changes that this makes, and the history.
     pub async fn start_afresh(&self, store: &str) -> Result<()> {
         self.db.remove_store(store).await?;
         self.db.serve_stores(&self.config).await?;
         while self.db.publish_changes().await?.is_some() {}
         self.db.prune_changes(std::time::Duration::ZERO, i64::MAX).await?;
-        Ok(())
+        Ok(self.db.forget_history().await?)
     }
 }

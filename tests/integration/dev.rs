@@ -74,19 +74,19 @@ fn the_example_backend_takes_a_customer_from_purchase_to_erasure() {
     store("BASIC", json!({"status": "active", "entitlements": {"seats": 1}, "activated": false}));
     assert_eq!(paste(json!({"key": "BASIC"})), (200, json!("Welcome.")));
     assert_eq!(gate(&two), 402);
-    heard(r#"[1,"a/b+c@example.com",true]"#);
+    heard(r#"["a/b+c@example.com","gained"]"#);
 
     store("PRO", json!({"status": "active", "entitlements": {"sso": true}, "license_id": 7, "subscription_id": 70}));
     assert_eq!((paste(json!({"key": "PRO"})).0, gate(&two)), (200, 200));
-    heard(r#"[2,"a/b+c@example.com",true]"#);
+    heard(r#"["a/b+c@example.com","changed"]"#);
     store("BASIC", json!({"status": "revoked"}));
-    heard(r#"[1,"a/b+c@example.com",true]"#);
+    eventually("the old plan goes", || follower.printed().matches("changed").count() == 2);
 
     store("PRO", json!({"status": "cancelled"}));
-    heard(r#"[2,"a/b+c@example.com",false]"#);
+    heard(r#"["a/b+c@example.com","lost"]"#);
     assert_eq!(gate(&one), 402);
     store("PRO", json!({"status": "active", "webhook": false}));
-    heard(r#"[2,"a/b+c@example.com",true]"#);
+    heard(r#"["a/b+c@example.com","gained"]"#);
 
     assert_eq!(paste(json!({"key": "PRO-TYPO", "license_id": 7, "replaces": 7})), (402, json!("Unknown key.")));
     assert_eq!(
@@ -102,7 +102,11 @@ fn the_example_backend_takes_a_customer_from_purchase_to_erasure() {
     assert_eq!(while_frozen, [200; 2]);
 
     assert_eq!((request(&two, "DELETE /account", Value::Null).0, gate(&one)), (200, 402));
-    eventually("its removals are heard", || follower.printed().matches(",null,null]").count() == 3);
+    assert_eq!(
+        follower.printed().matches("a/b+c@example.com").count(),
+        5,
+        "neither an activation nor a typo is a loss"
+    );
     assert_eq!(unused.sql("SELECT to_regnamespace('entitled')"), "");
     drop(dev);
     assert_eq!(home.path().read_dir().unwrap().count(), 0);

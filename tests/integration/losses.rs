@@ -17,6 +17,7 @@ fn set(world: &World, licenses: RangeInclusive<i64>, status: &str) {
 fn check_all(world: &World) {
     world.cli("license check --store shop --all");
     world.await_quiet();
+    world.await_published();
 }
 
 /// A thousand at a time, so that only a stall runs out of patience.
@@ -27,6 +28,19 @@ fn await_checks_since(world: &World, since: &str) {
             "t",
         );
     }
+}
+
+fn backdate_history(world: &World, time: &str) {
+    world.sql(&format!(
+        "UPDATE entitled.periods SET began_at = began_at - interval '{time}', ended_at = ended_at - interval '{time}',
+             lost_at = lost_at - interval '{time}'"
+    ));
+}
+
+/// Imports licenses 1 to `count`, each with an account of its own.
+fn import_customers(world: &World, count: i64, options: &str) {
+    let rows = String::from_iter((1..=count).map(|id| format!("{id},{},customer-{id}\n", key(id))));
+    world.try_cli(&format!("license import {options}-"), format!("id,key,account\n{rows}")).succeeded();
 }
 
 fn alarm(world: &World) -> Value {
@@ -61,6 +75,7 @@ fn the_manual_leads_from_a_cutover_through_a_mistaken_expiry_to_a_mended_store()
     world.sweep_now();
     await_checks_since(&world, &swept_at);
     world.await_sql("SELECT count(*) FROM entitled.entitlements WHERE NOT entitled", "2200");
+    world.await_published();
     world.try_cli("status --nagios", "").failed(2, "1400 customers lost access");
     assert!(instance.metrics().contains("entitled_loss_alarm{store=\"shop\"} 1400"));
     assert!(instance.metrics().contains("entitled_licenses{store=\"shop\",reason=\"denied\"} 2200"));
@@ -71,7 +86,8 @@ fn the_manual_leads_from_a_cutover_through_a_mistaken_expiry_to_a_mended_store()
     let [let_in, _, recheck, end] = examples(page, "Let everybody in", "sh")[..] else { panic!() };
     assert_eq!(shell.run(let_in), "Licenses that would be allowed for 3d: 1400\nLicenses allowed for 3d: 1400\n");
     assert_eq!(world.sql(&format!("{OVERRIDDEN} AND entitlements = '{{\"seats\": 5}}'")), "1400|1001|2400");
-    world.try_cli("status --nagios", "").failed(1, "1400 licenses that it stopped honouring");
+    world.await_published();
+    world.try_cli("status --nagios", "").failed(1, "Only an override keeps 1400 customers in");
 
     set(&world, 1001..=2400, "active");
     shell.run(recheck);
@@ -101,11 +117,12 @@ fn the_alarm_needs_its_share_and_lasts_until_they_are_back_or_acknowledged() {
     let said = || instances.iter().map(|instance| instance.logged("customers lost access").len()).sum::<usize>();
     eventually_eq(said, 1);
 
-    world.sql("UPDATE entitled.access SET lost_at = lost_at - interval '1 day'; UPDATE entitled.stores SET losing_since = losing_since - interval '1 day'");
+    backdate_history(&world, "1 day");
+    world.sql("UPDATE entitled.stores SET losing_since = losing_since - interval '1 day'");
     set(&world, 1..=20, "active");
     check_all(&world);
     assert_eq!(alarm(&world), 6, "neither time nor some coming back ends it");
-    assert!(world.cli("store acknowledge shop").contains("6 licenses"));
+    assert!(world.cli("store acknowledge shop").contains("6 customers"));
     assert_eq!(alarm(&world), Value::Null);
 
     set(&world, 27..=70, "revoked");
@@ -121,13 +138,14 @@ fn the_alarm_needs_its_share_and_lasts_until_they_are_back_or_acknowledged() {
     assert_eq!(world.sql(OVERRIDDEN), "0||");
     let status = world.cli("status");
     Shell::new(&world).run(status.split_once("let them back in: ").unwrap().1.lines().next().unwrap());
+    world.await_published();
     assert_eq!((world.sql(OVERRIDDEN), alarm(&world)), ("44|27|70".into(), Value::Null));
     check_all(&world);
     world.cli("license override --store shop --clear");
-    assert_eq!(alarm(&world), 44, "they were never back by a verdict");
+    world.await_published();
+    assert_eq!(alarm(&world), Value::Null, "what a person ends on purpose is no loss");
     set(&world, 27..=70, "active");
     assert_eq!(instances[0].call("POST /v1/stores/shop/check?reason=denied", Value::Null).1["count"], 49);
-    eventually_eq(|| alarm(&world), Value::Null);
 
     world.configure("checks.loss_alarm = 'off'");
     set(&world, 1..=100, "revoked");
@@ -201,7 +219,7 @@ fn status_warns_of_a_valid_license_that_expired_long_ago() {
 /// Valid licenses straight into the tables: one for each customer, and 24 more seats for the first.
 fn fill(world: &World, customers: u64) {
     world.sql(&format!(
-        "TRUNCATE entitled.licenses, entitled.access RESTART IDENTITY;
+        "TRUNCATE entitled.licenses, entitled.access, entitled.periods RESTART IDENTITY;
          WITH made AS (
              INSERT INTO entitled.licenses (store, license_key, key_hash, account)
              SELECT 'shop', n, sha256(n::text::bytea), 'customer-' || CASE WHEN n > {customers} THEN 1 ELSE n END
@@ -216,10 +234,14 @@ fn fill(world: &World, customers: u64) {
 /// Lets these hours pass, in which these customers lose access.
 fn lose(world: &World, hours: u32, customers: impl IntoIterator<Item = u64>) -> Value {
     let accounts = Vec::from_iter(customers.into_iter().map(|number| format!("customer-{number}"))).join(",");
+    backdate_history(world, &format!("{hours}h"));
     world.sql(&format!(
-        "UPDATE entitled.access SET lost_at = lost_at - interval '{hours}h' WHERE lost_at IS NOT NULL;
-         UPDATE entitled.access SET valid = false, store_status = 'expired', lost_at = now()
-         FROM entitled.licenses WHERE id = license AND account = ANY ('{{{accounts}}}') AND valid"
+        "WITH denied AS (
+             UPDATE entitled.access SET valid = false, store_status = 'expired'
+             FROM entitled.licenses WHERE id = license AND account = ANY ('{{{accounts}}}') AND valid RETURNING account, id
+         )
+         INSERT INTO entitled.periods (customer, began_at, ended_at, lost_at, lost_in_store, licenses, entitlements, products)
+         SELECT account, now() - interval '1 year', now(), now(), 'shop', array_agg(id), '[]', '{{}}' FROM denied GROUP BY 1"
     ));
     alarm(world)
 }
@@ -242,8 +264,9 @@ fn an_ordinary_month_is_quiet_and_a_stopped_renewal_job_is_not_in_a_store_of_any
         let day = Vec::from_iter((0..6).map(|part| lose(&world, 4, part * each + 1..=(part + 1) * each)));
         assert!(day[5].is_u64(), "{customers}: {day:?}");
     }
-    fill(&world, 3);
-    assert_eq!([lose(&world, 0, 1..=2), lose(&world, 8, [3])], [Value::Null, json!(3)]);
+    fill(&world, 5);
+    let day = [lose(&world, 0, 1..=2), lose(&world, 8, [3]), lose(&world, 8, [4])];
+    assert_eq!(day, [Value::Null, json!(3), json!(4)], "two or more are an alarm once they are half of all");
 }
 
 #[test]
@@ -257,6 +280,7 @@ fn an_override_brings_back_no_plan_that_the_customer_had_left() {
             "POST /v1/licenses?wait=60s",
             json!({"store": "shop", "license_key": key(license), "account": account}),
         );
+        world.await_published();
     };
     let given = |account: &str| {
         let (status, reply) =
@@ -297,9 +321,9 @@ fn overrides_for_an_incident_end_one_by_one_as_the_store_gives_access_back() {
 #[test]
 fn letting_everybody_in_covers_an_outage_and_leaves_out_a_former_plan() {
     let world = World::new();
-    world.import([(1, 0), (2, 0)]);
-    world.import([(3, 0)]);
-    world.sql("UPDATE entitled.licenses SET account = 'mover' WHERE id <> 2");
+    set(&world, 1..=3, "active");
+    let file = format!("id,key,account\n1,{},mover\n2,{},\n3,{},mover\n", key(1), key(2), key(3));
+    world.try_cli("license import -", file).succeeded();
     let _instance = world.serve_verified();
     set(&world, 1..=2, "expired");
     check_all(&world);
@@ -310,4 +334,101 @@ fn letting_everybody_in_covers_an_outage_and_leaves_out_a_former_plan() {
     set(&world, 2..=2, "active");
     Shell::new(&world).run(steps[2]);
     world.await_sql(OVERRIDDEN, "0||");
+}
+
+/// Of 100 customers, the last 50 are in by overrides that last a week, and the store denies them.
+fn assert_told_before_and_after_overrides_run_out(world: &World) {
+    let kinds = || world.try_cli("status --alerts", "").out;
+    world.try_cli("status --nagios", "").failed(1, "Only an override keeps 50 customers in");
+    world.sql("UPDATE entitled.access SET override_until = now() + '23h' WHERE override_until IS NOT NULL");
+    assert_eq!(kinds(), "overrides_ending shop\n");
+    world.sql("UPDATE entitled.access SET override_until = now() WHERE override_until IS NOT NULL");
+    eventually_eq(|| alarm(world), 50);
+    assert_eq!(kinds(), "loss_alarm shop\n");
+    assert_eq!(world.json("license list --denied-since 1h")["data"].as_array().unwrap().len(), 50);
+}
+
+#[test]
+fn customers_whom_only_an_imports_override_keeps_in_are_told_of_before_and_after_it_ends() {
+    let world = World::new();
+    set(&world, 1..=50, "active");
+    set(&world, 51..=100, "expired");
+    import_customers(&world, 100, "--override-for 7d ");
+    let _instance = world.serve();
+    world.await_idle();
+    assert_told_before_and_after_overrides_run_out(&world);
+}
+
+#[test]
+fn customers_whom_only_an_incidents_override_keeps_in_are_told_of_before_and_after_it_ends() {
+    let world = World::new();
+    set(&world, 1..=100, "active");
+    import_customers(&world, 100, "");
+    let _instance = world.serve_verified();
+    set(&world, 1..=100, "revoked");
+    check_all(&world);
+    world.cli("license override --store shop --denied-since 1h --for 7d --note incident");
+    set(&world, 1..=50, "active");
+    set(&world, 51..=100, "expired");
+    check_all(&world);
+    assert_told_before_and_after_overrides_run_out(&world);
+}
+
+#[test]
+fn one_customer_whom_support_lets_in_for_a_day_is_only_a_warning() {
+    let world = World::new();
+    world.try_cli("license add --account acme", key(1)).succeeded();
+    let _instance = world.serve_verified();
+    world.cli("account override acme --for 1d --note goodwill");
+    world.try_cli("status --nagios", "").failed(1, "Only an override keeps 1 customer in");
+}
+
+#[test]
+fn an_incidents_list_counts_its_losses_and_narrows_by_time_and_status() {
+    let world = World::new();
+    set(&world, 1..=400, "active");
+    import_customers(&world, 400, "");
+    let instance = world.serve_verified();
+    for (licenses, status, hours) in
+        [(1..=10, "cancelled", "11h"), (11..=20, "revoked", "9h"), (21..=320, "expired", "0h")]
+    {
+        set(&world, licenses, status);
+        check_all(&world);
+        backdate_history(&world, hours);
+    }
+    let by_status = |list: Value| {
+        let mut counts = std::collections::BTreeMap::<String, i64>::new();
+        for loss in list["losses"].as_array().unwrap() {
+            *counts.entry(loss["store_status"].as_str().unwrap().into()).or_default() +=
+                loss["licenses"].as_i64().unwrap();
+        }
+        json!(counts)
+    };
+    let all = instance.get("/v1/licenses?store=shop&denied_since=24h");
+    assert_eq!(by_status(all), json!({"cancelled": 10, "revoked": 10, "expired": 300}));
+    assert_eq!(by_status(world.json("license list --all --denied-since 10h")), json!({"revoked": 10, "expired": 300}));
+    assert_eq!(
+        by_status(world.json("license list --denied-since 24h --store-status expired")),
+        json!({"expired": 300})
+    );
+    assert!(world.cli("license list --denied-since 24h").contains("When they were lost"));
+
+    let narrowed = json!({"store": "shop", "denied_since": "24h", "store_status": "expired", "for": "1d", "note": "n"});
+    assert_eq!(instance.call("POST /v1/overrides?dry_run=true", narrowed).1["count"], 300);
+    world.cli("license override --store shop --denied-since 24h --store-status expired --for 3d --note incident");
+    assert_eq!(world.sql(OVERRIDDEN), "300|21|320");
+}
+
+#[test]
+fn an_acknowledgement_counts_customers() {
+    let world = World::new();
+    set(&world, 1..=18, "active");
+    let rows = String::from_iter((1..=18).map(|id| format!("{},customer-{}\n", key(id), id % 6)));
+    world.try_cli("license import -", format!("key,account\n{rows}")).succeeded();
+    let _instance = world.serve_verified();
+    world.await_published();
+    set(&world, 1..=18, "expired");
+    check_all(&world);
+    assert_eq!(world.json("status")["stores"][0]["loss_alarm"]["licenses"], 18);
+    assert!(world.cli("store acknowledge shop").contains("the loss of 6 customers"));
 }

@@ -21,6 +21,7 @@ mod dev;
 mod first_day;
 mod fleet;
 mod health;
+mod history;
 mod identities;
 mod import;
 mod keys;

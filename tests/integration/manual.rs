@@ -38,7 +38,7 @@ fn the_integration_page_goes_from_a_pasted_key_to_a_revocation() {
 
     let mut backend = world.postgres.connect();
     backend
-        .batch_execute("SET ROLE backend; SELECT * FROM entitled.accounts, entitled.entitlements, entitled.changes, entitled.change_feed")
+        .batch_execute("SET ROLE backend; SELECT * FROM entitled.accounts, entitled.entitlements, entitled.changes, entitled.change_feed, entitled.account_history")
         .unwrap();
     for forbidden in [
         "SELECT license_key FROM entitled.licenses",

@@ -106,7 +106,7 @@ fn an_upgrade_keeps_grants_views_cursors_and_every_check_that_was_owed() {
              ('in-a-pass', NULL, now() + '1 day', now() + '1 day', NULL),
              ('to-settle', 51, now() + '1 day', now() + '1 day', now()),
              ('being-swept', 52, now(), NULL, NULL),
-             ('not-due', 53, now() + '1 day', now() + '1 day', NULL)
+             ('not-due', 53, now() + '20h', now() + '20h', NULL)
          ) AS licenses (name, license_id, due_at, sweep_at, settle_at);
          INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, source, background, target_kind, target_id, status, lease_token, lease_expires_at)
          SELECT 'shop', 'sweep', 'sweep', true, 'own', id, 'processing', gen_random_uuid(), now() FROM entitled.licenses WHERE license_id = 52;
@@ -201,7 +201,8 @@ fn a_database_of_schema_2_opens_whole_and_its_work_goes_on() {
          CREATE VIEW public.mine AS SELECT e.*, a.entitled AS any FROM entitled.entitlements e JOIN entitled.accounts a USING (account);
          CREATE VIEW public.inbox AS SELECT * FROM entitled.webhook_inbox",
     );
-    let views = "SET ROLE monitor; SELECT * FROM entitled.accounts ORDER BY 1; SELECT * FROM entitled.changes ORDER BY 1; RESET ROLE;
+    let views = "SET ROLE monitor; SELECT * FROM entitled.accounts ORDER BY 1; 
+        SELECT cursor, at, id, account, cause, before, after, account_entitled FROM entitled.changes ORDER BY 1; RESET ROLE;
         SELECT id, entitled, reason, entitled_until, entitlements, stale, \"any\" FROM mine ORDER BY id; SELECT id, status FROM inbox ORDER BY id";
     let before = world.sql(views);
     world.cli("migrate");
@@ -253,6 +254,43 @@ fn a_database_of_schema_3_opens_whole_and_its_work_goes_on() {
     world.cli("store resume shop");
     world.await_state(1, "f|denied");
     world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status = 'pending'", "0");
+}
+
+#[test]
+fn each_releases_data_opens_with_a_history_and_the_upgrade_causes_no_event_or_alarm() {
+    for schema in 1..=3 {
+        let world = world_of(schema);
+        let changes = world.sql("SELECT count(*) FROM entitled.change_log");
+        world.cli("migrate");
+        assert_eq!(world.sql("SELECT count(*) FROM entitled.change_log"), changes, "schema {schema}");
+        let told = "SELECT account, jsonb_agg(state -> 'entitlements' ORDER BY id)
+            FROM entitled.licenses JOIN entitled.announced ON license = id
+            WHERE state -> 'entitled' = 'true' AND account IS NOT NULL GROUP BY 1 ORDER BY 1";
+        let open = "SELECT account, entitlements FROM entitled.account_history WHERE ended_at IS NULL ORDER BY 1";
+        assert!(!world.sql(open).is_empty(), "schema {schema}");
+        assert_eq!(world.sql(open), world.sql(told), "schema {schema}");
+        let forgotten = "SELECT account FROM entitled.changes WHERE before -> 'entitled' = 'true' AND account = before ->> 'account'
+            EXCEPT SELECT account FROM entitled.account_history";
+        assert_eq!(world.sql(forgotten), "", "schema {schema}");
+        assert_eq!(world.sql("SELECT count(account_event) FROM entitled.changes"), "0");
+        assert!(!world.cli("status --alerts").contains("loss_alarm"));
+    }
+}
+
+#[test]
+fn a_product_that_an_earlier_release_did_not_record_is_no_event() {
+    let world = world_of(1);
+    world.sql(
+        "INSERT INTO entitled.licenses (store, license_key, key_hash, account, valid, store_status, verified_at, sweep_source)
+         VALUES ('shop', 'OLD-KEY', 'x', 'steady', true, 'active', now(), 'sweep');
+         INSERT INTO entitled.announced SELECT max(id), '{\"entitled\": true, \"reason\": \"valid\", \"store_status\": \"active\",
+             \"expires_at\": null, \"entitlements\": {}, \"account\": \"steady\"}' FROM entitled.licenses",
+    );
+    world.store.set_record("OLD-KEY", json!({"status": "active", "product_id": "pro"}));
+    let _instance = world.serve();
+    eventually_eq(|| world.try_cli("store resume shop", "").code, 0);
+    world.await_sql("SELECT products, ended_at FROM entitled.account_history WHERE account = 'steady'", "{pro}|");
+    assert_eq!(world.sql("SELECT count(account_event) FROM entitled.changes WHERE account = 'steady'"), "0");
 }
 
 /// Fields may be added, but each of these must keep its value.

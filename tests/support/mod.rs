@@ -1,5 +1,6 @@
 //! Real parts for tests: the built binary, a Postgres of its own with fsync on, and a store behind TLS.
 
+pub mod history;
 pub mod instance;
 pub mod link;
 pub mod manual;

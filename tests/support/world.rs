@@ -250,6 +250,12 @@ impl World {
         self.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE NOT noted", "0");
     }
 
+    /// Waits until every change is in the feed and the history.
+    #[track_caller]
+    pub fn await_published(&self) {
+        self.await_sql("SELECT count(*) FROM entitled.change_log WHERE cursor IS NULL", "0");
+    }
+
     /// Imports licenses 1 to `count` by their keys alone, all active in the store.
     pub fn import_keys_alone(&self, count: i64) {
         (1..=count).for_each(|license| self.store.set(&key(license), "active"));

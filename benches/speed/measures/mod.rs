@@ -2,6 +2,7 @@
 
 mod acknowledge;
 mod day;
+mod history;
 mod idle;
 mod import;
 mod isolation;
@@ -20,7 +21,7 @@ use crate::{plan::Plan, report::Row};
 
 type Measure = fn(Plan) -> Vec<Row>;
 
-pub const ALL: [(&str, Measure); 17] = [
+pub const ALL: [(&str, Measure); 18] = [
     ("acknowledge", acknowledge::kept_alive),
     ("connect", acknowledge::new_connections),
     ("revalidate", revalidate::measure),
@@ -30,6 +31,7 @@ pub const ALL: [(&str, Measure); 17] = [
     ("pressure", read::under_pressure),
     ("statistics", statistics::measure),
     ("lists", lists::measure),
+    ("history", history::measure),
     ("isolation", isolation::measure),
     ("scale", scale::measure),
     ("old-transaction", old_transaction::measure),

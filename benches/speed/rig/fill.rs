@@ -62,10 +62,15 @@ impl Rig {
                  SELECT id, store, true, 'active', expires_at, entitlements, now() - interval '1h', '72h', NULL, '24h', repeat('x', 100),
                     'app.example.com', 'install-1'
                  FROM made
+             ), begun AS (
+                 INSERT INTO entitled.periods (customer, began_at, licenses, entitlements, products)
+                 SELECT account, now() - interval '1h', array_agg(id ORDER BY id), jsonb_agg(entitlements), array_agg(NULL::text)
+                 FROM made GROUP BY account
+                 ON CONFLICT DO NOTHING
              )
              INSERT INTO entitled.announced
              SELECT id, jsonb_build_object('entitled', true, 'reason', 'valid', 'store_status', 'active',
-                 'expires_at', expires_at, 'entitlements', entitlements, 'account', account)
+                 'expires_at', expires_at, 'entitlements', entitlements, 'product', NULL, 'account', account)
              FROM made"
         ));
     }
@@ -141,7 +146,9 @@ impl Rig {
 
     /// One table at a time, so that it cannot deadlock with an idle daemon.
     pub fn empty(&self) {
-        for table in ["webhook_inbox", "licenses", "access", "subscriptions", "announced", "audit", "change_log"] {
+        for table in
+            ["webhook_inbox", "licenses", "access", "subscriptions", "announced", "periods", "audit", "change_log"]
+        {
             self.world.sql(&format!("TRUNCATE entitled.{table} RESTART IDENTITY"));
         }
     }

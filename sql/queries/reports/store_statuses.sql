@@ -26,18 +26,18 @@ WITH names AS (
     SELECT store, entitled.reason(valid, due_at, grace, override_until, stale) AS reason, stale, valid,
         key_state = 'known' AS is_known,
         CASE WHEN key_state = 'known' THEN last_error END AS last_error,
-        lost_at IS NOT NULL AS lost, last_valid_entitlements IS NOT NULL AS once_valid,
+        last_valid_entitlements IS NOT NULL AS once_valid,
         due_at + grace < now() + interval '24 hours' AS ending, valid AND expires_at < verified_at - interval '720 hours' AS long_expired,
         CASE WHEN valid AND settings_refused THEN CASE
             WHEN client_domain <> $settings::jsonb -> store ->> 'client_domain' THEN format('client_domain "%s"', client_domain)
             WHEN installation_id <> $settings::jsonb -> store ->> 'installation_id' THEN format('installation_id "%s"', installation_id)
         END END AS old_setting,
         valid IS NULL AND key_state = 'pasted' AND due_at < now() - interval '1 hour' AS unanswered_key,
-        count(*), min(due_at + grace) AS grace_ends_at, min(override_until) AS override_until
+        count(*), min(due_at + grace) AS grace_ends_at
     FROM entitled.access, LATERAL (SELECT entitled.is_stale(due_at, grace, last_error) AS stale) is_
     WHERE valid IS NOT TRUE OR last_error IS NOT NULL OR override_until IS NOT NULL OR settings_refused
        OR due_at <= statement_timestamp() AND stale OR expires_at < verified_at - interval '720 hours'
-    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
 ), missed AS (
     -- Each of these changes was made after the store's latest webhook, and long enough after it to be no news of that one.
     SELECT store, count(*) AS webhooks_missed FROM entitled.access JOIN entitled.stores s USING (store)
@@ -54,8 +54,6 @@ WITH names AS (
         sum(count) FILTER (WHERE reason = 'denied') AS denied,
         sum(count) FILTER (WHERE reason = 'unverified') AS unverified,
         sum(count) FILTER (WHERE reason = 'override') AS overridden,
-        sum(count) FILTER (WHERE reason = 'override' AND lost) AS losses_overridden,
-        min(override_until) FILTER (WHERE reason = 'override' AND lost) AS losses_overridden_until,
         sum(count) FILTER (WHERE valid IS NOT TRUE AND NOT once_valid) AS never_valid,
         sum(count) FILTER (WHERE unanswered_key) AS unanswered_keys,
         sum(count) FILTER (WHERE long_expired) AS long_expired,
@@ -100,9 +98,12 @@ SELECT store, $settings::jsonb ? store AS configured, served.served_at,
         'grace_expired', coalesce(grace_expired, 0), 'override', coalesce(overridden, 0),
         'denied', coalesce(denied, 0), 'unverified', coalesce(unverified, 0)
     ) AS licenses,
-    (registered = never_valid) IS TRUE AS never_valid, access_until, first_grace_ends_at, losses_overridden_until,
+    (registered = never_valid) IS TRUE AS never_valid, access_until, first_grace_ends_at,
     losses.alarm, losses.since, losses.count, losses.licenses AS lost_licenses, losses.store_status,
-    coalesce(long_expired, 0)::bigint AS long_expired, coalesce(losses_overridden, 0)::bigint AS losses_overridden,
+    coalesce(long_expired, 0)::bigint AS long_expired,
+    coalesce(by_override.count, 0) AS losses_overridden, by_override.first_ends_at AS losses_overridden_until,
+    coalesce(by_override.ending, 0) AS overrides_ending,
+    coalesce(by_override.ending_unattended, 0) AS unattended_overrides_ending,
     coalesce(identity_refused, 0)::bigint AS identity_refused, old_setting, coalesce(webhooks_missed, 0) AS webhooks_missed,
     coalesce(backlog, 0)::bigint AS backlog, coalesce(background_backlog, 0)::bigint AS background_backlog,
     greatest(0, extract(epoch FROM now() - oldest))::bigint AS backlog_age_seconds,
@@ -123,4 +124,5 @@ LEFT JOIN without_ids USING (store)
 LEFT JOIN rounds USING (store)
 CROSS JOIN LATERAL (SELECT entitled.rest_after_round(rounds.round_calls, $sweep_interval)) rest (length)
 LEFT JOIN entitled.losses($loss_share) losses USING (store)
+LEFT JOIN entitled.overridden_customers() by_override USING (store)
 ORDER BY store

@@ -1,9 +1,9 @@
 -- Raises, follows and ends the alarms of these stores. Of a fleet, one instance sees each begin or end.
 UPDATE entitled.stores s
-SET losing_since = CASE WHEN l.lasts THEN l.since END,
-    most_lost = CASE WHEN l.lasts THEN greatest(s.most_lost, l.count) ELSE 0 END,
-    losses_after = CASE WHEN l.lasts THEN s.losses_after ELSE now() END
-FROM (SELECT losses.*, alarm OR open AS lasts, losses_after FROM entitled.losses($share) JOIN entitled.stores USING (store)) l
-WHERE s.store = l.store AND s.store = ANY ($stores) AND (l.lasts <> l.raised OR l.alarm AND l.count > s.most_lost)
+SET losing_since = CASE WHEN l.alarm THEN l.since END,
+    most_lost = CASE WHEN l.alarm THEN greatest(s.most_lost, l.count) ELSE 0 END,
+    losses_after = CASE WHEN l.alarm THEN s.losses_after ELSE now() END
+FROM (SELECT losses.*, losses_after FROM entitled.losses($share) JOIN entitled.stores USING (store)) l
+WHERE s.store = l.store AND s.store = ANY ($stores) AND (l.alarm <> l.raised OR l.alarm AND l.count > s.most_lost)
   AND (s.losing_since IS NOT NULL) = l.raised AND s.losses_after IS NOT DISTINCT FROM l.losses_after
 RETURNING s.store, l.raised, l.alarm, l.since, l.count, l.licenses AS lost_licenses, l.store_status

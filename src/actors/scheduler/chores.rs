@@ -128,7 +128,7 @@ impl ChoreRunner {
                     self.set_head(published.head);
                     METRICS.count_losses(&published.losses);
                 });
-                published.is_some_and(|published| published.more_wait())
+                published.is_some_and(|published| published.more_wait)
             }
             Job::RecordActivity => {
                 if let Some(activity) = activity::take() {

@@ -2,9 +2,9 @@ use super::input::{self, Body, DryRun, Query};
 use super::overrides::Override;
 use super::{Count, JsonReply, Problem, verdict_status};
 use crate::http::State;
-use crate::model::{Account, OurLicenseId, Selection};
-use crate::operations::Operations;
+use crate::model::{Account, HistoryFilter, OurLicenseId, Period, Selection};
 use crate::operations::overrides::grant;
+use crate::operations::{Operations, Page};
 use actix_web::{HttpResponse, web};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -59,6 +59,18 @@ pub struct ChangedAccount {
 ))]
 pub async fn read(operations: Operations, name: web::Path<Name>, Query(paging): Query<Paging>) -> JsonReply<Account> {
     Ok(web::Json(operations.account(&name.account, paging.after).await?))
+}
+
+/// List the periods in which an account had access, newest first
+#[utoipa::path(get, path = "/v1/accounts/{account}/history", operation_id = "read_account_history", params(Name, HistoryFilter), responses(
+    (status = 200, description = "One page. With `at`, the period at that time, or none", body = Page<Period>),
+))]
+pub async fn history(
+    operations: Operations,
+    name: web::Path<Name>,
+    Query(filter): Query<HistoryFilter>,
+) -> JsonReply<Page<Period>> {
+    Ok(web::Json(operations.history(&name.account, &filter).await?))
 }
 
 /// Ask the stores about all of an account's licenses now
@@ -133,7 +145,7 @@ pub async fn merge(
     changed(&state, &operations, &Name { account: given.into }, count).await
 }
 
-/// Remove an account's licenses and keys, and its name and notes from the past
+/// Remove an account's licenses, keys and history, and its name and notes from the past
 #[utoipa::path(delete, path = "/v1/accounts/{account}", operation_id = "erase_account", params(Name, DryRun), responses(
     (status = 200, description = "How many licenses it had", body = Count),
 ))]

@@ -17,6 +17,8 @@ pub struct Following {
     /// The `next` of an earlier reply, or `latest`. Without it, from the oldest change that is kept.
     #[param(pattern = "^([0-9]{0,18}|latest)$")]
     after: Option<String>,
+    /// Only this account's changes.
+    account: Option<String>,
     /// How long to wait for a change when there is none, up to `60s`.
     wait: Option<String>,
     /// How many at most, up to 1000. The default is 100.
@@ -34,16 +36,25 @@ pub async fn follow(
     Query(given): Query<Following>,
 ) -> JsonReply<Changes> {
     let wait = input::wait(given.wait.as_deref())?;
-    let found = operations.changes(given.after.as_deref(), given.limit).await?;
+    let (deadline, account) = (tokio::time::Instant::now() + wait, given.account.as_deref());
+    let mut found = operations.changes(given.after.as_deref(), account, given.limit).await?;
     if !found.data.is_empty() || wait.is_zero() {
         return Ok(web::Json(found));
     }
     let _place = LONG_POLLS.try_acquire().map_err(|_| super::busy("2,048 requests are waiting for changes already"))?;
     // The scheduler watches the feed's head for everyone, so waiting holds no connection.
     let mut latest = state.actors.latest.clone();
-    let moved = tokio::select! {
-        moved = tokio::time::timeout(wait, latest.wait_for(|latest| latest.head > found.next)) => moved.is_ok(),
-        () = state.stopped() => false,
-    };
-    Ok(web::Json(if moved { operations.changes(Some(&found.next.to_string()), given.limit).await? } else { found }))
+    while found.data.is_empty() && tokio::time::Instant::now() < deadline {
+        let moved = tokio::select! {
+            moved = tokio::time::timeout_at(deadline, latest.wait_for(|latest| latest.head > found.next)) => {
+                moved.is_ok_and(|seen| seen.is_ok())
+            }
+            () = state.stopped() => false,
+        };
+        if !moved {
+            break;
+        }
+        found = operations.changes(Some(&found.next.to_string()), account, given.limit).await?;
+    }
+    Ok(web::Json(found))
 }

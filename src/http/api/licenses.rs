@@ -3,8 +3,8 @@ use super::{JsonReply, Problem, verdict_status};
 use crate::http::State;
 use crate::model::{Activation, License, LicenseFilter};
 use crate::operations::Operations;
+use crate::operations::licenses::{LicensePage, NO_SUCH_LICENSE};
 use crate::operations::registration::Registration;
-use crate::operations::{Page, licenses::NO_SUCH_LICENSE};
 use actix_web::{HttpResponse, web};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -97,9 +97,9 @@ pub async fn read(operations: Operations, Id(id): Id) -> JsonReply<License> {
 
 /// List licenses, oldest first
 #[utoipa::path(get, path = "/v1/licenses", operation_id = "list_licenses", params(LicenseFilter), responses(
-    (status = 200, description = "One page", body = Page<License>),
+    (status = 200, description = "One page", body = LicensePage),
 ))]
-pub async fn list(operations: Operations, Query(filter): Query<LicenseFilter>) -> JsonReply<Page<License>> {
+pub async fn list(operations: Operations, Query(filter): Query<LicenseFilter>) -> JsonReply<LicensePage> {
     Ok(web::Json(operations.list_licenses(&filter).await?))
 }
 

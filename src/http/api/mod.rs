@@ -58,6 +58,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
                 "/licenses/{id}/override",
                 [(Override, put().to(overrides::set_one)), (Override, delete().to(overrides::clear_one))],
             ))
+            .service(at("/accounts/{account}/history", [(Read, get().to(accounts::history))]))
             .service(at("/accounts/{account}/merge", [(Register, post().to(accounts::merge))]))
             .service(at("/accounts/{account}/check", [(Check, post().to(accounts::check))]))
             .service(at(

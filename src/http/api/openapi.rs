@@ -9,7 +9,8 @@ use utoipa::openapi::{Content, Ref, RefOr, ResponseBuilder, Schema, schema::Arra
 #[derive(OpenApi)]
 #[openapi(
     paths(
-        accounts::read, accounts::check, accounts::set_override, accounts::clear_override, accounts::merge, accounts::erase,
+        accounts::read, accounts::history, accounts::check, accounts::set_override, accounts::clear_override,
+        accounts::merge, accounts::erase,
         licenses::register, licenses::list, licenses::lookup, licenses::read, licenses::remove, licenses::check,
         overrides::set_one, overrides::clear_one, overrides::set_many, overrides::clear_many,
         changes::follow, audit::list,

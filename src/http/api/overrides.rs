@@ -27,8 +27,10 @@ pub struct OverrideSelection {
     store: String,
     /// The licenses that have this `reason` now.
     reason: Option<Reason>,
-    /// Those that were valid and have lost access, or all entitlements, since this time: an age like `2h`, or a date.
+    /// Those of customers who have lost access, or all entitlements, since this time: an age like `2h`, or a date.
     denied_since: Option<String>,
+    /// Those for which the store last gave this status, such as `expired`.
+    store_status: Option<String>,
     r#for: String,
     #[schema(min_length = 1, max_length = 1000)]
     note: String,
@@ -45,6 +47,8 @@ pub struct OfStore {
     store: String,
     /// Only the overrides that have this note.
     note: Option<String>,
+    /// Only where the store last gave this status.
+    store_status: Option<String>,
     /// Count them and change nothing.
     #[serde(default)]
     dry_run: bool,
@@ -90,6 +94,7 @@ pub async fn set_many(
         store: Some(&given.store),
         reason: given.reason,
         denied_since: moment("denied_since", given.denied_since.as_deref())?,
+        store_status: given.store_status.as_deref().map(str::trim),
         dry_run: given.dry_run || options.dry_run,
         ..Selection::default()
     };
@@ -109,7 +114,8 @@ pub async fn clear_many(
     Query(given): Query<OfStore>,
 ) -> JsonReply<Count> {
     let (store, note) = (Some(&*given.store), given.note.as_deref());
-    let selection = Selection { store, note, dry_run: given.dry_run, ..Selection::default() };
+    let store_status = given.store_status.as_deref().map(str::trim);
+    let selection = Selection { store, note, store_status, dry_run: given.dry_run, ..Selection::default() };
     let count = operations.clear_override(&selection).await?;
     state.wake(None);
     Ok(web::Json(Count { count }))

@@ -66,7 +66,7 @@ pub async fn check(
 
 /// End a store's loss alarm, because the losses are right
 #[utoipa::path(post, path = "/v1/stores/{store}/acknowledge", operation_id = "acknowledge_losses", params(("store" = String, Path)), responses(
-    (status = 200, description = "How many losses it was about, or 0 without an alarm", body = Count),
+    (status = 200, description = "How many customers it was about, or 0 without an alarm", body = Count),
 ))]
 pub async fn acknowledge(operations: Operations, store: web::Path<String>) -> JsonReply<Count> {
     Ok(web::Json(Count { count: operations.acknowledge(&store).await? }))

@@ -3,10 +3,10 @@
 use super::session::Session;
 use super::widgets::{HasBadge, Moment};
 use super::{Failure, PageReply, address, wording};
-use crate::model::{Account, Delay, License, OurLicenseId, Power, Selection};
+use crate::model::{Account, Delay, HistoryFilter, License, OurLicenseId, Period, Power, Selection};
 use crate::operations::accounts::NO_SUCH_ACCOUNT;
 use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE};
-use crate::operations::{Operations, Result};
+use crate::operations::{Operations, Page, Result};
 use actix_web::{FromRequest, HttpRequest, dev::Payload};
 use askama::{Template, filters::HtmlSafe};
 use sha2::{Digest, Sha256};
@@ -45,6 +45,7 @@ struct AccountPage<'a> {
     card: OverrideCard<'a>,
     delays: Vec<Delay>,
     account: &'a Account,
+    history: Page<Period>,
 }
 
 #[derive(Template)]
@@ -120,7 +121,8 @@ pub async fn page(operations: &Operations, session: &Session, customer: &Custome
             let account = &operations.account(name, None).await?;
             account.licenses.first().ok_or(NO_SUCH_ACCOUNT)?;
             let card = OverrideCard { session, customer, licenses: &account.licenses, draft };
-            session.show(&AccountPage { session, delays: delays(card.licenses).await?, card, account })
+            let history = operations.history(name, &HistoryFilter::default()).await?;
+            session.show(&AccountPage { session, delays: delays(card.licenses).await?, card, account, history })
         }
         Customer::License(id) => {
             let story = &operations.license_story(*id).await?;

@@ -36,7 +36,7 @@ async fn page(operations: &Operations, session: &Session, filter: Filter<License
     let given = LicenseFilter { limit: filter.given.limit.or(Some(PAGE_SIZE)), ..filter.given.clone() };
     let (page, place) =
         (operations.list_licenses(&given).await?, operations.place_of_licenses(&given, MOST_COUNTED + 1).await?);
-    let pager = filter.pager(given.after, place.previous, page.next.as_deref());
+    let pager = filter.pager(given.after, place.previous, page.licenses.next.as_deref());
     let menus = [
         Menu::of_stores(&operations.config.store_ids(), given.store.as_deref()),
         Menu::new("entitled", "Access", [(true, "Yes"), (false, "No")], given.entitled),
@@ -48,19 +48,20 @@ async fn page(operations: &Operations, session: &Session, filter: Filter<License
         menus,
         total: total(place.total, MOST_COUNTED),
         pager,
-        licenses: page.data,
+        licenses: page.licenses.data,
         draft,
     })
 }
 
 /// The same licenses as the list, where a selection can say that.
 fn selection(filter: &Filter<LicenseFilter>) -> Result<Selection<'_>> {
-    let LicenseFilter { store, reason, denied_since, .. } = &filter.given;
-    if store.is_none() || !filter.has_only(&["store", "reason", "denied_since", "limit"]) {
+    let LicenseFilter { store, reason, denied_since, store_status, .. } = &filter.given;
+    if store.is_none() || !filter.has_only(&["store", "reason", "denied_since", "store_status", "limit"]) {
         return Err(invalid("the list", "must be narrowed to one store, and further only by why or since when"));
     }
     let denied_since = moment("denied_since", denied_since.as_deref())?;
-    Ok(Selection { store: store.as_deref(), reason: *reason, denied_since, ..Selection::default() })
+    let (store, store_status) = (store.as_deref(), store_status.as_deref());
+    Ok(Selection { store, reason: *reason, denied_since, store_status, ..Selection::default() })
 }
 
 pub async fn check_all(state: web::Data<State>, form: Form, filter: Filter<LicenseFilter>) -> PageReply {

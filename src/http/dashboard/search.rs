@@ -99,7 +99,7 @@ async fn by_number(operations: &Operations, number: i64) -> Result<Vec<Match>> {
         ("License", "license_id", LicenseFilter { license_id: Some(StoreLicenseId(number)), ..page.clone() }),
         ("Subscription", "subscription_id", LicenseFilter { subscription_id: Some(SubscriptionId(number)), ..page }),
     ] {
-        let found = operations.list_licenses(&filter).await?;
+        let found = operations.list_licenses(&filter).await?.licenses;
         let (what, link) = (format!("{what} {number} in the store"), format!("/licenses?{field}={number}"));
         matches.extend((!found.data.is_empty()).then_some(Match {
             what,

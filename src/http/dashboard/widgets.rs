@@ -219,7 +219,7 @@ pub fn next_page(problem: &Problem, status: &StoreStatus) -> Option<(String, Str
         ),
         (ProblemKind::GraceEnded, _) => licenses("See them, and let them in", ("reason", "grace_expired")),
         (ProblemKind::GraceEnding, _) => licenses("See all whose answer is overdue", ("reason", "grace")),
-        (ProblemKind::LossesOverridden, _) => {
+        (ProblemKind::LossesOverridden | ProblemKind::OverridesEnding, _) => {
             licenses("See all who are let in, and check them again", ("reason", "override"))
         }
         (ProblemKind::Stale, _) => licenses("See which", ("stale", "true")),

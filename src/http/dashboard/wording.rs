@@ -129,7 +129,7 @@ pub fn account(account: &Account) -> String {
                 lasts_until(license),
                 license.reason == Reason::GraceExpired,
                 license.reason == Reason::Unverified,
-                license.lost_at,
+                license.last_valid_entitlements.as_ref().and(license.denied_since),
             )
         });
     let Some(license) = most_telling else {

@@ -14,8 +14,10 @@ use std::time::Duration;
 /// Longer than the store waits between its first retries.
 const REFUSALS_MATTER_FOR: Duration = Duration::from_secs(15 * 60);
 const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
-/// Fewer are support's daily work, or mistyped keys.
+/// Fewer may be mistyped keys.
 const MANY: i64 = 20;
+/// As many customers as the loss alarm needs.
+const LEAST_FOR_AN_ALARM: i64 = 5;
 /// One may be an admin's edit, for which no webhook is sent.
 const LEAST_MISSED_WEBHOOKS: i64 = 2;
 const MOST_PRODUCTS: usize = 20;
@@ -63,12 +65,21 @@ fn of_access(status: &StoreStatus, found: &mut Problems) {
             format!("If it cannot be mended in time: {}", let_in(Reason::Grace)),
         );
     }
-    if let Some(until) = status.losses_overridden_until.filter(|_| status.losses_overridden >= MANY) {
-        let count = status.losses_overridden;
-        let cause =
-            format!("{count} licenses that it stopped honouring are in by override, some only until {}.", time(until));
-        let remedy = format!("Once it is mended: entitled license check --store {store} --reason override");
-        found.add(Warning, ProblemKind::LossesOverridden, cause, remedy);
+    if let Some(until) = status.losses_overridden_until {
+        // One customer whom support has let in for a day is no reason to wake anybody.
+        let is_critical = status.unattended_overrides_ending > 0 || status.overrides_ending >= LEAST_FOR_AN_ALARM;
+        let (health, kind) = if is_critical {
+            (Critical, ProblemKind::OverridesEnding)
+        } else {
+            (Warning, ProblemKind::LossesOverridden)
+        };
+        let cause = format!(
+            "Only an override keeps {} in, against the store's word. The first ends at {}.",
+            counted(status.losses_overridden, "customer"),
+            time(until)
+        );
+        let remedy = format!("To see who: entitled license list --store {store} --store-disagrees --all");
+        found.add(health, kind, cause, remedy);
     }
     if status.long_expired > 0 {
         let cause =

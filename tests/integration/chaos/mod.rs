@@ -110,6 +110,7 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
 
     assert!(!world.postgres.log().contains("deadlock detected"), "{}", world.postgres.log());
     let count = assert_the_feed_gives_the_view(&fleet, &world, changes);
+    crate::support::history::assert_agrees_with_the_feed_and_the_gate(&world);
     let failed = world.sql("SELECT count(*) FROM entitled.webhook_inbox WHERE status = 'failed'");
     let lapses = world.sql("SELECT count(*) FROM lockouts WHERE reason = 'grace_expired'");
     println!(
@@ -165,7 +166,7 @@ fn differences(world: &World, truth: &BTreeMap<i64, Value>, counts: &dyn Fn(i64)
 /// Returns how many changes there were.
 fn assert_the_feed_gives_the_view(fleet: &Fleet, world: &World, mut changes: Vec<Value>) -> usize {
     let view = "SELECT jsonb_object_agg(id, jsonb_build_object('entitled', entitled, 'reason', reason, 'store_status', store_status,
-        'expires_at', expires_at, 'entitlements', entitlements, 'account', account)) FROM entitled.entitlements";
+        'expires_at', expires_at, 'entitlements', entitlements, 'product', product, 'account', account)) FROM entitled.entitlements";
     eventually("the feed gives the view", || {
         let after = changes.last().map_or("0", |change| change["cursor"].as_str().unwrap());
         let page = fleet.instances[0].get(&format!("/v1/changes?limit=1000&after={after}"))["data"].take();
