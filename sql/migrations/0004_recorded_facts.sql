@@ -19,6 +19,7 @@ BEGIN
 END
 $$;
 ALTER VIEW entitled.license_states RENAME lost_at TO asked_at;
+ALTER VIEW entitled.license_states RENAME inactive_at TO activation_ended_at;
 
 -- A license's schedule ------------------------------------------------------------------------------------------------
 
@@ -186,6 +187,23 @@ UPDATE entitled.stores SET losses_after = now() WHERE losing_since IS NULL;
 
 ANALYZE entitled.periods;
 
+-- An activation is owed work ------------------------------------------------------------------------------------------
+
+ALTER TABLE entitled.access
+    ADD activation_wanted_at timestamptz,
+    ADD activation_ended_at timestamptz,
+    ADD activation jsonb;
+
+ALTER TABLE entitled.activations
+    ALTER identity DROP NOT NULL, ALTER began_at DROP NOT NULL, ALTER ended_at DROP NOT NULL,
+    ADD token text,
+    ADD approval jsonb;
+CREATE INDEX activations_with_secrets ON entitled.activations (license) WHERE token IS NOT NULL OR approval IS NOT NULL;
+
+UPDATE entitled.activations SET result = '{"outcome": "unclear", "message": "the call has not ended"}' WHERE result IS NULL;
+UPDATE entitled.access a SET activation = last.result, activation_ended_at = last.ended_at
+FROM entitled.activations last WHERE last.license = a.license;
+
 -- Columns that nothing uses any more ----------------------------------------------------------------------------------
 
 -- A column that someone's own view selects is left where it is, unused.
@@ -195,7 +213,8 @@ DECLARE
 BEGIN
     FOR unused IN
         SELECT name, unnest(columns::text[]) AS column_name FROM (VALUES
-            ('access', '{due_source, expecting_since, last_valid_at, lost_at}'),
+            ('access', '{due_source, expecting_since, inactive_at, last_valid_at, lost_at}'),
+            ('activations', '{ended_at}'),
             ('unmapped_events', '{kind, latest_at}'),
             ('stores', '{calls}')
         ) AS tables (name, columns)

@@ -15,7 +15,7 @@ SELECT
     a.verified_at, is_.stale,
     CASE WHEN NOT a.valid THEN a.denied_since END AS denied_since,
     CASE WHEN NOT a.valid THEN a.last_valid_entitlements END AS last_valid_entitlements,
-    greatest(a.verified_at, a.failed_at) AS asked_at, a.inactive_at, a.refused_at,
+    greatest(a.verified_at, a.failed_at) AS asked_at, a.activation_ended_at, a.refused_at,
     CASE WHEN l.new_key_at > statement_timestamp() - interval '7 days' THEN
         CASE WHEN a.refused_at IS NULL THEN 'pending' ELSE 'refused' END
     END AS new_key,
@@ -32,7 +32,8 @@ SELECT
     -- Postgres does not carry a range across the join, so a page bounds `license` as well as `id`.
     a.license, a.review_at,
     a.valid IS NOT TRUE OR a.last_error IS NOT NULL OR a.override_until IS NOT NULL OR a.due_at < a.review_at AS exceptional,
-    l.license_id_confirmed, l.subscription_id_confirmed, a.product, a.store_message
+    l.license_id_confirmed, l.subscription_id_confirmed, a.product, a.store_message,
+    CASE WHEN a.activation_wanted_at IS NULL THEN a.activation ELSE '{"outcome": "not_tried"}' END AS activation
 FROM entitled.licenses l
 JOIN entitled.access a ON a.license = l.id
 CROSS JOIN LATERAL (

@@ -3,7 +3,8 @@ CREATE OR REPLACE VIEW entitled.licenses_to_check AS
 SELECT l.id, l.store, l.license_key, l.client_domain, l.installation_id,
     l.license_id, l.license_id_confirmed, l.subscription_id, l.subscription_id_confirmed,
     a.generation, a.valid, a.verified_at, a.first_denied_at, a.last_error, a.retry_at, a.key_state,
-    greatest(a.webhook_at, a.pasted_at, a.unmapped_at) AS change_reported_at,
+    a.activation_wanted_at IS NOT NULL AS is_owed_activation,
+    greatest(a.webhook_at, a.pasted_at, a.unmapped_at, a.activation_wanted_at, a.activation_ended_at) AS change_reported_at,
     a.valid IS TRUE OR a.last_valid_entitlements IS NOT NULL AS was_ever_valid,
     a.client_domain AS working_domain, a.installation_id AS working_installation_id,
     CASE WHEN l.new_key_at > statement_timestamp() - interval '7 days' THEN l.new_key END AS new_key

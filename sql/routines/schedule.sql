@@ -66,7 +66,11 @@ BEGIN
         check_at := least(
             -- An unanswered webhook's own row has the first try.
             CASE WHEN a.webhook_at > a.verified_at THEN due_at + time_for_a_row ELSE due_at END,
-            entitled.follow_up_at(a.pasted_at, asked_at, a.settle),
+            -- An activation is followed up while it is owed, and afterwards until the store calls the license valid.
+            entitled.follow_up_at(
+                greatest(a.pasted_at, a.activation_wanted_at, CASE WHEN NOT a.valid THEN a.activation_ended_at END),
+                asked_at, a.settle
+            ),
             -- However many unmapped events come, they cost this license one call in a `settle`.
             CASE WHEN a.unmapped_at IS NOT NULL THEN greatest(
                 entitled.follow_up_at(a.unmapped_at, asked_at, a.settle),

@@ -19,7 +19,7 @@ BEGIN
             ELSE 'stored'
         END AS write_result
         FROM jsonb_to_recordset(faults) AS f (
-            license bigint, generation integer, began timestamptz, answer text, inactive boolean, event bigint,
+            license bigint, generation integer, began timestamptz, answer text, event bigint,
             error text, retry_at timestamptz, denied_at timestamptz
         ), LATERAL (SELECT * FROM entitled.access WHERE license = f.license OFFSET 0) a
     ), audited AS (
@@ -30,7 +30,6 @@ BEGIN
         SET last_error = f.error, last_answer = coalesce(f.answer, a.last_answer),
             failing_since = coalesce(a.failing_since, f.began), failed_at = greatest(a.failed_at, f.began),
             retry_at = f.retry_at, first_denied_at = least(a.first_denied_at, f.denied_at),
-            inactive_at = CASE WHEN f.inactive THEN f.began END,
             reviewed_at = NULL, backoff_base = new_backoff_base,
             -- A valid license keeps the settings of its verdict, because other ones would move the start of its grace.
             settle = CASE WHEN a.valid THEN a.settle ELSE new_settle END,

@@ -20,6 +20,7 @@ BEGIN
                 ELSE 'stored'
             END AS write_result,
             a.last_error IS NOT NULL AS was_failing,
+            (a.activation_wanted_at < v.began AND v.is_wanted AND NOT v.inactive) IS TRUE AS needs_no_activation,
             a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}') AS takes_away,
             back.restores, back.restores AND a.override_until_valid AND a.override_until IS NOT NULL AS ends_override,
             -- No webhook is sent for an expiry. A date that moves on with the clock is no renewal.
@@ -50,7 +51,8 @@ BEGIN
             product = v.latest_product, store_message = v.store_message, verified_at = v.began, last_answer = v.answer,
             grace = new_grace, settle = new_settle, sweep_interval = new_sweep_interval,
             last_error = NULL, failing_since = NULL, failed_at = NULL, retry_at = NULL, reviewed_at = NULL,
-            inactive_at = CASE WHEN v.inactive THEN v.began END,
+            activation_wanted_at = CASE WHEN NOT v.needs_no_activation THEN a.activation_wanted_at END,
+            activation = CASE WHEN v.needs_no_activation THEN '{"outcome": "not_needed"}' ELSE a.activation END,
             key_state = CASE WHEN v.bare THEN a.key_state ELSE 'known' END,
             -- A webhook that came after this check began is still unanswered.
             owed_since = CASE WHEN a.webhook_at > v.began THEN greatest(v.began, least(a.owed_since, a.webhook_at)) END,

@@ -39,8 +39,12 @@ BEGIN
     INSERT INTO entitled.audit (store, license, action)
     SELECT store, own, action FROM entitled.access WHERE license = own AND generation = of_generation AND refused_at IS NULL;
     UPDATE entitled.access
-    SET refused_at = began, settings_refused = by_settings, inactive_at = CASE WHEN inactive THEN began END,
-        reviewed_at = NULL
+    SET refused_at = began, settings_refused = by_settings, reviewed_at = NULL,
+        -- An activation is dropped if the refusal is one that no activation changes.
+        activation_wanted_at = CASE WHEN inactive OR activation_wanted_at > began THEN activation_wanted_at END,
+        activation = CASE
+            WHEN NOT inactive AND activation_wanted_at <= began THEN '{"outcome": "not_needed"}' ELSE activation
+        END
     WHERE license = own AND generation = of_generation;
     RETURN true;
 END

@@ -4,7 +4,7 @@ use super::evidence::Evidence;
 use super::finding::{Answer, Finding, LicenseToCheck, NoVerdict};
 use super::probe::{Probed, ask, probe};
 use super::row::Row;
-use crate::model::{KeyState, Source};
+use crate::model::{Activation, ActivationOutcome, KeyState, Source};
 use crate::time::later;
 use crate::woonoow::answer::Verdict;
 use crate::woonoow::client::Identity;
@@ -23,6 +23,8 @@ pub trait Store {
     async fn call(&self, identity: &Identity, priority: Priority) -> Result<Answer>;
     /// Licenses other than the suspect, those that are known to be valid first. The suspect serves if it is the only one.
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
+    /// Waits for a permit, and makes the activation that is owed. There is no outcome if another call stands for it.
+    async fn activate(&self, license: &LicenseToCheck) -> Result<Option<Activation>>;
     /// Records that the store has refused the identity that is wanted.
     async fn refuse(&self, license: &LicenseToCheck, answer: &Answer) -> Result<()>;
     async fn mark_down(&self, cause: &Fault) -> Result<()>;
@@ -51,26 +53,61 @@ pub enum Priority {
     Background,
 }
 
+/// What asking about a license has shown.
+struct Lookup {
+    finding: Option<Finding>,
+    may_need_activation: bool,
+}
+
 /// There is no finding if the row was only about a new key, which the store has refused.
+///
+/// A license has only so many activations, so one that is owed is made only when the store's answer shows the need. The
+/// store is then asked again, and only that answer is the finding, so the customer is never recorded as denied between.
 pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Result<Option<Finding>> {
+    let Lookup { finding, may_need_activation } = look_up(store, license, row).await?;
+    if !(license.is_owed_activation && may_need_activation) {
+        return Ok(finding);
+    }
+    let Some(Activation { outcome, message, .. }) = store.activate(license).await? else { return Ok(finding) };
+    match outcome {
+        ActivationOutcome::Activated | ActivationOutcome::Unclear => Ok(look_up(store, license, row).await?.finding),
+        // The store did not take the call, so the activation is still owed, and this check has failed.
+        ActivationOutcome::NotTried => Ok(finding.map(|finding| {
+            let cause = format!("activation not made: {}", message.unwrap_or_default());
+            let no_verdict = NoVerdict { cause, retry_at: Some(finding.began), denied_at: None };
+            Finding { result: Err(no_verdict), ..finding }
+        })),
+        _ => Ok(finding),
+    }
+}
+
+impl From<Finding> for Lookup {
+    fn from(finding: Finding) -> Self {
+        Self { may_need_activation: finding.may_need_activation, finding: Some(finding) }
+    }
+}
+
+async fn look_up(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Result<Lookup> {
     let (first, further) = match row {
         Row { forced: true, .. } => (Priority::DespiteOutage, Priority::DespiteOutage),
         Row { lease, .. } if lease.background => (Priority::Background, Priority::Continuing),
         _ => (Priority::Urgent, Priority::Continuing),
     };
-    let Some(wanted) = &license.wanted else { return check_identity(store, license, row, first).await.map(Some) };
+    let Some(wanted) = &license.wanted else {
+        return check_identity(store, license, row, first).await.map(Lookup::from);
+    };
 
     // The identity that is wanted goes first, since the old one may well be dead.
     let answer = store.call(&wanted.identity, first).await?;
     let is_another_license = |id| wanted.has_new_key && license.license_id_confirmed && Some(id) != license.license_id;
     if answer.reading.as_ref().is_ok_and(|verdict| verdict.valid && !verdict.license_id.is_some_and(is_another_license))
     {
-        return Ok(Some(Finding { accepts_wanted: true, ..answer.into_finding() }));
+        return Ok(Finding { accepts_wanted: true, ..answer.into_finding() }.into());
     } else if answer.is_from_the_plugin() {
         store.refuse(license, &answer).await?;
         // The old key is left alone while its customer corrects or activates the new one.
         if row.lease.source == Source::Replacement {
-            return Ok(None);
+            return Ok(Lookup { finding: None, may_need_activation: answer.may_need_activation() });
         }
     }
     let may_need_activation = answer.may_need_activation();
@@ -80,11 +117,8 @@ pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> R
     let may_have_moved = !answer.is_from_the_plugin() && license.is_valid() && !denial_is_expected(license, row);
     // A lifecycle denial waits for only one retry, or a key that a firewall refuses could be offered to hold it up.
     let is_explained = |old: &Verdict| old.bare || !old.valid && wanted.has_new_key && license.last_error.is_none();
-    Ok(Some(if may_have_moved && finding.result.as_ref().is_ok_and(is_explained) {
-        answer.into_finding()
-    } else {
-        finding
-    }))
+    let shows_nothing = may_have_moved && finding.result.as_ref().is_ok_and(is_explained);
+    Ok(if shows_nothing { answer.into_finding() } else { finding }.into())
 }
 
 async fn check_identity(

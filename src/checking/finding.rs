@@ -16,6 +16,7 @@ pub struct LicenseToCheck {
     /// The one that the store last called valid, if it ever has.
     pub identity: Identity,
     pub wanted: Option<WantedIdentity>,
+    pub is_owed_activation: bool,
     pub key_state: KeyState,
     pub license_id: Option<StoreLicenseId>,
     pub license_id_confirmed: bool,
@@ -23,7 +24,7 @@ pub struct LicenseToCheck {
     pub subscription_id_confirmed: bool,
     pub valid: Option<bool>,
     pub verified_at: Option<Timestamp>,
-    /// When a webhook, a paste or an unmapped event last said that it may have changed.
+    /// When a webhook, a paste, an unmapped event or an activation last said that it may have changed.
     pub change_reported_at: Option<Timestamp>,
     /// The first bare denial since it was last valid, whether or not that has been believed.
     pub first_denied_at: Option<Timestamp>,
@@ -93,6 +94,10 @@ pub struct Report {
 }
 
 impl LicenseToCheck {
+    pub fn identity_to_activate(&self) -> &Identity {
+        self.wanted.as_ref().map_or(&self.identity, |wanted| &wanted.identity)
+    }
+
     pub fn is_valid(&self) -> bool {
         self.valid == Some(true)
     }

@@ -5,7 +5,7 @@ use super::evidence::Evidence;
 use super::finding::{Answer, Finding, LicenseToCheck, WantedIdentity};
 use super::probe::probe_for_recovery;
 use super::row::{Lease, Row, Target};
-use crate::model::{KeyState, OurLicenseId, Source, SubscriptionId, TargetKind};
+use crate::model::{Activation, ActivationOutcome, KeyState, OurLicenseId, Source, SubscriptionId, TargetKind};
 use crate::time::later;
 use crate::woonoow::answer::Verdict;
 use crate::woonoow::client::Identity;
@@ -28,6 +28,7 @@ enum Says {
     Fails(FaultKind),
     Wait(u64),
     NoPermit,
+    Activates(ActivationOutcome),
 }
 
 const BROKEN: Says = Fails(FaultKind::ServerError);
@@ -119,11 +120,12 @@ impl Store for Scripted {
         let reading = match says {
             Valid => Ok(Verdict { valid: true, ..Verdict::default() }),
             Expired => Ok(Verdict::default()),
-            Unknown => Ok(Verdict { bare: true, ..Verdict::default() }),
+            Unknown => Ok(Verdict { bare: true, may_need_activation: true, ..Verdict::default() }),
             Fails(kind) => Err(kind.because("scripted")),
             Wait(seconds) => {
                 Err(Fault { retry_after: Some(Duration::from_secs(seconds)), ..FaultKind::Throttled.because("429") })
             }
+            Activates(_) => panic!("an activation was expected"),
             NoPermit => return Err(Interrupted::NoPermit),
         };
         Ok(Answer {
@@ -138,6 +140,12 @@ impl Store for Scripted {
 
     async fn licenses_to_probe(&self, _: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>> {
         Ok(self.others.clone())
+    }
+
+    async fn activate(&self, _: &LicenseToCheck) -> Result<Option<Activation>> {
+        let (call, says) = self.script.borrow_mut().remove(0);
+        let ("activate", Activates(outcome)) = (call, says) else { panic!("an activation was not expected") };
+        Ok(Some(outcome.into()))
     }
 
     async fn refuse(&self, _: &LicenseToCheck, _: &Answer) -> Result<()> {
@@ -177,6 +185,7 @@ fn unverified(key: &str) -> LicenseToCheck {
         generation: 0,
         identity: identity(key),
         wanted: None,
+        is_owed_activation: false,
         key_state: KeyState::Known,
         license_id: None,
         license_id_confirmed: true,
@@ -442,5 +451,22 @@ async fn throttled_keys_slow_the_store_down_only_when_they_come_close_together()
             }
         }
         assert_eq!(store.story(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_owed_activation_is_made_only_when_a_believed_denial_shows_the_need() {
+    let activates = |outcome| ("activate", Activates(outcome));
+    let outage = [("a", Unknown), ("b", Unknown), ("c", Unknown), ("d", Unknown)];
+    for (license, script, expected) in [
+        (unverified("a"), &[("a", Unknown), activates(ActivationOutcome::Activated), ("a", Valid)][..], "valid"),
+        (unverified("a"), &[("a", Unknown), activates(ActivationOutcome::Refused)], "denied"),
+        (unverified("a"), &[("a", Unknown), activates(ActivationOutcome::NotTried)], "activation not made: "),
+        (unverified("a"), &[("a", Expired)], "denied"),
+        (unverified("a"), &[("a", BROKEN), ("b", Valid)], "server error"),
+        (valid("a"), &outage, "denial unconfirmed; down: denial unconfirmed"),
+    ] {
+        let license = LicenseToCheck { is_owed_activation: true, ..license };
+        assert_eq!(Scripted::new(script).outcome(&license, &row(Source::Registration)).await, expected);
     }
 }

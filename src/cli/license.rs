@@ -76,6 +76,9 @@ pub struct Add {
     /// Give the key to the license that has this --license-id, once the store calls it valid
     #[arg(long)]
     replace_key: bool,
+    /// Activate the key if the store's answer shows the need
+    #[arg(long)]
+    activate: bool,
     #[command(flatten)]
     wait: Wait,
 }
@@ -115,7 +118,7 @@ pub struct Show {
 pub struct Check {
     /// The license's id, as listed
     id: Option<OurLicenseId>,
-    /// Check this store's stale licenses, or those that --all or --reason selects
+    /// Check this store's stale licenses, or those that --all, --reason or --store-status selects
     #[arg(long, conflicts_with = "wait")]
     store: Option<String>,
     #[command(flatten)]
@@ -143,13 +146,14 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
             options.format.print(&operations.license_story(find(operations, &options).await?).await?, story)
         }
         Command::Check(Check { id: Some(id), how, wait, .. }) => {
-            verdict(operations, operations.check(id, how.force).await?, &wait).await
+            verdict(operations, operations.check(id, how.how()).await?, &wait).await
         }
         Command::Check(Check { store, how, wait, .. }) => {
             let count = operations.check_store(&store.unwrap_or_default(), &how).await?;
-            let licenses = counted(count, if how.all || how.reason.is_some() { "license" } else { "stale license" });
+            let licenses = counted(count, if how.is_of_the_stale() { "stale license" } else { "license" });
             let queued = if how.dry_run { "Would queue" } else { "Queued" };
-            wait.format.print(&json!({"count": count}), |_| say!("{queued} checks of {licenses}."))
+            let activating = if how.activate { ", to activate those that need it" } else { "" };
+            wait.format.print(&json!({"count": count}), |_| say!("{queued} checks of {licenses}{activating}."))
         }
         Command::Override(options) => overrides::run(operations, &options).await,
         Command::Remove { id } => Ok(say!("Removed {}.", one_line(&operations.remove_license(id).await?.name()))?),
@@ -209,6 +213,7 @@ async fn add(operations: &Operations, options: Add) -> Result<()> {
         installation_id: options.installation_id,
         transfer: options.transfer,
         replace_key: options.replace_key,
+        activate: options.activate,
         ..Registration::default()
     };
     verdict(operations, operations.register(&given, options.wait.wait.is_some()).await?, &options.wait).await
@@ -243,6 +248,10 @@ async fn verdict(operations: &Operations, awaited: Awaited, options: &Wait) -> R
     let (license, answered) = operations.await_verdict(awaited, &mut options.patience()).await?;
     options.format.print(&license, |license| {
         table(std::slice::from_ref(license))?;
+        if let Some(activation) = license.activation.as_ref().filter(|_| awaited.activates) {
+            say!("Activation: {}", one_line(&activation.to_string()))?;
+            activation.oauth_redirect.iter().try_for_each(|address| say!("Approve it at {}", one_line(address)))?;
+        }
         if answered {
             Ok(())
         } else {
@@ -315,6 +324,7 @@ fn story(LicenseStory { license, details, explanation, timeline }: &LicenseStory
         ("created_at", Some(time(details.created_at))),
         ("verified_at", license.verified_at.map(time)),
         ("due_at", Some(time(details.due_at))),
+        ("activation", text(license.activation.as_ref())),
         ("last_error", details.last_error.clone()),
         ("last_answer", details.last_answer.clone()),
     ])?;

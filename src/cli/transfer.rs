@@ -54,11 +54,15 @@ pub async fn import(operations: &Operations, options: &Import) -> Result<()> {
 }
 
 fn summary(imported: &Imported) -> io::Result<()> {
-    let Imported { created, updated, unchanged, not_registered, skipped, ignored_columns, dry_run } = imported;
+    let Imported { created, updated, unchanged, not_registered, activations, skipped, ignored_columns, dry_run } =
+        imported;
     say!(
         "{}: {created} new, {updated} updated, {unchanged} unchanged.",
         if *dry_run { "Would import" } else { "Imported" }
     )?;
+    if *activations > 0 {
+        say!("Keys to activate if the store shows the need: {activations}")?;
+    }
     if *not_registered > 0 {
         say!("Not registered, and left out: {not_registered}")?;
     }

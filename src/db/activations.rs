@@ -1,38 +1,49 @@
 //! The record that lets a fleet make each activation once.
 
-use super::statement::Only;
+use super::statement::{Only, field};
 use super::types::Interval;
 use super::{Db, Result};
-use crate::model::{Activation, OurLicenseId};
+use crate::checking::finding::LicenseToCheck;
+use crate::model::{Activation, ActivationStep, OurLicenseId};
 use jiff::Timestamp;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
 use std::time::Duration;
 use tokio_postgres::types::Json;
 
-#[derive(Clone, Copy)]
-pub struct Site {
-    pub license: OurLicenseId,
-    /// A digest of what is sent to the store.
-    pub identity: [u8; 32],
+pub struct Begun {
+    pub step: ActivationStep,
+    /// What the store gave the customer when they approved the activation.
+    pub token: Option<SecretString>,
 }
 
+from_row!(Begun { step; |row| token: field::<Option<&str>>(row, "token")?.map(SecretString::from) });
+
 impl Db {
-    /// Whether the caller, whose check was asked for at `since`, is to make the call.
-    pub async fn begin_activation(&self, site: Site, since: Option<Timestamp>, lease: Duration) -> Result<bool> {
-        let (license, identity, lease) = (site.license, &site.identity[..], Interval(lease));
-        Ok(!self.rows(sql!(Durable, "licenses/begin_activation", license, identity, since, lease)).await?.is_empty())
+    /// `began` is the time of the call's permit. After `lease`, a call that has not ended counts as lost.
+    pub async fn begin_activation(&self, license: &LicenseToCheck, began: Timestamp, lease: Duration) -> Result<Begun> {
+        let identity = &license.identity_to_activate().digest()[..];
+        let (license, generation, lease) = (license.id, license.generation, Interval(lease));
+        self.one(sql!(Durable, "activations/begin", license, generation, identity, began, lease)).await
     }
 
-    /// A redirect and its state may hold the key, so they are left out.
-    pub async fn end_activation(&self, site: Site, activation: &Activation) -> Result<()> {
-        let activation = Activation { oauth_redirect: None, state: None, ..activation.clone() };
-        let (license, identity, result) = (site.license, &site.identity[..], serde_json::json!(activation).to_string());
-        self.run(sql!(Durable, "licenses/end_activation", license, identity, result)).await
+    /// Returns false if the license was busy. An approval's address and state may hold the key, so they are kept apart.
+    pub async fn end_activation(
+        &self,
+        license: OurLicenseId,
+        began: Timestamp,
+        activation: &Activation,
+        token: Option<&SecretString>,
+    ) -> Result<bool> {
+        let result = json!(Activation { oauth_redirect: None, state: None, ..activation.clone() }).to_string();
+        let approval = activation.oauth_redirect.is_some().then(|| json!(activation).to_string());
+        let token = token.map(ExposeSecret::expose_secret);
+        self.value(sql!(Durable, "activations/end", license, began, result, approval, token)).await
     }
 
-    pub async fn activation(&self, site: Site) -> Result<Option<Activation>> {
-        let found = self
-            .first(sql!(Alone, "licenses/read_activation", license = site.license, identity = &site.identity[..]))
-            .await?;
-        Ok(found.map(|Only(Json(activation))| activation))
+    /// The outcome `oauth_required` with its address, unless another request has taken that.
+    pub async fn take_approval(&self, license: OurLicenseId) -> Result<Option<Activation>> {
+        let taken = self.first(sql!(Durable, "activations/take_approval", license)).await?;
+        Ok(taken.map(|Only(Json(activation))| activation))
     }
 }

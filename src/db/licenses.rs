@@ -9,7 +9,7 @@ use crate::model::{
 use jiff::Timestamp;
 use std::collections::HashMap;
 use std::ops::Range;
-use tokio_postgres::Row;
+use tokio_postgres::{Row, types::Json};
 
 pub struct KeyInText {
     pub license: OurLicenseId,
@@ -21,9 +21,10 @@ pub struct KeyInText {
 from_row!(License {
     id, store, license_id, subscription_id, account, entitled, reason, entitled_until, store_status, expires_at,
     entitlements, verified_at, stale, has_subscription, override_until, override_note, store_disagrees,
-    denied_since, last_valid_entitlements, new_key, inactive_at, refused_at,
+    denied_since, last_valid_entitlements, new_key, refused_at, activation_ended_at, asked_at,
     store_message, product;
     |row| reachable_by_webhook: !reached_by(row)?.is_empty(), reached_by: reached_by(row)?,
+    activation: field::<Option<Json<_>>>(row, "activation")?.map(|Json(activation)| activation),
     identity_refused: field::<Option<Timestamp>>(row, "refused_at")?.is_some()
 });
 from_row!(LicenseDetails {

@@ -38,7 +38,7 @@ const ROUTINES: &[&str] = &routines! {
     reason, is_stale, customer, license_states, entitlements, accounts, account_history, changes, licenses_to_check,
     states_of, states_of_accounts, unverified_state, announce, announce_removal, insert_events, targets, schedule,
     enqueue, take_permits, claim_rows, end_leases, rest_after_round, locks, store_verdicts, store_faults,
-    wanted_identity, link_subscriptions, learn_ids, review, last_period, losses, assume_restore, record_history,
+    wanted_identity, activations, link_subscriptions, learn_ids, review, last_period, losses, assume_restore, record_history,
     merge_history, publish, merge_accounts, erase_account, webhooks_naming, outgrown,
 };
 

@@ -1,7 +1,10 @@
-//! Licenses coming in, one at a time or a file at a time, through the same statement.
+//! Licenses coming in, one at a time or a file at a time, through the same steps.
+//!
+//! A registration is one statement, which is put together from the files of `sql/queries/register`. It matches each row
+//! to a license, merges the fields, plans what changes, writes `licenses` and then `access`, and reports.
 
 use super::pool::{RACE_RETRIES, query, retrying_races};
-use super::statement::FromRow;
+use super::statement::{FromRow, Statement};
 use super::types::Interval;
 use super::{Db, DbError, Result};
 use crate::model::{Action, Conflict, Key, OurLicenseId, StoreLicenseId, SubscriptionId};
@@ -24,20 +27,24 @@ pub struct ValidRegistration {
     pub client_domain: Option<String>,
     pub installation_id: Option<String>,
     pub transfer: bool,
+    /// What an import's override gives, as JSON.
+    pub entitlements: Option<String>,
 }
 
 /// What goes with a single registration.
 #[derive(Clone, Copy)]
-pub struct RegistrationOptions {
+pub struct RegistrationOptions<'a> {
     pub replace_key: bool,
     pub activate: bool,
-    pub wait: bool,
+    pub activation_token: Option<&'a str>,
+    pub will_wait: bool,
 }
 
 /// What holds for all rows of a file.
 #[derive(Clone, Copy)]
 pub struct ImportRules {
     pub override_for: Option<Duration>,
+    pub activate: bool,
     pub update_only: bool,
     pub replace_keys: bool,
     /// Whether a key may take the id of another that the file gives a new one.
@@ -53,6 +60,8 @@ pub struct Registered {
     pub created: i64,
     pub updated: i64,
     pub not_registered: i64,
+    /// How many licenses are to be activated if they need it.
+    pub activations: i64,
     pub check_requested_at: Option<Timestamp>,
     pub conflicts: i64,
     pub conflict_lines: Vec<i64>,
@@ -77,6 +86,7 @@ from_row!(Registered {
     conflict_lines,
     conflict_kinds,
     not_registered,
+    activations,
     raced
 });
 from_row!(Contradiction { line, earlier, field });
@@ -89,23 +99,26 @@ impl Db {
     pub async fn register(
         &self,
         given: &ValidRegistration,
-        RegistrationOptions { replace_key, activate, wait }: RegistrationOptions,
+        RegistrationOptions { replace_key, activate, activation_token, will_wait }: RegistrationOptions<'_>,
     ) -> Result<Registered> {
         let key = &given.key;
         retrying_races(async || {
             let registered: Registered = self
                 .one(sql!(
                     Durable,
-                    "licenses/given_from_parameters" + "licenses/register",
-                    by_import = false,
-                    override_for = None::<Interval>,
-                    check_even_if_valid = wait,
-                    replace_keys = replace_key,
-                    activates = activate,
-                    update_only = false,
-                    ids_move = false,
+                    "register/match_paste"
+                        + "register/merge_fields"
+                        + "register/plan"
+                        + "register/write_licenses"
+                        + "register/create_pasted"
+                        + "register/update_access"
+                        + "register/report"
+                        + "register/finish_paste",
+                    replace_key,
+                    activate,
+                    activation_token,
+                    will_wait,
                     most_named = 1_i64,
-                    write = true,
                     store = given.store,
                     license_key = key.expose(),
                     key_hash = &key.hash()[..],
@@ -129,11 +142,12 @@ impl Db {
         // Apart from the import's transaction, which would hold the feed's lock to its end.
         self.run(sql!(Durable, "feed/assume_restore")).await?;
         let connection = self.long_transaction().await?;
-        connection.batch_execute(sql!(Request, "licenses/create_import_table").sql).await?;
+        connection.batch_execute(sql!(Request, "register/create_import_table").sql).await?;
         let sink = connection.copy_in("COPY pg_temp.import FROM STDIN BINARY").await?;
         let (number, text, flag, hash) = (&Type::INT8, &Type::TEXT, &Type::BOOL, &Type::BYTEA);
-        let types = [number, text, text, hash, hash, text, number, flag, number, flag, flag, text, text, text, flag]
-            .map(Clone::clone);
+        let types =
+            [number, text, text, hash, hash, text, number, flag, number, flag, flag, text, text, text, flag, text]
+                .map(Clone::clone);
         Ok(Import { connection, rows: Box::pin(BinaryCopyInWriter::new(sink, &types)) })
     }
 }
@@ -142,6 +156,22 @@ impl Db {
 pub struct Import {
     connection: ClientWrapper,
     rows: Pin<Box<BinaryCopyInWriter>>,
+}
+
+/// The statement that plans an import, and goes on with these steps.
+macro_rules! of_import {
+    ($rules:ident, $first:literal $(+ $more:literal)*) => {
+        sql!(
+            Request,
+            "register/match_import" + "register/merge_fields" + "register/plan" + $first $(+ $more)*,
+            override_for = $rules.override_for.map(Interval),
+            activate = $rules.activate,
+            update_only = $rules.update_only,
+            replace_keys = $rules.replace_keys,
+            ids_move = $rules.ids_move,
+            most_named = $rules.most_named,
+        )
+    };
 }
 
 impl Import {
@@ -164,6 +194,7 @@ impl Import {
             &given.client_domain,
             &given.installation_id,
             &given.transfer,
+            &given.entitlements,
         ])
         .await?;
         Ok(())
@@ -171,52 +202,51 @@ impl Import {
 
     pub async fn end_staging(&mut self) -> Result<()> {
         self.rows.as_mut().finish().await?;
-        Ok(self.connection.batch_execute(sql!(Request, "licenses/end_staging").sql).await?)
+        Ok(self.connection.batch_execute(sql!(Request, "register/end_staging").sql).await?)
     }
 
     pub async fn skip(&self, lines: Vec<i64>) -> Result<()> {
-        query(&self.connection, sql!(Request, "licenses/skip_lines", lines)).await.map(drop)
+        query(&self.connection, sql!(Request, "register/skip_lines", lines)).await.map(drop)
     }
 
     pub async fn contradictions(&self, most_named: Option<i64>) -> Result<Vec<Contradiction>> {
-        query(&self.connection, sql!(Request, "licenses/import_contradictions", most_named))
+        query(&self.connection, sql!(Request, "register/import_contradictions", most_named))
             .await?
             .iter()
             .map(Contradiction::from_row)
             .collect()
     }
 
-    /// Without `write` it only counts, and locks no license.
-    pub async fn register(&self, rules: ImportRules, write: bool) -> Result<Registered> {
-        let ImportRules { override_for, update_only, replace_keys, ids_move, most_named } = rules;
+    /// Says what `write` would do, and locks no license.
+    pub async fn count(&self, rules: ImportRules) -> Result<Registered> {
+        self.summary(of_import!(rules, "register/count_only")).await
+    }
+
+    pub async fn write(&self, rules: ImportRules) -> Result<Registered> {
         let (mut created, mut updated) = (0, 0);
         // A try leaves out what others have changed meanwhile, and the next finds the rest unchanged.
         for _ in 0..=RACE_RETRIES {
-            let rows = query(
-                &self.connection,
-                sql!(
-                    Request,
-                    "licenses/given_from_import" + "licenses/register",
-                    by_import = true,
-                    override_for = override_for.map(Interval),
-                    check_even_if_valid = false,
-                    activates = false,
-                    update_only,
-                    replace_keys,
-                    ids_move,
-                    most_named,
-                    write,
-                ),
-            )
-            .await?;
-            let tried =
-                Registered::from_row(rows.first().ok_or_else(|| DbError::Refused("it returned no row".into()))?)?;
+            let tried = self
+                .summary(of_import!(
+                    rules,
+                    "register/write_licenses"
+                        + "register/create_imported"
+                        + "register/update_access"
+                        + "register/report"
+                        + "register/finish_import"
+                ))
+                .await?;
             (created, updated) = (created + tried.created, updated + tried.updated);
             if !tried.raced {
                 return Ok(Registered { created, updated, ..tried });
             }
         }
         Err(raced())
+    }
+
+    async fn summary(&self, statement: Statement<'_>) -> Result<Registered> {
+        let rows = query(&self.connection, statement).await?;
+        Registered::from_row(rows.first().ok_or_else(|| DbError::Refused("it returned no row".into()))?)
     }
 
     pub async fn commit(self, store: Option<&str>, detail: &str) -> Result<()> {

@@ -13,6 +13,8 @@ pub struct CheckRequest {
     pub background: bool,
     /// Believe a bare denial as it comes.
     pub force: bool,
+    /// Activate each license whose check shows the need.
+    pub activate: bool,
 }
 
 #[derive(Default)]
@@ -48,8 +50,8 @@ macro_rules! for_each_page {
 
 impl Db {
     pub async fn request_checks(&self, selection: &Selection<'_>, request: CheckRequest) -> Result<Selected> {
-        let CheckRequest { source, background, force } = request;
-        for_each_page!(self, selection, "inbox/request_checks", source, background, force)
+        let CheckRequest { source, background, force, activate } = request;
+        for_each_page!(self, selection, "inbox/request_checks", source, background, force, activate)
     }
 
     /// Without a grant, it clears them.

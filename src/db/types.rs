@@ -89,7 +89,7 @@ carried_as!(i64, INT8, INT8_ARRAY, |id| id.0, |id| Some(Self(id)); OurLicenseId,
 carried_as!(
     String, TEXT, TEXT_ARRAY, |word| word.word().to_owned(), |word| Self::from_word(&word);
     Reason, Source, TargetKind, EventStatus, Outcome, Cause, Action, Conflict, WriteResult, NewKey, KeyState,
-    AccountEvent
+    AccountEvent, ActivationStep
 );
 
 impl FromSql<'_> for StoredJson {

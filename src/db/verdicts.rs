@@ -57,6 +57,7 @@ fn license_to_check(row: &Row, store: &Store) -> Result<LicenseToCheck> {
         wanted: (wanted.has_new_key || new_domain || new_installation_id).then_some(wanted),
         id: field(row, "id")?,
         generation: field(row, "generation")?,
+        is_owed_activation: field(row, "is_owed_activation")?,
         key_state: field(row, "key_state")?,
         license_id: field(row, "license_id")?,
         license_id_confirmed: field(row, "license_id_confirmed")?,

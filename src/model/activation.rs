@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 #[derive(Clone, Deserialize, Serialize, ToSchema)]
 pub struct Activation {
     pub outcome: ActivationOutcome,
-    /// With `oauth_required`: where to send the customer. It may hold their key.
+    /// With `oauth_required`: where to send the customer. It may hold their key, so only the reply to the request has it.
     pub oauth_redirect: Option<String>,
     /// With `oauth_required`: the store's `state`.
     pub state: Option<String>,
@@ -20,5 +20,12 @@ pub struct Activation {
 impl From<ActivationOutcome> for Activation {
     fn from(outcome: ActivationOutcome) -> Self {
         Self { outcome, oauth_redirect: None, state: None, code: None, message: None }
+    }
+}
+
+impl std::fmt::Display for Activation {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}", self.outcome)?;
+        self.message.as_ref().or(self.code.as_ref()).map_or(Ok(()), |words| write!(f, " ({words})"))
     }
 }

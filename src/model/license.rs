@@ -1,6 +1,6 @@
 //! Licenses, as a backend and an operator see them.
 
-use super::{NewKey, OurLicenseId, Reason, StoreLicenseId, SubscriptionId, WebhookType};
+use super::{Activation, NewKey, OurLicenseId, Reason, StoreLicenseId, SubscriptionId, WebhookType};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -53,9 +53,14 @@ pub struct License {
     pub identity_refused: bool,
     #[serde(skip)]
     pub refused_at: Option<Timestamp>,
-    /// When the latest check began whose answer an activation might change.
+    /// What came of the last request to activate it.
+    pub activation: Option<Activation>,
+    /// When the last activation's call ended, or until when it may still be under way.
     #[serde(skip)]
-    pub inactive_at: Option<Timestamp>,
+    pub activation_ended_at: Option<Timestamp>,
+    /// When the last check began, whether or not it gave a verdict.
+    #[serde(skip)]
+    pub asked_at: Option<Timestamp>,
 }
 
 /// What explains a license's state.

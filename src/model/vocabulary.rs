@@ -268,12 +268,21 @@ words! {
         Activated = "activated",
         /// The store's verdict is one that no activation would change.
         NotNeeded = "not_needed",
-        /// The store gave no verdict in time, so nothing was sent.
+        /// The activation is still owed, and is made once the store answers.
         NotTried = "not_tried",
         OauthRequired = "oauth_required",
         Refused = "refused",
         /// The call may or may not have used up an activation.
         Unclear = "unclear",
+    }
+
+    /// What a check is to do about an activation that the store's answer has shown a need for.
+    ActivationStep {
+        Call = "call",
+        /// It is no longer owed, or an earlier call stands for it.
+        Skip = "skip",
+        /// Someone else has the license locked.
+        Busy = "busy",
     }
 
     /// The kind of an error. Later releases may add more.

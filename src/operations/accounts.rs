@@ -90,7 +90,8 @@ impl Operations {
             return Ok((0, None));
         }
         let selection = Selection { account: Some(&account.access.account), dry_run, ..Selection::default() };
-        let request = CheckRequest { source: Source::Manual, background: account.next.is_some(), force: false };
+        let request =
+            CheckRequest { source: Source::Manual, background: account.next.is_some(), force: false, activate: false };
         let requested = self.request_checks(&selection, request).await?;
         Ok((requested.count, requested.at))
     }

@@ -19,7 +19,7 @@ pub const NO_SUCH_LICENSE: Refusal =
     Refusal::Missing(Code::LicenseNotFound, "no such license is registered; this is not a denial");
 const MOST_LOSS_COUNTS: i64 = 200;
 
-/// Which of a store's licenses to check, in the background. Without `all` or `reason`, those that are stale or due.
+/// Which of a store's licenses to check, in the background. Without `all`, `reason` or `store_status`, those that are stale or due.
 #[derive(Default, Deserialize, IntoParams, clap::Args)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -30,12 +30,36 @@ pub struct StoreCheck {
     /// Those that have this reason now
     #[arg(long, requires = "store", conflicts_with = "id")]
     pub reason: Option<Reason>,
+    /// Those for which the store last gave this status
+    #[arg(long, requires = "store", conflicts_with = "id", value_name = "STATUS")]
+    pub store_status: Option<String>,
     /// Believe a bare denial without a probe, also while the store is down
     #[arg(long)]
     pub force: bool,
+    /// Activate each key for which the store's answer shows the need
+    #[arg(long)]
+    pub activate: bool,
     /// Count the licenses and check none
     #[arg(long, requires = "store", conflicts_with = "id")]
     pub dry_run: bool,
+}
+
+impl StoreCheck {
+    pub fn is_of_the_stale(&self) -> bool {
+        !self.all && self.reason.is_none() && self.store_status.is_none()
+    }
+
+    pub fn how(&self) -> HowToCheck {
+        HowToCheck { force: self.force, activate: self.activate }
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct HowToCheck {
+    /// Believe a bare denial without a probe.
+    pub force: bool,
+    /// Activate the key if the store's answer shows the need.
+    pub activate: bool,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -113,38 +137,42 @@ impl Operations {
         Ok((read, moment("denied_since", filter.denied_since.as_deref())?))
     }
 
-    /// `force` believes a bare denial without a probe.
-    pub async fn check(&self, id: OurLicenseId, force: bool) -> Result<Awaited> {
-        self.admin_only("force", force)?;
-        self.check_as(Source::Manual, id, force).await
+    pub async fn check(&self, id: OurLicenseId, how: HowToCheck) -> Result<Awaited> {
+        self.admin_only("force", how.force)?;
+        self.admin_only("activate", how.activate)?;
+        self.check_as(Source::Manual, id, how).await
     }
 
-    pub(super) async fn check_as(&self, source: Source, id: OurLicenseId, force: bool) -> Result<Awaited> {
-        let selection = Selection { id: Some(id), ..Selection::default() };
-        let requested = self.request_checks(&selection, CheckRequest { source, background: false, force }).await?;
-        requested
-            .at
-            .map(|at| Awaited { id, since: Some(at), is_replacement: source == Source::Replacement })
-            .ok_or(NO_SUCH_LICENSE)
+    /// Asks for an activation again, in the way that the request which is waiting for it did.
+    pub(super) async fn request_activation(&self, license: &License) -> Result<Awaited> {
+        let source = if license.new_key.is_some() { Source::Replacement } else { Source::Registration };
+        self.check_as(source, license.id, HowToCheck { activate: true, force: false }).await
+    }
+
+    async fn check_as(&self, source: Source, id: OurLicenseId, how: HowToCheck) -> Result<Awaited> {
+        let (selection, HowToCheck { force, activate }) = (Selection { id: Some(id), ..Selection::default() }, how);
+        let request = CheckRequest { source, background: false, force, activate };
+        let since = self.request_checks(&selection, request).await?.at.ok_or(NO_SUCH_LICENSE)?;
+        Ok(Awaited { id, since: Some(since), is_replacement: source == Source::Replacement, activates: activate })
     }
 
     /// Returns how many licenses that is.
     pub async fn check_store(&self, store: &str, which: &StoreCheck) -> Result<i64> {
-        let &StoreCheck { all, reason, force, dry_run } = which;
-        let stale = !all && reason.is_none();
-        if force && !stale {
-            return Err(invalid("force", "goes only with the stale licenses; leave out all and reason"));
+        let (stale, store_status) = (which.is_of_the_stale(), which.store_status.as_deref().map(str::trim));
+        if which.force && !stale {
+            return Err(invalid("force", "goes only with the stale licenses; leave out all, reason and store_status"));
         }
-        self.check_many(&Selection { store: Some(store), reason, stale, dry_run, ..Selection::default() }, force).await
+        let (reason, dry_run) = (which.reason, which.dry_run);
+        let selection = Selection { store: Some(store), reason, store_status, stale, dry_run, ..Selection::default() };
+        self.check_many(&selection, which.how()).await
     }
 
     /// In the background. Returns how many licenses that is.
-    pub async fn check_many(&self, selection: &Selection<'_>, force: bool) -> Result<i64> {
+    pub async fn check_many(&self, selection: &Selection<'_>, how: HowToCheck) -> Result<i64> {
         self.check_selection(selection).await?;
-        Ok(self
-            .request_checks(selection, CheckRequest { source: Source::Manual, background: true, force })
-            .await?
-            .count)
+        let request =
+            CheckRequest { source: Source::Manual, background: true, force: how.force, activate: how.activate };
+        Ok(self.request_checks(selection, request).await?.count)
     }
 
     pub(super) async fn request_checks(&self, selection: &Selection<'_>, request: CheckRequest) -> Result<Selected> {

@@ -15,17 +15,18 @@ const MAX_ENTITLEMENTS_BYTES: usize = 16 * 1024;
 pub fn grant(length: &str, note: &str, entitlements: Option<&Value>) -> Result<Grant> {
     let length = self::length("for", length)?;
     let note = self::note(note)?;
-    let storable = |given: &Value| {
-        let fits = (1..=json::MAX_DEPTH).contains(&json::depth(given));
-        let text = Some(json::storable(&given.to_string()).into_owned());
-        text.filter(|text| fits && text.len() <= MAX_ENTITLEMENTS_BYTES).ok_or_else(|| {
-            invalid("entitlements", "must be a JSON object or list of at most 16 KiB, such as {\"seats\": 5}")
-        })
-    };
     Ok(Grant {
         length,
         note: note.ok_or_else(|| invalid("note", "is empty; say why, for the audit trail"))?,
-        entitlements: entitlements.map(storable).transpose()?,
+        entitlements: entitlements.map(storable_entitlements).transpose()?,
+    })
+}
+
+pub(super) fn storable_entitlements(given: &Value) -> Result<String> {
+    let fits = (1..=json::MAX_DEPTH).contains(&json::depth(given));
+    let text = Some(json::storable(&given.to_string()).into_owned());
+    text.filter(|text| fits && text.len() <= MAX_ENTITLEMENTS_BYTES).ok_or_else(|| {
+        invalid("entitlements", "must be a JSON object or list of at most 16 KiB, such as {\"seats\": 5}")
     })
 }
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 pub(super) const MAX_TEXT_BYTES: usize = 255;
+const MAX_TOKEN_BYTES: usize = 16 * 1024;
 
 /// A field that is left out keeps its value.
 #[derive(Default, Deserialize, ToSchema)]
@@ -56,6 +57,8 @@ pub struct Awaited {
     pub since: Option<Timestamp>,
     /// The store's refusal of a new key ends the wait too.
     pub is_replacement: bool,
+    /// An activation has been asked for, and its outcome is awaited too.
+    pub activates: bool,
 }
 
 impl Awaited {
@@ -78,6 +81,7 @@ impl Operations {
             client_domain: line_of_text("client_domain", given.client_domain.as_deref(), MAX_TEXT_BYTES)?,
             installation_id: line_of_text("installation_id", given.installation_id.as_deref(), MAX_TEXT_BYTES)?,
             transfer: given.transfer,
+            entitlements: None,
         })
     }
 
@@ -91,7 +95,13 @@ impl Operations {
             return Err(invalid("activate", "must be true when an activation_token is sent"));
         }
         given.account.as_deref().map(|name| accounts::new_name("account", name)).transpose()?;
-        let options = RegistrationOptions { replace_key: given.replace_key, activate: given.activate, wait: will_wait };
+        let activation_token = line_of_text("activation_token", given.activation_token.as_deref(), MAX_TOKEN_BYTES)?;
+        let options = RegistrationOptions {
+            replace_key: given.replace_key,
+            activate: given.activate,
+            activation_token: activation_token.as_deref(),
+            will_wait,
+        };
         let registered = self.db.register(&valid, options).await?;
         match (registered.conflict_kinds.first(), registered.id) {
             (None, Some(id)) => {
@@ -99,7 +109,12 @@ impl Operations {
                     let action = if registered.created > 0 { Action::Registered } else { Action::Updated };
                     self.tell(action, Some(&valid.store), Some(id), format_args!("license {id}"));
                 }
-                Ok(Awaited { id, since: registered.check_requested_at, is_replacement: given.replace_key })
+                Ok(Awaited {
+                    id,
+                    since: registered.check_requested_at,
+                    is_replacement: given.replace_key,
+                    activates: given.activate,
+                })
             }
             (kind, _) => Err(conflict(kind.copied().unwrap_or(Conflict::KeyTaken))),
         }
@@ -107,6 +122,9 @@ impl Operations {
 
     /// The license, and whether it has the verdict that was awaited.
     pub async fn await_verdict(&self, awaited: Awaited, patience: &mut Patience<'_>) -> Result<(License, bool)> {
+        if awaited.activates {
+            return self.await_activation(awaited, patience).await;
+        }
         patience.look_until(|| self.license(awaited.id), |license| awaited.is_over(license)).await
     }
 }

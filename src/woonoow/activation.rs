@@ -15,8 +15,13 @@ pub fn address(validate_url: &Url) -> Option<Url> {
     format!("{}{before}activate{after}", &validate_url[..Position::BeforePath]).parse().ok()
 }
 
-pub fn unclear(cause: impl ToString) -> Activation {
+pub(super) fn unclear(cause: impl ToString) -> Activation {
     Activation { message: Some(cause.to_string()), ..ActivationOutcome::Unclear.into() }
+}
+
+/// For a call that the store has certainly not acted on, and which may therefore be made again.
+pub(super) fn not_taken(cause: impl ToString) -> Activation {
+    Activation { message: Some(cause.to_string()), ..ActivationOutcome::NotTried.into() }
 }
 
 pub(super) fn read(answer: &Answer, scrubber: &Scrubber) -> Activation {
@@ -31,6 +36,7 @@ pub(super) fn read(answer: &Answer, scrubber: &Scrubber) -> Activation {
     let (code, message) = (text("code").or(text("error")), text("message"));
     match (http < 300, success) {
         (true, Some(true)) => ActivationOutcome::Activated.into(),
+        _ if http == 429 => not_taken("the store asked for fewer calls"),
         _ if redirect.is_some() => Activation {
             oauth_redirect: redirect.map(String::from),
             state: json::word(&body["state"]).filter(|state| state.len() <= MAX_REDIRECT_BYTES).map(String::from),

@@ -136,8 +136,11 @@ impl Client {
             return activation::unclear("validate_url has no \"validate\" in it to put \"activate\" for");
         };
         let request = Request { activation_token: token.map(ExposeSecret::expose_secret), ..identity.request() };
-        let answer = self.fetch(url, &request).await;
-        answer.map_or_else(activation::unclear, |answer| activation::read(&answer, &self.scrubber(&request)))
+        match self.fetch(url, &request).await {
+            Ok(answer) => activation::read(&answer, &self.scrubber(&request)),
+            Err(fault) if fault.was_not_sent => activation::not_taken(fault),
+            Err(fault) => activation::unclear(fault),
+        }
     }
 
     fn scrubber(&self, request: &Request) -> Scrubber {
@@ -146,7 +149,7 @@ impl Client {
     }
 
     async fn fetch(&self, url: Url, request: &Request<'_>) -> Result<Answer, Fault> {
-        let failed = |error: reqwest::Error| self.transport_fault(&error);
+        let failed = |error: reqwest::Error| Fault { was_not_sent: error.is_connect(), ..self.transport_fault(&error) };
         let http = self.http().map_err(failed)?;
         let mut response = http
             .post(url)

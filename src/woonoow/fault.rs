@@ -7,6 +7,8 @@ pub struct Fault {
     pub kind: FaultKind,
     pub detail: String,
     pub retry_after: Option<Duration>,
+    /// No connection was made, so the store cannot have acted on the request.
+    pub was_not_sent: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,7 +78,7 @@ impl FaultKind {
     }
 
     pub fn because(self, detail: impl Into<String>) -> Fault {
-        Fault { kind: self, detail: detail.into(), retry_after: None }
+        Fault { kind: self, detail: detail.into(), retry_after: None, was_not_sent: false }
     }
 }
 

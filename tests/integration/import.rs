@@ -188,3 +188,19 @@ fn a_dry_run_waits_for_no_lock_and_an_import_undoes_no_change_that_overtook_it()
     import("").succeeded();
     assert_eq!(world.sql("SELECT installation_id, subscription_id FROM entitled.licenses"), "new|9");
 }
+
+#[test]
+fn the_entitlements_column_is_what_the_override_gives_and_nothing_else() {
+    let world = World::new();
+    let file = "key,account,entitlements\nKEY-A,acme,\"{\"\"sso\"\": true}\"\nKEY-B,globex,\n";
+    let given = || world.sql("SELECT account, entitlements FROM entitled.accounts ORDER BY 1");
+    let without_override = world.try_cli("license import -", "key,entitlements\nKEY-A,no JSON\n").succeeded();
+    assert!(without_override.contains("Columns not used: entitlements"), "{without_override}");
+
+    let import = "license import --override-for 7d -";
+    world
+        .try_cli(import, format!("{file}KEY-C,initech,sso\n"))
+        .failed(65, "line 4: entitlements must be a JSON object");
+    world.try_cli(import, file.replace("globex,", "globex,[5]")).succeeded();
+    assert_eq!(given(), "acme|[{\"sso\": true}]\nglobex|[[5]]");
+}

@@ -58,9 +58,9 @@ fn the_manual_leads_from_a_cutover_through_a_mistaken_expiry_to_a_mended_store()
     let rows = (1..=8000).map(|id| format!("{id},{},customer-{id}\n", key(id)));
     world.write("licenses.csv", format!("id,license_key,account\n{}", String::from_iter(rows)));
 
-    let [_, import, review, end] = examples(include_str!("../../docs/cutover.md"), "Cut over", "sh")[..] else {
-        panic!()
-    };
+    let page = include_str!("../../docs/cutover.md");
+    let [_, import, review] = examples(page, "Cut over", "sh")[..] else { panic!() };
+    let end = examples(page, "Deal with each denial", "sh").pop().unwrap();
     shell.run(import);
     await_checks_since(&world, "-infinity");
     world.cli("license override 8000 --for 7d --note goodwill");

@@ -9,6 +9,7 @@ WITH soon AS (
         webhook_at = CASE WHEN webhook_at > now() THEN now() ELSE webhook_at END,
         pasted_at = CASE WHEN pasted_at > now() THEN now() ELSE pasted_at END,
         unmapped_at = CASE WHEN unmapped_at > now() THEN now() ELSE unmapped_at END,
+        activation_wanted_at = CASE WHEN activation_wanted_at > now() THEN now() ELSE activation_wanted_at END,
         denied_since = CASE WHEN denied_since > now() THEN now() ELSE denied_since END,
         failing_since = CASE WHEN failing_since > now() THEN now() ELSE failing_since END,
         failed_at = CASE WHEN failed_at > now() THEN now() ELSE failed_at END,
@@ -16,7 +17,8 @@ WITH soon AS (
     WHERE license = ANY (ARRAY(
         SELECT license FROM entitled.access
         WHERE greatest(
-            coalesce(verified_at, owed_since), webhook_at, pasted_at, unmapped_at, failed_at, first_denied_at, reviewed_at
+            coalesce(verified_at, owed_since), webhook_at, pasted_at, unmapped_at, failed_at, first_denied_at,
+            activation_wanted_at, reviewed_at
         ) > (SELECT at FROM soon)
         LIMIT $limit FOR NO KEY UPDATE SKIP LOCKED
     ))

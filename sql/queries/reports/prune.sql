@@ -9,6 +9,17 @@ WITH audit AS (
     DELETE FROM entitled.hourly_access WHERE hour < now() - interval '2 days'
 ), marks AS (
     DELETE FROM entitled.marks WHERE until < now()
+), activations AS (
+    -- No request waits for longer than a minute, so nobody will come for an older approval.
+    UPDATE entitled.activations SET token = NULL, approval = NULL
+    WHERE license = ANY (ARRAY(
+        SELECT license FROM entitled.activations kept
+        WHERE (token IS NOT NULL OR approval IS NOT NULL) AND (
+            SELECT activation_wanted_at IS NULL AND (activation_ended_at > now() - interval '1 minute') IS NOT TRUE
+            FROM entitled.access WHERE license = kept.license
+        )
+        LIMIT $limit FOR UPDATE SKIP LOCKED
+    ))
 ), rejections AS (
     DELETE FROM entitled.rejections WHERE last_at < now() - interval '7 days'
 )

@@ -102,7 +102,8 @@ fn without_verdict(license: &LicenseToCheck, row: &Row, cause: NoVerdict) -> Pro
 
 /// The result of another row's check, if that is recent enough for this row too.
 fn found_already(license: &LicenseToCheck, row: &Row) -> Option<Progress> {
-    if license.verified_at > Some(row.created_at) {
+    // The check that gave a recent verdict may not have known that an activation is owed.
+    if license.verified_at > Some(row.created_at) && !license.is_owed_activation {
         return Some(Progress::Shared);
     }
     let retry_at = license.retry_at.filter(|&at| at > row.next_attempt_at && !row.forced)?;

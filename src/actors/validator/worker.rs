@@ -9,9 +9,12 @@ use crate::checking::evidence::Evidence;
 use crate::checking::finding::{Answer, Finding, LicenseToCheck, NoVerdict, Report};
 use crate::checking::row::{Lease, Row};
 use crate::config::{Checks, Store};
+use crate::db::activations::Begun;
 use crate::db::verdicts::{Saved, SeatPage};
 use crate::db::{self, Db};
-use crate::model::{Cause, OurLicenseId, Outcome, Source, SubscriptionId, Word, WriteResult};
+use crate::model::{
+    Activation, ActivationStep, Cause, OurLicenseId, Outcome, Source, SubscriptionId, Word, WriteResult,
+};
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByResult, ByStore, METRICS};
 use crate::telemetry::{activity, store_news};
@@ -140,7 +143,10 @@ impl Worker {
             Ok(verdict) => [finding.answer.as_mut(), verdict.message.as_mut()],
             Err(no_verdict) => [finding.answer.as_mut(), Some(&mut no_verdict.cause)],
         };
-        let texts = Vec::from_iter(texts.into_iter().flatten());
+        self.mask_keys(license, texts.into_iter().flatten().collect()).await
+    }
+
+    async fn mask_keys(&self, license: OurLicenseId, texts: Vec<&mut String>) -> Result<()> {
         let borrowed = Vec::from_iter(texts.iter().map(|text| text.as_str()));
         let find = || Box::pin(self.db.places_to_mask(&borrowed, Some(license)));
         let places = self.persist("looking for keys", find).await?;
@@ -273,6 +279,25 @@ impl check::Store for Worker {
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>> {
         let (store, last_found) = (self.store(), self.evidence.last_found().map(|found| found.license));
         self.persist("choosing a probe", || Box::pin(self.db.licenses_to_probe(&store, suspect, last_found))).await
+    }
+
+    async fn activate(&self, license: &LicenseToCheck) -> Result<Option<Activation>> {
+        // The permit comes first, because an activation that has begun is never made again.
+        let (permit, _slot) = self.permits.take(Priority::Continuing).await?;
+        let (store, lease) = (self.store(), 2 * self.checks().timeout);
+        let begin = || Box::pin(self.db.begin_activation(license, permit.at, lease));
+        let token = loop {
+            match self.persist("beginning an activation", begin).await? {
+                Begun { step: ActivationStep::Call, token } => break token,
+                Begun { step: ActivationStep::Skip, .. } => return Ok(None),
+                Begun { step: ActivationStep::Busy, .. } => sleep(WHILE_BUSY).await,
+            }
+        };
+        let mut activation = Box::pin(store.client.activate(license.identity_to_activate(), token.as_ref())).await;
+        self.mask_keys(license.id, Vec::from_iter(activation.message.as_mut())).await?;
+        let end = || Box::pin(self.db.end_activation(license.id, permit.at, &activation, token.as_ref()));
+        self.once_free("ending an activation", end).await?;
+        Ok(Some(activation))
     }
 
     async fn refuse(&self, license: &LicenseToCheck, answer: &Answer) -> Result<()> {

@@ -1,12 +1,12 @@
 use super::input::{self, Body, Id, Query};
 use super::{JsonReply, Problem, verdict_status};
 use crate::http::State;
-use crate::model::{Activation, License, LicenseFilter};
+use crate::model::{License, LicenseFilter};
 use crate::operations::Operations;
-use crate::operations::licenses::{LicensePage, NO_SUCH_LICENSE};
+use crate::operations::licenses::{HowToCheck, LicensePage, NO_SUCH_LICENSE};
 use crate::operations::registration::Registration;
 use actix_web::{HttpResponse, web};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
 #[derive(Deserialize, IntoParams)]
@@ -26,6 +26,9 @@ pub struct CheckOptions {
     /// Believe a bare denial without a probe.
     #[serde(default)]
     force: bool,
+    /// Activate the key if the store's answer shows the need.
+    #[serde(default)]
+    activate: bool,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -36,18 +39,10 @@ pub struct Lookup {
     license_key: String,
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct Registered {
-    #[serde(flatten)]
-    license: License,
-    /// Null unless `activate` was sent.
-    activation: Option<Activation>,
-}
-
 /// Register or update a license
 #[utoipa::path(post, path = "/v1/licenses", operation_id = "register_license", params(RegisterOptions), request_body = Registration, responses(
-    (status = 200, description = "With the store's answer", body = Registered),
-    (status = 202, description = "As it is now; its check is still to come", body = Registered),
+    (status = 200, description = "With the store's answer", body = License),
+    (status = 202, description = "As it is now; its check is still to come", body = License),
 ))]
 pub async fn register(
     state: web::Data<State>,
@@ -57,16 +52,10 @@ pub async fn register(
 ) -> Result<HttpResponse, Problem> {
     let wait = input::wait(options.wait.as_deref().or(given.activate.then_some("30s")))?;
     let mut patience = state.patience(wait);
-    let awaited = operations.register(&given, given.activate || !wait.is_zero()).await?;
-    let wake = || state.wake(Some(given.store.trim()));
-    wake();
-    if given.activate {
-        let token = given.activation_token.as_deref().map(Into::into);
-        let (license, answered, activation) = operations.activate(awaited, token, &mut patience, wake).await?;
-        return Ok(verdict_status(answered).json(Registered { license, activation: Some(activation) }));
-    }
+    let awaited = operations.register(&given, !wait.is_zero()).await?;
+    state.wake(Some(given.store.trim()));
     let (license, answered) = operations.await_verdict(awaited, &mut patience).await?;
-    Ok(verdict_status(answered).json(Registered { license, activation: None }))
+    Ok(verdict_status(answered).json(license))
 }
 
 /// Ask the store about a license now
@@ -81,7 +70,7 @@ pub async fn check(
     Query(options): Query<CheckOptions>,
 ) -> Result<HttpResponse, Problem> {
     let wait = input::wait(options.wait.as_deref())?;
-    let awaited = operations.check(id, options.force).await?;
+    let awaited = operations.check(id, HowToCheck { force: options.force, activate: options.activate }).await?;
     state.wake(Some(&operations.license(id).await?.store));
     let (license, answered) = operations.await_verdict(awaited, &mut state.patience(wait)).await?;
     Ok(verdict_status(answered).json(license))

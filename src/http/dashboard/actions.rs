@@ -11,7 +11,7 @@ pub async fn check(state: web::Data<State>, form: Form, customer: Customer) -> P
     let page = customer.address("");
     form.once(|operations| async move {
         match &customer {
-            Customer::License(id) => drop(operations.check(*id, false).await?),
+            Customer::License(id) => drop(operations.check(*id, Default::default()).await?),
             Customer::Account(name) => drop(operations.check_account(name, false).await?),
         }
         customer.licenses(&operations).await?.iter().for_each(|license| state.wake(Some(&license.store)));

@@ -67,7 +67,7 @@ fn selection(filter: &Filter<LicenseFilter>) -> Result<Selection<'_>> {
 pub async fn check_all(state: web::Data<State>, form: Form, filter: Filter<LicenseFilter>) -> PageReply {
     let list = format!("/licenses{}", filter.query());
     let notice = form.once(|operations| async move {
-        let count = operations.check_many(&selection(&filter)?, false).await?;
+        let count = operations.check_many(&selection(&filter)?, Default::default()).await?;
         state.wake(filter.given.store.as_deref());
         Ok(format!(
             "You asked for checks of {} at {}. The list follows the store's answers.",

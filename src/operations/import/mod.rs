@@ -21,9 +21,13 @@ pub struct ImportOptions {
     /// The store of rows that name none [default: the only store]
     #[arg(long)]
     store: Option<String>,
-    /// Allow each license without a verdict for this long, such as 7d, or until its first valid one
+    /// Allow each license without a verdict for this long, such as 7d, or until its first valid one, with the
+    /// file's entitlements
     #[arg(long, value_name = "DURATION")]
     override_for: Option<String>,
+    /// Activate each key for which the store's answer shows the need
+    #[arg(long)]
+    activate: bool,
     /// Move licenses to the file's accounts, where it has no transfer column
     #[arg(long)]
     transfer: bool,
@@ -48,6 +52,8 @@ pub struct Imported {
     pub unchanged: i64,
     /// Keys that `--update-only` left out.
     pub not_registered: i64,
+    /// With `--activate`: the keys that are activated if the store's answer shows the need.
+    pub activations: i64,
     pub skipped: BadFile,
     /// The headers that were not used, so that a misspelt one is noticed.
     pub ignored_columns: Vec<String>,
@@ -103,6 +109,9 @@ impl Operations {
         let override_for =
             options.override_for.as_deref().map(|text| super::overrides::length("--override-for", text)).transpose()?;
         let mut sheet = Sheet::open(file)?;
+        if override_for.is_none() && sheet.has(Column::Entitlements) {
+            sheet.ignored.push(Column::Entitlements.name().to_owned());
+        }
         let default_store = options.store.as_deref().or(self.config.only_store());
         match default_store {
             Some(store) => drop(self.configured_store(store)?),
@@ -116,17 +125,21 @@ impl Operations {
         let (mut bad, mut skipping) = (BadFile::default(), options.skip_conflicts);
         while let Some(row) = sheet.next_row()? {
             let whole = row.check_whole().inspect_err(|_| skipping = false);
-            match whole.and_then(|()| confirm_ids(self.validated(&registration(&row, default_store, options)?)?, &row))
-            {
+            let read = || {
+                let given = confirm_ids(self.validated(&registration(&row, default_store, options)?)?, &row)?;
+                let entitlements = if override_for.is_some() { entitlements(&row)? } else { None };
+                Ok(ValidRegistration { entitlements, ..given })
+            };
+            match whole.and_then(|()| read()) {
                 Ok(given) => import.stage(row.line, &given).await?,
                 Err(refusal) => bad.add(row.line, refusal),
             }
         }
         import.end_staging().await?;
 
-        let &ImportOptions { update_only, replace_keys, dry_run, .. } = options;
+        let &ImportOptions { activate, update_only, replace_keys, dry_run, .. } = options;
         let most_named = (!skipping).then_some(MAX_LINES_NAMED as i64);
-        let rules = ImportRules { override_for, update_only, replace_keys, ids_move: true, most_named };
+        let rules = ImportRules { override_for, activate, update_only, replace_keys, ids_move: true, most_named };
         let contradicting = contradicting_lines(&import, most_named, &mut bad).await?;
         if skipping {
             import.skip(contradicting).await?;
@@ -136,16 +149,16 @@ impl Operations {
         }
         // Also when lines are bad, so that one run names every line to correct.
         let acceptable = skipping || bad.count == 0;
-        let registered = import.register(rules, acceptable && !dry_run).await?;
+        let registered = if acceptable && !dry_run { import.write(rules).await? } else { import.count(rules).await? };
         if !acceptable || registered.conflicts > 0 {
             bad.add_conflicts(&registered);
             return Err(bad.into());
         }
-        let Registered { total, created, updated, not_registered, .. } = registered;
-        if !dry_run && created + updated > 0 {
+        let Registered { total, created, updated, not_registered, activations, .. } = registered;
+        if !dry_run && created + updated + activations > 0 {
             let (store, detail) = (
                 default_store.filter(|_| options.store.is_some() || !sheet.has(Column::Store)),
-                format!("{created} new, {updated} updated"),
+                format!("{created} new, {updated} updated") + if activate { ", to activate" } else { "" },
             );
             import.commit(store, &detail).await?;
             self.tell(crate::model::Action::Imported, store, None, detail);
@@ -156,6 +169,7 @@ impl Operations {
             updated,
             unchanged,
             not_registered,
+            activations,
             skipped: bad,
             ignored_columns: sheet.ignored,
             dry_run,
@@ -176,7 +190,7 @@ async fn contradicting_lines(import: &Import, most_named: Option<i64>, bad: &mut
 
 async fn skip_conflicts(import: &Import, rules: ImportRules, bad: &mut BadFile) -> Result<()> {
     for round in 0.. {
-        let tried = import.register(ImportRules { ids_move: round < ROUNDS_WITH_MOVING_IDS, ..rules }, false).await?;
+        let tried = import.count(ImportRules { ids_move: round < ROUNDS_WITH_MOVING_IDS, ..rules }).await?;
         if tried.conflicts == 0 {
             break;
         }
@@ -218,6 +232,12 @@ fn confirm_ids(given: ValidRegistration, row: &Row) -> Result<ValidRegistration>
         subscription_id_confirmed: given.subscription_id.is_some() && confirms(Column::SubscriptionIdConfirmed)?,
         ..given
     })
+}
+
+fn entitlements(row: &Row) -> Result<Option<String>> {
+    // Text that is no JSON is refused along with JSON of the wrong kind.
+    let given = row.cell(Column::Entitlements)?.map(|cell| cell.parse().unwrap_or_default());
+    given.as_ref().map(super::overrides::storable_entitlements).transpose()
 }
 
 /// Not three zeros, which may be thousands.

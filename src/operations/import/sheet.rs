@@ -22,6 +22,7 @@ pub enum Column {
     HasSubscription,
     LicenseIdConfirmed,
     SubscriptionIdConfirmed,
+    Entitlements,
 }
 
 impl Column {
@@ -31,7 +32,7 @@ impl Column {
 }
 
 /// Each column's name, then the headers that stand for it when that name is absent.
-const NAMES: [(Column, &[&str]); 11] = [
+const NAMES: [(Column, &[&str]); 12] = [
     (Column::LicenseKey, &["license_key", "licence_key", "key"]),
     (Column::StoreLicenseId, &["license_id", "licence_id", "id"]),
     (Column::SubscriptionId, &["subscription_id"]),
@@ -43,6 +44,7 @@ const NAMES: [(Column, &[&str]); 11] = [
     (Column::HasSubscription, &["has_subscription"]),
     (Column::LicenseIdConfirmed, &["license_id_confirmed"]),
     (Column::SubscriptionIdConfirmed, &["subscription_id_confirmed"]),
+    (Column::Entitlements, &["entitlements"]),
 ];
 
 pub struct Sheet<R> {

@@ -3,7 +3,9 @@ WITH by_key AS (
     SELECT line, first_value(line) OVER same AS earlier, fields IS DISTINCT FROM first_value(fields) OVER same AS differs
     FROM (
         SELECT line, store, key_hash,
-            ROW(license_id, subscription_id, has_subscription, account, client_domain, installation_id)::text AS fields
+            ROW(
+                license_id, subscription_id, has_subscription, account, client_domain, installation_id, entitlements
+            )::text AS fields
         FROM pg_temp.import
         WHERE key_hash IN (SELECT key_hash FROM pg_temp.import GROUP BY 1 HAVING count(*) > 1)
     ) repeated

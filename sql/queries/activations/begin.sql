@@ -1,0 +1,1 @@
+SELECT * FROM entitled.begin_activation($license, $generation, $identity, $began, $lease)

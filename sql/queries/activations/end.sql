@@ -1,0 +1,1 @@
+SELECT entitled.end_activation($license, $began, $result::jsonb, $approval::jsonb, $token)

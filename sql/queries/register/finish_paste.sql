@@ -1,0 +1,21 @@
+-- Ends the statement for a pasted key. It keeps any token for the activation, and queues a check, unless the license is
+-- valid and unchanged and nobody will wait for the answer.
+, registered AS MATERIALIZED (
+    SELECT id, true AS needs_check FROM created
+    UNION ALL
+    SELECT id, $will_wait OR wants_activation OR new_identity OR new_ids OR new_key IS NOT NULL OR valid IS NOT TRUE
+    FROM accepted WHERE id IS NOT NULL
+), token_kept AS (
+    INSERT INTO entitled.activations (license, token)
+    SELECT id, $activation_token FROM registered
+    WHERE $activation_token IS NOT NULL AND (SELECT count FROM locked) IS NOT NULL
+    ON CONFLICT (license) DO UPDATE SET token = excluded.token
+)
+SELECT coalesce(created_id, summary.id) AS id, total, not_registered, activations,
+    conflicts, conflict_lines, conflict_kinds, written.*, (
+        SELECT min(created_at) FROM entitled.enqueue(
+            ARRAY(SELECT id FROM registered WHERE needs_check),
+            CASE WHEN $replace_key THEN 'replacement' ELSE 'registration' END, in_background => false
+        )
+    ) AS check_requested_at
+FROM written, summary

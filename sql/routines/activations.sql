@@ -1,0 +1,88 @@
+-- Takes up the activation that a license is owed, before its call is made, so that a fleet makes that call at most
+-- once. If the caller is then killed, the outcome stays `unclear`. `began` stands for the call, so that a caller whose
+-- connection broke can ask again. `step` is an `ActivationStep`.
+CREATE OR REPLACE FUNCTION entitled.begin_activation(
+    own bigint, of_generation integer, of_identity bytea, began timestamptz, lease interval,
+    OUT step text, OUT token text
+)
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
+AS $$
+#variable_conflict use_variable
+DECLARE
+    a entitled.access;
+    last entitled.activations;
+BEGIN
+    IF entitled.lock_or_skip(ARRAY[own]) <> '{}' THEN
+        step := 'busy';
+        RETURN;
+    END IF;
+    SELECT * INTO a FROM entitled.access WHERE license = own;
+    SELECT * INTO last FROM entitled.activations WHERE license = own;
+    token := last.token;
+    IF last.began_at = began THEN
+        step := 'call';
+        RETURN;
+    ELSIF (a.activation_wanted_at IS NOT NULL AND a.generation = of_generation) IS NOT TRUE THEN
+        step := 'skip';
+        RETURN;
+    END IF;
+
+    -- A call that had not ended when this request came stands for both. One that succeeded is not repeated until the
+    -- license has been valid, which shows that it took. An approval uses up no activation, and each caller needs its own.
+    IF last.identity = of_identity AND last.result ->> 'outcome' <> 'oauth_required' AND (
+        a.activation_ended_at >= a.activation_wanted_at
+        OR last.result ->> 'outcome' = 'activated' AND (
+            a.valid AND a.verified_at > a.activation_ended_at
+            OR a.denied_since > a.activation_ended_at AND a.last_valid_entitlements IS NOT NULL
+        ) IS NOT TRUE
+    ) THEN
+        UPDATE entitled.access SET activation_wanted_at = NULL, activation = last.result WHERE license = own;
+        step := 'skip';
+        RETURN;
+    END IF;
+
+    INSERT INTO entitled.activations (license, identity, began_at, result)
+    VALUES (own, of_identity, began, '{"outcome": "unclear", "message": "the call has not ended"}')
+    ON CONFLICT (license) DO UPDATE
+    SET identity = excluded.identity, began_at = excluded.began_at, result = excluded.result, approval = NULL
+    RETURNING * INTO last;
+    UPDATE entitled.access SET activation_wanted_at = NULL, activation = last.result, activation_ended_at = now() + lease
+    WHERE license = own;
+    step := 'call';
+END
+$$;
+
+-- Records how the call that `began` has ended. The outcome `not_tried` means that the store did not take the call, so
+-- the activation is owed again. Returns false if the license was busy.
+CREATE OR REPLACE FUNCTION entitled.end_activation(
+    own bigint, began timestamptz, new_result jsonb, new_approval jsonb, sent_token text
+) RETURNS boolean
+LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    was_taken boolean := new_result ->> 'outcome' <> 'not_tried';
+BEGIN
+    IF entitled.lock_or_skip(ARRAY[own]) <> '{}' THEN
+        RETURN false;
+    END IF;
+    UPDATE entitled.activations
+    SET result = CASE WHEN was_taken THEN new_result END, approval = new_approval,
+        token = CASE WHEN was_taken THEN nullif(token, sent_token) ELSE token END
+    WHERE license = own AND began_at = began;
+    IF FOUND THEN
+        WITH ended AS (
+            UPDATE entitled.access
+            SET activation = new_result, activation_ended_at = now(), activation_wanted_at = CASE
+                WHEN NOT was_taken THEN coalesce(activation_wanted_at, now())
+                -- Requests that came during the call share its outcome.
+                WHEN new_approval IS NOT NULL THEN activation_wanted_at
+            END
+            WHERE license = own RETURNING store
+        )
+        INSERT INTO entitled.audit (store, license, action, detail)
+        SELECT store, own, 'activation', concat_ws(': ', new_result ->> 'outcome', new_result ->> 'message')
+        FROM ended WHERE was_taken;
+    END IF;
+    RETURN true;
+END
+$$;
