@@ -3,11 +3,12 @@
 mod site;
 
 use crate::support::instance::Instance;
-use crate::support::manual::examples;
+use crate::support::manual::{Shell, examples};
 use crate::support::world::{SECRET, World, key};
 use serde_json::json;
 use site::{PLUGIN, Site};
 
+const CUTOVER: &str = include_str!("../../../docs/cutover.md");
 const ROUTE: &str = "/woonoow/v1/licenses/validate";
 
 struct Shop {
@@ -119,12 +120,54 @@ fn a_pasted_key_is_activated_once_and_the_manuals_export_fills_in_its_ids() {
     assert_eq!(paste("KEY-UNUSED"), json!([true, "not_needed", null]));
     assert_eq!(paste("KEY-USED"), json!([false, "refused", "activation_limit_reached"]));
 
-    let export = site.query(examples(include_str!("../../../docs/cutover.md"), "Keep ids in step", "sql")[0]);
+    let export = site.query(examples(CUTOVER, "Keep ids in step", "sql")[0]);
     world.try_cli("license import --update-only --skip-conflicts -", export).succeeded();
     assert_eq!(
         world.sql("SELECT license_id, subscription_id FROM entitled.entitlements WHERE id > 4 ORDER BY id"),
         "5|105\n6|"
     );
+}
+
+#[test]
+fn the_cutover_page_takes_nothing_from_a_customer_who_has_paid() {
+    let Shop { world, site, .. } = &Shop::open(&format!("/?rest_route={ROUTE}"));
+    site.sql(
+        "INSERT INTO wp_woonoow_licenses (id, subscription_id, license_key, domain, status, entitlements)
+         SELECT seq, seq, CONCAT('WNW-', seq, '-KEY'), IF(seq > 2600, '', 'app.example.com'),
+             IF(seq <= 1050, 'expired', 'active'), JSON_OBJECT('sso', true)
+         FROM seq_1001_to_3000",
+    );
+    let export = site.query(examples(CUTOVER, "Keep ids in step", "sql")[0]);
+    let rows = export.lines().skip(5).map(|row| {
+        format!("{},customer-{},\"{{\"\"sso\"\": true}}\"\n", row.replace('\t', ","), row.split('\t').next().unwrap())
+    });
+    world.write(
+        "licenses.csv",
+        format!("id,license_key,subscription_id,account,entitlements\n{}", String::from_iter(rows)),
+    );
+
+    let shell = Shell::new(world);
+    let [_, import, review] = examples(CUTOVER, "Cut over", "sh")[..] else { panic!() };
+    assert!(shell.run(import).starts_with("Imported: 2000 new"));
+    for done in (100..=2000).step_by(100) {
+        world.await_sql(&format!("SELECT count(verified_at) >= 4 + {done} FROM entitled.entitlements"), "t");
+    }
+    world.await_quiet();
+    world.try_cli("status --nagios", "").failed(1, "Only an override keeps 50 customers in");
+    let denied = shell.run(review);
+    assert_eq!((denied.lines().count(), denied.matches("expired").count()), (50, 50));
+    assert_eq!(world.sql("SELECT count(*) FROM entitled.audit WHERE detail = 'activated'"), "400");
+
+    for step in examples(CUTOVER, "Deal with each denial", "sh") {
+        assert_eq!(world.sql("SELECT count(*) FROM entitled.accounts WHERE entitled"), "2000");
+        shell.run(step);
+        world.await_quiet();
+    }
+    assert_eq!(world.sql("SELECT count(*) FROM entitled.accounts WHERE entitled"), "1950");
+    let taken_away = "SELECT count(*) FROM entitled.change_log WHERE account IS NOT NULL
+        AND NOT after @> '{\"entitled\": true, \"entitlements\": {\"sso\": true}}'";
+    assert_eq!(world.sql(taken_away), "50", "only those who have not paid ever lacked access or a feature");
+    world.cli("status --nagios");
 }
 
 #[test]

@@ -56,7 +56,7 @@ function stand_in_validate(WP_REST_Request $request): WP_Error|array
         'valid' => $license->status === 'active',
         'status' => $license->status,
         'expires_at' => $license->expires_at,
-        'entitlements' => [],
+        'entitlements' => json_decode($license->entitlements),
     ];
 }
 
@@ -80,6 +80,7 @@ register_activation_hook(__FILE__, function (): void {
         license_key varchar(64) NOT NULL,
         domain varchar(255) NOT NULL DEFAULT 'app.example.com',
         status varchar(20) NOT NULL DEFAULT 'active',
+        entitlements varchar(255) NOT NULL DEFAULT '[]',
         expires_at datetime NOT NULL DEFAULT '0000-00-00 00:00:00'
     )");
 });
