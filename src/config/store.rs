@@ -5,6 +5,7 @@ use super::{Checks, Files, StoreId, Wrong, wrong};
 use crate::tls::Trust;
 use crate::woonoow::client::{Client, Endpoint};
 use crate::woonoow::signature::SigningSecret;
+use crate::woonoow::time_zone;
 use jiff::tz::TimeZone;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use url::Url;
@@ -97,7 +98,7 @@ fn endpoint(
     let zone = file.timezone.as_deref().map_or(Some(TimeZone::UTC), time_zone).ok_or_else(|| {
         wrong(
             key("timezone"),
-            "is unknown; use a name like \"Asia/Jakarta\" (from the tzdata package) or an offset like \"+07:00\"",
+            "is unknown; use a name like \"Asia/Jakarta\" (from the tzdata package) or an offset like \"UTC+7\"",
         )
     })?;
     Ok(Endpoint {
@@ -112,8 +113,4 @@ fn endpoint(
         products: file.products,
         zone,
     })
-}
-
-fn time_zone(name: &str) -> Option<TimeZone> {
-    jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name).ok()
 }

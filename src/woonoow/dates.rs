@@ -1,6 +1,6 @@
 //! Times in a store's answer.
 
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::{Timestamp, civil::DateTime, fmt::temporal::DateTimeParser, tz::TimeZone};
 use serde_json::Value;
 use std::time::Duration;
 
@@ -17,6 +17,27 @@ pub fn expiry(value: &Value, zone: &TimeZone) -> Option<Timestamp> {
     };
     // PHP formats a failed parse as the first day of 1970. Postgres keeps microseconds at best.
     Timestamp::from_second(at.as_second()).ok().filter(|at| at.as_second() > 86_400)
+}
+
+/// A zone's name, or an offset as WordPress shows it (`UTC+5:30`) or stores it (`UTC+5.5`, `5.5`).
+/// No text is read as a POSIX zone, in which `UTC+7` lies seven hours west of Greenwich.
+pub fn time_zone(setting: &str) -> Option<TimeZone> {
+    let setting = setting.trim().to_ascii_uppercase();
+    let offset = setting.strip_prefix("UTC").or(setting.strip_prefix("GMT")).unwrap_or(&setting).trim_start();
+    let (sign, amount) = match offset.split_at_checked(1) {
+        Some((sign @ ("+" | "-"), amount)) => (sign, amount.trim_start()),
+        _ if setting.starts_with(|c: char| c.is_ascii_digit()) => ("+", offset),
+        _ => return TimeZone::get(&setting).ok(),
+    };
+    let amount = match amount.split_once('.') {
+        None => amount.to_owned(),
+        Some((hours, "25")) => format!("{hours}:15"),
+        Some((hours, "5")) => format!("{hours}:30"),
+        Some((hours, "75")) => format!("{hours}:45"),
+        Some(_) => return None,
+    };
+    let padding = if amount.find(':').unwrap_or(amount.len()) == 1 { "0" } else { "" };
+    DateTimeParser::new().parse_time_zone(format!("{sign}{padding}{amount}")).ok()
 }
 
 /// A `Retry-After` header: seconds or an HTTP date.
@@ -51,6 +72,24 @@ mod tests {
             (json!(i64::MAX), None),
         ] {
             assert_eq!(expiry(&value, &jakarta).map(|at| at.to_string()).as_deref(), expected, "{value}");
+        }
+    }
+
+    #[test]
+    fn an_offset_means_what_it_means_in_wordpress() {
+        let minutes_east = |setting| Some(time_zone(setting)?.to_offset(Timestamp::UNIX_EPOCH).seconds() / 60);
+        for (settings, minutes) in [
+            (&["UTC+7", "utc +7", "GMT+7", "UTC+07:00", "+07:00", "+0700", "7", "Asia/Jakarta"][..], Some(420)),
+            (&["UTC-5", "-5", "America/New_York"], Some(-300)),
+            (&["UTC+5:30", "UTC+5.5", "5.5"], Some(330)),
+            (&["UTC+12:45", "UTC+12.75"], Some(765)),
+            (&["UTC-0:30", "UTC-0.5"], Some(-30)),
+            (&["UTC", "UTC+0", "0"], Some(0)),
+            (&["WIB+7", "WIB-7", "UTC7", "UTC+5.30", "UTC+", "UTC+99", "UTC±7", ""], None),
+        ] {
+            for setting in settings {
+                assert_eq!(minutes_east(setting), minutes, "{setting}");
+            }
         }
     }
 

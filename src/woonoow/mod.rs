@@ -10,4 +10,5 @@ pub mod scrub;
 pub mod signature;
 pub mod webhook;
 
+pub use dates::time_zone;
 pub use json::store_id;
