@@ -235,18 +235,6 @@ pub struct Store {
     pub answer: Shape,
 }
 
-/// Errors give a line's number, never its text, which may hold a password.
-pub fn parse(text: &str) -> Result<File, Wrong> {
-    let line = |error: &toml::de::Error| {
-        let start = error.span().map_or(0, |span| span.start);
-        1 + text.bytes().take(start).filter(|&byte| byte == b'\n').count()
-    };
-    let document = toml::Deserializer::parse(text)
-        .map_err(|error| wrong(format!("line {}", line(&error)), format!("is not TOML: {}", error.message())))?;
-    serde_path_to_error::deserialize(document)
-        .map_err(|error| wrong(format!("{} (line {})", error.path(), line(error.inner())), error.inner().message()))
-}
-
 fn address<'de, D: serde::Deserializer<'de>>(given: D) -> Result<SocketAddr, D::Error> {
     let unreadable = |_| serde::de::Error::custom("is no address and port; write it like \"127.0.0.1:8080\"");
     SocketAddr::deserialize(given).map_err(unreadable)

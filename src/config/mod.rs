@@ -3,6 +3,7 @@
 mod api;
 mod database;
 mod file;
+mod parsing;
 mod secrets;
 mod store;
 
@@ -106,7 +107,7 @@ impl Config {
                 format!("{error}; name a UTF-8 file with --config, or write one with `entitled init`"),
             )
         })?;
-        let file = file::parse(&text)?;
+        let file = parsing::parse(&text)?;
         file.checks.check()?;
         let stores = file.stores.into_iter().map(|(id, settings)| {
             let store = Store::new(&id, settings, &file.checks, &files)?;

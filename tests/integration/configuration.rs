@@ -43,6 +43,13 @@ fn a_wrong_setting_names_its_file_key_and_fix_and_exits_78() {
         ("checks.settle = '1ms'", "checks.settle", "use \"100ms\" or more"),
         ("checks.retention = '2h'", "checks.retention", "use \"24h\" or more"),
         ("checks.max_attempts = 0", "checks.max_attempts", "use 1 to 100"),
+        ("database.connections = '12'", "database.connections", "must be a whole number without quotes"),
+        ("database.connections = -1", "database.connections", "is negative"),
+        ("database.durable_without_fsync = 'yes'", "database.durable_without_fsync", "must be true or false"),
+        ("database = 'postgres://me:hunter2@db'", "database", "must be a table"),
+        ("stores.shop.calls_per_second = ''", "stores.shop.calls_per_second", "is empty; write a number"),
+        ("stores.shop.secret_files = 'hunter2'", "stores.shop.secret_files", "must be a list in brackets"),
+        ("stores.shop.installation_id = 7", "stores.shop.installation_id", "must be text in quotes"),
         ("api.listen = '8081'", "api.listen", "write it like \"127.0.0.1:8080\""),
         ("api.read_token_file = 'admin.token'", "api.read_token_file", "give each its own"),
         ("webhooks.tls_key_file = 'x'", "webhooks.tls_cert_file", "set both or neither"),
@@ -66,10 +73,19 @@ fn a_wrong_setting_names_its_file_key_and_fix_and_exits_78() {
         outcome.failed(78, &format!("entitled.toml: {key}"));
         assert!(outcome.err.contains(fix) && !outcome.err.contains("hunter2"), "{}", outcome.err);
     }
-    world.write("entitled.toml", "[database]\nurl = \"postgres://me:hunter2@db");
-    let outcome = world.try_cli("serve", "");
-    outcome.failed(78, "line 2: is not TOML");
-    assert!(!outcome.err.contains("hunter2"));
+    for (line, cause) in [
+        ("url = \"postgres://mé:hunter2@db", "invalid basic string"),
+        ("url\u{a0}= 'hunter2'", "it has a no-break space"),
+        ("url = 'hunter2'\u{a0}", "it has a no-break space"),
+        ("url = “hunter2”", "it has a curly quote"),
+        ("url\u{200b} = 'hunter2'", "it has the character U+200B"),
+        ("url = # später", "the setting has no value"),
+    ] {
+        world.write("entitled.toml", format!("[database]\n{line}\n"));
+        let outcome = world.try_cli("serve", "");
+        outcome.failed(78, &format!("line 2: is not TOML: {cause}"));
+        assert!(!outcome.err.contains("hunter2"));
+    }
     world.write("entitled.toml", format!("\u{feff}{}", good.replace('\n', "\r\n")));
     world.cli("migrate");
 }
@@ -117,7 +133,7 @@ fn a_stores_proxy_zone_and_answer_shape_are_used() {
     use std::net::{TcpListener, TcpStream};
     let world = World::new();
     let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
-    let settings = "timezone = '+07:00'\nanswer = { valid = '/data/ok', expires_at = '/data/ends' }";
+    let settings = "timezone = 'UTC+7'\nanswer = { valid = '/data/ok', expires_at = '/data/ends' }";
     world.configure(&format!("[stores.shop]\nproxy = 'http://{}'\n{settings}", proxy.local_addr().unwrap()));
     world.store.misbehave(|_| {
         Some(actix_web::HttpResponse::Ok().json(json!({"data": {"ok": 1, "ends": "2099-01-01 07:00:00"}})))
