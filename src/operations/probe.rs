@@ -97,7 +97,7 @@ impl Probe {
         let reply = store.client.examine(identity).await;
         let proposal = reply.proposal.map(|proposal| ProposedSettings {
             toml: format!("[stores.{}.answer]\n{}", store.toml_key(), proposal.shape.to_toml()),
-            read: proposal.reading.into(),
+            read: Ok(proposal.verdict).into(),
         });
         Self { license: None, was_valid: None, answer: reply.answer, read: reply.reading.into(), proposal }
     }

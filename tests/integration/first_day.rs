@@ -79,6 +79,18 @@ fn the_table_that_a_probe_proposes_can_be_pasted() {
 }
 
 #[test]
+fn a_probe_proposes_no_settings_that_give_no_verdict() {
+    let world = World::new();
+    world.store.misbehave(|_| {
+        let block = json!({"title": "Error 1020: Access denied", "status": 403, "error_code": 1020});
+        Some(HttpResponse::Forbidden().json(block))
+    });
+    let probed = world.try_cli("store probe shop", "");
+    probed.failed(1, "firewall");
+    assert!(!probed.out.contains("[stores."), "{}", probed.out);
+}
+
+#[test]
 fn doctor_says_when_no_key_has_ever_been_valid_and_shows_the_answer() {
     let world = World::new();
     world.store.misbehave(|_| {

@@ -2,7 +2,7 @@
 
 use super::words::{listed, plain};
 use super::{Answer, Reader, Shape, Verdict, field, leading_object};
-use crate::woonoow::{dates, fault::Fault, json};
+use crate::woonoow::{dates, json};
 use serde_json::Value;
 
 /// Each field's names in other license plugins, the likeliest first.
@@ -32,11 +32,11 @@ const LIKELY_ENDED: [&str; 5] = ["lapsed", "ended", "terminated", "deactivated",
 pub struct Proposal {
     pub shape: Shape,
     /// How the same answer reads with it.
-    pub reading: Result<Verdict, Fault>,
+    pub verdict: Verdict,
 }
 
 impl Reader<'_> {
-    /// None unless it would change the verdict, the expiry, the entitlements or the product.
+    /// None unless the new settings give a verdict, and change the validity, expiry, entitlements or product.
     pub fn propose(&self, answer: &Answer) -> Option<Proposal> {
         let body = leading_object(&answer.body)?;
         let mut members = members(&body);
@@ -66,12 +66,9 @@ impl Reader<'_> {
                 shape.lifecycle_statuses.push(status);
             }
         }
-        let reading = Reader { shape: &shape, ..*self }.read(answer);
-        let gist = |reading: Result<Verdict, Fault>| {
-            reading.ok().map(|it| (it.valid, it.expires_at, it.entitlements, it.product))
-        };
-        (shape != *self.shape && (reading.is_err() || gist(reading.clone()) != gist(self.read(answer))))
-            .then_some(Proposal { shape, reading })
+        let verdict = Reader { shape: &shape, ..*self }.read(answer).ok()?;
+        let gist = |verdict: Verdict| (verdict.valid, verdict.expires_at, verdict.entitlements, verdict.product);
+        (self.read(answer).ok().map(gist) != Some(gist(verdict.clone()))).then_some(Proposal { shape, verdict })
     }
 }
 

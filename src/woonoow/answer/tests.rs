@@ -185,7 +185,7 @@ fn a_proposal_makes_other_plugins_answers_readable_and_keeps_present_settings() 
         Reader { shape: &shape, products: &Products::Unset, zone: &TimeZone::UTC, scrubber: &Scrubber::new([KEY]) };
     let propose = |body: Value| {
         let proposal = reader.propose(&Answer { status: 200, headers: HeaderMap::new(), body: body.to_string() })?;
-        Some((proposal.shape.to_toml().replace('\n', "; "), word(&proposal.reading)))
+        Some((proposal.shape.to_toml().replace('\n', "; "), word(&Ok(proposal.verdict))))
     };
     for (body, toml, reading) in [
         (
