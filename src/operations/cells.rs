@@ -2,27 +2,92 @@
 
 use std::borrow::Cow;
 
-/// For `export`: guards what a spreadsheet would run, or `read` would take for something else.
-pub fn write(text: &str) -> Cow<'_, str> {
-    if needs_quote(text) { format!("'{text}").into() } else { text.into() }
+/// The labels that spreadsheets give to a row of totals.
+const TOTALS: [&str; 8] = ["total", "totals", "subtotal", "sum", "summe", "gesamt", "totaal", "totale"];
+
+/// What a column holds, which decides what counts as damage.
+#[derive(Clone, Copy)]
+pub enum Content {
+    Key,
+    /// Text that another program must match letter for letter, such as an account.
+    Name,
+    Other,
 }
 
-/// Fails with what a spreadsheet has done to the cell.
-pub fn read(cell: &str) -> Result<Option<&str>, &'static str> {
-    // `="0042"` keeps a spreadsheet from dropping zeros. After ", " the CSV reader does not see a quote as one.
-    let wrapped = cell.strip_prefix("=\"").or(cell.strip_prefix('"')).and_then(|rest| rest.strip_suffix('"'));
-    match wrapped.unwrap_or(cell) {
-        text if text.is_empty() || is_null(text) => Ok(None),
-        text if is_error(text) => {
-            Err("is a spreadsheet's error; mend the formula, or put ' before a value that is meant")
+impl Content {
+    pub fn of(column: &str) -> Self {
+        match column {
+            "license_key" => Self::Key,
+            "account" | "installation_id" => Self::Name,
+            _ => Self::Other,
         }
-        text if is_rounded(text) => Err("has been rounded by a spreadsheet; export again with that column as text"),
-        text => Ok(Some(text.strip_prefix('\'').filter(|rest| needs_quote(rest)).unwrap_or(text))),
     }
 }
 
-fn needs_quote(text: &str) -> bool {
-    text.starts_with(['=', '+', '-', '@', '\t', '\r', '\'', '"']) || is_null(text) || is_error(text) || is_rounded(text)
+/// For `export`: guards what a spreadsheet would run, or `read` would take for something else.
+pub fn write(text: &str, content: Content) -> Cow<'_, str> {
+    if needs_quote(text, content) { format!("'{text}").into() } else { text.into() }
+}
+
+/// Fails with what a spreadsheet or another tool has done to the cell.
+pub fn read(cell: &str, content: Content) -> Result<Option<&str>, String> {
+    // `="0042"` keeps a spreadsheet from dropping zeros. After ", " the CSV reader does not see a quote as one.
+    let wrapped = cell.strip_prefix("=\"").or(cell.strip_prefix('"')).and_then(|rest| rest.strip_suffix('"'));
+    let text = wrapped.unwrap_or(cell);
+    if let Some(meant) = text.strip_prefix('\'').filter(|rest| needs_quote(rest, content)) {
+        return Ok(Some(meant));
+    }
+    match damage(text, content) {
+        Some(damage) => Err(format!("{damage}, or put ' before a value that is meant")),
+        None => Ok(Some(text).filter(|text| !text.is_empty() && !is_null(text))),
+    }
+}
+
+fn needs_quote(text: &str, content: Content) -> bool {
+    text.starts_with(['=', '+', '-', '@', '\t', '\r', '\'', '"']) || is_null(text) || damage(text, content).is_some()
+}
+
+/// The cause and the fix, if the text is unlikely to be the value that its source had.
+fn damage(text: &str, content: Content) -> Option<&'static str> {
+    Some(match content {
+        _ if is_error(text) => "is a spreadsheet's error; mend the formula",
+        _ if is_rounded(text) => "has been rounded by a spreadsheet; export again with that column as text",
+        Content::Key | Content::Name if text.starts_with(['\'', '"', '`']) => {
+            "starts with a quote that is not CSV's; export again as CSV"
+        }
+        Content::Key if TOTALS.contains(&text.trim_end_matches(':').to_lowercase().as_str()) => {
+            "is the label of a row of totals; delete the row"
+        }
+        Content::Name if is_formatted_number(text) => {
+            "has been rewritten by a tool, as a formatted number; export again with that column as text"
+        }
+        Content::Name if is_escaped(text) => {
+            "has been rewritten by a tool, with a backslash or an HTML entity; export again without escaping"
+        }
+        Content::Name if is_typeset(text) => {
+            "has been rewritten by a tool, with a curly quote, long dash, no-break space or detached accent; retype it"
+        }
+        _ => return None,
+    })
+}
+
+/// Any spelling of a number but plain digits, such as `4711.0`, `4,712` or `4 712`.
+fn is_formatted_number(text: &str) -> bool {
+    let is_separator = |c: char| c.is_whitespace() || ".,'’".contains(c);
+    text.split(is_separator).all(|group| !group.is_empty() && group.chars().all(char::is_numeric))
+        && !text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// As by PHP's `addslashes` or `htmlspecialchars`. The single backslash of `CORP\bob` escapes nothing.
+fn is_escaped(text: &str) -> bool {
+    [r"\'", r#"\""#, r"\\", "&amp;", "&quot;", "&apos;", "&lt;", "&gt;", "&#"]
+        .iter()
+        .any(|escape| text.contains(escape))
+}
+
+/// Word processors, web pages and macOS replace characters with others that look the same.
+fn is_typeset(text: &str) -> bool {
+    text.contains(['‘', '’', '“', '”', '–', '—', '\u{a0}', '\u{202f}']) || !unicode_normalization::is_nfc(text)
 }
 
 fn is_null(text: &str) -> bool {

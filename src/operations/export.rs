@@ -1,6 +1,7 @@
 //! Licenses as CSV that is safe in a spreadsheet and that `import` reads back.
 
-use super::{Operations, cells};
+use super::Operations;
+use super::cells::{self, Content};
 use std::io::Write;
 
 const PAGE: i64 = 2000;
@@ -22,7 +23,7 @@ const COLUMNS: [&str; 14] = [
 ];
 
 /// These follow the key, so that a script which counts columns finds it where it always was.
-const LATER_COLUMNS: [&str; 2] = ["license_id_confirmed", "subscription_id_confirmed"];
+const LATER_COLUMNS: [&str; 3] = ["license_id_confirmed", "subscription_id_confirmed", "product"];
 
 impl Operations {
     pub async fn export(&self, store: Option<&str>, with_keys: bool, out: impl Write) -> anyhow::Result<()> {
@@ -31,7 +32,8 @@ impl Operations {
             self.record(crate::model::Action::KeysExported, store, None).await?;
         }
         let mut csv = csv::Writer::from_writer(out);
-        csv.write_record(COLUMNS.into_iter().chain(with_keys.then_some("license_key")).chain(LATER_COLUMNS))?;
+        let header = Vec::from_iter(COLUMNS.into_iter().chain(with_keys.then_some("license_key")).chain(LATER_COLUMNS));
+        csv.write_record(&header)?;
         let mut after = Default::default();
         loop {
             let page = self.db.export_licenses(store, after, PAGE, with_keys).await?;
@@ -56,9 +58,14 @@ impl Operations {
                     Some(license.entitlements.to_string()),
                     license.has_subscription.map(|has| has.to_string()),
                 ];
-                let later = [details.license_id_confirmed, details.subscription_id_confirmed].map(|is| is.to_string());
-                for cell in cells.into_iter().map(Option::unwrap_or_default).chain(key).chain(later) {
-                    csv.write_field(cells::write(&cell).as_bytes())?;
+                let later: [String; LATER_COLUMNS.len()] = [
+                    details.license_id_confirmed.to_string(),
+                    details.subscription_id_confirmed.to_string(),
+                    license.product.unwrap_or_default(),
+                ];
+                let row = cells.into_iter().map(Option::unwrap_or_default).chain(key).chain(later);
+                for (cell, column) in row.zip(&header) {
+                    csv.write_field(cells::write(&cell, Content::of(column)).as_bytes())?;
                 }
                 csv.write_record(None::<&[u8]>)?;
             }

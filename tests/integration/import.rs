@@ -13,7 +13,7 @@ fn every_usual_form_of_a_file_gives_the_same_licenses() {
     let clean = "license_key,license_id,subscription_id,account\nKEY-A,1,10,Café\nKEY-B,2,,\n";
     let utf16 =
         Vec::from_iter(format!("\u{feff}{}", clean.replace(',', "\t")).encode_utf16().flat_map(u16::to_le_bytes));
-    let forms: [(&str, Vec<u8>); 13] = [
+    let forms: [(&str, Vec<u8>); 16] = [
         ("clean", clean.into()),
         ("Excel", format!("\u{feff}sep=;\r\n{};;;\r\n", clean.replace(',', ";").replace('\n', "\r\n")).into()),
         ("Unicode text", utf16),
@@ -24,6 +24,9 @@ fn every_usual_form_of_a_file_gives_the_same_licenses() {
         ("phpMyAdmin", "\"id\",\"note\",\"license_key\",\"subscription_id\",\"account\"\n\"1\",\"a,\nb\",\"KEY-A\",\"10\",\"Café\"\n\"2\",NULL,\"KEY-B\",NULL,NULL\n".into()),
         ("wp db query, piped", "id\tlicense_key\tsubscription_id\taccount\n1\tKEY-A\t10\tCafé\n2\tKEY-B\t0\t\\N\n".into()),
         ("wp db query, drawn", "+--+--+\n| id | license_key | subscription_id | account |\n+--+--+\n|  1 | KEY-A | 10 | Café |\n|  2 | KEY-B | NULL | NULL |\n+--+--+\n".into()),
+        ("mysql", "| id | key | subscription_id | account |\n| 1 | KEY-A | 10 | Café |\n| 2 | KEY-B | | |\n+--+\n2 rows in set (0.00 sec)".into()),
+        ("psql", " key | id | subscription_id | account\n--+--\n KEY-A | 1 | 10 | Café\n KEY-B | 2 | |\n(2 rows)\n".into()),
+        ("PHP's notices", ("\nNotice: Undefined index in a.php on line 3\n#0 get(1, 'key', 2)\n".repeat(30) + clean).into()),
         ("both ids", "id,license_id,key,subscription_id,account\n7,1,KEY-A,10,Café\n8,2,KEY-B,,\n".into()),
         ("nobody", clean.replace("2,,", "2,,0").into()),
         ("joined, repeated and fenced", format!("```csv\n{clean}{clean}```\n").into()),
@@ -75,6 +78,9 @@ fn a_bad_file_changes_nothing_and_names_each_line_without_its_key() {
         ),
         ("key,id\n<html>\n", "license_key has < or %, or a character outside ASCII"),
         ("key,account\nSECRET,\"1,23457E+17\"\n", "account has been rounded by a spreadsheet"),
+        ("key,id\n'SECRET',4\n", "license_key starts with a quote that is not CSV's"),
+        ("key,account\nTotal,12\n", "license_key is the label of a row of totals"),
+        ("id,key\nQuery OK\n", "the row ends before the key's column"),
         ("key\taccount\nSECRET\tCORP\\\\bob\n", "account has two backslashes, which is how mysql writes one"),
     ] {
         assert_eq!(refusal(file.as_bytes()), [format!("line 2: {problem}")]);
@@ -86,9 +92,83 @@ fn a_bad_file_changes_nothing_and_names_each_line_without_its_key() {
         );
     }
     assert_eq!(refusal(b"SECRET-A,1\n"), ["line 1: no header names a license_key column"]);
+    assert_eq!(
+        refusal(("Notice\n".repeat(1000) + "key\nSECRET\n").as_bytes()),
+        ["line 1: no header names a license_key column in the first 1000 lines"]
+    );
+    for empty in ["", "\u{feff}\r\n \r\n"] {
+        assert_eq!(refusal(empty.as_bytes()), ["line 1: the file is empty"]);
+    }
     assert_eq!(refusal(b"key,ID,id\n"), ["line 1: two columns stand for license_id"]);
     assert_eq!(refusal(format!("key\n\"{}", "SECRET\n".repeat(200_000)).as_bytes()), ["line 2: the row is past 1 MiB"]);
     assert_eq!(world.sql(LICENSES), "SECRET-OWNED|1||acme");
+}
+
+#[test]
+fn code_is_refused_whole_even_when_bad_rows_are_skipped() {
+    let world = World::new();
+    for code in [
+        "INSERT INTO `t` (`id`, `license_key`) VALUES\n(1, 'AAAA-1111'),\n",
+        "INSERT INTO `t` (`id`, `license_key`, `status`) VALUES\n(1, 'AAAA-1111', 'active'),\n",
+        "COPY t (id, license_key, status) FROM stdin;\n1\tAAAA-1111\tactive\n",
+        "[[\"id\", \"license_key\"],\n[1, \"AAAA-1111\"]]\n",
+    ] {
+        world.try_cli("license import --skip-conflicts -", format!("-- A dump\n{code}")).failed(65, "line 2: is SQL");
+    }
+    assert_eq!(world.sql(LICENSES), "");
+}
+
+#[test]
+fn a_name_that_a_tool_rewrote_is_refused_unless_it_is_marked_as_meant() {
+    let world = World::new();
+    let rewritten = [
+        "4711.0",
+        "4,712",
+        "4\u{a0}713",
+        "４７１４",
+        r"o\'neil@example.com",
+        "o&#039;neil@example.com",
+        "o’neil@example.com",
+        "Cafe\u{301}",
+    ];
+    let file = |mark: &str, names: &[&str]| {
+        let rows = names.iter().enumerate().map(|(row, name)| format!("KEY-{row},\"{mark}{name}\",10.0.0.1\n"));
+        format!("key,account,client_domain\n{}", String::from_iter(rows))
+    };
+    let accounts = "SELECT account FROM entitled.licenses ORDER BY license_key";
+    let refused = world.try_cli("license import -", file("", &rewritten));
+    for line in 2..2 + rewritten.len() {
+        refused.failed(65, &format!("line {line}: account has been rewritten by a tool"));
+    }
+    world.try_cli("license import -", file("'", &rewritten)).succeeded();
+    assert_eq!(world.sql(accounts), rewritten.join("\n"));
+
+    let exported = world.cli("license export --with-keys");
+    world.sql("DELETE FROM entitled.licenses");
+    world.try_cli("license import -", exported).succeeded();
+    assert_eq!(world.sql(accounts), rewritten.join("\n"));
+
+    let ordinary = ["4711", "0042", "o'neil@example.com", r"CORP\bob", "Café", "AT&T", "Acme, Inc.", "12-34"];
+    world.try_cli("license import --transfer -", file("", &ordinary)).succeeded();
+    assert_eq!(world.sql(accounts), ordinary.join("\n"));
+}
+
+#[test]
+fn an_export_ends_with_the_product_and_leaves_its_json_as_it_is() {
+    let world = World::new();
+    let entitlements = json!({"plan": "\"Pro\" &amp; more – it’s C:\\"});
+    let answer = json!({"valid": true, "product_id": "pro", "entitlements": entitlements});
+    world.store.misbehave(move |_| Some(actix_web::HttpResponse::Ok().json(&answer)));
+    let _instance = world.serve_licenses(1);
+    for command in ["license export", "license export --with-keys"] {
+        let exported = world.cli(command);
+        let mut csv = csv::Reader::from_reader(exported.as_bytes());
+        assert_eq!(csv.headers().unwrap().iter().next_back(), Some("product"));
+        let row = csv.records().next().unwrap().unwrap();
+        assert_eq!(row.iter().next_back(), Some("pro"));
+        assert_eq!(row[12].parse::<serde_json::Value>().unwrap(), entitlements);
+    }
+    world.try_cli("license import -", world.cli("license export --with-keys")).succeeded();
 }
 
 #[test]

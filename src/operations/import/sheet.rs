@@ -2,12 +2,13 @@
 
 use super::BadFile;
 use super::lines::Lines;
-use crate::operations::{Result, cells, invalid};
+use crate::operations::cells::{self, Content};
+use crate::operations::{Result, invalid};
 use csv::ByteRecord;
 use std::io::Read;
 
 const SEPARATORS: [u8; 4] = [b',', b'\t', b';', b'|'];
-const HEADER_WITHIN_LINES: i64 = 50;
+const HEADER_WITHIN_LINES: i64 = 1000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Column {
@@ -73,16 +74,7 @@ pub struct Row<'a> {
 impl<R: Read> Sheet<R> {
     pub fn open(file: R) -> anyhow::Result<Self> {
         let mut lines = Lines::new(file);
-        let header = loop {
-            let line = lines.next_line().map_err(|error| BadFile::at(lines.line.max(1), error))?;
-            if line.is_empty() || lines.line > HEADER_WITHIN_LINES {
-                let problem = "no header names a license_key column; save a CSV or TSV with a first line such as license_key,license_id";
-                return Err(BadFile::at(1, problem).into());
-            }
-            if let Some(header) = Header::read(&line, lines.line)? {
-                break header;
-            }
-        };
+        let header = Header::find(&mut lines)?;
         let unused = header
             .record
             .iter()
@@ -96,7 +88,7 @@ impl<R: Read> Sheet<R> {
         self.header.places[column as usize].is_some()
     }
 
-    /// Passes over blank rows, the rules of a drawn table, and repeats of the header.
+    /// Passes over blank rows, the rules and the row count of a drawn table, and repeats of the header.
     pub fn next_row(&mut self) -> anyhow::Result<Option<Row<'_>>> {
         loop {
             self.csv.get_mut().begin_row();
@@ -105,7 +97,8 @@ impl<R: Read> Sheet<R> {
             if !read.map_err(|error| BadFile::at(line, error))? {
                 return Ok(None);
             }
-            let decoration = self.record.as_slice().iter().all(|byte| b"+-=:` \t\n".contains(byte));
+            let decoration = self.record.as_slice().iter().all(|byte| b"+-=:` \t\n".contains(byte))
+                || self.record.len() == 1 && is_row_count(&self.record);
             if !decoration && !self.record.iter().map(<[u8]>::trim_ascii).eq(&self.header.record) {
                 let Lines { row: text, cut_short, .. } = self.csv.get_ref();
                 return Ok(Some(Row {
@@ -126,7 +119,50 @@ fn reader(separator: u8) -> csv::ReaderBuilder {
     builder
 }
 
+/// The last line of a table that `mysql` or `psql` draws: `2 rows in set (0.00 sec)` or `(2 rows)`.
+fn is_row_count(record: &ByteRecord) -> bool {
+    let text = String::from_utf8_lossy(record.as_slice());
+    let Some((count, words)) = text.trim().trim_start_matches('(').split_once(' ') else { return false };
+    count.parse::<u64>().is_ok()
+        && ["row in set", "rows in set", "row)", "rows)"].iter().any(|phrase| words.starts_with(phrase))
+}
+
 impl Header {
+    /// Reads up to the header, past whatever stands above it, such as a title or PHP's notices.
+    fn find(lines: &mut Lines<impl Read>) -> anyhow::Result<Self> {
+        let (mut is_blank, mut first_code_line) = (true, None);
+        while lines.line < HEADER_WITHIN_LINES {
+            let line = lines.next_line().map_err(|error| BadFile::at(lines.line.max(1), error))?;
+            if line.is_empty() {
+                break;
+            }
+            is_blank &= line.trim_ascii().is_empty();
+            let header = Self::read(&line, lines.line)?;
+            if line.to_ascii_uppercase().starts_with(b"INSERT INTO ") || header.as_ref().is_some_and(Self::is_code) {
+                first_code_line.get_or_insert(lines.line);
+            } else if let Some(header) = header {
+                return Ok(header);
+            }
+        }
+        let advice = "save a CSV or TSV with a first line such as license_key,license_id";
+        let problem = if first_code_line.is_some() {
+            format!("is SQL or other code, not the header of a table; {advice}")
+        } else if lines.line >= HEADER_WITHIN_LINES {
+            format!("no header names a license_key column in the first {HEADER_WITHIN_LINES} lines; {advice}")
+        } else if is_blank {
+            "the file is empty; see whether the export that wrote it failed".to_owned()
+        } else {
+            format!("no header names a license_key column; SQL, JSON and workbooks are not read, so {advice}")
+        };
+        Err(BadFile::at(first_code_line.unwrap_or(1), problem).into())
+    }
+
+    /// Code lists its columns in brackets, as in `INSERT INTO t (id, license_key)`, so one cell leaves a bracket open.
+    fn is_code(&self) -> bool {
+        let count = |name: &[u8], brackets: &[u8]| name.iter().filter(|byte| brackets.contains(byte)).count();
+        self.record.iter().any(|name| count(name, b"([{") > count(name, b")]}"))
+    }
+
     /// The line as a header, under whichever separator shows a key column.
     fn read(line: &[u8], number: i64) -> anyhow::Result<Option<Self>> {
         let letters = |name: &[u8]| {
@@ -170,6 +206,12 @@ impl Row<'_> {
 
     /// Refuses a row whose cells may have slipped.
     pub fn check_width(&self) -> Result<()> {
+        if self.header.places[Column::LicenseKey as usize] >= Some(self.record.len()) {
+            return Err(invalid(
+                "the row",
+                "ends before the key's column; delete any text that is not part of the table",
+            ));
+        }
         if self.record.iter().skip(self.header.record.len()).all(|cell| cell.trim_ascii().is_empty()) {
             return Ok(());
         }
@@ -189,6 +231,6 @@ impl Row<'_> {
         if text.contains(r"\\") && (self.header.separator == b'\t' || self.header.record.len() == 1) {
             return Err(refusal("has two backslashes, which is how mysql writes one; export with --raw, or as CSV"));
         }
-        cells::read(text.trim()).map_err(refusal)
+        cells::read(text.trim(), Content::of(column.name())).map_err(|problem| invalid(column.name(), problem))
     }
 }
