@@ -21,10 +21,9 @@ pub struct Shop {
 
 impl Shop {
     pub fn open(webhook_url: String, secret: String) -> anyhow::Result<Self> {
-        let (ledger, down) = (Arc::<Ledger>::default(), Arc::<AtomicBool>::default());
+        let (ledger, down) = (Arc::new(Ledger::expiring()), Arc::<AtomicBool>::default());
         let (answering, is_down) = (ledger.clone(), down.clone());
         let server = SimulatedStore::start(move |request, call| {
-            answering.expire(call["license_key"].as_str().unwrap_or_default());
             let down = is_down.load(Ordering::Relaxed);
             future::ready(if down { HttpResponse::BadGateway().finish() } else { answering.answer(&request, &call) })
         })?;
@@ -34,6 +33,10 @@ impl Shop {
 
     pub fn set_down(&self, down: bool) {
         self.down.store(down, Ordering::Relaxed);
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.down.load(Ordering::Relaxed)
     }
 
     pub async fn deliver(&self, event: &Value, secret: &str) -> reqwest::Result<reqwest::Response> {

@@ -19,6 +19,9 @@ const VALIDATE_PATH: &str = "/wp-json/woonoow/v1/licenses/validate";
 const ACTIVATE_PATH: &str = "/wp-json/woonoow/v1/licenses/activate";
 /// Above the ids that tests choose for themselves.
 const FIRST_LICENSE_ID: u64 = 1_000_001;
+/// In lower case and without separators. Every other status is a denial.
+const VALID_STATUSES: [&str; 7] =
+    ["active", "trial", "trialing", "trialling", "ontrial", "pendingcancel", "pendingcancellation"];
 
 /// A certificate for 127.0.0.1 and the authority that signed it, in PEM.
 pub struct Certificates {
@@ -96,40 +99,61 @@ impl Drop for SimulatedStore {
 
 /// The store's own table of licenses.
 #[derive(Default)]
-pub struct Ledger(Mutex<HashMap<String, Value>>);
+pub struct Ledger {
+    records: Mutex<HashMap<String, Value>>,
+    expires_keys: bool,
+}
+
+/// What `Ledger::update` has done.
+pub struct Updated {
+    pub record: Value,
+    /// The key that had this `license_id` before, and is now unknown.
+    pub replaced_key: Option<String>,
+}
 
 impl Ledger {
+    /// A ledger that calls a valid key `expired` while its `expires_at` is in the past, as a store's cron would.
+    pub fn expiring() -> Self {
+        Self { expires_keys: true, ..Self::default() }
+    }
+
     /// `record` holds `status`, and any other field that validate is to answer with. With `"activated": false`,
     /// the key is denied until it is activated.
     pub fn set(&self, key: &str, record: Value) {
         self.records().insert(key.to_owned(), record);
     }
 
-    /// Sets the fields that are not null. A new key with another's `license_id` takes its place.
-    /// Returns the record, and whether it did.
-    pub fn update(&self, key: &str, fields: Value) -> (Value, bool) {
+    /// Sets the fields that are not null. A new key with another's `license_id` takes its place. Returns `None`, and
+    /// changes nothing, if the license would have no status.
+    pub fn update(&self, key: &str, fields: &Value) -> Option<Updated> {
         let mut records = self.records();
-        let same_id = |other: &String, record: &mut Value| other != key && record["license_id"] == fields["license_id"];
-        let replaced = records.extract_if(same_id).map(|(_, record)| record).next();
-        let regenerated = replaced.is_some();
+        let same_id =
+            |(other, record): &(&String, &Value)| *other != key && record["license_id"] == fields["license_id"];
+        let replaced_key = records.iter().find(same_id).map(|(other, _)| other.clone());
         let highest = records.values().filter_map(|record| record["license_id"].as_u64()).max();
         let fresh = json!({"license_id": highest.map_or(0, |id| id + 1).max(FIRST_LICENSE_ID)});
-        let record = records.entry(key.to_owned()).or_insert(replaced.unwrap_or(fresh));
+        let mut record = records.get(key).or_else(|| records.get(replaced_key.as_ref()?)).cloned().unwrap_or(fresh);
         for (name, value) in fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
             record[name] = value.clone();
         }
-        (record.clone(), regenerated)
+        record["status"].as_str()?;
+        if let Some(replaced_key) = &replaced_key {
+            records.remove(replaced_key);
+        }
+        records.insert(key.to_owned(), record.clone());
+        Some(Updated { record: self.as_of_now(&record), replaced_key })
     }
 
-    /// Ends a key whose `expires_at` has passed, as a store's cron would.
-    pub fn expire(&self, key: &str) {
-        if let Some(record) = self.records().get_mut(key).filter(|record| record["status"] == "active") {
-            let text = record["expires_at"].as_str().unwrap_or_default();
-            let in_utc = || jiff::tz::TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
-            if text.parse().ok().or_else(in_utc).is_some_and(|at| at <= jiff::Timestamp::now()) {
-                record["status"] = json!("expired");
-            }
+    /// An expiry is never written down, so the ledger does not depend on when the store was last asked.
+    fn as_of_now(&self, record: &Value) -> Value {
+        let mut record = record.clone();
+        let text = record["expires_at"].as_str().unwrap_or_default();
+        let in_utc = || jiff::tz::TimeZone::UTC.to_timestamp(text.parse().ok()?).ok();
+        let has_passed = || text.parse().ok().or_else(in_utc).is_some_and(|at| at <= jiff::Timestamp::now());
+        if self.expires_keys && has_valid_status(&record) && has_passed() {
+            record["status"] = json!("expired");
         }
+        record
     }
 
     pub fn clear(&self) {
@@ -152,16 +176,21 @@ impl Ledger {
                 refusal("domain_not_activated", "Not activated for this site.")
             }
             Some(record) => {
-                let mut answer = record.clone();
-                answer["valid"] = json!(record["status"] == "active");
+                let mut answer = self.as_of_now(record);
+                answer["valid"] = json!(has_valid_status(&answer));
                 HttpResponse::Ok().json(answer)
             }
         }
     }
 
     fn records(&self) -> MutexGuard<'_, HashMap<String, Value>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.records.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+pub fn has_valid_status(record: &Value) -> bool {
+    let status = record["status"].as_str().unwrap_or_default().to_lowercase().replace(['-', '_', ' '], "");
+    VALID_STATUSES.contains(&status.as_str())
 }
 
 /// The body of a webhook, under a fresh id.

@@ -55,7 +55,7 @@ impl Operations {
 
     /// So that a caller finds in the feed and the history what it has just done. Whatever this leaves, or fails at, the
     /// scheduler publishes later.
-    pub(super) async fn publish(&self) {
+    pub async fn publish(&self) {
         for _ in 0..MOST_BATCHES_PER_REQUEST {
             let Ok(Some(published)) = self.db.publish_changes().await else { return };
             METRICS.count_losses(&published.losses);
