@@ -17,7 +17,7 @@ async function answer(request) {
       if (body.activation?.oauth_redirect) return [200, { go_to: body.activation.oauth_redirect }];
       if (status !== 200) return [status, body.code];
       if (body.entitled) return [200, "Welcome."];
-      return [402, body.activation.message ?? body.store_message ?? body.store_status];
+      return [402, body.activation?.message ?? body.store_message ?? body.store_status];
     }
     case "GET /sso": {
       const known = await access(account);

@@ -5,31 +5,25 @@ import { setTimeout as sleep } from "node:timers/promises";
 /** @typedef {{ account: string, entitled: boolean, entitled_until: string | null, entitlements: any[] }} Account */
 /** @typedef {"gained" | "changed" | "lost" | "merged"} AccountEvent */
 
-const urls = (process.env.ENTITLED_URL ?? "").split(",");
 const headers = { authorization: `Bearer ${process.env.ENTITLED_TOKEN}` };
 const path = (/** @type {string} */ account) => `accounts/${encodeURIComponent(account)}`;
-/** @type {Map<string, Account>} */
-const lastAnswers = new Map();
 
-/** Tries each instance. @param {string} method @param {string} route @param {object} [fields] */
-async function call(method, route, fields, patienceMs = 45_000) {
-  for (const url of urls) {
-    const request = { method, headers, body: JSON.stringify(fields) };
-    const signal = AbortSignal.timeout(patienceMs);
-    const reply = await fetch(`${url}/v1/${route}`, { ...request, signal }).catch(() => null);
-    const body = reply && reply.status < 500 && (await reply.json().catch(() => null));
-    if (body) return { status: reply.status, body };
+/** @param {string} method @param {string} route @param {object} [fields] */
+async function call(method, route, fields, timeoutMs = 45_000) {
+  const request = { method, headers, body: JSON.stringify(fields) };
+  try {
+    const signal = AbortSignal.timeout(timeoutMs);
+    const reply = await fetch(`${process.env.ENTITLED_URL}/v1/${route}`, { ...request, signal });
+    return { status: reply.status, body: await reply.json() };
+  } catch {
+    return { status: 503, body: { code: "unavailable" } };
   }
-  return { status: 503, body: { code: "unavailable" } };
 }
 
-/** A proxy may read `x/../victim` as `victim`, so a reply counts only if it names the account. @param {string} account */
-async function read(account) {
-  const { status, body } = await call("GET", path(account), undefined, 1000);
-  return status === 200 && body.account === account ? /** @type {Account} */ (body) : null;
-}
-
-/** Pass on no id that a customer typed. @param {string} account @param {string} license_key @param {string} [activation_token] */
+/**
+ * After a 202, entitled goes on by itself, and `follow` hears "gained". Pass on no id that a customer typed.
+ * @param {string} account @param {string} license_key @param {string} [activation_token]
+ */
 export function onboard(account, license_key, activation_token) {
   const license = { store: "shop", account, license_key, activate: true, activation_token };
   return call("POST", "licenses", license);
@@ -37,17 +31,15 @@ export function onboard(account, license_key, activation_token) {
 
 /** Null is "do not know", which is no denial. @param {string} account */
 export async function access(account) {
-  const fresh = await read(account);
-  if (fresh) lastAnswers.set(account, fresh);
-  const last = lastAnswers.get(account);
-  const ranOut = last?.entitled_until && Date.parse(last.entitled_until) < Date.now();
-  return fresh ?? (last && !ranOut ? last : null);
+  const { status, body } = await call("GET", path(account), undefined, 1000);
+  // A proxy may read `x/../victim` as `victim`, so a reply counts only if it names the account.
+  return status === 200 && body.account === account ? /** @type {Account} */ (body) : null;
 }
 
 /** @param {string} account */
 export async function erase(account) {
-  lastAnswers.delete(account);
-  return (await read(account)) ? (await call("DELETE", path(account))).status : 503;
+  // The read shows that the path leads to this account, and not to another.
+  return (await access(account)) ? (await call("DELETE", path(account))).status : 503;
 }
 
 /**

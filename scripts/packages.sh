@@ -45,3 +45,14 @@ need_node_modules() {
         npm ci --prefix benches/peer --ignore-scripts --no-audit --no-fund
     fi
 }
+
+# The linters and the test runner of the Python example, in target/python.
+need_python_tools() {
+    need_packages python3-venv
+    # The copy is made last, so an install that was cut short is made again.
+    if ! cmp -s .ci/requirements.txt target/python/requirements.txt || [[ ! -x target/python/bin/python ]]; then
+        /usr/bin/python3 -m venv --clear target/python
+        target/python/bin/python -m pip install --quiet --only-binary :all: --requirement .ci/requirements.txt
+        cp .ci/requirements.txt target/python/
+    fi
+}
