@@ -2,6 +2,7 @@
 
 use crate::support::eventually;
 use crate::support::manual::{Shell, blocks, examples};
+use crate::support::store::Store;
 use crate::support::world::{World, key};
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -72,8 +73,6 @@ fn the_recipes_work() {
     let run = |heading| shell.run(recipe(heading, "sh")).trim().to_owned();
 
     assert_eq!(run("Gate on a feature"), r#"{"sso":true,"seats":10}"#);
-    world.sql("CREATE TABLE users AS SELECT unnest('{acme, nobody}'::text[]) AS email");
-    assert_eq!(world.sql(&recipe("Join access", "sql").replace(';', " ORDER BY 1")), "acme|t\nnobody|f");
 
     world.configure(recipe("Sell several products", "toml"));
     instance.reload();
@@ -93,11 +92,66 @@ fn the_recipes_work() {
     run("Move to a new domain");
     world.await_sql("SELECT client_domain FROM entitled.access WHERE license = 1", "app.new.example");
 
-    world.store.set_record("WNW-NEW1-NEW2-NEW3", record("expired", 12));
-    instance.call("POST /v1/licenses/1/check?wait=60s", json!(null));
-    assert_eq!(world.sql(recipe("Give some days", "sql")), r#"{"sso": true, "seats": 5}"#);
+    let upgraded = json!({"status": "active", "product_id": 12, "entitlements": {"seats": 9}});
+    world.store.set_record("WNW-NEW1-NEW2-NEW3", upgraded);
+    assert_eq!(run("Add a \"refresh my plan\" button"), r#"{"entitled":true,"entitlements":[{"seats":9}]}"#);
+
+    let unpaid = ["expired", "license_expired", "on-hold", "On_Hold", "past-due", "unpaid"];
+    for status in unpaid.into_iter().chain(["revoked", "cancelled", "refunded", "chargeback"]) {
+        world.store.set_record("WNW-NEW1-NEW2-NEW3", record(status, 12));
+        assert_eq!(instance.call("POST /v1/licenses/1/check?wait=60s", json!(null)).1["store_status"], status);
+        let expected = if unpaid.contains(&status) { r#"{"seats": 9}"# } else { "" };
+        assert_eq!(world.sql(recipe("Give some days", "sql")), expected, "{status}");
+    }
     run("Give some days");
     assert_eq!([world.state(1), world.state(2)], ["t|override", "f|denied"]);
+}
+
+#[test]
+fn access_joins_to_a_table_in_the_backends_own_database() {
+    let world = World::new();
+    // The tests' own role `entitled` is a superuser, so `service` stands in for the one that `setup.sql` makes.
+    world.sql("CREATE ROLE service LOGIN; CREATE ROLE root LOGIN IN ROLE service");
+    world.sql("CREATE DATABASE app");
+    let url = world.postgres.url().replace("///postgres?", "///app?");
+    let mut app = postgres::Client::connect(&url, postgres::NoTls).unwrap();
+    app.batch_execute("CREATE TABLE users AS SELECT unnest('{acme, nobody}'::text[]) AS email").unwrap();
+    let steps = examples(include_str!("../../docs/deployment.md"), "Choose the database", "sql")[0];
+    app.batch_execute(&steps.replace(" entitled;", " service;")).unwrap();
+    world.configure(&format!("database.url = '{}'", url.replace("user=entitled", "user=service")));
+
+    let instance = world.serve();
+    world.store.set(&key(1), "active");
+    instance.call("POST /v1/licenses?wait=60s", json!({"store": "shop", "license_key": key(1), "account": "acme"}));
+    let join = examples(include_str!("../../docs/recipes.md"), "Join access", "sql")[0].replace(';', " ORDER BY 1");
+    let rows = app.query(&join, &[]).unwrap();
+    let access = Vec::from_iter(rows.iter().map(|row| (row.get::<_, &str>(0), row.get::<_, bool>(1))));
+    assert_eq!(access, [("acme", true), ("nobody", false)]);
+}
+
+#[test]
+fn a_store_moves_to_a_new_address_and_nobody_loses_access() {
+    let world = World::new();
+    let instance = world.serve_licenses(2);
+    world.store.fail_with(301);
+    world.sweep_now();
+    world.await_down(true);
+    let moved = Store::start();
+    (1..=2).for_each(|license| moved.set(&key(license), "active"));
+
+    let recipe = |language| examples(include_str!("../../docs/recipes.md"), "Follow a store", language)[0];
+    let new_url = "https://new-shop.example/wp-json/woonoow/v1/licenses/validate";
+    world.write("shop.pem", &moved.server.authority);
+    world.configure(&recipe("toml").replace(new_url, &moved.server.validate_url));
+    instance.reload();
+    Shell::new(&world).run(recipe("sh"));
+    (1..=2).for_each(|license| world.await_state(license, "t|valid"));
+    world.await_published();
+    assert_eq!(world.sql("SELECT count(*) FROM entitled.changes WHERE after ->> 'entitled' = 'false'"), "0");
+
+    moved.set(&key(1), "revoked");
+    instance.notify("license.revoked", json!({"license_id": 1}));
+    world.await_state(1, "f|denied");
 }
 
 #[test]
