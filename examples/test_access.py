@@ -31,6 +31,15 @@ def test_an_outage_locks_nobody_out(store: Store) -> None:
     assert not has_access("acme")
 
 
+def test_a_key_that_is_pasted_during_an_outage_is_activated_after_it(store: Store) -> None:
+    store.set("KEY-1", status="active", activated=False)
+    store.outage(down=True)
+    assert entitled.onboard("acme", "KEY-1")[0] == 202
+
+    store.outage(down=False)
+    assert has_access("acme")
+
+
 def test_a_key_serves_one_account(store: Store) -> None:
     store.set("KEY-1", status="active")
     entitled.onboard("acme", "KEY-1")

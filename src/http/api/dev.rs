@@ -5,6 +5,7 @@ use super::input::Body;
 use super::{JsonReply, Problem, access, at};
 use crate::http::State;
 use crate::model::{Code, EventFilter, EventStatus, License, LicenseFilter, Power::Administer, StoreLicenseId};
+use crate::operations::licenses::HowToCheck;
 use crate::operations::{self, Operations, Refusal, invalid};
 use crate::shop::{PATIENCE, Shop};
 use crate::simulator::{Updated, has_valid_status, webhook};
@@ -193,7 +194,7 @@ impl Dev {
         licenses.dedup_by_key(|license| license.id);
         if !licenses.is_empty() && self.can_check().await? {
             for license in licenses {
-                self.operations.check(license.id, true).await?;
+                self.operations.check(license.id, HowToCheck { force: true, activate: false }).await?;
             }
         }
         self.catch_up().await
