@@ -28,7 +28,7 @@ CREATE OR REPLACE FUNCTION entitled.take_permits(
     despite_outage boolean, despite_pause boolean
 ) RETURNS TABLE (
     granted integer, at timestamptz, paused boolean, down boolean, finds_no_license boolean, distrusted boolean,
-    next_in_seconds float8
+    slowed boolean, next_in_seconds float8
 )
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
@@ -57,6 +57,6 @@ BEGIN
     UPDATE entitled.stores s SET budget = d.available - d.granted, budget_at = d.now
     FROM decided d WHERE s.store = of_store
     RETURNING d.granted::integer, d.now, d.paused, d.down, d.denials_unconfirmed, (d.distrusted_until > d.now) IS TRUE,
-        greatest(0, 1 - s.budget) / d.allowed;
+        d.allowed < calls_per_second, greatest(0, 1 - s.budget) / d.allowed;
 END
 $$;

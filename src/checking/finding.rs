@@ -53,6 +53,8 @@ pub struct Answer {
     pub distrusted: bool,
     /// The latest probe found that the store calls every key unknown.
     pub store_finds_no_license: bool,
+    /// The store has lately asked for fewer calls.
+    pub store_is_slowed: bool,
 }
 
 /// How a check ended.

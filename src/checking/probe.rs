@@ -40,7 +40,9 @@ pub async fn probe(
     if trouble.store_finds_no_license && trouble.is_bare_denial() {
         return Ok(Probed::StoreIsDown(finds_no_license()));
     }
-    let throttles = usize::from(trouble.reading.as_ref().is_err_and(Fault::is_throttle));
+    // A store that has just asked for fewer calls is believed a call sooner, which spares it a refusal each time.
+    let is_throttle = trouble.reading.as_ref().is_err_and(Fault::is_throttle);
+    let throttles = usize::from(is_throttle) + usize::from(is_throttle && trouble.store_is_slowed);
     ask_about(store, &others, Priority::Continuing, throttles).await
 }
 

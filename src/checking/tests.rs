@@ -39,6 +39,7 @@ struct Scripted {
     others: Vec<LicenseToCheck>,
     distrusted: bool,
     finds_no_license: bool,
+    slowed: bool,
     /// What the fleet was told.
     told: RefCell<Vec<String>>,
     evidence: Evidence,
@@ -53,6 +54,7 @@ impl Scripted {
             others: ["b", "c", "d"].map(valid).into(),
             distrusted: false,
             finds_no_license: false,
+            slowed: false,
             told: RefCell::default(),
             evidence: Evidence::default(),
             started: Instant::now(),
@@ -135,6 +137,7 @@ impl Store for Scripted {
             text: None,
             distrusted: self.distrusted,
             store_finds_no_license: self.finds_no_license,
+            store_is_slowed: self.slowed,
         })
     }
 
@@ -438,6 +441,8 @@ async fn a_throttle_of_the_whole_store_costs_one_probe_and_marks_no_license() {
     let expected = "NoPermit; down for 20s: throttled";
     assert_eq!(outcome(&[("a", Wait(60)), ("b", Wait(20)), ("c", Wait(30))]).await, expected);
     assert_eq!(outcome(&[("a", Unknown), ("b", Wait(60)), ("c", Wait(20)), ("d", Wait(30))]).await, expected);
+    let slowed = Scripted { slowed: true, ..Scripted::new(&[("a", Wait(60)), ("b", Wait(20))]) };
+    assert_eq!(slowed.outcome(&valid("a"), &row(Source::Webhook)).await, expected);
 }
 
 #[tokio::test(start_paused = true)]

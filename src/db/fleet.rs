@@ -31,12 +31,14 @@ pub struct Grant {
     pub down: bool,
     pub finds_no_license: bool,
     pub distrusted: bool,
+    /// The rate has not climbed back since the store last asked for fewer calls.
+    pub slowed: bool,
     /// Until there is another permit.
     pub next_in: Duration,
 }
 
 from_row!(Grant {
-    at, paused, down, finds_no_license, distrusted;
+    at, paused, down, finds_no_license, distrusted, slowed;
     |row| count: field::<i32>(row, "granted")?.unsigned_abs() as usize,
     next_in: Duration::try_from_secs_f64(field(row, "next_in_seconds")?).unwrap_or_default(),
 });

@@ -273,6 +273,7 @@ impl check::Store for Worker {
             text: reply.answer,
             distrusted: permit.distrusted,
             store_finds_no_license: permit.finds_no_license,
+            store_is_slowed: permit.slowed,
         })
     }
 
