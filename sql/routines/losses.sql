@@ -87,7 +87,8 @@ LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog,
     ) listed
 $$;
 
--- For each store, the customers who are in only by an override, against the store's word.
+-- For each store, the customers who are in only by an override: the store denies them, gives them no entitlements,
+-- or has been asked and gave no verdict.
 -- It runs as its owner, for the same reason as `losses`.
 CREATE OR REPLACE FUNCTION entitled.overridden_customers()
 RETURNS TABLE (store text, count bigint, first_ends_at timestamptz, ending bigint, ending_unattended bigint)
@@ -97,7 +98,8 @@ LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog,
     FROM (
         SELECT a.store, max(a.override_until) AS until, bool_or(a.override_until_valid) AS waits_for_the_store
         FROM entitled.access a, LATERAL (SELECT account FROM entitled.licenses WHERE id = a.license OFFSET 0) l
-        WHERE a.override_until > now() AND (NOT a.valid OR a.last_valid_entitlements IS NOT NULL)
+        WHERE a.override_until > now()
+          AND (NOT a.valid OR a.last_valid_entitlements IS NOT NULL OR a.valid IS NULL AND a.last_error IS NOT NULL)
           AND NOT entitled.is_honoured(l.account, '{}')
         GROUP BY a.store, entitled.customer(l.account, a.license)
     ) customers

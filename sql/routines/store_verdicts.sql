@@ -22,6 +22,7 @@ BEGIN
             a.last_error IS NOT NULL AS was_failing,
             (a.activation_wanted_at < v.began AND v.is_wanted AND NOT v.inactive) IS TRUE AS needs_no_activation,
             a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}') AS takes_away,
+            owed.entitlements AS owed_entitlements,
             back.restores, back.restores AND a.override_until_valid AND a.override_until IS NOT NULL AS ends_override,
             -- No webhook is sent for an expiry. A date that moves on with the clock is no renewal.
             v.cause IN ('sweep', 'expiry') AND CASE
@@ -40,8 +41,13 @@ BEGIN
             entitlements jsonb, product text, store_message text
         ),
             LATERAL (SELECT ctid, * FROM entitled.access WHERE license = v.license OFFSET 0) a,
+            -- A valid verdict without any entitlements does not give back what the license had, or what an import has
+            -- lent it. So an override that waits for the store goes on, and `status` tells of it.
+            LATERAL (SELECT coalesce(a.last_valid_entitlements, CASE
+                WHEN v.valid AND a.valid IS NOT TRUE AND a.override_until_valid THEN a.override_entitlements
+            END)) owed (entitlements),
             LATERAL (
-                SELECT v.valid AND (v.entitlements <> '{}' OR coalesce(a.last_valid_entitlements, '{}') = '{}')
+                SELECT v.valid AND (v.entitlements <> '{}' OR coalesce(owed.entitlements, '{}') = '{}')
             ) back (restores),
             -- A denial often names no product. The license keeps the one that it had, and so does its override.
             LATERAL (SELECT CASE WHEN v.valid THEN v.product ELSE coalesce(v.product, a.product) END) named (product)
@@ -68,7 +74,7 @@ BEGIN
             denial_doubted = v.doubted,
             denied_since = CASE WHEN NOT v.valid THEN coalesce(a.denied_since, v.began) END,
             last_valid_entitlements = CASE
-                WHEN v.takes_away THEN a.entitlements WHEN NOT v.restores THEN a.last_valid_entitlements
+                WHEN v.takes_away THEN a.entitlements WHEN NOT v.restores THEN v.owed_entitlements
             END,
             missed_since = CASE
                 WHEN v.missed_a_webhook THEN a.verified_at

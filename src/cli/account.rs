@@ -2,7 +2,7 @@ use super::license::{self, Wait};
 use super::output::{self, Format, cell, one_line};
 use super::overrides::Change;
 use crate::model::{Account, HistoryFilter, OurLicenseId, Period, Selection};
-use crate::operations::Operations;
+use crate::operations::{Operations, moment};
 use crate::words::{counted, time};
 use anyhow::Result;
 use serde_json::json;
@@ -67,8 +67,8 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
     match command {
         Command::Show { account, after, format } => format.print(&operations.account(&account, after).await?, show),
         Command::History { account, filter, format } => {
-            let when = if filter.at.is_some() { "at that time" } else { "at any time" };
-            let none = format!("No access of {} is on record {when}.", one_line(&account));
+            let when = moment("--at", filter.at.as_deref())?.map_or("any time".to_owned(), time);
+            let none = format!("No access of {} is on record at {when}.", one_line(&account));
             format.print_page(&operations.history(&account, &filter).await?, &none, periods)
         }
         Command::Check { account, dry_run, wait } => {

@@ -156,6 +156,13 @@ fn remarks(status: &StoreStatus) -> io::Result<()> {
             counted(rounds.calls, "call")
         )?;
     }
+    if status.unclear_activations > 0 {
+        say!(
+            "{store}: Still denied after an activation that got no clear answer: {}. \
+             `entitled license check ID --activate` makes another.",
+            counted(status.unclear_activations, "license")
+        )?;
+    }
     if status.unanswered_keys > 0 {
         say!(
             "{store}: No verdict for over an hour on {}. To see which: \

@@ -30,7 +30,8 @@ from_row!(Selected { count, at, more_after });
 macro_rules! for_each_page {
     ($db:ident, $selection:ident, $file:literal, $($parameter:tt)+) => {{
         let Selection {
-            id: license, account, store, reason, stale, denied_since, store_status, note, last_period, dry_run
+            id: license, account, store, reason, stale, denied_since, store_status, note, spares_overrides_past,
+            last_period, dry_run
         } = $selection;
         let mut total = Selected { more_after: Some(OurLicenseId(0)), ..Selected::default() };
         while let Some(after) = total.more_after {
@@ -39,7 +40,7 @@ macro_rules! for_each_page {
                     Request,
                     "licenses/selected" + $file,
                     after, limit = PAGE, license, account, store, reason, stale, denied_since, store_status, note,
-                    last_period, dry_run, $($parameter)+
+                    spares_overrides_past, last_period, dry_run, $($parameter)+
                 ))
                 .await?;
             total = Selected { count: total.count + page.count, at: total.at.or(page.at), ..page };

@@ -76,6 +76,7 @@ from_row!(StoreStatus {
     access_until,
     unreachable_by_webhook,
     unanswered_keys,
+    unclear_activations,
     long_expired,
     losses_overridden,
     overrides_ending,

@@ -146,6 +146,8 @@ pub struct Selection<'a> {
     pub store_status: Option<&'a str>,
     /// Of their override.
     pub note: Option<&'a str>,
+    /// Leaves out the licenses whose override lasts beyond this.
+    pub spares_overrides_past: Option<Timestamp>,
     /// Of the account's licenses, those of its last period.
     pub last_period: bool,
     /// Only count them.

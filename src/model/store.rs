@@ -57,6 +57,8 @@ pub struct StoreStatus {
     pub unmapped_rounds: Option<Rounds>,
     /// Pasted keys that have had no verdict for an hour.
     pub unanswered_keys: i64,
+    /// Licenses that are still denied after an activation whose outcome is `unclear`.
+    pub unclear_activations: i64,
     /// Set while too many customers have lost access.
     pub loss_alarm: Option<Losses>,
     /// Customers who are in only by an override, against the store's word.

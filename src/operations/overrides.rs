@@ -59,7 +59,10 @@ impl Operations {
         let grant = Grant { note: self.without_keys(&grant.note).await?, ..grant.clone() };
         // What an account last had, and who has lost access, are read from the history.
         self.publish().await;
-        let selection = &Selection { last_period: selection.account.is_some(), ..*selection };
+        // An override of many must not cut short one that support has given a customer.
+        let spares_overrides_past =
+            selection.is_for_an_incident().then(|| crate::time::later(jiff::Timestamp::now(), grant.length));
+        let selection = &Selection { last_period: selection.account.is_some(), spares_overrides_past, ..*selection };
         let count = self.db.set_overrides(selection, Some(&grant)).await?.count;
         self.tell_of_selection(Action::Override, selection, count);
         Ok(count)

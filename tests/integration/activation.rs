@@ -107,6 +107,7 @@ fn an_unclear_outcome_is_not_retried_and_a_success_grants_nothing_and_is_not_rep
     assert_eq!(outcome(&paste(&instance, &key(1), json!({}))), json!([false, "unclear"]));
     world.cli("license check 1 --wait 60s");
     assert_eq!(activations(&world).len(), 1);
+    assert!(world.cli("status").contains("an activation that got no clear answer: 1 license."));
 
     world.store.behave();
     for _ in 0..2 {

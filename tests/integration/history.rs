@@ -118,6 +118,17 @@ fn an_accounts_override_gives_exactly_its_last_period() {
 }
 
 #[test]
+fn a_cancelled_plan_is_not_given_back_when_the_last_one_has_gone_to_another_account() {
+    let world = World::new();
+    let instance = world.serve();
+    paste(&world, &instance, "acme", 1, plan("gold"));
+    paste(&world, &instance, "acme", 1, json!({"status": "cancelled"}));
+    paste(&world, &instance, "acme", 2, plan("basic"));
+    world.try_cli("license add --account globex --transfer", key(2)).succeeded();
+    assert_eq!(allow(&instance, "acme"), json!([{}]));
+}
+
+#[test]
 fn a_plan_whose_grace_ran_out_in_another_store_is_not_given_back() {
     let (world, other) = (World::new(), Store::start());
     world.add_store("other", &other);

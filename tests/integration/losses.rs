@@ -432,3 +432,30 @@ fn an_acknowledgement_counts_customers() {
     assert_eq!(world.json("status")["stores"][0]["loss_alarm"]["licenses"], 18);
     assert!(world.cli("store acknowledge shop").contains("the loss of 6 customers"));
 }
+
+#[test]
+fn an_imports_features_outlast_a_store_that_gives_none_and_come_back_with_the_alarms_remedy() {
+    let world = World::new();
+    world.store.set(&key(1), "active");
+    world.store.set(&key(2), "expired");
+    set(&world, 4..=4, "active");
+    world.store.fail_key(&key(3), 403);
+    let rows = String::from_iter((1..=4).map(|id| format!("{},customer-{id},[{id}]\n", key(id))));
+    world.try_cli("license import --override-for 7d -", format!("key,account,entitlements\n{rows}")).succeeded();
+    let _instance = world.serve();
+    world.await_sql("SELECT count(verified_at), count(last_error) FROM entitled.access", "3|1");
+    let given = || world.sql("SELECT string_agg(entitlements::text, ' ' ORDER BY account) FROM entitled.accounts");
+    let with_features = r#"[[1]] [[2]] [[3]] [{"seats": 5}]"#;
+    assert_eq!(given(), with_features);
+    world.try_cli("status --nagios", "").failed(1, "Only an override keeps 3 customers in");
+
+    world.sql("UPDATE entitled.access SET override_until = now() WHERE override_until IS NOT NULL");
+    eventually_eq(|| alarm(&world), 3);
+    world.cli("license override --store shop --denied-since 1h --for 3d --note incident");
+    assert_eq!(given(), with_features);
+
+    world.cli("account override customer-2 --for 90d --note support");
+    world.cli("license override --store shop --reason override --for 14d --note incident");
+    world.cli("license override --store shop --clear --note incident");
+    assert_eq!(world.sql("SELECT account FROM entitled.entitlements WHERE reason = 'override'"), "customer-2");
+}

@@ -4,6 +4,7 @@ WITH selected AS MATERIALIZED (
     WHERE id > $after AND license > $after
       AND ($license IS NULL OR id = $license) AND ($store IS NULL OR store = $store)
       AND ($account IS NULL OR account = $account) AND ($reason IS NULL OR reason = $reason)
+      AND (override_until > $spares_overrides_past) IS NOT TRUE
       AND ($note IS NULL OR override_note = $note)
       AND ($store_status IS NULL OR lower(store_status) = lower($store_status))
       AND (NOT $last_period OR id IN (SELECT license FROM entitled.last_period($account)))

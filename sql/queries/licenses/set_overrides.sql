@@ -1,16 +1,16 @@
 -- Without a length it clears them. A new override without entitlements of its own keeps those of the one that it replaces.
 locked AS MATERIALIZED (
     SELECT * FROM entitled.lock_licenses(ARRAY(SELECT id FROM selected WHERE NOT $dry_run)) AS license
-), of_last_period AS MATERIALIZED (
-    SELECT jsonb_object_agg(license, entitlements) FILTER (WHERE entitlements IS NOT NULL) AS entitlements
-    FROM entitled.last_period($account) WHERE $last_period
 ), changed AS (
     UPDATE entitled.access a
     SET override_until = now() + $length, override_note = $new_note,
         override_entitlements = CASE WHEN $length IS NOT NULL THEN coalesce(
             $entitlements::jsonb, CASE WHEN a.override_until > now() THEN a.override_entitlements END,
-            -- A valid license goes on giving whatever the store says, so that the override holds back no upgrade.
-            CASE WHEN a.valid IS NOT TRUE THEN (SELECT entitlements -> a.license::text FROM of_last_period) END,
+            -- A valid license goes on giving whatever the store says, so that the override holds back no upgrade. One that
+            -- was never valid has had entitlements only by an earlier override, which the history remembers.
+            CASE WHEN a.valid IS NOT TRUE AND ($last_period OR a.last_valid_entitlements IS NULL) THEN
+                entitled.last_given(a.license, in_last_period => $last_period)
+            END,
             -- A loss of all entitlements is undone only when losses are what was selected. Otherwise it may be a downgrade.
             CASE WHEN $denied_since IS NOT NULL AND a.valid THEN a.last_valid_entitlements END
         ) END,

@@ -33,11 +33,12 @@ WITH names AS (
             WHEN installation_id <> $settings::jsonb -> store ->> 'installation_id' THEN format('installation_id "%s"', installation_id)
         END END AS old_setting,
         valid IS NULL AND key_state = 'pasted' AND due_at < now() - interval '1 hour' AS unanswered_key,
+        NOT valid AND activation ->> 'outcome' = 'unclear' AND activation_wanted_at IS NULL AS unclear_activation,
         count(*), min(due_at + grace) AS grace_ends_at
     FROM entitled.access, LATERAL (SELECT entitled.is_stale(due_at, grace, last_error) AS stale) is_
     WHERE valid IS NOT TRUE OR last_error IS NOT NULL OR override_until IS NOT NULL OR settings_refused
        OR due_at <= statement_timestamp() AND stale OR expires_at < verified_at - interval '720 hours'
-    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11
+    GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12
 ), missed AS (
     -- Each of these changes was made after the store's latest webhook, and long enough after it to be no news of that one.
     SELECT store, count(*) AS webhooks_missed FROM entitled.access JOIN entitled.stores s USING (store)
@@ -56,6 +57,7 @@ WITH names AS (
         sum(count) FILTER (WHERE reason = 'override') AS overridden,
         sum(count) FILTER (WHERE valid IS NOT TRUE AND NOT once_valid) AS never_valid,
         sum(count) FILTER (WHERE unanswered_key) AS unanswered_keys,
+        sum(count) FILTER (WHERE unclear_activation) AS unclear_activations,
         sum(count) FILTER (WHERE long_expired) AS long_expired,
         sum(count) FILTER (WHERE old_setting IS NOT NULL) AS identity_refused, min(old_setting) AS old_setting,
         bool_or(valid AND last_error IS NOT NULL) AS fails_a_valid_license,
@@ -89,7 +91,8 @@ SELECT store, $settings::jsonb ? store AS configured, served.served_at,
     CASE WHEN s.distrusted_until > now() THEN s.distrusted_until END AS distrusted_until,
     s.last_webhook_at, s.last_verdict_at,
     registered IS NOT NULL AS has_licenses, coalesce(unreachable, 0) AS unreachable_by_webhook,
-    coalesce(unanswered_keys, 0)::bigint AS unanswered_keys, rounds.round_calls,
+    coalesce(unanswered_keys, 0)::bigint AS unanswered_keys,
+    coalesce(unclear_activations, 0)::bigint AS unclear_activations, rounds.round_calls,
     ceil(extract(epoch FROM rest.length))::bigint AS round_rest_seconds,
     ceil(extract(epoch FROM least($sweep_interval, rest.length + $settle))
         + coalesce(rounds.round_calls / entitled.allowed_rate(s, ceiling), 0))::bigint AS round_delay_seconds,

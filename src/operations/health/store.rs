@@ -78,7 +78,7 @@ fn of_access(status: &StoreStatus, found: &mut Problems) {
             counted(status.losses_overridden, "customer"),
             time(until)
         );
-        let remedy = format!("To see who: entitled license list --store {store} --store-disagrees --all");
+        let remedy = format!("To see who: entitled license list --store {store} --reason override --all");
         found.add(health, kind, cause, remedy);
     }
     if status.long_expired > 0 {
