@@ -1,6 +1,7 @@
-//! Each Prometheus rule, run by `promtool` on series that must raise it and series that must not.
+//! Each Prometheus rule, run by `promtool` on series that must raise it and series that must not, and its lint of /metrics.
 
 use crate::support::process::output;
+use crate::support::world::{World, run};
 use serde_json::json;
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -39,4 +40,15 @@ fn each_rule_fires_when_it_should() {
     let file = tempfile::NamedTempFile::new().unwrap();
     serde_json::to_writer(&file, &json!({"rule_files": [RULES], "tests": Vec::from_iter(tests)})).unwrap();
     output(Command::new("promtool").args(["test", "rules"]).arg(file.path()));
+}
+
+#[test]
+fn promtool_finds_no_fault_in_the_metrics() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    world.cli("store pause shop");
+    let metrics = instance.metrics();
+    let build = format!("entitled_build_info{{version=\"{}\"}} 1\n", env!("CARGO_PKG_VERSION"));
+    assert!(metrics.contains(&build) && metrics.contains("entitled_problem{"), "{metrics}");
+    run(Command::new("promtool").args(["check", "metrics"]), metrics).succeeded();
 }
