@@ -1,5 +1,3 @@
-LOCK TABLE entitled.webhook_inbox, entitled.licenses, entitled.access, entitled.stores;
-
 DROP FUNCTION IF EXISTS entitled.claim_rows, entitled.deadline, entitled.enqueue, entitled.is_former_plan,
     entitled.last_access, entitled.losses, entitled.publish, entitled.read_to_check, entitled.review,
     entitled.store_faults, entitled.store_verdicts, entitled.take_permits, entitled.typo_due_at;
@@ -82,6 +80,16 @@ ALTER TABLE entitled.unmapped_events ALTER kind DROP NOT NULL, ALTER latest_at D
 -- A rate that was estimated from past calls is forgotten.
 ALTER TABLE entitled.stores ADD rate_doubles_in interval;
 UPDATE entitled.stores SET rate = NULL, rate_at = NULL;
+
+-- Time in which no instance ran ---------------------------------------------------------------------------------------
+
+-- Being due before this time uses none of a license's grace. `entitled.excuse_gap` sets it.
+ALTER TABLE entitled.access ADD excused_until timestamptz;
+
+-- The first release kept no record of its instances, so its last call or delivery says when one last ran.
+INSERT INTO entitled.instances (id, stores, seen_at, stopped)
+SELECT gen_random_uuid(), '{}', max(greatest(budget_at, last_webhook_at, last_verdict_at)), true
+FROM entitled.stores HAVING max(budget_at) > 'epoch' AND NOT EXISTS (SELECT FROM entitled.instances);
 
 -- The history of each customer's access -------------------------------------------------------------------------------
 

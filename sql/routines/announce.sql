@@ -9,11 +9,10 @@ AS $$
 BEGIN
     RETURN QUERY
     WITH compared AS MATERIALIZED (
-        SELECT s.id, s.store, s.license_id, s.subscription_id, s.account, asked.cause,
-            coalesce((SELECT state FROM entitled.announced WHERE license = s.id), entitled.unverified_state(s.account)) AS before,
+        SELECT s.id, s.store, s.license_id, s.subscription_id, s.account, asked.cause, last.state AS before,
             jsonb_build_object(
-                'entitled', s.entitled,
-                'reason', CASE s.reason WHEN 'grace' THEN 'valid' ELSE s.reason END,
+                'entitled', s.entitled OR lapse.in_gap,
+                'reason', CASE WHEN s.reason = 'grace' OR lapse.in_gap THEN 'valid' ELSE s.reason END,
                 'store_status', s.store_status,
                 'expires_at', s.expires_at,
                 'entitlements', s.entitlements,
@@ -21,7 +20,19 @@ BEGIN
                 'account', s.account
             ) AS after
         FROM unnest(ids, causes) AS asked (id, cause),
-            LATERAL (SELECT * FROM entitled.license_states WHERE id = asked.id OFFSET 0) s
+            LATERAL (SELECT * FROM entitled.license_states WHERE id = asked.id OFFSET 0) s,
+            LATERAL (
+                SELECT coalesce(
+                    (SELECT state FROM entitled.announced WHERE license = s.id), entitled.unverified_state(s.account)
+                ) OFFSET 0
+            ) last (state),
+            -- A command may change a license while no instance runs. A lapse that a start will excuse is no news.
+            LATERAL (
+                SELECT (
+                    s.reason = 'grace_expired' AND last.state ->> 'reason' <> 'grace_expired'
+                    AND s.grace_ends_at > (SELECT entitled.gap_began_at())
+                ) IS TRUE
+            ) lapse (in_gap)
     ), logged AS (
         INSERT INTO entitled.change_log (id, store, license_id, subscription_id, account, cause, before, after)
         SELECT id, store, license_id, subscription_id, told.account, cause, before, told.after

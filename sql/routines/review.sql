@@ -8,6 +8,8 @@ AS $$
 DECLARE
     due bigint[] := ARRAY(
         SELECT license FROM entitled.access WHERE review_at BETWEEN low_water AND now()
+        -- Until a gap has been excused, grace only seems to have ended.
+        AND (SELECT entitled.gap_began_at()) IS NULL
         ORDER BY review_at LIMIT batch FOR NO KEY UPDATE SKIP LOCKED
     );
 BEGIN

@@ -12,7 +12,7 @@ $$;
 
 -- The one schedule. It derives everything from the facts in a license's row, so no writer needs to know its rules.
 --
---   due_at     From when the license is owed a verdict. Its grace runs from then.
+--   due_at     From when the license is owed a verdict. Its grace runs from then. A gap moves it later.
 --   check_at   When its next check is to be queued.
 --   source     What that check is called.
 --   deadline   That check's place in the background queue, where the earliest goes first.
@@ -46,26 +46,29 @@ DECLARE
     waiting_since timestamptz := CASE
         WHEN a.valid IS NOT TRUE THEN greatest(a.webhook_at, a.pasted_at, a.unmapped_at)
     END;
+    -- When the license fell due, whether or not an instance was there to ask. Checks and their order go by this.
+    fell_due_at timestamptz;
     grace_ends_at timestamptz;
 BEGIN
     -- Each license is swept up to a quarter of the interval early, so that licenses checked together drift apart.
     -- Multiples of the golden ratio spread any run of ids evenly.
-    due_at := least(
+    fell_due_at := least(
         a.owed_since, follow_up_at, expiry_at,
         a.verified_at + a.sweep_interval * (1 - 0.25 * (a.license % 1000 * 619 % 1000)::float8 / 1000)
     );
+    due_at := greatest(fell_due_at, a.excused_until);
     grace_ends_at := CASE WHEN a.valid THEN due_at + a.grace END;
     source := CASE
         WHEN a.verified_at IS NULL AND a.key_state = 'known' THEN 'import'
-        WHEN due_at = expiry_at THEN 'expiry'
-        WHEN due_at = follow_up_at AND expected_since = a.webhook_at AND a.verified_at > a.webhook_at THEN 'settle'
+        WHEN fell_due_at = expiry_at THEN 'expiry'
+        WHEN fell_due_at = follow_up_at AND expected_since = a.webhook_at AND a.verified_at > a.webhook_at THEN 'settle'
         ELSE 'sweep'
     END;
 
     IF a.failed_at IS NULL THEN
         check_at := least(
             -- An unanswered webhook's own row has the first try.
-            CASE WHEN a.webhook_at > a.verified_at THEN due_at + time_for_a_row ELSE due_at END,
+            CASE WHEN a.webhook_at > a.verified_at THEN fell_due_at + time_for_a_row ELSE fell_due_at END,
             -- An activation is followed up while it is owed, and afterwards until the store calls the license valid.
             entitled.follow_up_at(
                 greatest(a.pasted_at, a.activation_wanted_at, CASE WHEN NOT a.valid THEN a.activation_ended_at END),
@@ -103,7 +106,7 @@ BEGIN
         WHEN grace_ends_at - a.grace / 4 <= now() THEN due_at - interval '3 years'
         WHEN waiting_since > now() - longest_pause THEN now() - interval '2 years'
         WHEN asked_at IS NULL THEN now() - interval '1 year'
-        WHEN a.valid THEN due_at
+        WHEN a.valid THEN fell_due_at
         -- An old denial that is merely swept gives way for one interval. One that someone has asked about does not.
         WHEN check_at <= now() AND (expected_since > now() - longest_pause) IS NOT TRUE THEN now() + longest_pause
         ELSE now()

@@ -68,8 +68,8 @@ impl Daemon {
         let (server, cluster) = cluster::reach(&config.database)?;
         let postgres = Postgres::new(server);
         let first = postgres.pool(1, API_TIMEOUT);
-        match first.migrate().await {
-            Ok(_) => drop(first.serve_stores(&config).await),
+        match first.start_serving(&config).await {
+            Ok(()) => {}
             Err(error) if error.may_pass() => {}
             Err(error) => return Err(error.into()),
         }

@@ -19,6 +19,8 @@ pub struct Due {
     pub retries: bool,
     pub outgrown: bool,
     pub new_losses: bool,
+    /// No instance has reported for minutes, as after an outage of the database.
+    pub gap: bool,
     /// No lease, webhook or review that is due is older.
     pub low_water: Timestamp,
     pub unpublished: bool,
@@ -47,6 +49,7 @@ from_row!(Due {
     retries,
     outgrown,
     new_losses,
+    gap,
     low_water,
     unpublished,
     head,

@@ -1,6 +1,7 @@
 //! What all instances share in a store's row: the call budget, and whether the store is down or distrusted.
 
-use super::statement::{Only, field};
+use super::pool::retrying_races;
+use super::statement::{FromRow, Only, field};
 use super::types::Interval;
 use super::{Db, Result};
 use crate::config::{Checks, Config, Store};
@@ -11,6 +12,19 @@ use std::time::Duration;
 use uuid::Uuid;
 
 static INSTANCE: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
+
+/// Excusing a gap may write every license.
+const EXCUSE_GAP_WITHIN: Duration = Duration::from_secs(10 * 60);
+
+/// A time in which no instance has run.
+#[derive(Clone, Copy)]
+struct Gap {
+    began_at: Timestamp,
+    /// Some license's grace has run out in it.
+    locks_out: bool,
+}
+
+from_row!(Gap { began_at, locks_out });
 
 /// What does not hold a call back.
 #[derive(Clone, Copy, PartialEq)]
@@ -44,18 +58,38 @@ from_row!(Grant {
 });
 
 impl Db {
+    /// Migrates, and records this instance. No read is answered before that, or a gap would show as a lockout.
+    pub async fn start_serving(&self, config: &Config) -> Result<()> {
+        self.apply_migrations().await?;
+        let gap = self.gap().await?;
+        let reported = self.report(config, gap).await;
+        // A database that takes no writes can still answer reads, as long as its answers are right.
+        if gap.is_some_and(|gap| gap.locks_out) {
+            reported?;
+        }
+        self.trust_schema();
+        Ok(())
+    }
+
     pub async fn serve_stores(&self, config: &Config) -> Result<()> {
+        self.report(config, self.gap().await?).await
+    }
+
+    async fn gap(&self) -> Result<Option<Gap>> {
+        self.attempt(usize::MAX, sql!(Alone, "stores/gap")).await?.rows.first().map(Gap::from_row).transpose()
+    }
+
+    async fn report(&self, config: &Config, gap: Option<Gap>) -> Result<()> {
         let (certificate_setting, certificate_ends_at) =
             config.first_certificate_to_end().map(|it| (it.setting, it.ends_at)).unzip();
-        self.run(sql!(
-            Unflushed,
-            "stores/serve",
-            instance = *INSTANCE,
-            stores = config.store_ids(),
-            certificate_setting,
-            certificate_ends_at
-        ))
-        .await
+        let (instance, stores) = (*INSTANCE, config.store_ids());
+        let serve = sql!(Unflushed, "stores/serve", instance, stores, certificate_setting, certificate_ends_at);
+        let db = if gap.is_some() { self.within(EXCUSE_GAP_WITHIN) } else { self.clone() };
+        retrying_races(|| db.attempt(usize::MAX, serve)).await?;
+        if let Some(Gap { began_at, .. }) = gap {
+            tracing::info!("no instance has used the database since {began_at:.0}, so grace has stood still");
+        }
+        Ok(())
     }
 
     pub async fn stop_serving(&self) -> Result<()> {

@@ -7,14 +7,21 @@ use super::{Db, DbError, Result};
 use std::time::Duration;
 use tokio_postgres::Client;
 
-/// Readers queue behind a lock that is waited for. This is just over the second after which autovacuum gives way.
-const GIVE_WAY: &str = "SET LOCAL lock_timeout = '1200ms'";
 const PAUSE_FOR_READERS: Duration = Duration::from_secs(4);
 
 struct Migration {
     sql: &'static str,
     /// Whether the release before it must stop running once it is applied.
     breaking: bool,
+}
+
+impl Migration {
+    /// A released file cannot be edited, so the step that keeps it off the locks of a backend's views is put in here.
+    fn statements(&self) -> String {
+        let drop_column = "EXECUTE format('ALTER TABLE entitled.%I DROP %I', unused.name, unused.column_name);";
+        let skip_selected = sql!(Request, "schema/skip_selected_column").sql;
+        self.sql.replace(drop_column, &format!("{skip_selected}{drop_column}"))
+    }
 }
 
 const MIGRATIONS: [Migration; 4] = [
@@ -36,7 +43,7 @@ macro_rules! routines {
 /// never puts its own in the place of a later one's.
 const ROUTINES: &[&str] = &routines! {
     reason, is_stale, customer, license_states, entitlements, accounts, account_history, changes, licenses_to_check,
-    states_of, states_of_accounts, unverified_state, announce, announce_removal, insert_events, targets, schedule,
+    gaps, states_of, states_of_accounts, unverified_state, announce, announce_removal, insert_events, targets, schedule,
     enqueue, take_permits, claim_rows, end_leases, rest_after_round, locks, store_verdicts, store_faults,
     wanted_identity, activations, link_subscriptions, learn_ids, review, last_period, losses, assume_restore, record_history,
     merge_history, publish, merge_accounts, erase_account, webhooks_naming, outgrown,
@@ -65,7 +72,11 @@ impl Db {
     /// Applies what is missing, and returns the version that it found. If it is `Locked` out, it names by whom, and
     /// returns only after a pause, so that a caller can try again at once.
     pub async fn migrate(&self) -> Result<i32> {
-        // Its locks can deadlock with an instance or a backend that is still at work.
+        self.apply_migrations().await.inspect(|_| self.trust_schema())
+    }
+
+    /// As `migrate`, but other statements are still refused afterwards.
+    pub(super) async fn apply_migrations(&self) -> Result<i32> {
         let result = super::pool::retrying_races(|| self.try_to_migrate()).await;
         let Err(DbError::Locked(_)) = result else { return result };
         let holders = self.attempt(usize::MAX, sql!(Alone, "schema/lock_holders")).await?.rows;
@@ -90,16 +101,15 @@ impl Db {
                 server.iter().try_for_each(|row| ServerSettings::from_row(row)?.check_fit())?;
                 client.batch_execute(sql!(Request, "schema/create_schema").sql).await?;
             }
-            client.batch_execute(GIVE_WAY).await?;
+            client.batch_execute(sql!(Request, "schema/lock_everything").sql).await?;
             for (version, migration) in (1..).zip(&MIGRATIONS).filter(|(version, _)| *version > found.version) {
-                client.batch_execute(migration.sql).await?;
+                client.batch_execute(&migration.statements()).await?;
                 query(client, sql!(Request, "schema/record_migration", version, breaking = migration.breaking)).await?;
             }
             client.batch_execute(&ROUTINES.concat()).await?;
         }
         client.batch_execute("COMMIT").await?;
         refuse_if_breaking(found.last_breaking)?;
-        self.trust_schema();
         Ok(found.version)
     }
 

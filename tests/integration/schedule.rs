@@ -4,7 +4,7 @@ use crate::support::world::World;
 
 /// A license's facts are written as `name=value`. A time is an offset from now, such as `-90s`. Unless a case says
 /// otherwise, the key is known and the settings are the defaults. License 1000 is swept after the whole interval.
-const TIMES: [(&str, &str, &str); 30] = [
+const TIMES: [(&str, &str, &str); 35] = [
     // What has happened, its facts, and then: due, next check, source.
     ("imported", "owed_since=0s", "0s 0s import"),
     ("plainly valid", "valid=t verified_at=-1h", "23h 23h sweep"),
@@ -36,24 +36,35 @@ const TIMES: [(&str, &str, &str); 30] = [
     ("a paste meets faults", "key_state=pasted owed_since=-50m pasted_at=-50m failed_at=0s", "-50m 5m sweep"),
     ("a paste fails for days", "key_state=pasted owed_since=-96h pasted_at=-96h failed_at=0s", "-96h 24h sweep"),
     ("a paste restarts the pauses", "owed_since=-9h failing_since=-9h pasted_at=0s failed_at=0s", "-9h 1m30s import"),
+    ("a gap moves grace, and no check", "valid=t verified_at=-120h excused_until=0s", "0s -96h sweep"),
+    ("grace was used before a gap", "valid=t verified_at=-150h excused_until=-6h", "-6h -126h sweep"),
+    ("an expiry in a gap", "valid=t verified_at=-120h expires_at=-100h excused_until=0s", "0s -99h59m59s expiry"),
+    (
+        "faults after a gap",
+        "valid=t verified_at=-120h excused_until=-71h failing_since=-71h failed_at=0s",
+        "-71h 30m sweep",
+    ),
+    ("a verdict after a gap", "valid=t verified_at=0s excused_until=-1h", "24h 24h sweep"),
 ];
 
 /// When the license must next be looked at.
-const REVIEWS: [(&str, &str); 5] = [
+const REVIEWS: [(&str, &str); 6] = [
     ("valid=t verified_at=-1h", "23h"),
     ("valid=t verified_at=-25h", "0s"),
     // Its check is queued, so it is looked at again only in case that row is lost.
     ("valid=t verified_at=-25h reviewed_at=0s", "30m"),
     ("valid=t verified_at=-5750m reviewed_at=0s", "10m"),
+    ("valid=t verified_at=-200h excused_until=-4315m reviewed_at=0s", "5m"),
     ("valid=t verified_at=-1h override_until=2h", "2h"),
 ];
 
 /// From the first in the background queue to the last.
-const QUEUE: [(&str, &str); 8] = [
+const QUEUE: [(&str, &str); 9] = [
     ("out of grace", "valid=t verified_at=-100h"),
     ("near the end of grace", "valid=t verified_at=-80h"),
     ("locked out, and named by a webhook", "valid=f verified_at=-31s webhook_at=-32s"),
     ("imported", "owed_since=0s"),
+    ("valid, and due since a gap", "valid=t verified_at=-120h excused_until=0s"),
     ("valid, and overdue", "valid=t verified_at=-30h"),
     ("a loss to follow up", "valid=f verified_at=-30s denied_since=-30s last_valid_entitlements={}"),
     ("valid, and asked about early", "valid=t verified_at=-2h"),

@@ -270,7 +270,7 @@ impl World {
         };
         let facts = earlier(
             "verified_at owed_since webhook_at pasted_at unmapped_at denied_since first_denied_at failing_since failed_at \
-             retry_at refused_at reviewed_at changed_at",
+             retry_at refused_at reviewed_at changed_at excused_until",
         );
         let rounds = earlier("license_event_at subscription_event_at round_began_at rests_until due_at");
         self.sql(&format!("UPDATE entitled.access SET {facts}; UPDATE entitled.unmapped_events SET {rounds}"));

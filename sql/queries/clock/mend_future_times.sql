@@ -6,6 +6,7 @@ WITH soon AS (
     UPDATE entitled.access
     SET verified_at = CASE WHEN verified_at > now() THEN now() - interval '2 minutes' ELSE verified_at END,
         owed_since = CASE WHEN owed_since > now() THEN now() ELSE owed_since END,
+        excused_until = CASE WHEN excused_until > now() THEN now() ELSE excused_until END,
         webhook_at = CASE WHEN webhook_at > now() THEN now() ELSE webhook_at END,
         pasted_at = CASE WHEN pasted_at > now() THEN now() ELSE pasted_at END,
         unmapped_at = CASE WHEN unmapped_at > now() THEN now() ELSE unmapped_at END,
@@ -18,7 +19,7 @@ WITH soon AS (
         SELECT license FROM entitled.access
         WHERE greatest(
             coalesce(verified_at, owed_since), webhook_at, pasted_at, unmapped_at, failed_at, first_denied_at,
-            activation_wanted_at, reviewed_at
+            activation_wanted_at, reviewed_at, excused_until
         ) > (SELECT at FROM soon)
         LIMIT $limit FOR NO KEY UPDATE SKIP LOCKED
     ))

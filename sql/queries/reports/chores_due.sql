@@ -12,6 +12,7 @@ SELECT now(), lease IS NOT NULL AS leases, webhook IS NOT NULL AS webhooks, revi
     EXISTS (SELECT FROM entitled.stores WHERE retry_wanted_at IS NOT NULL) AS retries,
     EXISTS (SELECT FROM entitled.outgrown_tables()) AS outgrown,
     EXISTS (SELECT FROM entitled.periods WHERE lost_at > now() - interval '10 seconds') AS new_losses,
+    entitled.gap_began_at() IS NOT NULL AS gap,
     least(lease, webhook, review, now()) - interval '15 seconds' AS low_water,
     (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL AS unpublished,
     (SELECT head FROM entitled.change_feed) AS head,

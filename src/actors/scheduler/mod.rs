@@ -7,7 +7,7 @@ mod reminders;
 use super::Ping;
 use super::claimer::LeaseClaimer;
 use crate::checking::{finding::NoVerdict, row::Lease};
-use crate::config::{Checks, Config, Live};
+use crate::config::{Config, Live};
 use crate::db::chores::Due;
 use crate::db::{self, Db, DbError, migrate};
 use crate::telemetry::journal::{About, Topic};
@@ -114,7 +114,7 @@ impl RetryScheduler {
             self.seen.low_water = Timestamp::UNIX_EPOCH;
         }
         let check_writes = elapsed(&mut self.seen.write_check, WRITE_CHECK_INTERVAL);
-        let look = look(self.poll_db.clone(), config.checks, self.seen.low_water, check_writes);
+        let look = look(self.poll_db.clone(), config.clone(), self.seen.low_water, check_writes);
         ctx.spawn(look.into_actor(self).map(move |looked, scheduler, ctx| {
             scheduler.watch_database(looked.as_ref().err().cloned());
             match looked {
@@ -162,6 +162,7 @@ impl RetryScheduler {
         let is_due = |flag: fn(&Due) -> bool| due.as_ref().is_none_or(flag);
         seen.low_water = due.as_ref().map_or(Timestamp::UNIX_EPOCH, |due| due.low_water);
         let jobs = [
+            (is_due(|due| due.gap), Job::Serve),
             (is_due(|due| due.outgrown), Job::Analyze),
             (is_due(|due| due.leases), Job::Leases),
             (is_due(|due| due.webhooks), Job::NoteWebhooks { low_water: seen.low_water }),
@@ -260,14 +261,14 @@ impl ChoreState {
 }
 
 /// The outer error is the database's as a whole.
-async fn look(db: Db, checks: Checks, low_water: Timestamp, check_writes: bool) -> db::Result<db::Result<Due>> {
+async fn look(db: Db, config: Arc<Config>, low_water: Timestamp, check_writes: bool) -> db::Result<db::Result<Due>> {
     if !db.schema_known() {
-        db.migrate().await?;
+        db.start_serving(&config).await?;
     }
     if check_writes {
         check_deliveries(&db).await?;
     }
-    match db.chores_due(&checks, low_water).await {
+    match db.chores_due(&config.checks, low_water).await {
         Ok(due) => migrate::refuse_if_breaking(due.last_breaking).map(|()| Ok(due)),
         Err(error) => check_deliveries(&db).await.map(|()| Err(error)),
     }

@@ -1,0 +1,8 @@
+-- A step of the loop in which a migration drops unused columns, and keeps any that a backend's view selects. Even a
+-- DROP that fails waits for the lock of that view, which a reader holds while it waits for the migration.
+CONTINUE WHEN EXISTS (
+    SELECT FROM pg_catalog.pg_depend
+    JOIN pg_catalog.pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)
+    WHERE classid = 'pg_catalog.pg_rewrite'::regclass
+      AND attrelid = ('entitled.' || unused.name)::regclass AND attname = unused.column_name
+);
