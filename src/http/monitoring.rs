@@ -106,7 +106,7 @@ async fn metrics(state: web::Data<State>) -> actix_web::Result<HttpResponse> {
     }
     registry.register("licenses", "Licenses by why they have access, or none", licenses);
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &registry)
+    prometheus_client::encoding::prometheus_text::encode(&mut text, &registry)
         .map_err(actix_web::error::ErrorInternalServerError)?;
-    Ok(HttpResponse::Ok().content_type("application/openmetrics-text; version=1.0.0; charset=utf-8").body(text))
+    Ok(HttpResponse::Ok().content_type("text/plain; version=0.0.4; charset=utf-8").body(text))
 }

@@ -4,7 +4,7 @@ use crate::config::StoreId;
 use crate::model::{Cause, Reading, Word};
 use prometheus_client::encoding::EncodeLabelSet;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
-use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
+use prometheus_client::metrics::{counter::Counter, family::Family, info::Info};
 use prometheus_client::registry::Registry;
 use std::sync::LazyLock;
 
@@ -100,10 +100,7 @@ impl Metrics {
     }
 
     pub fn register(&self, registry: &mut Registry) {
-        // This is a gauge because Prometheus's own text format, which `promtool` reads, has no type `info`.
-        let build = Family::<[(&str, &str); 1], Gauge>::default();
-        build.get_or_create(&[("version", env!("CARGO_PKG_VERSION"))]).set(1);
-        registry.register("build_info", "The release", build);
+        registry.register("build", "The release", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         registry.register("access_lost", "Changes that took a license's access away", self.access_lost.clone());
         registry.register("call_seconds", "Time of one call to a store", self.call_seconds.clone());
         registry.register("deliveries", "Webhook requests by outcome", self.deliveries.clone());
