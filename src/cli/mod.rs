@@ -14,6 +14,7 @@ mod init;
 mod license;
 mod overrides;
 mod reference;
+mod restore;
 mod sandbox;
 mod serve;
 mod status;
@@ -60,6 +61,8 @@ enum Command {
     Dev(dev::Options),
     /// Bring the database's schema up to date, as serve does
     Migrate,
+    /// Replace the data with a backup's, and keep your views and grants
+    Restore(restore::Options),
     /// Check the configuration, the database and each store
     Doctor(output::Format),
     /// Show what is wrong with each store, and what to do
@@ -109,6 +112,7 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
         Command::Account(command) => account::run(&Session::open(&path).await?.operations, command).await?,
         Command::Audit(command) => audit::run(&Session::open(&path).await?.operations, command).await?,
         Command::Migrate => serve::migrate(&path).await?,
+        Command::Restore(options) => restore::run(&path, &options).await?,
         Command::Doctor(format) => return doctor::run(&path, format).await,
         Command::Status(options) => return status::run(&path, &options).await,
         Command::License(command) => license::run(&Session::open(&path).await?.operations, command).await?,

@@ -278,6 +278,10 @@ impl Server {
         let backup = steps("Back up");
         self.machine.shell(backup[0]);
         self.machine.shell("entitled license remove 1");
+        self.machine.shell("mv entitled.dump whole.dump; head -c -100 whole.dump > entitled.dump");
+        self.machine.try_shell(backup[1]).failed(1, "the database is as it was");
+        assert_eq!(self.property("ActiveState"), "inactive");
+        self.machine.shell("mv whole.dump entitled.dump");
         self.machine.shell(backup[1]);
         assert_eq!(self.sql("SELECT entitled FROM entitled.entitlements WHERE id = 1"), "t");
         assert_eq!(self.renew(&self.secret("shop")), 200);

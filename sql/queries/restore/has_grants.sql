@@ -1,0 +1,7 @@
+-- Whether anybody but its owner has a right to a table, a view or a column.
+SELECT EXISTS (
+    SELECT FROM pg_catalog.pg_class c, LATERAL (
+        SELECT c.relacl UNION ALL SELECT attacl FROM pg_catalog.pg_attribute WHERE attrelid = c.oid
+    ) lists (acl), aclexplode(acl) granted
+    WHERE c.relnamespace = to_regnamespace('entitled') AND granted.grantee <> c.relowner
+)

@@ -1,0 +1,17 @@
+-- Why the data of the present schema cannot be replaced. Instances report every minute.
+SELECT 'an instance is running; stop them all, or wait 3 minutes if one was killed'
+FROM entitled.instances WHERE NOT stopped AND seen_at > now() - interval '3 minutes'
+UNION ALL
+SELECT format(
+    'the foreign key %I of %s refers to rows that would be replaced; drop it first', conname, conrelid::regclass
+)
+FROM pg_catalog.pg_constraint JOIN pg_catalog.pg_class referenced ON referenced.oid = confrelid
+WHERE referenced.relnamespace = 'entitled'::regnamespace
+UNION ALL
+SELECT format(
+    'the backup is unpacked in a second schema, which this role may not create; as an administrator, run '
+        'GRANT CREATE ON DATABASE %I TO %I',
+    current_database(), current_user
+)
+WHERE NOT has_database_privilege(current_database(), 'CREATE')
+LIMIT 1

@@ -1,0 +1,53 @@
+use super::Session;
+use super::output::one_line;
+use crate::config::Config;
+use crate::db::Db;
+use anyhow::{Context, Result};
+use std::path::{Path, PathBuf};
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Options {
+    /// A backup from `pg_dump --format=custom`
+    file: Option<PathBuf>,
+    /// Only record that the database was put back by other means, such as a snapshot
+    #[arg(long)]
+    done_elsewhere: bool,
+}
+
+pub async fn run(path: &Path, options: &Options) -> Result<()> {
+    let session = Session::unchecked(Config::load(path)?, super::COMMAND_TIMEOUT)?;
+    let db = &session.operations.db;
+    match &options.file {
+        Some(file) => restore(db, file).await,
+        None => {
+            anyhow::ensure!(db.schema_version().await? > 0, "the database has no schema entitled; restore it first");
+            db.migrate().await?;
+            db.mark_restored().await?;
+            Ok(say!("Recorded the restore. Ids and cursors leap ahead at the next start.")?)
+        }
+    }
+}
+
+async fn restore(db: &Db, file: &Path) -> Result<()> {
+    let restore = db.prepare_restore(file).await.context("nothing was restored, and the database is as it was")?;
+    restore.commit().await.context("the restore may not have been committed; run it again")?;
+    let grants = restore.grants.clone();
+    drop(restore);
+
+    // A database that had no schema now has the backup's, which may be an earlier release's.
+    let upgrade = async {
+        db.migrate().await?;
+        db.mark_restored().await?;
+        db.forget_instances().await
+    };
+    upgrade.await.context("the data is restored; run `entitled restore --done-elsewhere` to finish")?;
+
+    for (grant, refusal) in grants {
+        match refusal {
+            None => say!("From the backup: {}", one_line(&grant))?,
+            Some(reason) => say!("Left out, because {}: {}", one_line(&reason), one_line(&grant))?,
+        }
+    }
+    Ok(say!("Restored {}.", one_line(&file.display().to_string()))?)
+}

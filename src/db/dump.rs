@@ -1,0 +1,113 @@
+//! Reads a backup, as the SQL that `pg_restore` makes of it.
+
+use anyhow::{Context, Result, ensure};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+const ROWS_CHUNK_BYTES: usize = 64 * 1024;
+
+/// The schema `entitled` of a backup, in the order in which it is loaded.
+pub struct Dump {
+    pg_restore: Child,
+    sql: BufReader<ChildStdout>,
+    /// A file, since `pg_restore` would wait for ever if nobody emptied a pipe.
+    complaints: File,
+    /// Whether the session settings that open the dump have all been read.
+    past_settings: bool,
+}
+
+/// Statements, and the `COPY` that follows them. Its rows come from `Dump::rows`.
+#[derive(Default)]
+pub struct Part {
+    pub statements: String,
+    /// `None` at the end of the dump.
+    pub copy: Option<String>,
+}
+
+impl Dump {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::run(path, &["--schema=entitled", "--no-privileges", "--no-tablespaces", "--no-publications"])
+    }
+
+    /// The backup's grants on the schema, its tables and its views, one statement each.
+    pub fn grants(path: &Path) -> Result<Vec<String>> {
+        let statements = Self::run(path, &["--schema-only"])?.next_part()?.statements;
+        let is_ours = |line: &str| line.contains(" ON SCHEMA entitled TO ") || line.contains(" ON TABLE entitled.");
+        Ok(statements.lines().filter(|line| line.starts_with("GRANT ") && is_ours(line)).map(str::to_owned).collect())
+    }
+
+    fn run(path: &Path, options: &[&str]) -> Result<Self> {
+        let backup = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let complaints = tempfile::tempfile()?;
+        let mut pg_restore = Command::new("pg_restore")
+            .args(["--file=-", "--no-owner"])
+            .args(options)
+            .stdin(backup)
+            .stdout(Stdio::piped())
+            .stderr(complaints.try_clone()?)
+            .spawn()
+            .context("cannot run pg_restore; install the package postgresql-client")?;
+        let sql = BufReader::new(pg_restore.stdout.take().context("pg_restore has no output")?);
+        Ok(Self { pg_restore, sql, complaints, past_settings: false })
+    }
+
+    pub fn next_part(&mut self) -> Result<Part> {
+        let mut part = Part::default();
+        loop {
+            let mut line = Vec::new();
+            if self.sql.read_until(b'\n', &mut line)? == 0 {
+                return self.check_exit().map(|()| part);
+            }
+            let line = String::from_utf8_lossy(&line);
+            self.past_settings |= line.starts_with("-- Name: ");
+            if line.starts_with("COPY entitled.") && line.ends_with(" FROM stdin;\n") {
+                return Ok(Part { copy: Some(line.into_owned()), ..part });
+            } else if self.past_settings && !line.starts_with("\\unrestrict ") {
+                part.statements += &line;
+            } else if let Some(encoding) = line.strip_prefix("SET client_encoding ") {
+                // The other settings would outlive the transaction behind a pooler, and an older server lacks some.
+                part.statements += &format!("SET LOCAL client_encoding {encoding}");
+            }
+        }
+    }
+
+    /// The next rows of the current `COPY`, and whether they are its last.
+    pub fn rows(&mut self) -> Result<(Vec<u8>, bool)> {
+        let mut rows = Vec::new();
+        while rows.len() < ROWS_CHUNK_BYTES {
+            let start = rows.len();
+            if self.sql.read_until(b'\n', &mut rows)? == 0 || !rows.ends_with(b"\n") {
+                self.check_exit()?;
+                anyhow::bail!("the backup ends in the middle of a table; use another");
+            }
+            if rows[start..] == *b"\\.\n" {
+                rows.truncate(start);
+                return Ok((rows, true));
+            }
+        }
+        Ok((rows, false))
+    }
+
+    fn check_exit(&mut self) -> Result<()> {
+        let status = self.pg_restore.wait()?;
+        let mut complaints = String::new();
+        self.complaints.rewind()?;
+        self.complaints.read_to_string(&mut complaints).ok();
+        ensure!(
+            status.success(),
+            "the backup cannot be read ({}); it must be a whole file from `pg_dump --format=custom`, and pg_restore \
+             no older than that pg_dump",
+            complaints.trim()
+        );
+        Ok(())
+    }
+}
+
+impl Drop for Dump {
+    fn drop(&mut self) {
+        self.pg_restore.kill().ok();
+        self.pg_restore.wait().ok();
+    }
+}

@@ -1,0 +1,135 @@
+//! Puts a backup's data in the place of the present data, in one transaction.
+//!
+//! A database without the schema takes the backup as it is. Otherwise the backup is loaded beside the present schema and
+//! migrated, and only its rows are copied over.
+
+use super::dump::Dump;
+use super::migrate::KNOWN_VERSION;
+use super::pool::query;
+use super::statement::{FromRow, Only, Statement};
+use super::{Db, DbError};
+use anyhow::{Result, bail, ensure};
+use bytes::Bytes;
+use futures_util::SinkExt;
+use std::path::Path;
+use tokio_postgres::{Client, types::FromSql};
+
+/// The tables alone are migrated, because the present schema keeps its own routines.
+const MIGRATIONS: [&str; KNOWN_VERSION as usize] = [
+    include_str!("../../sql/migrations/0001_initial.sql"),
+    include_str!("../../sql/migrations/0002_owed_checks.sql"),
+    include_str!("../../sql/migrations/0003_one_row_a_license.sql"),
+    include_str!("../../sql/migrations/0004_recorded_facts.sql"),
+];
+
+/// A restore that has done everything but commit. Dropping it changes nothing.
+pub struct Restore {
+    connection: deadpool_postgres::ClientWrapper,
+    /// The backup's grants that were tried, each with the reason if it was refused.
+    pub grants: Vec<(String, Option<String>)>,
+}
+
+impl Restore {
+    pub async fn commit(&self) -> super::Result<()> {
+        run(&self.connection, "COMMIT").await
+    }
+}
+
+impl Db {
+    pub async fn prepare_restore(&self, backup: &Path) -> Result<Restore> {
+        let backup_grants = Dump::grants(backup)?;
+        let server = self.server_settings().await?;
+        let connection = self.long_transaction().await?;
+        let client = &connection;
+        run(client, sql!(Request, "restore/begin").sql).await?;
+        query(client, sql!(Request, "schema/lock_migrations")).await?;
+
+        let present = version(client).await?;
+        match present {
+            0 => server.check_fit()?,
+            KNOWN_VERSION => {
+                if let Some(obstacle) = value::<String>(client, sql!(Request, "restore/obstacle")).await? {
+                    bail!(obstacle);
+                }
+            }
+            ..KNOWN_VERSION => bail!("the database's schema is version {present}; run `entitled migrate` first"),
+            _ => bail!("the database's schema is newer than this release; upgrade entitled on this machine"),
+        }
+        let has_grants = value(client, sql!(Request, "restore/has_grants")).await? == Some(true);
+
+        run(client, sql!(Request, "restore/make_room").sql).await?;
+        load(client, Dump::open(backup)?).await?;
+        let found = version(client).await?;
+        ensure!(
+            found > 0,
+            "the file is no backup of entitled; make one with `pg_dump --format=custom --schema=entitled`"
+        );
+        ensure!(found <= KNOWN_VERSION, "the backup is from a later release; upgrade entitled on this machine");
+        if present > 0 {
+            for (_, migration) in (1..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
+                run(client, migration).await?;
+            }
+            run(client, sql!(Request, "restore/replace_rows").sql).await?;
+            query(client, sql!(Request, "restore/mark")).await?;
+        }
+
+        let mut grants = Vec::new();
+        for grant in backup_grants.into_iter().filter(|_| !has_grants) {
+            let refusal = try_grant(client, &grant).await?;
+            grants.push((grant, refusal));
+        }
+        Ok(Restore { connection, grants })
+    }
+
+    /// Makes the next start move ids and cursors beyond any that may have been given out since the backup.
+    pub async fn mark_restored(&self) -> super::Result<()> {
+        self.run(sql!(Request, "restore/mark")).await
+    }
+
+    pub async fn forget_instances(&self) -> super::Result<()> {
+        self.run(sql!(Request, "restore/forget_instances")).await
+    }
+}
+
+async fn load(client: &Client, mut dump: Dump) -> Result<()> {
+    loop {
+        let part = dump.next_part()?;
+        run(client, &part.statements).await?;
+        let Some(copy) = part.copy else { break };
+        let mut table = std::pin::pin!(client.copy_in(&copy).await.map_err(DbError::from)?);
+        loop {
+            let (rows, is_last) = dump.rows()?;
+            table.send(Bytes::from(rows)).await.map_err(DbError::from)?;
+            if is_last {
+                break;
+            }
+        }
+        table.finish().await.map_err(DbError::from)?;
+    }
+    Ok(run(client, "SET LOCAL client_encoding = 'UTF8'").await?)
+}
+
+/// Returns why it was refused, as when this server lacks the role.
+async fn try_grant(client: &Client, grant: &str) -> super::Result<Option<String>> {
+    match run(client, &format!("SAVEPOINT granting; {grant} RELEASE granting")).await {
+        Err(DbError::Refused(reason)) => run(client, "ROLLBACK TO granting").await.map(|()| Some(reason)),
+        result => result.map(|()| None),
+    }
+}
+
+/// Of the schema that is now named `entitled`. Zero is none.
+async fn version(client: &Client) -> super::Result<i32> {
+    if value(client, sql!(Request, "schema/migrations_exist")).await? != Some(true) {
+        return Ok(0);
+    }
+    let rows = query(client, sql!(Request, "schema/applied_migrations")).await?;
+    rows.first().map_or(Ok(0), |row| super::statement::field(row, "version"))
+}
+
+async fn value<T: for<'a> FromSql<'a>>(client: &Client, statement: Statement<'_>) -> super::Result<Option<T>> {
+    query(client, statement).await?.first().map(|row| Only::from_row(row).map(|Only(value)| value)).transpose()
+}
+
+async fn run(client: &Client, statements: &str) -> super::Result<()> {
+    Ok(client.batch_execute(statements).await?)
+}
