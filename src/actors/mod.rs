@@ -49,7 +49,12 @@ impl Actors {
         claimer_context.run(LeaseClaimer::new(checks, config.clone(), scheduler.clone()));
 
         // Its own thread and connection, so that no amount of checking delays an acknowledgement.
-        let ingest = Ingest::new(postgres.pool(1, INGEST_TIMEOUT), config.clone(), claimer.clone(), scheduler.clone());
+        let ingest = Ingest::new(
+            postgres.pool_for_deliveries(INGEST_TIMEOUT),
+            config.clone(),
+            claimer.clone(),
+            scheduler.clone(),
+        );
         let ingest = Ingest::start_in_arbiter(&Arbiter::new().handle(), |_| ingest);
         Self { ingest, claimer, scheduler, latest }
     }

@@ -3,6 +3,7 @@
 use super::Session;
 use super::output::{self, Format};
 use crate::config::{Config, Store};
+use crate::db::limits::ConnectionLimit;
 use crate::db::migrate::KNOWN_VERSION;
 use crate::duration;
 use crate::model::{Health, ProblemKind, Reading, Word};
@@ -19,6 +20,8 @@ use std::time::{Duration, Instant};
 use std::{fs, path::Path};
 
 const STORES_AT_ONCE: usize = 16;
+/// The lowest value that `database.connections` takes.
+const FEWEST_CONNECTIONS: i32 = 6;
 const SHORTEST_SECRET: usize = 16;
 
 #[derive(Serialize)]
@@ -132,6 +135,12 @@ async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Resul
             "full_page_writes is off, which only some file systems make safe",
         ));
     }
+    findings.extend(db.connection_limits().await?.iter().filter_map(|limit| too_low(limit, &operations.config)));
+    if let Some(grant) = db.missing_temporary_grant().await? {
+        let effect = "so imports fail, and /readyz misses a full disk or an absent standby";
+        let detail = format!("the role may not make temporary tables, {effect}; as an administrator, run {grant}");
+        findings.push(finding(Warning, "database", detail));
+    }
     if version < KNOWN_VERSION {
         if version == 0 {
             server.check_fit()?;
@@ -151,6 +160,30 @@ async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Resul
         findings.push(Finding { kind: Some(problem.kind), ..finding(problem.health, check, problem) });
     }
     Ok(status.stores)
+}
+
+/// An instance needs `database.connections`, and a command needs one more.
+fn too_low(limit: &ConnectionLimit, config: &Config) -> Option<Finding> {
+    let ConnectionLimit { scope, name, allowed, used_by_others } = limit;
+    let pools = config.connections;
+    // Deliveries and the watch on the database have one connection each.
+    let wanted = (2 + pools.gate + pools.requests + pools.checks.unwrap_or(0) + pools.chores) as i32;
+    let room = limit.left() - 1;
+    if room >= wanted {
+        return None;
+    }
+    let raise = match scope.as_str() {
+        "server" => format!("raise max_connections by {}", wanted - room),
+        _ => format!("run ALTER {} {name} CONNECTION LIMIT {}", scope.to_uppercase(), allowed + wanted - room),
+    };
+    let lower =
+        if room >= FEWEST_CONNECTIONS { format!("set database.connections = {room}, or ") } else { String::new() };
+    let others = if *used_by_others > 0 { format!(" and other clients use {used_by_others}") } else { String::new() };
+    let detail = format!(
+        "the {scope}'s limit is {allowed}{others}, too few for database.connections = {wanted} and a command, so \
+         requests and checks take turns; {lower}{raise}"
+    );
+    Some(finding(Warning, "connections", detail))
 }
 
 async fn examine(operations: &Operations, store: &Store, report: Option<&StoreReport>) -> Vec<Finding> {

@@ -1,10 +1,11 @@
 //! A statement that nobody waits for any more is ended before its connection's place in the pool is given to another.
 //! Closing the connection would not do: Postgres goes on waiting for a lock or a standby without its client.
 
-use deadpool_postgres::Object;
+use super::cancel;
+use super::connect::Connector;
+use super::rationing::Connection;
 use std::time::Duration;
 use tokio::time::timeout;
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 /// Most statements end by themselves this soon, and their connections are kept.
 const BEFORE_CANCELLING: Duration = Duration::from_millis(100);
@@ -13,48 +14,48 @@ const CANCEL_WITHIN: Duration = Duration::from_millis(800);
 
 /// Holds a connection while a statement runs. If it is dropped before `finish`, the statement has been abandoned.
 pub struct Busy<'a> {
-    connection: Option<Object>,
+    connection: Option<Connection>,
     /// A cancel request opens a connection of its own.
-    tls: &'a MakeRustlsConnect,
+    connector: &'a Connector,
 }
 
 impl<'a> Busy<'a> {
-    pub fn new(connection: Object, tls: &'a MakeRustlsConnect) -> Self {
-        Self { connection: Some(connection), tls }
+    pub fn new(connection: Connection, connector: &'a Connector) -> Self {
+        Self { connection: Some(connection), connector }
     }
 
     pub fn client(&self) -> &tokio_postgres::Client {
-        self.connection.as_ref().expect("only `finish` and `drop` take it")
+        &self.connection.as_ref().expect("only `finish` and `drop` take it").client
     }
 
     /// Gives the connection back to the pool, or closes it.
     pub fn finish(mut self, reusable: bool) {
-        self.connection.take().filter(|_| !reusable).map(Object::take);
+        self.connection.take().filter(|_| !reusable).map(Connection::detach);
     }
 }
 
 impl Drop for Busy<'_> {
     fn drop(&mut self) {
         if let (Some(connection), Ok(runtime)) = (self.connection.take(), tokio::runtime::Handle::try_current()) {
-            runtime.spawn(end_statement(connection, self.tls.clone()));
+            runtime.spawn(end_statement(connection, self.connector.clone()));
         }
     }
 }
 
-async fn end_statement(connection: Object, tls: MakeRustlsConnect) {
-    let is_idle = async || timeout(BEFORE_CANCELLING, connection.batch_execute("")).await.is_ok();
+async fn end_statement(connection: Connection, connector: Connector) {
+    let is_idle = async || timeout(BEFORE_CANCELLING, connection.client.batch_execute("")).await.is_ok();
     if is_idle().await {
         return;
     }
     // A cancel that comes between two statements is ignored, so it is repeated.
-    let token = connection.cancel_token();
+    let token = connection.client.cancel_token();
     let cancel = async {
-        token.cancel_query(tls.clone()).await.ok();
+        cancel::send(&token, &connector).await;
         while !is_idle().await {
-            token.cancel_query(tls.clone()).await.ok();
+            cancel::send(&token, &connector).await;
         }
     };
     timeout(CANCEL_WITHIN, cancel).await.ok();
     // A cancel that is still on its way would hit the connection's next user.
-    drop(Object::take(connection));
+    drop(connection.detach());
 }

@@ -4,8 +4,8 @@ use super::DbError;
 use deadpool_postgres::Connect;
 use futures_util::future::BoxFuture;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 use tokio::{net::lookup_host, task::JoinHandle, time::timeout};
 use tokio_postgres::config::{Host, SslMode};
@@ -26,6 +26,8 @@ pub struct Connector {
     /// The index of the host that worked last. The driver always starts at the first host, so after a failover every
     /// login would wait for the dead primary.
     preferred_host: Arc<AtomicUsize>,
+    /// Where each connection leads. The task that reads its socket keeps the entry alive.
+    sessions: Arc<Mutex<Vec<Weak<Config>>>>,
 }
 
 impl Connect for Connector {
@@ -36,7 +38,30 @@ impl Connect for Connector {
 
 impl Connector {
     pub fn new(tls: rustls::ClientConfig) -> Self {
-        Self { tls: MakeRustlsConnect::new(tls), preferred_host: Arc::default() }
+        Self { tls: MakeRustlsConnect::new(tls), preferred_host: Arc::default(), sessions: Arc::default() }
+    }
+
+    /// Each address at which a connection is open, once.
+    pub fn addresses_in_use(&self) -> Vec<Arc<Config>> {
+        let mut addresses = Vec::<Arc<Config>>::new();
+        for session in self.sessions.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade) {
+            let is_same = |other: &Arc<Config>| {
+                (other.get_hosts(), other.get_hostaddrs(), other.get_ports())
+                    == (session.get_hosts(), session.get_hostaddrs(), session.get_ports())
+            };
+            if !addresses.iter().any(is_same) {
+                addresses.push(session);
+            }
+        }
+        addresses
+    }
+
+    fn record_session(&self, config: &Config) -> Arc<Config> {
+        let session = Arc::new(config.clone());
+        let mut sessions = self.sessions.lock().unwrap_or_else(PoisonError::into_inner);
+        sessions.retain(|session| session.strong_count() > 0);
+        sessions.push(Arc::downgrade(&session));
+        session
     }
 
     /// The driver's own loop over hosts does not serve, for two reasons. Its `connect_timeout` covers only the opening
@@ -95,7 +120,9 @@ impl Connector {
     /// pass over. This task closes the connection at that warning, so that the commit is not taken to be durable.
     async fn open(&self, config: &Config) -> Result<Session, Error> {
         let (client, mut socket) = config.connect(self.tls.clone()).await?;
+        let session = self.record_session(config);
         let task = tokio::spawn(async move {
+            let _session = session;
             while let Some(Ok(message)) = std::future::poll_fn(|context| socket.poll_message(context)).await {
                 if matches!(message, AsyncMessage::Notice(notice) if notice.routine() == Some("SyncRepWaitForLSN")) {
                     break;

@@ -45,6 +45,9 @@ impl From<&tokio_postgres::Error> for DbError {
         match state.code().get(..2) {
             Some("08" | "25" | "53" | "57" | "58") => Self::Unavailable(message),
             Some("28" | "3D") => Self::Login(message),
+            _ if *state == SqlState::INSUFFICIENT_PRIVILEGE && reported.routine() == Some("InitTempTableNamespace") => {
+                Self::Schema(format!("{message}; grant the role TEMPORARY on that database"))
+            }
             _ if *state == SqlState::INSUFFICIENT_PRIVILEGE => Self::Denied(message),
             _ if *state == SqlState::LOCK_NOT_AVAILABLE => Self::Locked(message),
             Some("40") => Self::Raced(message),
@@ -61,6 +64,13 @@ impl From<PoolError> for DbError {
             _ => Self::Unavailable("all connections to it stayed busy".into()),
         }
     }
+}
+
+/// Whether a login met the limit of the role, the database, the server or PgBouncer.
+pub(super) fn refuses_more_connections(error: &tokio_postgres::Error) -> bool {
+    error.as_db_error().is_some_and(|reported| {
+        *reported.code() == SqlState::TOO_MANY_CONNECTIONS || reported.message().contains("no more connections allowed")
+    })
 }
 
 impl DbError {
@@ -82,6 +92,9 @@ impl DbError {
                 && ["authentication failed", "empty password", "no such user", "no such database"].into_iter().any(has)
         });
         match error.into() {
+            Self::Unavailable(message) if refuses_more_connections(error) => Self::Unavailable(format!(
+                "{message}; raise that limit, or lower database.connections until all instances together leave one free"
+            )),
             Self::Unavailable(message) if pooler_refuses_login => Self::Login(message),
             Self::Login(message) | Self::Denied(message) => Self::Login(message),
             Self::Unavailable(message) | Self::Refused(message) => Self::Unavailable(message),

@@ -2,10 +2,11 @@
 
 use super::abandoned::Busy;
 use super::connect::Connector;
+use super::rationing::{Connection, Rationing, Share, is_young};
 use super::statement::{FromRow, Mode, Only, Statement};
 use super::{DbError, Result};
 use crate::config::Server;
-use deadpool_postgres::{ClientWrapper, Hook, HookError, Manager, ManagerConfig, Object, Pool, QueueMode, Runtime};
+use deadpool_postgres::{ClientWrapper, Hook, HookError, Manager, ManagerConfig, Pool, QueueMode, Runtime};
 use futures_util::TryStreamExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -14,8 +15,6 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_postgres::{Client, Config, Row, types::FromSql};
 
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
-/// Connections are replaced at this age, so that a moved name or a changed password is noticed before an outage.
-const MAX_CONNECTION_AGE: Duration = Duration::from_secs(15 * 60);
 const PAGE_BYTES: usize = 2 * 1024 * 1024;
 pub(super) const RACE_RETRIES: usize = 3;
 
@@ -37,6 +36,7 @@ pub struct Postgres {
     connector: Connector,
     refused_login: Arc<OnceLock<DbError>>,
     schema_known: Arc<AtomicBool>,
+    rationing: Arc<Rationing>,
 }
 
 /// As many of a statement's rows as fit in a page's bytes, and at least one.
@@ -48,7 +48,7 @@ pub struct Rows<T> {
 
 #[derive(Clone)]
 pub struct Db {
-    pool: Pool,
+    share: Share,
     connector: Connector,
     refused_login: Arc<OnceLock<DbError>>,
     timeout: Duration,
@@ -66,19 +66,25 @@ impl Postgres {
             connector: Connector::new(server.tls),
             refused_login: Arc::default(),
             schema_known: Arc::default(),
+            rationing: Arc::default(),
         }
     }
 
     /// A connection dies with the runtime that opened it, so use each pool on one thread.
     pub fn pool(&self, size: usize, timeout: Duration) -> Db {
+        self.build_pool(size, timeout, true)
+    }
+
+    /// One connection. Its statements need no turn, so they wait for no other part even when Postgres allows too few.
+    pub fn pool_for_deliveries(&self, timeout: Duration) -> Db {
+        self.build_pool(1, timeout, false)
+    }
+
+    fn build_pool(&self, size: usize, timeout: Duration, needs_turn: bool) -> Db {
         let manager = Manager::from_connect(self.config.clone(), self.connector.clone(), ManagerConfig::default());
         let pool = Pool::builder(manager)
             .pre_recycle(Hook::sync_fn(|_, metrics| {
-                if metrics.age() < MAX_CONNECTION_AGE {
-                    Ok(())
-                } else {
-                    Err(HookError::message("the connection is old"))
-                }
+                if is_young(metrics) { Ok(()) } else { Err(HookError::message("the connection is old")) }
             }))
             .max_size(size)
             .queue_mode(QueueMode::Lifo)
@@ -87,7 +93,7 @@ impl Postgres {
             .build()
             .expect("a pool that names its runtime builds");
         Db {
-            pool,
+            share: Share::new(pool, needs_turn, self.rationing.clone()),
             connector: self.connector.clone(),
             refused_login: self.refused_login.clone(),
             timeout,
@@ -118,7 +124,11 @@ impl Db {
 
     /// Closes the idle connections, so that the next statement finds whichever server is primary now.
     pub fn reconnect(&self) {
-        self.pool.retain(|_, _| false);
+        self.share.close_idle();
+    }
+
+    pub(super) fn share(&self) -> &Share {
+        &self.share
     }
 
     /// Searches of all licenses run one at a time, so that they leave connections and Postgres's cores to the rest.
@@ -176,8 +186,8 @@ impl Db {
         retrying_races(|| self.attempt(bytes, statement)).await
     }
 
-    async fn connection(&self) -> Result<Object> {
-        self.pool.get().await.map_err(DbError::from).inspect_err(|error| {
+    async fn connection(&self) -> Result<Connection> {
+        self.share.connection(self.timeout).await.inspect_err(|error| {
             if matches!(error, DbError::Login(_)) {
                 self.refused_login.get_or_init(|| error.clone());
             }
@@ -185,7 +195,7 @@ impl Db {
     }
 
     pub(super) async fn attempt(&self, bytes: usize, statement: Statement<'_>) -> Result<Rows<Row>> {
-        let busy = Busy::new(self.connection().await?, &self.connector.tls);
+        let busy = Busy::new(self.connection().await?, &self.connector);
         let result = match tokio::time::timeout(self.timeout, self.pipelined(busy.client(), bytes, statement)).await {
             Ok(result) => {
                 busy.finish(!matches!(result, Err(DbError::Unavailable(_))));
@@ -233,9 +243,9 @@ impl Db {
         format!("{BEGIN} SET LOCAL statement_timeout = {}; {plans} {commit}", self.timeout.as_millis())
     }
 
-    /// For the two jobs that take several statements. The connection leaves the pool, so dropping it rolls back.
+    /// For the jobs that take several statements. The connection leaves the pool, so dropping it rolls back.
     pub(super) async fn long_transaction(&self) -> Result<ClientWrapper> {
-        let connection = Object::take(self.connection().await?);
+        let connection = self.connection().await?.detach();
         let begin = format!("{} SET LOCAL statement_timeout = 0;", self.begin(Mode::Request));
         tokio::time::timeout(BEGIN_TIMEOUT, connection.batch_execute(&begin))
             .await

@@ -4,11 +4,12 @@ use crate::support::link::Link;
 use crate::support::postgres::{self, Postgres, program};
 use crate::support::process::{Running, output};
 use crate::support::simulator::Certificates;
-use crate::support::world::{World, key, run};
+use crate::support::world::{ADMIN_TOKEN, World, key, run};
 use crate::support::{eventually, free_port};
 use serde_json::json;
 use std::fs;
-use std::net::TcpListener;
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use tempfile::TempDir;
@@ -105,19 +106,24 @@ fn a_silent_host_and_a_slow_login_work_as_for_psql() {
 
 /// Puts PgBouncer, in transaction mode, between the world and its Postgres.
 fn pool(world: &World, settings: &str) -> Running {
+    pool_on(world, 6432, settings)
+}
+
+fn pool_on(world: &World, port: u16, settings: &str) -> Running {
     let directory = world.postgres.directory();
     let (ini, shown) = (directory.join("pgbouncer.ini"), directory.display());
     fs::write(directory.join("users"), "\"entitled\" \"sesame\"\n").unwrap();
     let settings = format!(
-        "[databases]\npostgres = host={shown} user=entitled\n[pgbouncer]\nunix_socket_dir = {shown}\nlisten_port = 6432\n\
+        "[databases]\npostgres = host={shown} user=entitled\n[pgbouncer]\nunix_socket_dir = {shown}\nlisten_port = {port}\n\
          auth_type = md5\nauth_file = {shown}/users\npool_mode = transaction\ndefault_pool_size = 3\n{settings}"
     );
     fs::write(&ini, settings).unwrap();
-    let pooler = Running(postgres::unprivileged("/usr/sbin/pgbouncer").arg("--quiet").arg(&ini).spawn().unwrap());
-    eventually("PgBouncer listens", || directory.join(".s.PGSQL.6432").exists());
+    let pgbouncer = std::env::var_os("ENTITLED_TEST_PGBOUNCER").unwrap_or("/usr/sbin/pgbouncer".into());
+    let pooler = Running(postgres::unprivileged(pgbouncer).arg("--quiet").arg(&ini).spawn().unwrap());
+    eventually("PgBouncer listens", || directory.join(format!(".s.PGSQL.{port}")).exists());
     world.configure(&format!(
         "database.url = '{}'",
-        world.postgres.url().replace("port=5432", "port=6432&password=sesame")
+        world.postgres.url().replace("port=5432", &format!("port={port}&password=sesame"))
     ));
     pooler
 }
@@ -136,6 +142,52 @@ fn a_fleet_works_behind_pgbouncer_in_transaction_mode() {
     assert_eq!(fleet[0].get("/v1/changes?limit=1000")["data"].as_array().unwrap().len(), 200);
     assert_eq!(fleet[1].get("/v1/licenses?entitled=true")["data"], json!([]));
     assert!(fleet.iter().all(|instance| !instance.log().contains("ERROR")));
+}
+
+/// Abandons reads that wait for a lock, each of which Postgres must be told to cancel.
+fn assert_cancels_through(world: &World, mut pooler: Running) {
+    let instance = world.serve_licenses(1);
+    let _holder = world.postgres.hold("LOCK entitled.audit");
+    let waiting = || world.postgres.blocked("%FROM entitled.audit%ORDER BY%DESC%");
+    let cancelled = || world.postgres.log().matches("canceling statement due to user request").count();
+    for _ in 0..20 {
+        let before = cancelled();
+        let mut client = TcpStream::connect(&instance.api).unwrap();
+        write!(client, "GET /v1/audit HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {ADMIN_TOKEN}\r\n\r\n").unwrap();
+        eventually("it waits", || waiting() > 0);
+        drop(client);
+        eventually("it is cancelled", || {
+            assert_eq!(pooler.0.try_wait().unwrap(), None, "PgBouncer has ended");
+            cancelled() > before && waiting() == 0
+        });
+        instance.get("/v1/licenses");
+    }
+}
+
+#[test]
+fn an_abandoned_read_is_cancelled_through_pgbouncer() {
+    let world = World::new();
+    assert_cancels_through(&world, pool(&world, ""));
+}
+
+#[test]
+fn an_abandoned_read_is_cancelled_through_pgbouncer_over_tcp_with_and_without_tls() {
+    for mode in ["disable", "require"] {
+        let (world, made, port) = (World::new(), Certificates::generate().unwrap(), free_port());
+        let directory = world.postgres.directory();
+        fs::write(directory.join("pooler.crt"), made.certificate).unwrap();
+        fs::write(directory.join("pooler.key"), made.key).unwrap();
+        let settings = format!(
+            "listen_addr = 127.0.0.1\nclient_tls_sslmode = {mode}\n\
+             client_tls_cert_file = {0}/pooler.crt\nclient_tls_key_file = {0}/pooler.key\n",
+            directory.display()
+        );
+        let pooler = pool_on(&world, port, &settings);
+        world.configure(&format!(
+            "database.url = 'postgres://entitled:sesame@127.0.0.1:{port}/postgres?sslmode={mode}'"
+        ));
+        assert_cancels_through(&world, pooler);
+    }
 }
 
 #[test]

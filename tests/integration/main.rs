@@ -14,6 +14,7 @@ mod claims;
 mod commands;
 mod configuration;
 mod connecting;
+mod connection_limits;
 mod dashboard;
 mod database;
 mod denials;

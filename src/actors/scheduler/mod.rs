@@ -266,6 +266,7 @@ async fn look(db: Db, config: Arc<Config>, low_water: Timestamp, check_writes: b
         db.start_serving(&config).await?;
     }
     if check_writes {
+        db.heed_connection_limits().await?;
         check_deliveries(&db).await?;
     }
     match db.chores_due(&config.checks, low_water).await {

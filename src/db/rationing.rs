@@ -1,0 +1,228 @@
+//! Where a statement gets its connection.
+//!
+//! Each part of the daemon normally uses only its own pool. If Postgres allows fewer connections than the pools may
+//! open, connections are rationed: statements take turns, in the order of their coming, on the idle connections of any
+//! pool. Deliveries need no turn, and one connection is left for them. One of Postgres's places is left for commands.
+
+use super::error::refuses_more_connections;
+use super::{DbError, Result};
+use deadpool_postgres::{ClientWrapper, Manager, Metrics, Object, Pool, PoolError, Timeouts, WeakPool};
+use futures_util::FutureExt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, sleep, timeout_at};
+
+/// Connections are replaced at this age, so that a moved name or a changed password is noticed before an outage.
+const MAX_CONNECTION_AGE: Duration = Duration::from_secs(15 * 60);
+/// One for deliveries, and one for everything else.
+const SMALLEST_RATION: usize = 2;
+/// Other clients come and go, so more connections are tried this long after a refusal.
+const REFUSAL_HOLDS_FOR: Duration = Duration::from_secs(10);
+/// How long a process with no connection at all keeps trying. A closed connection takes a moment to free its place.
+const FIRST_CONNECTION_WITHIN: Duration = Duration::from_secs(2);
+const AFTER_REFUSAL: Duration = Duration::from_millis(100);
+const UNTIL_NEXT_LOOK: Duration = Duration::from_millis(10);
+
+pub fn is_young(metrics: &Metrics) -> bool {
+    metrics.age() < MAX_CONNECTION_AGE
+}
+
+/// What the pools of one server have in common.
+#[derive(Default)]
+pub struct Rationing(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    pools: Vec<WeakPool>,
+    /// What the lowest of Postgres's limits leaves for entitled, once that has been read.
+    limit: Option<usize>,
+    /// How many connections were open at the latest refusal, and when that was.
+    refusal: Option<(usize, Instant)>,
+    ration: Option<Ration>,
+    /// Logins under way within the ration, which no pool counts yet.
+    logins: usize,
+}
+
+struct Ration {
+    connections: usize,
+    turns: Arc<Semaphore>,
+}
+
+/// One part's pool.
+#[derive(Clone)]
+pub struct Share {
+    pool: Pool,
+    /// A permit for each of the pool's connections, which bounds the part also while it borrows from other pools.
+    places: Arc<Semaphore>,
+    needs_turn: bool,
+    rationing: Arc<Rationing>,
+}
+
+/// The fields are dropped in this order, so whoever gets the permits finds the connection idle.
+pub struct Connection {
+    pub client: Object,
+    _turn: Option<OwnedSemaphorePermit>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl Connection {
+    /// Takes the connection out of its pool, so that dropping it closes it.
+    pub fn detach(self) -> ClientWrapper {
+        Object::take(self.client)
+    }
+}
+
+impl Share {
+    pub fn new(pool: Pool, needs_turn: bool, rationing: Arc<Rationing>) -> Self {
+        rationing.state().pools.push(pool.weak());
+        Self { places: Semaphore::new(pool.status().max_size).into(), pool, needs_turn, rationing }
+    }
+
+    pub fn set_limit(&self, limit: usize) {
+        let mut state = self.rationing.state();
+        state.limit = Some(limit);
+        state.close_surplus();
+    }
+
+    /// Closes every idle connection that this part might be given.
+    pub fn close_idle(&self) {
+        let mut state = self.rationing.state();
+        let pools = if state.ration().is_some() { state.pools() } else { vec![self.pool.clone()] };
+        for pool in pools {
+            pool.retain(|_, _| false);
+        }
+    }
+
+    pub async fn connection(&self, wait: Duration) -> Result<Connection> {
+        let began = Instant::now();
+        let deadline = began + wait;
+        let place = acquire(self.places.clone(), deadline).await?;
+        let mut turn = None;
+        loop {
+            let turns = self.rationing.state().ration().map(|ration| ration.turns.clone());
+            let found = match turns {
+                None => self.pool.get().await.map(Some),
+                Some(turns) => {
+                    if self.needs_turn && turn.is_none() {
+                        turn = Some(acquire(turns, deadline).await?);
+                    }
+                    self.within_ration().await
+                }
+            };
+            match found {
+                Ok(Some(client)) => return Ok(Connection { client, _turn: turn, _place: place }),
+                Ok(None) if Instant::now() >= deadline => return Err(stayed_busy()),
+                Ok(None) => sleep(UNTIL_NEXT_LOOK).await,
+                Err(PoolError::Backend(error)) if refuses_more_connections(&error) => {
+                    let has_none = self.rationing.state().note_refusal() == 0;
+                    if Instant::now() >= deadline || has_none && began.elapsed() >= FIRST_CONNECTION_WITHIN {
+                        return Err(DbError::at_login(&error));
+                    }
+                    sleep(AFTER_REFUSAL).await;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    /// An idle connection of any pool, or else a new one. There is none for a moment after the ration has changed,
+    /// while statements that began before that still run.
+    async fn within_ration(&self) -> std::result::Result<Option<Object>, PoolError> {
+        let at_once = Timeouts { wait: Some(Duration::ZERO), ..Timeouts::default() };
+        let (pools, _login) = {
+            let mut state = self.rationing.state();
+            state.close_surplus();
+            let mut pools = state.pools();
+            pools.sort_by_key(|pool| !std::ptr::eq::<Manager>(pool.manager(), self.pool.manager()));
+            for pool in &pools {
+                // The pool would replace a connection that is closed or old by a login, which must be counted.
+                if pool.retain(|client, metrics| !client.is_closed() && is_young(&metrics)).retained > 0
+                    && let Some(Ok(idle)) = pool.timeout_get(&at_once).now_or_never()
+                {
+                    return Ok(Some(idle));
+                }
+            }
+            let taken = state.open() + state.logins;
+            if state.ration().is_some_and(|ration| taken >= ration.connections) {
+                return Ok(None);
+            }
+            state.logins += 1;
+            (pools, Login(&self.rationing))
+        };
+        // This part's own pool is full if its connections are lent to others.
+        for pool in pools {
+            match pool.timeout_get(&at_once).await {
+                Err(PoolError::Timeout(_)) => {}
+                result => return result.map(Some),
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// Counts in `State::logins` until it is dropped.
+struct Login<'a>(&'a Rationing);
+
+impl Drop for Login<'_> {
+    fn drop(&mut self) {
+        self.0.state().logins -= 1;
+    }
+}
+
+impl Rationing {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl State {
+    fn pools(&self) -> Vec<Pool> {
+        self.pools.iter().filter_map(WeakPool::upgrade).collect()
+    }
+
+    fn open(&self) -> usize {
+        self.pools().iter().map(|pool| pool.status().size).sum()
+    }
+
+    /// `None` while every pool may be filled.
+    fn ration(&mut self) -> Option<&Ration> {
+        self.refusal = self.refusal.filter(|(_, at)| at.elapsed() < REFUSAL_HOLDS_FOR);
+        let wanted: usize = self.pools().iter().map(|pool| pool.status().max_size).sum();
+        let too_low = self.limit.filter(|&limit| limit <= wanted);
+        let allowed = too_low.into_iter().chain(self.refusal.map(|(open, _)| open)).min();
+        let connections = allowed.map(|allowed| allowed.saturating_sub(1).max(SMALLEST_RATION));
+        if connections != self.ration.as_ref().map(|ration| ration.connections) {
+            self.ration =
+                connections.map(|connections| Ration { connections, turns: Semaphore::new(connections - 1).into() });
+        }
+        self.ration.as_ref()
+    }
+
+    /// Returns how many connections are open.
+    fn note_refusal(&mut self) -> usize {
+        let open = self.open();
+        self.refusal = Some((open, Instant::now()));
+        open
+    }
+
+    fn close_surplus(&mut self) {
+        let open = self.open();
+        let mut surplus = self.ration().map_or(0, |ration| open.saturating_sub(ration.connections));
+        for pool in self.pools() {
+            pool.retain(|_, _| {
+                let keep = surplus == 0;
+                surplus = surplus.saturating_sub(1);
+                keep
+            });
+        }
+    }
+}
+
+async fn acquire(semaphore: Arc<Semaphore>, deadline: Instant) -> Result<OwnedSemaphorePermit> {
+    timeout_at(deadline, semaphore.acquire_owned()).await.ok().and_then(|permit| permit.ok()).ok_or_else(stayed_busy)
+}
+
+fn stayed_busy() -> DbError {
+    DbError::Unavailable("all connections to it stayed busy".into())
+}
