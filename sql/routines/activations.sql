@@ -1,6 +1,8 @@
--- Takes up the activation that a license is owed, before its call is made, so that a fleet makes that call at most
--- once. If the caller is then killed, the outcome stays `unclear`. `began` stands for the call, so that a caller whose
--- connection broke can ask again. `step` is an `ActivationStep`.
+-- sql/README.md explains the planner hints in this file.
+
+-- Claims the activation that a license is owed. The claim comes before the call to the store, so that a fleet makes
+-- that call at most once. If the caller is then killed, the outcome stays `unclear`. `began` identifies the call, so a
+-- caller whose connection broke can repeat this function and get the same answer. `step` is an `ActivationStep`.
 CREATE OR REPLACE FUNCTION entitled.begin_activation(
     own bigint, of_generation integer, of_identity bytea, began timestamptz, lease interval,
     OUT step text, OUT token text
@@ -27,8 +29,10 @@ BEGIN
         RETURN;
     END IF;
 
-    -- A call that had not ended when this request came stands for both. One that succeeded is not repeated until the
-    -- license has been valid, which shows that it took. An approval uses up no activation, and each caller needs its own.
+    -- Skip the call in two cases, so that no activation is used up twice. Either the previous call was still running
+    -- when this request came, and answers this request too. Or the previous call succeeded, and the license has not
+    -- been seen valid since. Neither case applies after `oauth_required`, because that outcome uses up no activation
+    -- and each caller needs an approval of their own.
     IF last.identity = of_identity AND last.result ->> 'outcome' <> 'oauth_required' AND (
         a.activation_ended_at >= a.activation_wanted_at
         OR last.result ->> 'outcome' = 'activated' AND (
@@ -46,14 +50,15 @@ BEGIN
     ON CONFLICT (license) DO UPDATE
     SET identity = excluded.identity, began_at = excluded.began_at, result = excluded.result, approval = NULL
     RETURNING * INTO last;
-    UPDATE entitled.access SET activation_wanted_at = NULL, activation = last.result, activation_ended_at = now() + lease
+    UPDATE entitled.access SET activation_wanted_at = NULL, activation = last.result,
+    activation_ended_at = now() + lease
     WHERE license = own;
     step := 'call';
 END
 $$;
 
--- Records how the call that `began` has ended. The outcome `not_tried` means that the store did not take the call, so
--- the activation is owed again. Returns false if the license was busy.
+-- Records the outcome of the activation call that started at `began`. The outcome `not_tried` means that the store did
+-- not take the call, so the activation is owed again. Returns false if another transaction has locked the license.
 CREATE OR REPLACE FUNCTION entitled.end_activation(
     own bigint, began timestamptz, new_result jsonb, new_approval jsonb, sent_token text
 ) RETURNS boolean
@@ -74,7 +79,8 @@ BEGIN
             UPDATE entitled.access
             SET activation = new_result, activation_ended_at = now(), activation_wanted_at = CASE
                 WHEN NOT was_taken THEN coalesce(activation_wanted_at, now())
-                -- Requests that came during the call share its outcome.
+                -- A request that came during the call shares the call's outcome, and is cleared. If the outcome is an
+                -- approval, the request stays, because each caller needs an approval of their own.
                 WHEN new_approval IS NOT NULL THEN activation_wanted_at
             END
             WHERE license = own RETURNING store

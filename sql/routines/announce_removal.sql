@@ -1,8 +1,11 @@
+-- sql/README.md explains the planner hints in this file.
+
 CREATE OR REPLACE FUNCTION entitled.announce_removal() RETURNS trigger
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off
 AS $$
 BEGIN
-    -- First, because it waits for whoever is announcing a change of this license.
+    -- Delete the `access` row first, because that waits for any transaction that is announcing a change of this
+    -- license. Otherwise the removal could be logged with an outdated `before` state.
     DELETE FROM entitled.access WHERE license = OLD.id;
     DELETE FROM entitled.subscriptions WHERE license = OLD.id;
     DELETE FROM entitled.activations WHERE license = OLD.id;

@@ -1,6 +1,9 @@
--- Leases a store's due rows in order of deadline. `rooms` and `low_waters` have an element for the urgent rows, and
--- then one for the background. The low water skips the dead rows that an old transaction keeps in the index.
--- Rows about a busy license or subscription are left for later, and during an outage only forced rows are claimed.
+-- sql/README.md explains the planner hints in this file.
+
+-- Leases a store's due inbox rows in order of deadline. `rooms` and `low_waters` each have two elements: the first for
+-- urgent rows, the second for background rows. A room is the most rows to claim. A low water is the deadline at which
+-- the scan starts, which skips the dead rows that an old transaction keeps in the index.
+-- Rows about a busy license or subscription are left for later. During an outage, only forced rows are claimed.
 CREATE OR REPLACE FUNCTION entitled.claim_rows(
     of_store text, rooms bigint[], low_waters timestamptz[], busy_kinds text[], busy_ids bigint[],
     new_token uuid, lease interval
@@ -14,7 +17,8 @@ AS $$
 #variable_conflict use_column
 BEGIN
     RETURN QUERY
-    -- Materialized, because a LIMIT subquery in an UPDATE may be run more than once.
+    -- `due` is materialized, because Postgres may run a LIMIT subquery in an UPDATE more than once, and would then
+    -- claim too many rows.
     WITH due AS MATERIALIZED (
         SELECT picked.id
         FROM entitled.stores s,

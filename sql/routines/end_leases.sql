@@ -1,4 +1,7 @@
--- Finishes the rows whose leases still run. A row without an outcome is handed back, and keeps its place.
+-- sql/README.md explains the planner hints in this file.
+
+-- Finishes the given inbox rows, unless their leases have expired. A row whose outcome is NULL becomes pending again,
+-- and keeps its place in the queue.
 CREATE OR REPLACE FUNCTION entitled.end_leases(
     of_store text, ids bigint[], tokens uuid[], outcomes text[], settle interval
 ) RETURNS void

@@ -1,5 +1,8 @@
--- Makes the inbox rows of the daemon's own checks, and returns the new ones. Without `of_source`, the schedule names
--- each check. A license that is waiting in the background already keeps that row, which never moves back.
+-- sql/README.md explains the planner hints in this file.
+
+-- Inserts inbox rows for the daemon's own checks, and returns the inserted rows. If `of_source` is NULL, each row takes
+-- its source from `schedule`. An unforced background check reuses the license's pending background row, if there is
+-- such a row. The reused row may become due earlier, but never later.
 CREATE OR REPLACE FUNCTION entitled.enqueue(
     licenses bigint[], of_source text, in_background boolean, by_force boolean DEFAULT false
 ) RETURNS SETOF entitled.webhook_inbox
@@ -12,7 +15,8 @@ BEGIN
         SELECT a.*, (
             SELECT id FROM entitled.webhook_inbox
             WHERE in_background AND NOT by_force AND outcome IS NULL AND target_kind = 'own' AND target_id = a.license
-              -- `|| ''` keeps it from scanning every pending row, which looks free after an analysis that saw none.
+              -- `|| ''` keeps Postgres from scanning the index of all pending rows. That scan looks free if the table
+              -- had no pending rows when it was last analyzed.
               AND background AND status || '' = 'pending'
             LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
         ) AS waiting

@@ -1,4 +1,5 @@
--- Takes a name out of the history, past changes, the audit trail and notes. On licenses that were once its own, the notes of that time go too.
+-- Erases an account's name from the history, past changes, the audit trail and override notes. If a license once
+-- belonged to the account, the override notes from that time are erased whole, since they may describe the customer.
 CREATE OR REPLACE FUNCTION entitled.erase_name(name text) RETURNS void
 LANGUAGE plpgsql
 AS $$
@@ -19,17 +20,20 @@ BEGIN
         RETURNING id, at
     ), entries AS (
         UPDATE entitled.audit SET detail = 'erased'
-        WHERE action IN ('updated', 'merged', 'removed') AND detail ~ ('(^|, )account (.* to )?' || escaped || '( to .*)?$')
+        WHERE action IN ('updated', 'merged', 'removed')
+          AND detail ~ ('(^|, )account (.* to )?' || escaped || '( to .*)?$')
         RETURNING license, at
     ), once_held AS (
         SELECT id, max(at) AS until FROM (SELECT * FROM changes UNION ALL SELECT * FROM entries) named GROUP BY id
     ), notes AS (
         UPDATE entitled.access a
-        SET override_note = CASE WHEN license IN (SELECT id FROM once_held) THEN 'erased' ELSE regexp_replace(override_note, as_a_word, '[erased]', 'gi') END
+        SET override_note = CASE WHEN license IN (SELECT id FROM once_held) THEN 'erased'
+            ELSE regexp_replace(override_note, as_a_word, '[erased]', 'gi') END
         WHERE override_until IS NOT NULL AND override_note <> 'import' AND (
             override_note ~* as_a_word AND (is_distinctive OR license IN (SELECT id FROM once_held))
             OR EXISTS (SELECT FROM once_held h WHERE h.id = a.license
-                AND NOT EXISTS (SELECT FROM entitled.audit WHERE license = h.id AND action = 'override' AND at > h.until))
+                AND NOT EXISTS (SELECT FROM entitled.audit WHERE license = h.id
+                    AND action = 'override' AND at > h.until))
         )
     )
     UPDATE entitled.audit a
@@ -40,12 +44,14 @@ BEGIN
 END
 $$;
 
--- Removes an account's licenses, and erases its name and those that were merged into it. Returns how many licenses it had.
+-- Removes an account's licenses, and erases the account's name and the names of accounts that were merged into it.
+-- Returns the number of licenses removed.
 CREATE OR REPLACE FUNCTION entitled.erase_account(name text) RETURNS bigint
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    -- Those with a note are locked along with its own, since the note may name it.
+    -- Lock every license that has an override note along with the account's own licenses, because `erase_name` may have
+    -- to rewrite any note. Taking all the locks in one call keeps the order that prevents deadlocks.
     held bigint[] := ARRAY(SELECT entitled.lock_licenses(ARRAY(
         SELECT id FROM entitled.licenses WHERE account = name
         UNION ALL
@@ -54,16 +60,18 @@ DECLARE
     count bigint;
 BEGIN
     WITH removed AS (DELETE FROM entitled.licenses WHERE id = ANY (held) AND account = name RETURNING id, store)
-    INSERT INTO entitled.audit (store, license, action, detail) SELECT store, id, 'removed', 'its account was erased' FROM removed;
+    INSERT INTO entitled.audit (store, license, action, detail)
+    SELECT store, id, 'removed', 'its account was erased' FROM removed;
     GET DIAGNOSTICS count = ROW_COUNT;
 
-    -- Publishing and pruning change the same log.
+    -- Take the feed's lock, because publishing and pruning change the same `change_log` rows as `erase_name`.
     PERFORM FROM entitled.change_feed FOR NO KEY UPDATE;
     PERFORM entitled.erase_name(each) FROM unnest(ARRAY(
         WITH RECURSIVE names (known) AS (
             SELECT name
             UNION
-            SELECT former FROM names, entitled.audit, substr(left(detail, -length(' to ' || known)), length('account ') + 1) AS former
+            SELECT former FROM names, entitled.audit,
+                substr(left(detail, -length(' to ' || known)), length('account ') + 1) AS former
             WHERE action = 'merged' AND detail = format('account %s to %s', former, known)
               -- Another customer may have taken the name since.
               AND NOT EXISTS (SELECT FROM entitled.licenses WHERE account = former)

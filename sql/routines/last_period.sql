@@ -1,5 +1,8 @@
--- The entitlements that a license gave its customer last, or NULL if the history does not know. With `in_last_period`,
--- a license that had left before the customer's last period gives none, since that is a plan which they had given up.
+-- sql/README.md explains the planner hints in this file.
+
+-- Returns the entitlements that a license last gave its customer, or NULL if the history does not know them. With
+-- `in_last_period`, only the customer's last period counts. A license that is not part of that period then gives empty
+-- entitlements, because the license stands for a plan that the customer had given up.
 CREATE OR REPLACE FUNCTION entitled.last_given(own bigint, in_last_period boolean) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
 AS $$
@@ -14,8 +17,9 @@ BEGIN
 END
 $$;
 
--- The licenses that an account's override is for: those of its last period. If none of them is left, it is the newest
--- license, since that is what the customer is waiting for, and one that has never been valid comes first.
+-- Returns the licenses that an override of an account applies to: the licenses of the account's last period. If the
+-- account has none of these licenses left, the function returns the account's newest license, which is what the
+-- customer is waiting for. In that choice, a license that has never been valid is preferred.
 CREATE OR REPLACE FUNCTION entitled.last_period(name text) RETURNS TABLE (license bigint, entitlements jsonb)
 LANGUAGE sql STABLE AS $$
     WITH of_last_period AS (

@@ -1,6 +1,10 @@
--- Takes in the ids that an answer confirms or a renewal claims. Webhooks may have passed a license by while an id was
--- unknown, so one that gains an id is checked once more. Returns false if the license was busy.
-CREATE OR REPLACE FUNCTION entitled.learn_ids(own bigint, named_license bigint, named_subscription bigint, by_renewal boolean)
+-- sql/README.md explains the planner hints in this file.
+
+-- Records the ids that a store's answer confirms or a renewal webhook claims. A license that gains an id is checked
+-- once more, because webhooks that named the id could not reach the license before. Returns false if another
+-- transaction has locked the license.
+CREATE OR REPLACE FUNCTION entitled.learn_ids(own bigint, named_license bigint,
+    named_subscription bigint, by_renewal boolean)
 RETURNS boolean
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
@@ -12,15 +16,19 @@ BEGIN
     END IF;
     SELECT concat_ws(', ',
         CASE WHEN license_id IS DISTINCT FROM named_license THEN 'license_id ' || named_license END,
-        CASE WHEN NOT EXISTS (SELECT FROM entitled.subscriptions WHERE license = own AND subscription_id = named_subscription)
+        CASE WHEN NOT EXISTS (SELECT FROM entitled.subscriptions
+            WHERE license = own AND subscription_id = named_subscription)
             THEN 'subscription_id ' || named_subscription END
     ) INTO gained FROM entitled.licenses WHERE id = own;
 
-    UPDATE entitled.licenses SET license_id = named_license, license_id_confirmed = true WHERE id = own AND named_license IS NOT NULL;
+    UPDATE entitled.licenses SET license_id = named_license, license_id_confirmed = true
+    WHERE id = own AND named_license IS NOT NULL;
     IF named_subscription IS NOT NULL THEN
-        -- A staging clone can send a renewal, so its word yields to any other.
+        -- A staging clone of the store can send a renewal, so an id from a renewal never replaces a subscription id
+        -- from another source.
         UPDATE entitled.licenses
-        SET subscription_id = named_subscription, subscription_from_renewal = by_renewal, subscription_id_confirmed = NOT by_renewal
+        SET subscription_id = named_subscription, subscription_from_renewal = by_renewal,
+            subscription_id_confirmed = NOT by_renewal
         WHERE id = own AND (NOT by_renewal OR subscription_id IS NULL OR subscription_from_renewal);
         PERFORM entitled.link_subscriptions(ARRAY[own], ARRAY[named_subscription]);
     END IF;

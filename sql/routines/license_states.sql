@@ -1,4 +1,4 @@
--- A license with all that follows from the time of reading.
+-- Shows each license with the values that depend on the time of reading, such as whether its grace has run out.
 CREATE OR REPLACE VIEW entitled.license_states AS
 SELECT
     l.id, l.store, l.license_id, l.subscription_id, l.account,
@@ -10,7 +10,8 @@ SELECT
         WHEN is_.overridden THEN a.override_until
     END AS entitled_until,
     a.store_status, a.expires_at,
-    CASE WHEN is_.overridden THEN coalesce(a.override_entitlements, CASE WHEN a.valid IS NOT TRUE THEN a.last_valid_entitlements END, a.entitlements)
+    CASE WHEN is_.overridden THEN coalesce(a.override_entitlements,
+        CASE WHEN a.valid IS NOT TRUE THEN a.last_valid_entitlements END, a.entitlements)
         ELSE a.entitlements END AS entitlements,
     a.verified_at, is_.stale,
     CASE WHEN NOT a.valid THEN a.denied_since END AS denied_since,
@@ -24,14 +25,19 @@ SELECT
     is_.overridden AND a.valid IS FALSE AS store_disagrees,
     a.due_at,
     CASE WHEN a.valid THEN a.due_at + a.grace END AS grace_ends_at,
-    -- Those of a license that has its own are the ones that work.
-    CASE WHEN l.client_domain IS NOT NULL THEN coalesce(CASE WHEN a.valid THEN a.client_domain END, l.client_domain) END AS client_domain,
-    CASE WHEN l.installation_id IS NOT NULL THEN coalesce(CASE WHEN a.valid THEN a.installation_id END, l.installation_id) END AS installation_id,
+    -- If a license overrides its store's domain or installation id, show the value that the store last accepted. While
+    -- the license is not valid, show the value that was registered.
+    CASE WHEN l.client_domain IS NOT NULL
+        THEN coalesce(CASE WHEN a.valid THEN a.client_domain END, l.client_domain) END AS client_domain,
+    CASE WHEN l.installation_id IS NOT NULL
+        THEN coalesce(CASE WHEN a.valid THEN a.installation_id END, l.installation_id) END AS installation_id,
     l.has_subscription, l.created_at, a.last_error, a.last_answer,
     statement_timestamp() AS read_at,
-    -- Postgres does not carry a range across the join, so a page bounds `license` as well as `id`.
+    -- `license` repeats `id`, because Postgres does not carry a range condition across the join. A query for a page
+    -- bounds both columns, or Postgres could read `access` from its start.
     a.license, a.review_at,
-    a.valid IS NOT TRUE OR a.last_error IS NOT NULL OR a.override_until IS NOT NULL OR a.due_at < a.review_at AS exceptional,
+    a.valid IS NOT TRUE OR a.last_error IS NOT NULL OR a.override_until IS NOT NULL
+        OR a.due_at < a.review_at AS exceptional,
     l.license_id_confirmed, l.subscription_id_confirmed, a.product, a.store_message,
     CASE WHEN a.activation_wanted_at IS NULL THEN a.activation ELSE '{"outcome": "not_tried"}' END AS activation
 FROM entitled.licenses l

@@ -1,5 +1,8 @@
--- Whether the store gives a customer access, and has not taken all its entitlements, by a license of the account or by
--- one of these. A customer without an account is known only by its license.
+-- sql/README.md explains the planner hints in this file.
+
+-- Returns whether a customer is honoured: at least one of the customer's licenses is valid and has not lost all its
+-- entitlements. The function looks at the licenses of the account `name` and at `licenses`. The second argument is
+-- needed because a customer without an account is known only by a license.
 CREATE OR REPLACE FUNCTION entitled.is_honoured(name text, licenses bigint[]) RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -12,7 +15,7 @@ BEGIN
 END
 $$;
 
--- One license of each customer whom this store honours.
+-- Returns one license for each customer whom this store honours, so that counting the rows counts customers.
 CREATE OR REPLACE FUNCTION entitled.honoured_customers(of_store text) RETURNS TABLE (license bigint)
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT l.id FROM entitled.licenses l
@@ -26,8 +29,9 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
       )
 $$;
 
--- What `denied_since` selects: the licenses that have given access since then to a customer whom the store no longer
--- honours, each with the time at which it stopped. A customer who has merely changed plans is honoured.
+-- Returns the licenses that the filter `denied_since` selects. Each license gave access at some time after `since` to a
+-- customer who is no longer honoured, and `lost_at` is when that access ended. A customer who has merely changed plans
+-- is still honoured, and is left out.
 CREATE OR REPLACE FUNCTION entitled.lost_licenses(since timestamptz) RETURNS TABLE (license bigint, lost_at timestamptz)
 LANGUAGE sql STABLE STRICT PARALLEL SAFE AS $$
     SELECT held.license, max(p.ended_at)
@@ -42,9 +46,10 @@ LANGUAGE sql STABLE STRICT PARALLEL SAFE AS $$
     GROUP BY held.license
 $$;
 
--- For each store with an alarm or with recent losses: the customers whose period ended in a loss, and who are not back.
--- Once raised, an alarm lasts until all but one in twenty are back, since some losses are real.
--- It runs as its owner, since a monitor's role may not read accounts.
+-- Counts the customers whose period ended in a loss and who have not regained access, for each store that has an alarm
+-- or recent losses. A raised alarm lasts until all but one in twenty of the customers are back. The alarm does not wait
+-- for every customer, because some losses are real.
+-- The function runs as its owner, because a monitor's role may not read accounts.
 CREATE OR REPLACE FUNCTION entitled.losses(share float8)
 RETURNS TABLE (
     store text, alarm boolean, raised boolean, since timestamptz, count bigint, licenses bigint, store_status text
@@ -56,7 +61,8 @@ LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog,
         WHERE share IS NOT NULL
           AND lost_at >= (SELECT least(now() - interval '1 day', min(losing_since)) FROM entitled.stores)
           AND lost_at >= coalesce(
-              s.losing_since, greatest(now() - interval '1 day', CASE WHEN s.losses_after <= now() THEN s.losses_after END)
+              s.losing_since, greatest(now() - interval '1 day',
+                  CASE WHEN s.losses_after <= now() THEN s.losses_after END)
           )
           AND NOT EXISTS (SELECT FROM entitled.periods WHERE customer = p.customer AND began_at > p.lost_at OFFSET 0)
           -- Losing all entitlements and then access is one loss.
@@ -69,7 +75,8 @@ LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog,
             CASE
                 WHEN lost.count IS NULL THEN false
                 WHEN s.losing_since IS NOT NULL THEN 20 * lost.count > s.most_lost
-                -- Those who have kept their access are counted no further than it takes to know.
+                -- The LIMIT stops counting honoured customers once there are enough to rule out an alarm. Without the
+                -- LIMIT, every license of the store would be read.
                 ELSE (
                     SELECT lost.count >= count(*) OR lost.count >= 5 AND lost.count > share * (lost.count + count(*))
                     FROM (SELECT FROM entitled.honoured_customers(s.store) LIMIT lost.count / share + 1) kept
@@ -87,9 +94,9 @@ LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog,
     ) listed
 $$;
 
--- For each store, the customers who are in only by an override: the store denies them, gives them no entitlements,
--- or has been asked and gave no verdict.
--- It runs as its owner, for the same reason as `losses`.
+-- Counts, for each store, the customers who have access only through an override. The store denies these customers,
+-- gives them no entitlements, or has been asked and gave no verdict.
+-- The function runs as its owner, because a monitor's role may not read accounts.
 CREATE OR REPLACE FUNCTION entitled.overridden_customers()
 RETURNS TABLE (store text, count bigint, first_ends_at timestamptz, ending bigint, ending_unattended bigint)
 LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

@@ -1,5 +1,6 @@
--- Functions keep their plans, and one that was made for a tiny table reads all of it. Autovacuum takes a minute to
--- notice a burst, so the daemon analyzes a table as soon as it has tripled, which renews every connection's plans.
+-- Returns the tables that have tripled since they were last analyzed. Functions keep their plans, and a plan that was
+-- made for a tiny table reads the whole table. Autovacuum takes a minute to notice a burst, so the daemon analyzes
+-- these tables itself, which renews every connection's plans.
 CREATE OR REPLACE FUNCTION entitled.outgrown_tables() RETURNS SETOF regclass
 LANGUAGE plpgsql
 AS $$
@@ -8,7 +9,8 @@ BEGIN
     SELECT oid::regclass FROM pg_catalog.pg_class
     WHERE oid = ANY ('{entitled.webhook_inbox, entitled.licenses, entitled.access, entitled.subscriptions, entitled.announced,
                        entitled.change_log, entitled.periods, entitled.audit}'::regclass[]::oid[])
-      -- Rows, not pages: an analysis during a large transaction would find its pages empty.
+      -- Growth is measured in live rows, not in pages. A large open transaction adds pages whose rows are not yet
+      -- visible, and an analysis at that time would record the pages as empty.
       AND pg_stat_get_live_tuples(oid) > 3 * reltuples + 200 AND pg_has_role(relowner, 'USAGE');
 END
 $$;

@@ -1,5 +1,7 @@
--- Numbers one batch of committed changes under the feed's lock, so cursors become visible in order, without gaps, and
--- enters them in the history.
+-- sql/README.md explains the planner hints in this file.
+
+-- Gives cursors to one batch of committed changes, and records the changes in the history. The function holds the lock
+-- on `change_feed`, so cursors become visible in order and without gaps.
 CREATE OR REPLACE FUNCTION entitled.publish(batch bigint) RETURNS TABLE (head bigint, more_wait boolean, losses jsonb)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
@@ -11,15 +13,17 @@ DECLARE
     merges text[];
 BEGIN
     PERFORM entitled.assume_restore();
-    -- A statement of its own, so that the next one sees all that the last holder saw.
+    -- Take the lock in a separate statement, so that the next statement gets a new snapshot and sees everything that
+    -- the lock's previous holder committed.
     SELECT head INTO last_cursor FROM entitled.change_feed
     WHERE (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL FOR NO KEY UPDATE;
     IF NOT FOUND THEN
         RETURN;
     END IF;
 
-    -- A customer's changes in one batch are one step of their history. So the batch ends before a change that came
-    -- over a second after its customer's first, or a backlog would hide all but the last of its periods.
+    -- All of a customer's changes in one batch count as one step of the customer's history. The batch therefore ends
+    -- before any change that came over a second after the same customer's first change. Otherwise a backlog would
+    -- collapse into one step, and only the customer's last period would be recorded.
     SELECT array_agg(serial ORDER BY serial) FILTER (WHERE in_batch), count(*) = batch OR NOT bool_and(in_batch)
     INTO serials, is_cut
     FROM (
@@ -36,8 +40,9 @@ BEGIN
         RETURN;
     END IF;
 
-    -- `merge_accounts` marks its changes in `account_event`, so merges are read before that column is filled in.
-    -- A license that gets its first account takes its past along too.
+    -- `merge_accounts` marks its changes in `account_event`, so the merges must be read before the UPDATE below
+    -- overwrites that column. A license that gets its first account counts as a merge too, so that the license's
+    -- history moves to the account.
     merges := ARRAY(
         SELECT ARRAY[entitled.customer(before ->> 'account', id), account] FROM entitled.change_log
         WHERE serial = ANY (serials) AND account IS NOT NULL

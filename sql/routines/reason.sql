@@ -1,4 +1,4 @@
--- The one definition of entitlement.
+-- Returns why a license has access or lacks it. This function is the only definition of entitlement.
 CREATE OR REPLACE FUNCTION entitled.reason(
     valid boolean, due_at timestamptz, grace interval, override_until timestamptz, stale boolean
 ) RETURNS text

@@ -1,5 +1,8 @@
--- What these changes do to their customers. Each sets what one license gives: `entitlements` and `product`, or NULL
--- for no access. A change `matters` if that differs from what the license gave the same customer before.
+-- sql/README.md explains the planner hints in this file.
+
+-- Returns the effect of each given change on its customer. `entitlements` and `product` are what the license gives
+-- after the change, and are NULL if the license gives no access. `matters` is true if the license gave the same
+-- customer something different before.
 CREATE OR REPLACE FUNCTION entitled.effects_of(serials bigint[])
 RETURNS TABLE (
     customer text, serial bigint, at timestamptz, license bigint, store text, cause text, is_merge boolean,
@@ -13,7 +16,8 @@ LANGUAGE sql STABLE AS $$
     FROM entitled.change_log c,
         LATERAL (SELECT c.before -> 'entitled' = 'true', c.before ->> 'account') before (entitled, account),
         LATERAL (VALUES
-            -- A change that leaves its license as it was tells the account that the license is leaving.
+            -- A change whose `before` equals its `after` tells the old account that the license is leaving, so the
+            -- license no longer gives that account anything.
             (
                 entitled.customer(c.account, c.id),
                 before.entitled AND before.account IS NOT DISTINCT FROM c.account,
@@ -28,14 +32,15 @@ LANGUAGE sql STABLE AS $$
     WHERE c.serial = ANY (serials) AND e.customer IS NOT NULL
 $$;
 
--- The one place where periods open and close. It applies these changes to their customers' latest periods, and returns
--- what each change is to say about its account. A customer's changes count together as one step, whose last change
--- that matters carries the event. The history follows from the feed alone, so the two cannot disagree.
--- The caller holds the feed's lock.
+-- Applies the given changes to their customers' latest periods, opening and closing periods as needed. Returns the
+-- `account_entitled` and `account_event` of each change. A customer's changes count together as one step, and the
+-- step's last change that matters carries the event. The history is derived from the feed alone, so history and feed
+-- cannot disagree. The caller must hold the lock on `change_feed`.
 CREATE OR REPLACE FUNCTION entitled.record_history(serials bigint[])
 RETURNS TABLE (serial bigint, account_entitled boolean, account_event text)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off
--- The FULL JOIN below cannot be a nested loop, which would take the square of a batch. So it needs a hash join.
+-- The join in `judged` is a FULL JOIN because Postgres cannot run a FULL JOIN as a nested loop, whose time would grow
+-- with the square of the batch. That join needs hash joins, even if the caller has turned them off.
 SET enable_hashjoin = on
 AS $$
 #variable_conflict use_column
@@ -55,7 +60,8 @@ BEGIN
             SELECT * FROM entitled.periods WHERE customer = step.customer ORDER BY began_at DESC LIMIT 1
         ) p ON true
     ), gifts AS (
-        -- What each license gives now: the word of its last change, or else what it gave in the open period.
+        -- `gifts` holds what each license gives now. That comes from the license's last change that matters, or from
+        -- the open period if the license has no such change.
         SELECT DISTINCT ON (customer, license) * FROM (
             SELECT customer, license, entitlements, product, serial FROM effects WHERE matters
             UNION ALL
@@ -80,12 +86,14 @@ BEGIN
             greatest(s.at, coalesce(s.ended_at, s.began_at) + interval '1 microsecond') AS at,
             CASE
                 WHEN NOT s.matters THEN NULL
-                WHEN n.customer IS NULL THEN CASE WHEN NOT s.had_access THEN NULL WHEN s.is_merge THEN 'merged' ELSE 'lost' END
+                WHEN n.customer IS NULL THEN
+                    CASE WHEN NOT s.had_access THEN NULL WHEN s.is_merge THEN 'merged' ELSE 'lost' END
                 WHEN NOT s.had_access THEN 'gained'
                 WHEN n.too_large OR n.entitlements <> s.entitlements THEN 'changed'
                 WHEN n.products <> s.products AND NOT s.products_unknown THEN 'changed'
             END AS event,
-            -- What a person ends on purpose is no loss. Losing all entitlements is one.
+            -- Access that a person ends on purpose does not count as a loss. Losing all entitlements does count, even
+            -- if the license stays valid.
             s.cause NOT IN ('override', 'override_cleared', 'removed', 'account_changed') AND (
                 n.customer IS NULL
                 OR n.is_empty AND EXISTS (SELECT FROM jsonb_array_elements(s.entitlements) old WHERE old <> '{}')
@@ -97,7 +105,8 @@ BEGIN
             lost_at = CASE WHEN j.is_loss THEN j.at END, lost_in_store = CASE WHEN j.is_loss THEN j.store END
         FROM judged j WHERE (p.customer, p.began_at) = (j.customer, j.began_at) AND j.event <> 'gained'
     ), continued AS (
-        -- Another license gives the same, or the products of a period from before the history have become known.
+        -- The open period continues without an event in two cases: another license now gives the same access, or the
+        -- products have become known for a period that began before the history was kept.
         UPDATE entitled.periods p
         SET licenses = j.licenses, products = j.products,
             products_unknown = p.products_unknown AND array_position(j.products, NULL) IS NOT NULL

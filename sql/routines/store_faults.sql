@@ -1,4 +1,7 @@
--- Records why these licenses got no verdict, and returns a `WriteResult` for each. It takes each license at most once.
+-- sql/README.md explains the planner hints in this file.
+
+-- Records why the given licenses got no verdict, and returns a `WriteResult` for each license. The caller must not pass
+-- the same license twice.
 CREATE OR REPLACE FUNCTION entitled.store_faults(
     of_store text, licenses bigint[], faults jsonb,
     new_settle interval, new_backoff_base interval, new_sweep_interval interval
@@ -31,7 +34,8 @@ BEGIN
             failing_since = coalesce(a.failing_since, f.began), failed_at = greatest(a.failed_at, f.began),
             retry_at = f.retry_at, first_denied_at = least(a.first_denied_at, f.denied_at),
             reviewed_at = NULL, backoff_base = new_backoff_base,
-            -- A valid license keeps the settings of its verdict, because other ones would move the start of its grace.
+            -- A valid license keeps the `settle` and `sweep_interval` that were stored with its verdict, because new
+            -- values would move the start of its grace.
             settle = CASE WHEN a.valid THEN a.settle ELSE new_settle END,
             sweep_interval = CASE WHEN a.valid THEN a.sweep_interval ELSE new_sweep_interval END
         FROM judged f WHERE a.license = f.license AND f.write_result = 'stored'

@@ -1,4 +1,6 @@
--- Stores verdicts, and returns a `WriteResult` for each. It takes each license at most once.
+-- sql/README.md explains the planner hints in this file.
+
+-- Stores verdicts, and returns a `WriteResult` for each license. The caller must not pass the same license twice.
 CREATE OR REPLACE FUNCTION entitled.store_verdicts(
     of_store text, licenses bigint[], verdicts jsonb,
     new_grace interval, new_settle interval, new_sweep_interval interval
@@ -15,7 +17,8 @@ BEGIN
             CASE
                 WHEN v.license = ANY (busy) THEN 'busy'
                 WHEN a.verified_at >= v.began THEN 'outrun'
-                -- A check confirms a denial only if it knows that the license is valid.
+                -- A check confirms a denial only if the check knew that the license was valid. If the license became
+                -- valid in the meantime, the denial is unconfirmed, and must not take access away.
                 WHEN a.generation <> v.generation OR a.valid AND NOT v.valid AND NOT v.was_valid THEN 'void'
                 ELSE 'stored'
             END AS write_result,
@@ -24,7 +27,9 @@ BEGIN
             a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}') AS takes_away,
             owed.entitlements AS owed_entitlements,
             back.restores, back.restores AND a.override_until_valid AND a.override_until IS NOT NULL AS ends_override,
-            -- No webhook is sent for an expiry. A date that moves on with the clock is no renewal.
+            -- A scheduled check that finds a renewal or a denial shows that a webhook was missed. An expiry does not
+            -- count, because the store sends no webhook for it. Nor does an expiry date that merely moves on with the
+            -- clock, because that is not a renewal.
             v.cause IN ('sweep', 'expiry') AND CASE
                 WHEN v.valid THEN v.expires_at - a.expires_at > v.began - a.verified_at + interval '1 day'
                     OR NOT a.valid AND v.expires_at > a.expires_at
@@ -41,15 +46,17 @@ BEGIN
             entitlements jsonb, product text, store_message text
         ),
             LATERAL (SELECT ctid, * FROM entitled.access WHERE license = v.license OFFSET 0) a,
-            -- A valid verdict without any entitlements does not give back what the license had, or what an import has
-            -- lent it. So an override that waits for the store goes on, and `status` tells of it.
+            -- A valid verdict without any entitlements does not restore the entitlements that the license had before,
+            -- or that an import's override gave it. An override that waits for the store therefore stays in force, and
+            -- `status` reports the override.
             LATERAL (SELECT coalesce(a.last_valid_entitlements, CASE
                 WHEN v.valid AND a.valid IS NOT TRUE AND a.override_until_valid THEN a.override_entitlements
             END)) owed (entitlements),
             LATERAL (
                 SELECT v.valid AND (v.entitlements <> '{}' OR coalesce(owed.entitlements, '{}') = '{}')
             ) back (restores),
-            -- A denial often names no product. The license keeps the one that it had, and so does its override.
+            -- A denial often names no product. The license then keeps its previous product, so that an override of the
+            -- license still has a product.
             LATERAL (SELECT CASE WHEN v.valid THEN v.product ELSE coalesce(v.product, a.product) END) named (product)
     ), stored AS (
         UPDATE entitled.access a
@@ -64,7 +71,8 @@ BEGIN
             owed_since = CASE WHEN a.webhook_at > v.began THEN greatest(v.began, least(a.owed_since, a.webhook_at)) END,
             pasted_at = CASE WHEN NOT (v.valid AND v.is_wanted) THEN a.pasted_at END,
             unmapped_at = CASE WHEN NOT v.valid THEN a.unmapped_at END,
-            -- An expiry that is near at two checks in a row, and has moved on between them, follows the clock.
+            -- If the expiry date is near at two checks in a row, and has moved between the checks, the store is taken
+            -- to report a date that follows the clock.
             expiry_recedes = (
                 v.expires_at < v.began + new_settle AND a.expires_at < a.verified_at + new_settle
                 AND a.expires_at <> v.expires_at

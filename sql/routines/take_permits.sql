@@ -1,12 +1,15 @@
--- Whether an outage holds a store's calls back. A store that only says "unknown key" still answers, so checks go on.
+-- sql/README.md explains the planner hints in this file.
+
+-- Returns whether an outage holds back the calls to a store. A store that only says "unknown key" is still answering,
+-- so its checks go on.
 CREATE OR REPLACE FUNCTION entitled.holds_calls(s entitled.stores) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
     SELECT s.down_since IS NOT NULL AND NOT s.denials_unconfirmed
 $$;
 
--- The calls a second that a store gets. Once a throttle's wait is over, the rate climbs ever faster: to twice as much
--- after `rate_doubles_in`, and to sixteen times after twice that. So it stays for long near a limit that is real, and
--- soon forgets one that was not.
+-- Returns how many calls per second a store may get. Once a throttle's wait is over, the rate climbs ever faster: it
+-- doubles after `rate_doubles_in`, and is sixteen times as high after twice that time. The rate therefore stays near a
+-- real limit for long, but recovers soon from a throttle that was only temporary.
 CREATE OR REPLACE FUNCTION entitled.allowed_rate(s entitled.stores, calls_per_second float8) RETURNS float8
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT least(calls_per_second, s.rate * 2 ^ CASE WHEN s.throttled THEN 0 ELSE least(
@@ -16,13 +19,15 @@ $$;
 
 GRANT EXECUTE ON FUNCTION entitled.allowed_rate TO PUBLIC;
 
--- The rate after a throttle. Its floor of four calls a minute still gives a new customer a verdict while they wait.
+-- Returns the rate to use after a throttle. The rate never falls below four calls a minute, so that a new customer
+-- still gets a verdict while they wait.
 CREATE OR REPLACE FUNCTION entitled.halved_rate(s entitled.stores, calls_per_second float8) RETURNS float8
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT greatest(entitled.allowed_rate(s, calls_per_second) / 2, 4 / 60::float8)
 $$;
 
--- The fleet's token bucket. `at` is when a call that is made on one of these permits counts as begun.
+-- Takes up to `requested` permits from a store's token bucket, which all instances share. A call that is made on one of
+-- these permits counts as having begun at the returned time `at`.
 CREATE OR REPLACE FUNCTION entitled.take_permits(
     of_store text, requested float8, calls_per_second float8, burst float8,
     despite_outage boolean, despite_pause boolean

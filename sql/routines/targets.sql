@@ -1,41 +1,51 @@
--- The licenses that an inbox row names.
-CREATE OR REPLACE FUNCTION entitled.named_licenses(of_store text, kind text, target bigint) RETURNS TABLE (license bigint)
+-- sql/README.md explains the planner hints in this file.
+
+-- Returns the licenses that an inbox row's target names.
+CREATE OR REPLACE FUNCTION entitled.named_licenses(of_store text, kind text, target bigint)
+RETURNS TABLE (license bigint)
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT target WHERE kind = 'own'
     UNION ALL
     SELECT id FROM entitled.licenses WHERE kind = 'license' AND license_id = target AND store = of_store
     UNION ALL
-    SELECT s.license FROM entitled.subscriptions s WHERE kind = 'subscription' AND subscription_id = target AND store = of_store
+    SELECT s.license FROM entitled.subscriptions s
+    WHERE kind = 'subscription' AND subscription_id = target AND store = of_store
 $$;
 
--- Whether each of them has had a verdict since then. A key that the store has never found may never get one.
-CREATE OR REPLACE FUNCTION entitled.is_answered(of_store text, kind text, target bigint, since timestamptz) RETURNS boolean
+-- Returns whether every license that the target names has had a verdict after `since`. A license whose key the store
+-- has never found is ignored, because that license may never get a verdict.
+CREATE OR REPLACE FUNCTION entitled.is_answered(of_store text, kind text, target bigint, since timestamptz)
+RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
 AS $$
 BEGIN
     RETURN NOT EXISTS (
         SELECT FROM entitled.named_licenses(of_store, kind, target) n
-        WHERE (SELECT (verified_at > since) IS NOT TRUE AND key_state = 'known' FROM entitled.access WHERE license = n.license)
+        WHERE (SELECT (verified_at > since) IS NOT TRUE AND key_state = 'known'
+               FROM entitled.access WHERE license = n.license)
     );
 END
 $$;
 
--- Any role that may read the tables can run `status`.
+-- `status` calls these functions, and any role that may read the tables must be able to run `status`.
 GRANT EXECUTE ON FUNCTION entitled.is_answered, entitled.named_licenses TO PUBLIC;
 
--- One page of the licenses that an inbox row has checked: those that it names, and for a subscription its likely seats.
+-- Returns one page of the licenses to check for an inbox row: the licenses that the row names and, if the row names a
+-- subscription, the licenses that are likely to be seats of that subscription.
 CREATE OR REPLACE FUNCTION entitled.targets(of_store text, kind text, target bigint, after bigint, page bigint)
 RETURNS TABLE (license bigint)
 LANGUAGE sql STABLE AS $$
     SELECT license FROM entitled.named_licenses(of_store, kind, target) WHERE kind <> 'subscription' AND license > after
     UNION ALL
     (SELECT license FROM entitled.subscriptions
-     -- A range, not an equality, so that only the subscription's index can give this order.
+     -- With an equality on `subscription_id`, Postgres could walk all subscriptions by `license` and ignore the
+     -- subscription's index.
      WHERE kind = 'subscription' AND (subscription_id, store, license) > (target, of_store, after)
        AND subscription_id <= target AND store = of_store
      ORDER BY subscription_id, store, license LIMIT page)
     UNION ALL
-    -- Its accounts' licenses that have no subscription, or only a renewal's word for one, may well be seats of this one.
+    -- Add other licenses of the accounts that hold this subscription. A license that has no subscription id, or only an
+    -- id from a renewal webhook, may well be a seat of this subscription.
     SELECT id FROM (
         SELECT other.id
         FROM (

@@ -1,5 +1,8 @@
--- The webhooks whose payload has this id at this path. Only finished ones have an index for that, which spares every
--- delivery and claim from writing it. `OFFSET 0` keeps the others from being looked for in all of history.
+-- sql/README.md explains the planner hints in this file.
+
+-- Returns the webhooks whose payload has the id `named` at `path`. Only finished rows are indexed by payload, which
+-- spares every delivery and claim from updating that index. `OFFSET 0` makes Postgres pick out the few unfinished rows
+-- first, instead of testing the payload of every row in the inbox.
 CREATE OR REPLACE FUNCTION entitled.webhooks_naming(path text[], named bigint) RETURNS SETOF entitled.webhook_inbox
 LANGUAGE sql STABLE AS $$
     SELECT * FROM entitled.webhook_inbox
@@ -9,10 +12,12 @@ LANGUAGE sql STABLE AS $$
     WHERE payload #>> path = named::text
 $$;
 
--- All that concern one license, but for its finished checks in the background, which are kept only for an hour.
+-- Returns the ids of all inbox rows that concern one license. Finished background checks are left out, because they are
+-- kept for only an hour.
 CREATE OR REPLACE FUNCTION entitled.events_of(own bigint) RETURNS TABLE (id bigint)
 LANGUAGE sql STABLE AS $$
-    SELECT id FROM entitled.webhook_inbox WHERE status = 'done' AND target_kind = 'own' AND NOT background AND target_id = own
+    SELECT id FROM entitled.webhook_inbox
+    WHERE status = 'done' AND target_kind = 'own' AND NOT background AND target_id = own
     UNION ALL
     SELECT id FROM entitled.webhook_inbox WHERE outcome IS NULL AND target_kind = 'own' AND target_id = own
     UNION ALL
