@@ -50,8 +50,8 @@ BEGIN
     ON CONFLICT (license) DO UPDATE
     SET identity = excluded.identity, began_at = excluded.began_at, result = excluded.result, approval = NULL
     RETURNING * INTO last;
-    UPDATE entitled.access SET activation_wanted_at = NULL, activation = last.result,
-    activation_ended_at = now() + lease
+    UPDATE entitled.access
+    SET activation_wanted_at = NULL, activation = last.result, activation_ended_at = now() + lease
     WHERE license = own;
     step := 'call';
 END

@@ -3,9 +3,9 @@
 -- Records the ids that a store's answer confirms or a renewal webhook claims. A license that gains an id is checked
 -- once more, because webhooks that named the id could not reach the license before. Returns false if another
 -- transaction has locked the license.
-CREATE OR REPLACE FUNCTION entitled.learn_ids(own bigint, named_license bigint,
-    named_subscription bigint, by_renewal boolean)
-RETURNS boolean
+CREATE OR REPLACE FUNCTION entitled.learn_ids(
+    own bigint, named_license bigint, named_subscription bigint, by_renewal boolean
+) RETURNS boolean
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE

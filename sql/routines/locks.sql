@@ -14,8 +14,9 @@ CREATE OR REPLACE FUNCTION entitled.lock_or_skip(licenses bigint[]) RETURNS bigi
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    held bigint[] := ARRAY(SELECT license FROM entitled.access WHERE license = ANY (licenses)
-    FOR NO KEY UPDATE SKIP LOCKED);
+    held bigint[] := ARRAY(
+        SELECT license FROM entitled.access WHERE license = ANY (licenses) FOR NO KEY UPDATE SKIP LOCKED
+    );
 BEGIN
     IF cardinality(held) = cardinality(licenses) THEN
         RETURN '{}';

@@ -61,8 +61,8 @@ LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog,
         WHERE share IS NOT NULL
           AND lost_at >= (SELECT least(now() - interval '1 day', min(losing_since)) FROM entitled.stores)
           AND lost_at >= coalesce(
-              s.losing_since, greatest(now() - interval '1 day',
-                  CASE WHEN s.losses_after <= now() THEN s.losses_after END)
+              s.losing_since,
+              greatest(now() - interval '1 day', CASE WHEN s.losses_after <= now() THEN s.losses_after END)
           )
           AND NOT EXISTS (SELECT FROM entitled.periods WHERE customer = p.customer AND began_at > p.lost_at OFFSET 0)
           -- Losing all entitlements and then access is one loss.

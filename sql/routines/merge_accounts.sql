@@ -8,8 +8,9 @@ DECLARE
     announced bigint[];
     detail text := format('account %s to %s', from_name, into_name);
 BEGIN
-    WITH updated AS (UPDATE entitled.licenses SET account = into_name
-        WHERE id = ANY (moved) AND account = from_name RETURNING id)
+    WITH updated AS (
+        UPDATE entitled.licenses SET account = into_name WHERE id = ANY (moved) AND account = from_name RETURNING id
+    )
     SELECT coalesce(array_agg(id), '{}') INTO moved FROM updated;
 
     -- Record the old account for each license that has never been announced. Otherwise a license that is still

@@ -7,8 +7,10 @@ AS $$
 BEGIN
     RETURN QUERY
     SELECT oid::regclass FROM pg_catalog.pg_class
-    WHERE oid = ANY ('{entitled.webhook_inbox, entitled.licenses, entitled.access, entitled.subscriptions, entitled.announced,
-                       entitled.change_log, entitled.periods, entitled.audit}'::regclass[]::oid[])
+    WHERE oid = ANY (
+        '{entitled.webhook_inbox, entitled.licenses, entitled.access, entitled.subscriptions, entitled.announced,
+                       entitled.change_log, entitled.periods, entitled.audit}'::regclass[]::oid[]
+    )
       -- Growth is measured in live rows, not in pages. A large open transaction adds pages whose rows are not yet
       -- visible, and an analysis at that time would record the pages as empty.
       AND pg_stat_get_live_tuples(oid) > 3 * reltuples + 200 AND pg_has_role(relowner, 'USAGE');

@@ -1,2 +1,2 @@
--- The audit trail's column takes it as its default.
+-- Names the actor for the rest of this transaction. The column `audit.actor` takes this setting as its default.
 SELECT set_config('entitled.actor', $actor, true)

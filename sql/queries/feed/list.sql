@@ -1,5 +1,6 @@
--- One snapshot for the bounds and the page, so that pruning cannot open a gap between them.
--- Planned with its values, so the filter falls away if it is NULL.
+-- Reads the feed's bounds and one page of changes in a single snapshot, so that pruning cannot open a gap between the
+-- bounds and the page. Postgres plans the statement with its parameter values, so the account filter drops out of the
+-- plan if it is NULL.
 SELECT f.head, f.pruned_through, $after <@ ANY (f.lost_cursors) AS lost, c.*
 FROM entitled.change_feed f
 LEFT JOIN LATERAL (

@@ -1,4 +1,6 @@
--- Whoever changes the log takes the feed's lock first. An untrue `home` is left for `assume_restore` to find.
+-- Deletes one batch of the oldest changes. Like every statement that changes existing rows of `change_log`, it first
+-- locks `change_feed`. If `home` does not match, nothing is pruned, because setting `home` here would hide a restore
+-- from `assume_restore`.
 WITH locked AS MATERIALIZED (
     SELECT FROM entitled.change_feed
     WHERE (SELECT at < now() - $retention FROM entitled.changes ORDER BY cursor LIMIT 1) AND home = entitled.home(xmin)
@@ -10,7 +12,8 @@ WITH locked AS MATERIALIZED (
     DELETE FROM entitled.change_log WHERE cursor <= (SELECT max(cursor) FROM oldest WHERE in_old_prefix)
     RETURNING cursor
 ), feed AS (
-    UPDATE entitled.change_feed SET home = entitled.home(), pruned_through = greatest(pruned_through, (SELECT max(cursor) FROM pruned))
+    UPDATE entitled.change_feed
+    SET home = entitled.home(), pruned_through = greatest(pruned_through, (SELECT max(cursor) FROM pruned))
     WHERE EXISTS (SELECT FROM pruned)
 )
 SELECT count(*) FROM pruned

@@ -1,6 +1,8 @@
--- For events whose id is taken. One that differs from the holder of the id is stored under a substitute,
--- which is derived from what differs, so that its replays are duplicates too.
--- The holder may be visible before a standby has it. Its lock is a write, so this commit waits until the standby has both.
+-- Handles events whose id already belongs to a stored event. If the new event differs from the stored event, the new
+-- event is stored under a substitute id. The substitute is derived from the fields that differ, so that replays of the
+-- new event are recognized as duplicates too.
+-- The stored event may be visible here before a standby has received it. `FOR KEY SHARE` counts as a write, so this
+-- commit waits for the standby. Otherwise a duplicate could be acknowledged and then lost in a failover.
 INSERT INTO entitled.webhook_inbox
     (trusted_store_id, event_id, event_type, payload, target_kind, target_id, reused_event_id)
 SELECT e.store, e.substitute_id, e.event_type, e.payload::jsonb, e.target_kind, e.target_id, e.event_id

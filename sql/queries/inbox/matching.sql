@@ -1,14 +1,19 @@
--- Begins a statement about the events of a filter. Planned with its values, so the filters that are NULL fall away.
+-- Begins a statement about the events that match a filter. Postgres plans the statement with its parameter values, so
+-- the filters that are NULL drop out of the plan.
 WITH matching AS NOT MATERIALIZED (
     SELECT * FROM entitled.webhook_inbox
     WHERE ($ids IS NULL OR id = ANY ($ids))
-      -- Naming every store lets an event id be found through the unique index.
-      AND ($event_id IS NULL OR event_id = $event_id AND trusted_store_id = ANY (ARRAY(SELECT store FROM entitled.stores)))
+      -- The unique index on event ids begins with the store, so the condition lists every store to make that index
+      -- usable.
+      AND ($event_id IS NULL
+           OR event_id = $event_id AND trusted_store_id = ANY (ARRAY(SELECT store FROM entitled.stores)))
       AND ($store IS NULL OR trusted_store_id = $store)
       AND ($status IS NULL OR status = $status)
       AND ($source IS NULL OR source = $source)
-      AND ($license_id IS NULL OR id = ANY (ARRAY(SELECT id FROM entitled.webhooks_naming('{data,license_id}', $license_id))))
-      AND ($subscription_id IS NULL OR id = ANY (ARRAY(SELECT id FROM entitled.webhooks_naming('{data,subscription_id}', $subscription_id))))
+      AND ($license_id IS NULL
+           OR id = ANY (ARRAY(SELECT id FROM entitled.webhooks_naming('{data,license_id}', $license_id))))
+      AND ($subscription_id IS NULL
+           OR id = ANY (ARRAY(SELECT id FROM entitled.webhooks_naming('{data,subscription_id}', $subscription_id))))
       AND ($order_id IS NULL OR id = ANY (ARRAY(SELECT id FROM entitled.webhooks_naming('{data,order_id}', $order_id))))
       AND ($license IS NULL OR id = ANY (ARRAY(SELECT id FROM entitled.events_of($license))))
       AND ($since IS NULL OR created_at >= $since)

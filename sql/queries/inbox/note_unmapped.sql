@@ -1,5 +1,6 @@
--- An unmapped event matters most to a customer without access, who may just have paid. So it is noted on the few
--- licenses that lack its kind of id and were denied or pasted last, and the schedule follows those up.
+-- An unmapped event matters most to a customer without access, who may just have paid. This statement therefore sets
+-- `unmapped_at` on up to ten denied licenses of the store, and the schedule then checks these licenses again. It picks
+-- the licenses that were denied or pasted most recently and that lack a confirmed id of the event's kind.
 WITH events AS MATERIALIZED (
     SELECT store,
         license_event_at > now() - $sweep_interval AS about_a_license,
@@ -9,7 +10,8 @@ WITH events AS MATERIALIZED (
     SELECT e.store, few.license
     FROM events e, LATERAL (
         SELECT license FROM (
-            -- This is the order of `access_denied_last`. The limit bounds the cost at a store whose licenses have ids.
+            -- The ORDER BY matches the index `access_denied_last`. Without the LIMIT, every denied license would be
+            -- read at a store whose licenses all have ids.
             SELECT license FROM entitled.access WHERE store = e.store AND NOT valid
             ORDER BY greatest(pasted_at, CASE WHEN last_valid_entitlements IS NOT NULL THEN denied_since END)
                 DESC NULLS LAST, expires_at DESC NULLS LAST
@@ -30,7 +32,7 @@ WITH events AS MATERIALIZED (
     ))
     RETURNING license
 )
--- If one of the licenses was locked, the next poll tries again.
+-- A store's events stay unnoted if any of the chosen licenses was locked, so that the next poll tries again.
 UPDATE entitled.unmapped_events SET noted = true
 WHERE store IN (SELECT store FROM events)
   AND store NOT IN (SELECT store FROM denied_last WHERE license NOT IN (SELECT license FROM written))

@@ -1,5 +1,7 @@
--- Records one batch of webhooks on the licenses that they name, whether or not their rows are done. This is the only
--- way in which a webhook reaches the schedule. A webhook counts as noted once all its licenses show it.
+-- sql/README.md explains the planner hints in this file.
+-- Records one batch of webhooks on the licenses that the webhooks name, whether or not the inbox rows are done. This
+-- statement is the only way in which a webhook reaches the schedule. A webhook is marked `noted` only once it is
+-- recorded on all its licenses, so a locked license gets another try.
 WITH webhooks AS MATERIALIZED (
     SELECT trusted_store_id AS store, target_kind AS kind, target_id AS target, array_agg(id) AS ids,
         min(created_at) AS first, max(created_at) AS last
@@ -23,7 +25,8 @@ WITH webhooks AS MATERIALIZED (
     UPDATE entitled.access a
     SET webhook_at = greatest(a.webhook_at, f.last),
         -- A license that was due already stays due from that time, so that a further webhook does not lengthen grace.
-        owed_since = CASE WHEN f.oldest_unanswered IS NULL THEN a.owed_since ELSE least(a.due_at, f.oldest_unanswered) END
+        owed_since = CASE WHEN f.oldest_unanswered IS NULL THEN a.owed_since
+            ELSE least(a.due_at, f.oldest_unanswered) END
     FROM free f WHERE a.license = f.license
 ), noted AS (
     UPDATE entitled.webhook_inbox SET noted = true

@@ -1,3 +1,4 @@
--- As for licenses, but newest first.
+-- Returns how many events match, up to a limit, and the cursor of the previous page. Events are listed newest first, so
+-- the previous page holds higher ids.
 SELECT (SELECT count(*) FROM (SELECT FROM matching LIMIT $most) some_) AS total,
     (SELECT id FROM matching WHERE id >= $cursor ORDER BY id OFFSET $limit LIMIT 1) AS previous

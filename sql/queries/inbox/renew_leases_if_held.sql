@@ -1,4 +1,4 @@
--- A row that is locked is being finished, so it needs no renewal.
+-- Extends the leases that have not expired. A locked row is skipped, because it is being finished and needs no renewal.
 WITH held AS MATERIALIZED (
     SELECT i.id
     FROM unnest($events, $tokens) AS lease (id, token)

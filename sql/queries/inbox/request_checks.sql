@@ -1,7 +1,10 @@
--- Queues a check of each license, and records any activation that is wanted. Checks in the background are audited together.
+-- Queues a check of each selected license, and records any activation that is wanted. Unforced background checks share
+-- one audit entry, so that a large request does not flood the audit trail.
 activations AS (
     UPDATE entitled.access SET activation_wanted_at = now()
-    WHERE license = ANY (ARRAY(SELECT entitled.lock_licenses(ARRAY(SELECT id FROM selected WHERE $activate AND NOT $dry_run))))
+    WHERE license = ANY (ARRAY(SELECT entitled.lock_licenses(ARRAY(
+        SELECT id FROM selected WHERE $activate AND NOT $dry_run
+    ))))
 ), queued AS (
     SELECT * FROM entitled.enqueue(ARRAY(SELECT id FROM selected WHERE NOT $dry_run), $source, $background, $force)
 ), audited AS (
@@ -10,8 +13,11 @@ activations AS (
         nullif(concat_ws(', ', CASE WHEN forced THEN 'forced' END, CASE WHEN $activate THEN 'to activate' END), '')
     FROM queued WHERE forced OR NOT background
     UNION ALL
-    SELECT $store, NULL, NULL, 'check_requested', count || ' in the background' || CASE WHEN $activate THEN ', to activate' ELSE '' END
+    SELECT $store, NULL, NULL, 'check_requested',
+        count || ' in the background' || CASE WHEN $activate THEN ', to activate' ELSE '' END
     FROM page
     WHERE $background AND NOT $force AND NOT $dry_run AND count > 0
 )
-SELECT page.*, CASE WHEN page.count > 0 AND NOT $dry_run THEN now() END AS at, (SELECT count(*) FROM queued) AS queued FROM page
+SELECT page.*, CASE WHEN page.count > 0 AND NOT $dry_run THEN now() END AS at,
+    (SELECT count(*) FROM queued) AS queued
+FROM page

@@ -1,5 +1,5 @@
--- Makes due one batch of what is backing off at the stores that have asked for it. That takes in each license whose
--- last check gave no verdict, or a denial that was doubted, and its pauses start afresh.
+-- Ends the backoff of one batch of inbox rows and licenses, at the stores whose `retry_wanted_at` is set. A license is
+-- included if its last check gave no verdict or a doubted denial, and its backoff starts again from the shortest pause.
 WITH wanted AS MATERIALIZED (
     SELECT store, retry_wanted_at FROM entitled.stores WHERE retry_wanted_at IS NOT NULL
 ), licenses AS (
@@ -15,7 +15,8 @@ WITH wanted AS MATERIALIZED (
     UPDATE entitled.webhook_inbox SET next_attempt_at = now()
     WHERE id = ANY (ARRAY(
         SELECT id FROM entitled.webhook_inbox
-        WHERE status = 'pending' AND trusted_store_id = ANY (ARRAY(SELECT store FROM wanted)) AND next_attempt_at > now()
+        WHERE status = 'pending' AND trusted_store_id = ANY (ARRAY(SELECT store FROM wanted))
+          AND next_attempt_at > now()
         LIMIT $limit FOR NO KEY UPDATE SKIP LOCKED
     ))
     RETURNING id
@@ -24,7 +25,8 @@ WITH wanted AS MATERIALIZED (
 ), finished AS (
     UPDATE entitled.stores SET retry_wanted_at = NULL
     WHERE (SELECT size FROM batch) < $limit AND store = ANY (ARRAY(
-        SELECT store FROM entitled.stores s JOIN wanted USING (store, retry_wanted_at) ORDER BY store FOR NO KEY UPDATE OF s
+        SELECT store FROM entitled.stores s JOIN wanted USING (store, retry_wanted_at)
+        ORDER BY store FOR NO KEY UPDATE OF s
     ))
 )
 SELECT size FROM batch

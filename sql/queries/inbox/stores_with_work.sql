@@ -1,4 +1,5 @@
--- Skips from store to store through the index, so the cost follows neither backlog nor idle stores.
+-- Returns the stores that have work due. The recursion skips from store to store through the index of pending rows, so
+-- the cost grows neither with the backlog nor with the number of idle stores.
 WITH RECURSIVE waiting (store) AS (
     (SELECT trusted_store_id FROM entitled.webhook_inbox WHERE status = 'pending' ORDER BY 1 LIMIT 1)
     UNION ALL
@@ -7,12 +8,15 @@ WITH RECURSIVE waiting (store) AS (
     FROM waiting WHERE store IS NOT NULL
 ), due AS (
     SELECT store, bool_or(first.deadline IS NOT NULL) AS rows_due,
-        -- The margin is for rows that have their time but are not committed yet.
+        -- The low water stays at least a second in the past. Otherwise a claim would skip rows that have been given
+        -- their deadline but are not committed yet.
         array_agg(least(first.deadline, now() - interval '1 second') ORDER BY class.background) AS low_waters
-    FROM waiting JOIN entitled.stores s USING (store) CROSS JOIN unnest('{false, true}'::boolean[]) AS class (background)
+    FROM waiting JOIN entitled.stores s USING (store)
+    CROSS JOIN unnest('{false, true}'::boolean[]) AS class (background)
     LEFT JOIN LATERAL (
         SELECT deadline FROM entitled.webhook_inbox i
-        WHERE status = 'pending' AND trusted_store_id = s.store AND i.background = class.background AND next_attempt_at <= now()
+        WHERE status = 'pending' AND trusted_store_id = s.store AND i.background = class.background
+          AND next_attempt_at <= now()
           AND deadline <= CASE WHEN entitled.holds_calls(s) THEN 'epoch' ELSE 'infinity'::timestamptz END
         ORDER BY deadline LIMIT 1
     ) first ON true
@@ -21,5 +25,5 @@ WITH RECURSIVE waiting (store) AS (
 )
 SELECT store, low_waters FROM due WHERE rows_due
 UNION ALL
--- A store whose probe is due has a line without low waters.
+-- A store whose probe is due gets a row with NULL for `low_waters`.
 SELECT store, NULL FROM entitled.stores WHERE probe_at <= now() AND paused_at IS NULL

@@ -1,11 +1,13 @@
--- Begins a statement about the licenses of a filter. Planned with its values, so the filters that are NULL fall away.
+-- Begins a statement about the licenses that match a filter. Postgres plans the statement with its parameter values, so
+-- the filters that are NULL drop out of the plan.
 WITH filtered AS NOT MATERIALIZED (
     SELECT * FROM entitled.license_states
     WHERE id > $after AND license > $after
       AND ($store IS NULL OR store = $store)
       AND ($license_id IS NULL OR license_id = $license_id)
       AND ($subscription_id IS NULL OR subscription_id = $subscription_id
-           AND id = ANY (ARRAY(SELECT s.license FROM entitled.subscriptions s WHERE s.subscription_id = $subscription_id AND s.license > $after)))
+           AND id = ANY (ARRAY(SELECT s.license FROM entitled.subscriptions s
+                          WHERE s.subscription_id = $subscription_id AND s.license > $after)))
       AND ($account IS NULL OR account = $account)
       AND ($entitled IS NULL OR entitled = $entitled)
       AND ($reason IS NULL OR reason = $reason)

@@ -1,4 +1,6 @@
--- For a state that a plainly valid license cannot have. Few may have it, so it must not cost a look at all licenses.
+-- Lists the licenses in a state that a plainly valid license cannot have. Few licenses may be in that state, so the
+-- statement reads only the licenses that are `exceptional` or due for review. A plain filter could read every license
+-- to fill one page.
 SELECT * FROM (
     (SELECT * FROM filtered WHERE exceptional ORDER BY license LIMIT $limit)
     UNION ALL

@@ -1,1 +1,2 @@
-SELECT entitled.refuse_identity($license, $generation, $began, $action, by_settings => $by_settings, inactive => $inactive)
+SELECT entitled.refuse_identity($license, $generation, $began, $action,
+    by_settings => $by_settings, inactive => $inactive)

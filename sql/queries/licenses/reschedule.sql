@@ -1,6 +1,7 @@
--- Over one page of licenses, asks for the checks that new settings call for. Such a check starts no grace. A license
--- needs one if its next check is further from its verdict than the interval allows, if its verdict is about another
--- identity than the one that is wanted, or if its verdict was given under other `products`.
+-- Requests the checks that changed settings call for, on one page of licenses. Such a check does not start a license's
+-- grace. A license needs a check in three cases: its next check is further from its verdict than the interval allows,
+-- its verdict is about another identity than the identity now wanted, or its verdict was given under a different
+-- `products` setting.
 WITH page AS MATERIALIZED (
     SELECT license, s.*,
         s.store IS NOT NULL AND valid IS NOT NULL AND num_nulls(a.client_domain, a.installation_id) > 0

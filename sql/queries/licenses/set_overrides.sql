@@ -1,4 +1,5 @@
--- Without a length it clears them. A new override without entitlements of its own keeps those of the one that it replaces.
+-- Sets an override on each selected license, or clears the overrides if `length` is NULL. A new override that names no
+-- entitlements keeps the entitlements of the override that it replaces.
 locked AS MATERIALIZED (
     SELECT * FROM entitled.lock_licenses(ARRAY(SELECT id FROM selected WHERE NOT $dry_run)) AS license
 ), changed AS (
@@ -6,12 +7,14 @@ locked AS MATERIALIZED (
     SET override_until = now() + $length, override_note = $new_note,
         override_entitlements = CASE WHEN $length IS NOT NULL THEN coalesce(
             $entitlements::jsonb, CASE WHEN a.override_until > now() THEN a.override_entitlements END,
-            -- A valid license goes on giving whatever the store says, so that the override holds back no upgrade. One that
-            -- was never valid has had entitlements only by an earlier override, which the history remembers.
+            -- A valid license keeps giving whatever the store says, so that the override does not hold back an upgrade.
+            -- A license that was never valid can have had entitlements only through an earlier override, so these
+            -- entitlements are taken from the history.
             CASE WHEN a.valid IS NOT TRUE AND ($last_period OR a.last_valid_entitlements IS NULL) THEN
                 entitled.last_given(a.license, in_last_period => $last_period)
             END,
-            -- A loss of all entitlements is undone only when losses are what was selected. Otherwise it may be a downgrade.
+            -- A valid license that has lost all its entitlements gets them back only if the request selected licenses
+            -- by `denied_since`. In any other request, the loss may be a real downgrade.
             CASE WHEN $denied_since IS NOT NULL AND a.valid THEN a.last_valid_entitlements END
         ) END,
         override_until_valid = CASE WHEN $reason = 'override' THEN a.override_until_valid ELSE $until_valid END
@@ -21,7 +24,8 @@ locked AS MATERIALIZED (
 ), audited AS (
     INSERT INTO entitled.audit (store, license, action, detail)
     SELECT store, license, cause,
-        'until ' || date_trunc('second', override_until) || coalesce(' with ' || left($entitlements, 200), '') || ': ' || $new_note
+        'until ' || date_trunc('second', override_until)
+            || coalesce(' with ' || left($entitlements, 200), '') || ': ' || $new_note
     FROM changed
 )
 SELECT page.*, NULL::timestamptz AS at, (SELECT count(*) FROM entitled.announce(ids, causes)) AS announced

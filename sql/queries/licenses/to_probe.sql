@@ -1,6 +1,8 @@
--- Licenses that the store ought to find, from a random place among its ids. Seats of the suspect's subscription may
--- have gone with it, and keys that are failing show little, so those come later. A key that the store has never found
--- serves only where there is no other. Without a suspect, this is the probe of a store that is down.
+-- sql/README.md explains the planner hints in this file.
+-- Returns licenses that the store ought to find, starting from a random place among the store's licenses. Seats of the
+-- suspect's subscription rank lower, because they may have been deleted along with the suspect. Licenses whose checks
+-- are failing rank lower too, because another failure proves little. A key that the store has never found ranks last.
+-- If `suspect` is NULL, the licenses are for probing a store that is down.
 WITH start AS MATERIALIZED (
     SELECT (lowest + random() * (highest - lowest))::bigint AS id
     FROM (
@@ -28,7 +30,8 @@ WITH start AS MATERIALIZED (
 ), candidates AS (
     SELECT id, place FROM at_random
     UNION ALL
-    -- Many broken keys must not keep a store down for the customer who has just come, or for an import.
+    -- Also try the newest urgent check and the newest unchecked license. Otherwise a store with many broken keys could
+    -- stay marked as down while a new customer or an import is waiting.
     SELECT t.license, 1.1 FROM (
         SELECT * FROM entitled.webhook_inbox
         WHERE $suspect IS NULL AND status = 'pending' AND trusted_store_id = $store AND NOT background

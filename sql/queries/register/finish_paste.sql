@@ -1,5 +1,5 @@
--- Ends the statement for a pasted key. It keeps any token for the activation, and queues a check, unless the license is
--- valid and unchanged and nobody will wait for the answer.
+-- Ends the statement for a pasted key. The statement stores the activation token, if there is a token, and queues a
+-- check. The check is left out if the license is valid and unchanged and nobody will wait for the answer.
 , registered AS MATERIALIZED (
     SELECT id, true AS needs_check FROM created
     UNION ALL

@@ -1,6 +1,8 @@
--- Lines that disagree with an earlier line of the same file. Exact repeats are harmless.
+-- Returns the lines of an import that disagree with an earlier line of the same file. Exact repeats are harmless, and
+-- are not returned.
 WITH by_key AS (
-    SELECT line, first_value(line) OVER same AS earlier, fields IS DISTINCT FROM first_value(fields) OVER same AS differs
+    SELECT line, first_value(line) OVER same AS earlier,
+        fields IS DISTINCT FROM first_value(fields) OVER same AS differs
     FROM (
         SELECT line, store, key_hash,
             ROW(

@@ -10,13 +10,13 @@ WITH given AS (
         (h.subscription_id <> w.subscription_id) IS TRUE AND NOT EXISTS (
             SELECT FROM entitled.subscriptions s WHERE (s.license, s.subscription_id) = (h.id, w.subscription_id)
         ) AS of_other_subscription,
-        -- A store's own export has no accounts, and then fits any.
+        -- A file that a store exported has no accounts, so a row without an account fits a holder of any account.
         w.account IS NOT NULL AND h.account IS DISTINCT FROM w.account AS of_other_account
     FROM given w
     JOIN entitled.licenses h ON (h.license_id, h.store) = (w.license_id, w.store) AND h.key_hash <> w.key_hash
     LEFT JOIN given own_row ON (own_row.key_hash, own_row.store) = (h.key_hash, h.store)
     WHERE h.license_id_confirmed AND w.license_id_confirmed
-      -- A license to which the file gives another id no longer holds this one.
+      -- If the file gives the holder a different id, the holder no longer has a claim to this row's id.
       AND (own_row.license_id_confirmed AND $ids_move) IS NOT TRUE
     ORDER BY w.line, h.account IS DISTINCT FROM w.account, h.id DESC
 ), matched AS (

@@ -1,6 +1,7 @@
--- Begins the statement for one key that a customer has given, and finds the license that it is about.
+-- Begins the statement for one key that a customer has pasted, and finds the license that the key belongs to.
 WITH given AS (
-    -- A stored key that is found only as it was typed must keep its spelling. Giving the row a flaw sees to that.
+    -- If a license is stored under the key exactly as it was typed, that spelling must stay. The flaw `key_not_plain`
+    -- keeps `merge_fields` from rewriting the key.
     SELECT 0::bigint AS line, $store AS store, $license_key AS license_key,
         coalesce(as_typed.key_hash, $key_hash) AS key_hash,
         CASE WHEN as_typed.key_hash <> $key_hash THEN 'key_not_plain' ELSE $flaw END AS flaw,
@@ -12,7 +13,8 @@ WITH given AS (
     FROM (
         SELECT (SELECT key_hash FROM entitled.licenses WHERE (key_hash, store) = ($hash_as_typed, $store))
     ) as_typed (key_hash)
-    -- No new license may get an id before a restore has been ruled out.
+    -- Call `assume_restore` before a new license gets an id. After an unnoticed restore, the id could repeat an id that
+    -- was given out before.
     WHERE (SELECT entitled.assume_restore())
 ), matched AS (
     SELECT w.*, same_key.id IS NOT NULL AS is_registered, coalesce(same_key.id, replaced.id) AS license,
@@ -22,8 +24,8 @@ WITH given AS (
         holder.license_id_confirmed IS TRUE AS id_is_taken, NULL::bigint AS takes_id_of
     FROM given w
     LEFT JOIN entitled.licenses same_key ON (same_key.key_hash, same_key.store) = (w.key_hash, w.store)
-    -- The holder is another key's license that has this `license_id`. A license that merely claims the id counts only
-    -- when its own account asks to replace its key.
+    -- The holder is a license with another key that has this `license_id`. If the holder's id is not confirmed, the
+    -- holder counts only when the holder's own account asks to replace the key.
     LEFT JOIN LATERAL (
         SELECT * FROM entitled.licenses h
         WHERE (h.license_id, h.store) = (w.license_id, w.store) AND h.key_hash <> w.key_hash

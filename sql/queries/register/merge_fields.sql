@@ -14,13 +14,15 @@ merged AS (
                 CASE WHEN lower(l.account) = lower(w.account) THEN 'account_in_other_case' ELSE 'key_taken' END
         END AS conflict,
         a.valid, a.refused_at, a.denied_since, a.override_until,
-        -- A spelling that the store has called valid stays. Only an import corrects one that was found or imported.
+        -- Keep the stored spelling of a key that the store has ever called valid. If the key is merely `known`, only an
+        -- import may correct its spelling.
         CASE
             WHEN a.valid OR a.last_valid_entitlements IS NOT NULL OR a.key_state = 'known' AND NOT w.imported
               OR w.flaw IS NOT NULL OR w.replaces_key THEN l.license_key
             ELSE w.license_key
         END AS license_key,
-        -- A customer who sends the present key has no use for a refused new key, nor wants that one activated.
+        -- Drop the pending new key if a customer pastes the current key again and either the new key was refused or an
+        -- activation is requested. Otherwise the activation would be spent on the new key.
         CASE
             WHEN w.replaces_key THEN w.license_key
             WHEN w.imported OR a.refused_at IS NULL AND NOT w.activates THEN offered.key
@@ -29,7 +31,7 @@ merged AS (
         coalesce(w.installation_id, l.installation_id) AS installation_id,
         coalesce(w.account, l.account) AS account,
         coalesce(w.has_subscription, l.has_subscription) AS has_subscription,
-        -- A claim never takes the place of a confirmed id.
+        -- An unconfirmed id never replaces a confirmed id.
         CASE WHEN l.license_id_confirmed > w.license_id_confirmed THEN l.license_id
             ELSE coalesce(w.license_id, l.license_id)
         END AS license_id,
@@ -42,6 +44,7 @@ merged AS (
     FROM matched w
     LEFT JOIN entitled.licenses l ON l.id = w.license
     LEFT JOIN entitled.access a ON a.license = l.id,
-    -- A new key is asked about for seven days. On its last day it counts as gone, so that offering it again renews it.
+    -- The store is asked about a new key for seven days. On the last day the new key counts as gone here, so that
+    -- offering the same key again starts another seven days.
     LATERAL (SELECT CASE WHEN l.new_key_at > now() - interval '6 days' THEN l.new_key END) offered (key)
 ),

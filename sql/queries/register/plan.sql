@@ -1,4 +1,4 @@
--- Compares each license with what it would become. With any conflict, no row is accepted.
+-- Compares each license with what the license would become. If any row has a conflict, no row is accepted.
 planned AS MATERIALIZED (
     SELECT line, store, key_hash, imported, override_for, entitlements, takes_id_of, named_subscription, id, version,
         conflict, valid, license_key, new_key, client_domain, installation_id, account, has_subscription,
@@ -17,7 +17,8 @@ planned AS MATERIALIZED (
         -- An import's override bridges the wait for a first verdict, and must not let a denied license back in.
         override_for IS NOT NULL AND valid IS NULL AND denied_since IS NULL AND (override_until > now()) IS NOT TRUE
             AS gets_override,
-        -- An import spares the licenses that are plainly valid the check that an activation begins with.
+        -- An import requests no activation for a license that is plainly valid, which saves the check that every
+        -- activation begins with.
         activates AND (NOT imported OR valid IS NOT TRUE OR refused_at IS NOT NULL OR is_.new_identity)
             AS wants_activation,
         NOT imported AND valid IS NOT TRUE AS awaits_access

@@ -1,4 +1,4 @@
--- Tells the audit trail and the feed what has been written, and counts it.
+-- Records the written licenses in the audit trail and the feed, and counts them.
 overridden AS (
     SELECT id, store, override_until FROM created_access WHERE override_until IS NOT NULL
     UNION ALL
@@ -19,7 +19,8 @@ overridden AS (
         SELECT id, 'account_changed' FROM updated_access WHERE detail <> '' AND override_until IS NULL
     ) all_news
 ), written AS (
-    -- The last two columns are never read. Postgres calls a function only for a column that the statement returns.
+    -- The caller never reads `linked` and `announced`, but the statement must return both columns. Otherwise Postgres
+    -- would not call `link_subscriptions` and `announce`.
     SELECT (SELECT min(id) FROM created) AS created_id,
         (SELECT count(*) FROM created) AS created, (SELECT count(*) FROM updated) AS updated,
         (SELECT count(*) FROM changed) > (SELECT count(*) FROM created_access) + (SELECT count(*) FROM updated_access)

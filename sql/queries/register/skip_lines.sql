@@ -1,3 +1,3 @@
--- With their exact repeats.
+-- Deletes the given lines from the staged import, along with every other line that has the same key and store.
 DELETE FROM pg_temp.import
 WHERE (key_hash, store) IN (SELECT key_hash, store FROM pg_temp.import WHERE line IN (SELECT unnest($lines)))

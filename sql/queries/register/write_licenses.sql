@@ -1,4 +1,5 @@
--- Writes the rows of `licenses`. Each update reads `locked`, so that all locks are taken first, and in one order.
+-- Writes the rows of `licenses`. Each update reads `locked`, so that all locks are taken first and in one order.
+-- Otherwise two registrations could deadlock.
 , locked AS MATERIALIZED (
     SELECT count(*) FROM entitled.lock_licenses(ARRAY(
         SELECT license FROM accepted, unnest(ARRAY[id, takes_id_of]) license

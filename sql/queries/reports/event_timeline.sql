@@ -1,4 +1,5 @@
--- The row's own entries, and for each of its licenses the verdict that satisfied it, whoever asked.
+-- Returns the audit entries of one inbox row. For each of the row's licenses, the statement adds the verdict that
+-- satisfied the row, even if another row's check fetched that verdict.
 WITH own AS (
     SELECT * FROM entitled.audit WHERE inbox_id = $event ORDER BY id DESC LIMIT $limit
 ), satisfying AS (

@@ -1,4 +1,4 @@
--- One batch of the audit trail, and the small tables whose rows expire.
+-- Deletes one batch of old audit entries, and the expired rows of several small tables.
 WITH audit AS (
     DELETE FROM entitled.audit
     WHERE id = ANY (ARRAY(SELECT id FROM entitled.audit ORDER BY id LIMIT $limit)) AND at < now() - $retention

@@ -1,6 +1,7 @@
 DO $$
 BEGIN
-    -- IF NOT EXISTS would need the right to create schemas even where an administrator has made this one.
+    -- CREATE SCHEMA IF NOT EXISTS would need the right to create schemas, even if an administrator has already created
+    -- the schema.
     IF NOT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = 'entitled') THEN
         CREATE SCHEMA entitled;
     END IF;

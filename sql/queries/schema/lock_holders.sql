@@ -1,4 +1,5 @@
--- The oldest transactions that hold a lock in the schema. Postgres shows a role the age of only its own.
+-- Returns the oldest transactions that hold a lock in the schema. Postgres hides `xact_start` of other roles'
+-- transactions, so transactions of unknown age are listed first.
 SELECT format('process %s (role %s, application "%s")', pid, usename, application_name) AS holder
 FROM pg_catalog.pg_stat_activity
 WHERE datname = current_database() AND pid IN (

@@ -1,12 +1,16 @@
--- What stands between the waiting checks of these licenses or events and their stores.
+-- Returns, for each store, what delays the waiting checks of the given licenses or events.
 SELECT store, paused_at, CASE WHEN entitled.holds_calls(stores) THEN probe_at END AS probe_at, throttled,
     next_attempt_at, coalesce(last_fault, last_error) AS last_error,
-    EXISTS (SELECT FROM entitled.instances WHERE store = ANY (stores) AND NOT stopped AND seen_at > now() - interval '3 minutes') AS served
+    EXISTS (SELECT FROM entitled.instances
+            WHERE store = ANY (stores) AND NOT stopped AND seen_at > now() - interval '3 minutes') AS served
 FROM entitled.stores JOIN (
-    SELECT store, coalesce(min(next_attempt_at), min(review_at), now()) AS next_attempt_at, max(last_error) AS last_error FROM (
+    SELECT store, coalesce(min(next_attempt_at), min(review_at), now()) AS next_attempt_at,
+        max(last_error) AS last_error
+    FROM (
         SELECT trusted_store_id, next_attempt_at, NULL, last_error FROM entitled.webhook_inbox
         WHERE status IN ('pending', 'processing') AND id = ANY ($events || ARRAY(
-            SELECT id FROM entitled.webhook_inbox WHERE outcome IS NULL AND target_kind = 'own' AND target_id = ANY ($licenses)
+            SELECT id FROM entitled.webhook_inbox
+            WHERE outcome IS NULL AND target_kind = 'own' AND target_id = ANY ($licenses)
         ))
         UNION ALL
         SELECT store, NULL, CASE WHEN last_error IS NOT NULL THEN review_at END, last_error FROM entitled.access

@@ -1,6 +1,8 @@
 WITH licenses AS (
         DELETE FROM entitled.licenses
-        WHERE id = ANY (ARRAY(SELECT entitled.lock_licenses(ARRAY(SELECT id FROM entitled.licenses WHERE store = $store))))
+        WHERE id = ANY (ARRAY(SELECT entitled.lock_licenses(ARRAY(
+            SELECT id FROM entitled.licenses WHERE store = $store
+        ))))
     ),
     inbox AS (DELETE FROM entitled.webhook_inbox WHERE trusted_store_id = $store),
     unmapped AS (DELETE FROM entitled.unmapped_events WHERE store = $store),
