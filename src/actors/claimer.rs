@@ -1,4 +1,4 @@
-//! Leases due rows to each store's validator, as far as it has room, and keeps those leases alive.
+//! Leases due inbox rows to each store's validator, as many as the validator has room for, and renews the leases.
 
 use super::scheduler::RetryScheduler;
 use super::validator::{AskRoom, Drain, HeldLeases, ProbeDue, Reconfigure, StoreValidator, Work};
@@ -13,12 +13,13 @@ use std::collections::HashMap;
 use std::time::Duration;
 use tokio::sync::oneshot;
 
-/// Deliveries wake the claimer also while their store is paused or down, so claims that find
-/// nothing are followed by a rest, which doubles between these.
+/// After a claim that finds nothing, the claimer rests, and the rest doubles from `SHORTEST_REST` to `LONGEST_REST`.
+/// Without the rest, every delivery for a paused or down store would cause a useless claim.
 const SHORTEST_REST: Duration = Duration::from_millis(2);
 const LONGEST_REST: Duration = Duration::from_millis(250);
 
-/// The store may have rows that are due. Wake-ups merge; the poll is the guarantee.
+/// Tells the claimer that a store may have rows that are due. Several wake-ups may be merged into one claim, and the
+/// regular poll finds any row that a wake-up misses.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Wake(pub StoreId);
@@ -47,9 +48,10 @@ struct Served {
     claiming: bool,
     woken: bool,
     rest: Duration,
-    /// Claims look no further back. A row that turns up behind them waits for the poll, which sets them.
+    /// The earliest deadlines that a claim looks at. A row with an earlier deadline waits until the next poll sets the
+    /// low waters again.
     low_waters: LowWaters,
-    /// Spares an idle store the question at every renewal.
+    /// While this is false, `renew` does not ask the store's validator for its leases, so idle stores cost nothing.
     may_hold_leases: bool,
     retiring: bool,
 }
@@ -89,7 +91,8 @@ impl LeaseClaimer {
         let unwanted = self.stores.iter_mut().filter(|(id, _)| self.shutting_down || !config.stores.contains_key(*id));
         let mut idle = Vec::new();
         for (id, served) in unwanted {
-            // A claim under way has to land first, or its leases would be left to expire.
+            // A validator is retired only after its running claim has ended, or the claimed leases would be left to
+            // expire.
             if !std::mem::replace(&mut served.retiring, true) && !served.claiming {
                 idle.push(id.clone());
             }
@@ -104,7 +107,8 @@ impl LeaseClaimer {
         served.validator.do_send(Drain(sender));
         ctx.spawn(drained.into_actor(self).map(move |_, claimer, ctx| {
             claimer.stores.remove(&id);
-            // The last to go ends a shutdown; or the store may have come back meanwhile.
+            // Reconcile again if this was the last validator, which completes a shutdown, or if a reload has put the
+            // store back in the meantime.
             if claimer.stores.is_empty() || !claimer.shutting_down && claimer.config.borrow().stores.contains_key(&id) {
                 claimer.reconcile(ctx);
             }
@@ -165,7 +169,8 @@ impl LeaseClaimer {
         self.claim(store.into(), ctx);
     }
 
-    /// One statement for all stores, three times in a lease's length.
+    /// Renews the leases of all stores in one statement. This runs three times per lease length, so one failed renewal
+    /// loses no lease.
     fn renew(&mut self, ctx: &mut Context<Self>) {
         let length = self.config.borrow().checks.lease;
         ctx.run_later(length / 3, Self::renew);
@@ -230,7 +235,7 @@ impl Handler<Shutdown> for LeaseClaimer {
 impl Handler<Ping> for LeaseClaimer {
     type Result = Result<(), MailboxError>;
 
-    /// Validators share this thread, so one that is stuck would have kept this from running.
+    /// Validators run on the claimer's thread, so a stuck validator would keep this handler from answering at all.
     fn handle(&mut self, _: Ping, _: &mut Context<Self>) -> Self::Result {
         let all_alive = self.stores.values().all(|served| served.retiring || served.validator.connected());
         if all_alive { Ok(()) } else { Err(MailboxError::Closed) }

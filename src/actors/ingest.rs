@@ -22,7 +22,7 @@ const MAX_BACKLOG_BYTES: usize = 16 * 1024 * 1024;
 pub struct Deliver {
     pub store: StoreId,
     pub event: Webhook,
-    /// The label of the secret that signed it.
+    /// The label of the secret that signed the webhook.
     pub signer: Arc<str>,
     pub receipt: oneshot::Sender<Receipt>,
 }
@@ -81,7 +81,8 @@ impl Handler<Deliver> for Ingest {
         self.backlog_bytes += delivery.event.payload.len();
         self.backlog.push_back(delivery);
         if !std::mem::replace(&mut self.committing, true) {
-            // No timer: this runs as soon as the mailbox is empty.
+            // The commit needs no timer. `Commit` is handled as soon as the mailbox is empty, so the deliveries that
+            // are already waiting join the batch.
             ctx.notify(Commit);
         }
     }
@@ -110,7 +111,7 @@ impl Handler<Ping> for Ingest {
 
 async fn commit(db: Db, claimer: Addr<LeaseClaimer>, scheduler: Addr<RetryScheduler>, mut batch: Vec<Deliver>) {
     let result = match store(&db, &mut batch).await {
-        // The connection may only have been stale.
+        // Try once more, because the pooled connection may only have been stale.
         Err(DbError::Unavailable(_)) => store(&db, &mut batch).await,
         result => result,
     };
@@ -119,7 +120,7 @@ async fn commit(db: Db, claimer: Addr<LeaseClaimer>, scheduler: Addr<RetrySchedu
     }
     match result {
         Err(DbError::Refused(_)) if batch.len() > 1 => {
-            // One bad row must not fail its neighbours.
+            // Store each delivery separately, so that one row that Postgres refuses does not fail the whole batch.
             for delivery in batch {
                 let mut alone = vec![delivery];
                 answer(&claimer, store(&db, &mut alone).await, alone);

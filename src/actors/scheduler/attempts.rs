@@ -1,4 +1,5 @@
-//! An attempt without a verdict becomes a later one, or a failed row and an alert.
+//! Handles attempts that gave no verdict. The inbox row is either scheduled for a retry, or marked as failed with an
+//! alert.
 
 use crate::checking::backoff;
 use crate::checking::finding::NoVerdict;
@@ -43,7 +44,8 @@ pub async fn spend(db: &Db, checks: &Checks, spent: Vec<(Lease, NoVerdict)>, lea
     Ok(())
 }
 
-/// Spends an attempt, so that a row which kills its worker every time ends as failed.
+/// Takes back the rows whose leases have expired. Each expiry counts as an attempt, so that a row which crashes its
+/// instance every time ends as failed and is not retried forever.
 pub async fn reclaim_expired(db: &Db, checks: &Checks, limit: i64) -> db::Result<i64> {
     let leases = db.expired_leases(limit).await?;
     let count = leases.len() as i64;

@@ -1,4 +1,4 @@
-//! The chores, one batch at a time.
+//! Runs the scheduler's background jobs, one batch at a time.
 
 use super::{LatestPoll, attempts, reminders};
 use crate::actors::claimer::{LeaseClaimer, Wake};
@@ -17,7 +17,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 const BATCH: i64 = 1000;
-/// Most of a page is only read.
+/// This page can be larger than `BATCH`, because most of its licenses are only read and not written.
 const RESCHEDULE_PAGE: i64 = 10_000;
 const BACKGROUND_RETENTION: Duration = Duration::from_secs(3600);
 
@@ -31,7 +31,8 @@ pub enum Job {
         low_water: Timestamp,
     },
     CheckForUnmapped,
-    /// After a start or a reload, which may have mended what was wrong.
+    /// Retries everything that is backing off. This runs after a start or a reload, because either may have mended the
+    /// cause of the failures.
     AskForRetries,
     Retry,
     Publish,
@@ -51,16 +52,16 @@ pub enum Job {
     MendFutureTimes,
 }
 
-/// A job's kind, by what it does.
+/// The kind of a job, identified by the words that describe the job.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Chore(&'static str);
 
 pub enum Left {
     Nothing,
-    /// It has made work for another chore.
+    /// The job is finished, but has made work for another chore.
     MoreChores,
     Now(Job),
-    /// At the next poll.
+    /// The given job should run at the next poll.
     Later(Job),
 }
 
@@ -111,7 +112,8 @@ impl ChoreRunner {
             Job::PruneEvents => db.prune_events(checks.retention, BACKGROUND_RETENTION, BATCH).await? >= BATCH,
             Job::PruneAudit => db.prune_audit(checks.retention, BATCH).await? >= BATCH,
             Job::PruneChanges => db.prune_changes(checks.retention, BATCH).await? >= BATCH,
-            // While deliveries pour in, one batch a poll leaves the database to them.
+            // While deliveries are arriving, only one batch runs per poll, so that this job does not slow down their
+            // commits.
             Job::NoteWebhooks { low_water } => {
                 db.note_webhooks(BATCH, low_water, checks).await? >= BATCH && !activity::has_deliveries()
             }

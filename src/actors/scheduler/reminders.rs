@@ -1,4 +1,5 @@
-//! Alerts about conditions that last. One instance raises each for the whole fleet, and again after a while.
+//! Raises alerts about conditions that last. Only one instance of a fleet raises each alert, and the alert is repeated
+//! after a quiet period.
 
 use crate::config::Config;
 use crate::db::{self, Db, stores::AlarmChange};
@@ -45,7 +46,7 @@ const REMINDERS: [Reminder; 2] = [
     },
 ];
 
-/// Says when a loss alarm begins, and when it ends because the licenses are back.
+/// Reports when a loss alarm begins, and when the alarm ends because the customers have access again.
 pub async fn watch_losses(db: &Db, config: &Config) -> db::Result<()> {
     for AlarmChange { store, raised, losses } in db.watch_losses(config).await? {
         let about = About::store(&store);
@@ -61,7 +62,7 @@ pub async fn watch_losses(db: &Db, config: &Config) -> db::Result<()> {
     Ok(())
 }
 
-/// Raises what is due, and returns one line about the configured stores.
+/// Raises the reminders that are due, and returns a one-line summary of the configured stores.
 pub async fn survey(db: &Db, config: &Config) -> db::Result<String> {
     let statuses = db.store_statuses(config).await?;
     for reminder in REMINDERS {

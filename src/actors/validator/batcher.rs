@@ -1,4 +1,4 @@
-//! Lets tasks that wait for the same kind of statement share one.
+//! Combines the items of tasks that need the same kind of statement, so that one statement serves all these tasks.
 
 use crate::db::{self, DbError};
 use std::cell::RefCell;
@@ -16,8 +16,8 @@ impl<T, R> Default for Batcher<T, R> {
 }
 
 impl<T, R> Batcher<T, R> {
-    /// The first task whose item has not been taken runs the statement for all that wait. `run` gives a result for
-    /// each item, in order.
+    /// Queues `item` and returns its result. The first task whose item is still queued calls `run` for all queued
+    /// items. `run` must return one result for each item, in the same order.
     pub async fn submit(&self, item: T, run: impl AsyncFnOnce(&[T]) -> db::Result<Vec<R>>) -> db::Result<R> {
         let (sender, mut result) = oneshot::channel();
         self.waiting.borrow_mut().push((item, sender));
@@ -25,7 +25,7 @@ impl<T, R> Batcher<T, R> {
             biased;
             result = &mut result => result,
             _running = self.running.lock() => {
-                // Tasks that are ready to run join in.
+                // Yield first, so that other tasks that are ready to run can add their items to this batch.
                 tokio::task::yield_now().await;
                 let (items, senders): (Vec<_>, Vec<_>) = self.waiting.take().into_iter().unzip();
                 match Box::pin(run(&items)).await {

@@ -1,4 +1,4 @@
-//! The rows whose leases a validator holds, and the room that they leave for more.
+//! Tracks the rows whose leases a validator holds, and how much room is left for more rows.
 //!
 //! Rows about one license or subscription wait for the same check, so together they take one place. A flood of webhooks
 //! about a license whose calls hang therefore keeps no other row waiting.
@@ -12,7 +12,7 @@ use uuid::Uuid;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Place {
     Urgent(Target),
-    /// A row of the background, or a webhook that names nothing, has a place to itself.
+    /// A background row, or a webhook that names no license or subscription, shares its place with no other row.
     Single {
         event: OurEventId,
         background: bool,
@@ -56,7 +56,7 @@ impl HeldRows {
         self.rows.values().map(|(lease, _)| *lease).collect()
     }
 
-    /// What is left of this many places for urgent rows, and this many for the background.
+    /// Returns how many places are still free, given the total number of `urgent` and `background` places.
     pub fn room(&self, urgent: usize, background: usize) -> Room {
         let mut room = Room { urgent, background, busy: Vec::new() };
         for (&place, &rows) in &self.rows_in_place {
@@ -65,7 +65,8 @@ impl HeldRows {
                 _ => &mut room.urgent,
             };
             *left = left.saturating_sub(1);
-            // A license counts as busy only from its second row, which keeps the list short under any usual load.
+            // A license counts as busy only from its second row on. Otherwise `busy`, which is sent with every claim,
+            // would list every license that is being checked.
             if let Place::Urgent(target) = place
                 && (rows > 1 || target.kind == TargetKind::Subscription)
             {

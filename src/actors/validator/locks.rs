@@ -1,4 +1,5 @@
-//! A lock for each license or subscription that is being checked, so that rows about the same one share its checks.
+//! Keeps a lock for each license or subscription that is being checked. Rows about the same license take turns, so a
+//! later row can use an earlier row's verdict without another call.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -29,7 +30,8 @@ impl<K: Copy + Eq + Hash> Locks<K> {
 
 impl<K: Eq + Hash> Drop for Guard<'_, K> {
     fn drop(&mut self) {
-        // The map and this guard hold one reference each, and every task that waits holds another.
+        // The map and this guard hold one reference each, and every waiting task holds another. A count of two
+        // therefore means that no task is waiting, and the lock can be removed.
         if Arc::strong_count(OwnedMutexGuard::mutex(&self.held)) == 2 {
             self.locks.0.borrow_mut().remove(&self.id);
         }

@@ -1,4 +1,4 @@
-//! Runs a task for each row that is leased for one store, and says how many more it has room for.
+//! Runs a task for each inbox row that is leased for one store, and tells the claimer how many more rows fit.
 
 mod batcher;
 mod held;
@@ -23,14 +23,15 @@ use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use worker::Worker;
 
-/// Enough that a few slow licenses or large subscriptions hold up no others.
+/// A validator has room for at least this many urgent rows, so that a few slow licenses or large subscriptions cannot
+/// take up all the room.
 const LEAST_URGENT_ROWS: usize = 64;
 
 #[derive(Message)]
 #[rtype(result = "Room")]
 pub struct AskRoom;
 
-/// Rows, and the room that they were claimed for.
+/// Hands a validator newly claimed rows, along with the `Room` that the claim was made for.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Work(pub Vec<Row>, pub Room);
@@ -48,7 +49,7 @@ pub struct ProbeDue;
 #[rtype(result = "()")]
 pub struct Reconfigure(pub Arc<Store>, pub Checks);
 
-/// Finish the calls in flight, to a deadline, hand back the rest, and stop.
+/// Tells a validator to finish its calls in flight within the drain time, hand back its other rows, and stop.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Drain(pub oneshot::Sender<()>);
@@ -91,8 +92,9 @@ impl StoreValidator {
         }
     }
 
-    /// How many rows keep the store's connections busy while statements run. More would only wait here, out of
-    /// the reach of other instances and ahead of rows with an earlier deadline.
+    /// Returns how many rows are needed to keep the store's connections busy while database statements run. Any further
+    /// rows would only wait here, where other instances cannot take them and where they would run ahead of rows with an
+    /// earlier deadline.
     fn queue_length(&self) -> usize {
         let store = self.worker.store();
         ((store.calls_per_second / 4.0) as usize).min(16 * store.concurrency).min(512).max(2 * store.concurrency)
@@ -132,7 +134,8 @@ impl Handler<Work> for StoreValidator {
         let mut left_room = false;
         for row in rows {
             left_room |= !self.held.insert(&row);
-            // A task of its own, since an actor polls every future that it holds whenever one of them wakes.
+            // Each row gets a separate task, because an actor polls all the futures that it holds whenever any future
+            // wakes.
             let (worker, validator) = (self.worker.clone(), ctx.address());
             actix::spawn(async move {
                 work::work(&worker, &row).await;

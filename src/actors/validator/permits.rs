@@ -11,13 +11,15 @@ use std::time::Duration;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// After this a permit no longer tells when its call began, or that the store is not paused.
+/// A permit expires after this time. An older permit would misstate when its call began, and the store might have been
+/// paused since.
 const PERMIT_LIFE: Duration = Duration::from_millis(250);
-/// Permits beyond the free connections are taken only for this much of the rate, so a slow store has none.
+/// Besides a permit for each free connection, the queue takes as many permits as the store's rate allows in this time.
+/// For a store with a low rate, that is no extra permit.
 const PERMITS_AHEAD: Duration = Duration::from_millis(20);
-/// A pause, or a higher rate, is noticed within this.
+/// The queue sleeps no longer than this, so that it soon notices a pause or a higher rate.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-/// The background gets every fifth call that begins a check.
+/// Background checks get every fifth call that begins a check, so that urgent checks cannot starve them.
 const BACKGROUND_SHARE: u64 = 5;
 const PRIORITIES: usize = Priority::Background as usize + 1;
 
@@ -35,7 +37,7 @@ struct Waiter {
     permit: oneshot::Sender<Grant>,
 }
 
-/// One of the store's `concurrency`, until it is dropped.
+/// Counts as one call against the store's `concurrency` until the slot is dropped.
 pub struct Slot<'a>(&'a Permits);
 
 impl Permits {
@@ -49,7 +51,7 @@ impl Permits {
         Ok((granted.await.map_err(|_| Interrupted::NoPermit)?, Slot(self)))
     }
 
-    /// Takes a slot at once, also if none is free, so that fewer calls are begun.
+    /// Takes a slot at once, even if no slot is free. New calls then wait until the count is below `concurrency` again.
     pub fn occupy_slot(&self) -> Slot<'_> {
         self.in_flight.set(self.in_flight.get() + 1);
         Slot(self)
@@ -61,7 +63,7 @@ impl Permits {
         self.queues.take();
     }
 
-    /// Runs for as long as the validator does.
+    /// Takes permits from the database and hands them to the waiting calls, for as long as the validator runs.
     pub async fn hand_out(&self, db: &Db, store: impl Fn() -> Arc<Store>) {
         loop {
             let store = store();
@@ -92,7 +94,8 @@ impl Permits {
             self.queues.borrow_mut()[held..].iter_mut().for_each(VecDeque::clear);
             timeout_at(Instant::now() + PERMIT_LIFE, self.distribute(grant, asked_at, store.concurrency)).await.ok();
             if grant.count < requested && !grant.paused {
-                // Whoever asks first gets the next token, so instances come at random.
+                // The instance that asks first gets the next token. A random delay keeps the same instance from always
+                // being first.
                 let lateness = Duration::from_secs_f64(0.1 * fastrand::f64() / store.calls_per_second.max(1.0));
                 sleep((grant.next_in + lateness).min(LONGEST_SLEEP)).await;
             }
@@ -109,7 +112,8 @@ impl Permits {
         }
     }
 
-    /// A waiter that came after the permits were asked for gets none of them: its row may be younger than their time.
+    /// Returns the next waiter that was already queued at `asked_at`. A later waiter must not get one of these permits,
+    /// because its call would count as having begun before its inbox row was created.
     fn next_waiter(&self, asked_at: Instant) -> Option<Waiter> {
         use Priority::*;
         let order = match self.begun.get() % BACKGROUND_SHARE {

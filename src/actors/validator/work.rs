@@ -1,4 +1,4 @@
-//! One leased inbox row, from its claim to its end. Each row is a task of its own.
+//! Works on one leased inbox row, from its claim to its end. Each row runs in a separate task.
 
 use super::worker::Worker;
 use crate::checking::check::{Interrupted, Result, check};
@@ -7,7 +7,7 @@ use crate::checking::row::Row;
 use crate::model::{KeyState, OurLicenseId, Outcome, WriteResult};
 use crate::telemetry::journal::{About, Topic};
 
-/// What a row has got for its licenses so far. The worst stands for them all.
+/// The result so far of checking a row's licenses. If a row has several licenses, the worst result counts.
 enum Progress {
     NoLicense,
     /// Another row's check has given the verdict.
@@ -37,25 +37,27 @@ pub async fn work(worker: &Worker, row: &Row) {
         Ok(Progress::LeftToSchedule) => worker.finish(row.lease, Outcome::NoVerdict).await,
         Ok(Progress::NoVerdict(cause)) => worker.spend_attempt(row.lease, cause).await,
         Err(Interrupted::NoPermit) => worker.hand_back(row.lease).await,
-        // The lease runs out, which spends an attempt, so a row that the database always refuses ends as failed.
+        // Let the lease expire, which counts as an attempt. A row that the database always refuses then ends as failed.
         Err(Interrupted::DatabaseRefused) => {}
     }
 }
 
-/// A row needs no cursor: when it comes again, it skips the licenses that have had a verdict since it was made.
+/// Checks every license that the row is about. A retried row needs no saved position, because it skips the licenses
+/// that have had a verdict since the row was created.
 async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
     let mut progress = Progress::NoLicense;
     for &license in &row.licenses {
         progress = progress.and(check_license(worker, row, license).await?);
     }
     let Some(subscription) = row.subscription() else { return Ok(progress) };
-    // A row that waits here then finds the seats answered in one read, and need not ask about each.
+    // Rows about one subscription take turns. A row that has waited here learns from one read per page that the seats
+    // have fresh verdicts, and does not have to read each seat separately.
     let _only_one = worker.subscription_locks.lock(subscription).await;
     let mut next_page = Some(OurLicenseId(0));
     while let Some(after) = next_page {
         let page = worker.seats(subscription, after).await?;
         for seat in &page.seats {
-            // A seat without a verdict stops none of the others.
+            // If one seat gets no verdict, the remaining seats are still checked.
             let is_answered = seat.verified_at > Some(row.created_at);
             progress = progress.and(if is_answered {
                 Progress::Shared
@@ -69,7 +71,8 @@ async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
 }
 
 async fn check_license(worker: &Worker, row: &Row, id: OurLicenseId) -> Result<Progress> {
-    // The lock only saves calls. The fence in `store_verdicts` is what keeps several instances right.
+    // This lock only avoids duplicate calls within one instance. Across instances, `store_verdicts` keeps the data
+    // right by refusing an answer that is older than the stored verdict.
     let _only_one = worker.license_locks.lock(id).await;
     loop {
         let Some(license) = worker.read(id).await? else { return Ok(Progress::NoLicense) };
@@ -82,7 +85,7 @@ async fn check_license(worker: &Worker, row: &Row, id: OurLicenseId) -> Result<P
 
         let Some(finding) = Box::pin(check(worker, &license, row)).await? else { return Ok(Progress::Checked) };
         let (write_result, report) = worker.save(&license, Report::new(&license, row, finding)).await?;
-        // A finding is void when the license has changed under it, and the check is then made again.
+        // A finding is void if the license changed during the check. The loop then checks the license again.
         if write_result != WriteResult::Void {
             let no_verdict = report.finding.result.as_ref().err();
             return Ok(no_verdict.map_or(Progress::Checked, |cause| without_verdict(&license, row, cause.clone())));
@@ -90,8 +93,9 @@ async fn check_license(worker: &Worker, row: &Row, id: OurLicenseId) -> Result<P
     }
 }
 
-/// A row is retried, and may fail with an alert, only if a webhook or a person asked for it. A key that the store has
-/// never found may well be mistyped, so it fails no row.
+/// Decides what a check without a verdict means for its row. A row is retried, and may fail with an alert, only if a
+/// webhook or a person asked for the check. A key that the store has never found may well be mistyped, so such a key
+/// never makes a row fail.
 fn without_verdict(license: &LicenseToCheck, row: &Row, cause: NoVerdict) -> Progress {
     if row.lease.background || license.key_state == KeyState::Pasted {
         Progress::LeftToSchedule
@@ -100,7 +104,7 @@ fn without_verdict(license: &LicenseToCheck, row: &Row, cause: NoVerdict) -> Pro
     }
 }
 
-/// The result of another row's check, if that is recent enough for this row too.
+/// Returns the result of another row's check, if that check is recent enough to answer this row too.
 fn found_already(license: &LicenseToCheck, row: &Row) -> Option<Progress> {
     // The check that gave a recent verdict may not have known that an activation is owed.
     if license.verified_at > Some(row.created_at) && !license.is_owed_activation {

@@ -1,4 +1,4 @@
-//! What the tasks of one store share: its permits, and their way to the store and to the database.
+//! The state that the tasks of one store share: the store's permits, and access to the store and the database.
 
 use super::batcher::Batcher;
 use super::locks::Locks;
@@ -33,9 +33,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 const AFTER_DATABASE_ERROR: Duration = Duration::from_millis(250);
-/// Someone else has the license locked, most likely an import.
+/// How long to wait before trying again when another transaction, most likely an import, has locked the license.
 const WHILE_BUSY: Duration = Duration::from_millis(100);
-/// Larger entitlements count as a call in flight until they are stored, which bounds the memory that they take.
+/// Entitlements above this size count as a call in flight until they are stored. Otherwise large answers could pile up
+/// in memory while the database is slow.
 const LARGE_ENTITLEMENTS: usize = 16 * 1024;
 
 pub struct Worker {
@@ -136,7 +137,8 @@ impl Worker {
         }
     }
 
-    /// The client takes out the key that it sent, but a store's words may name another, such as the one that replaces it.
+    /// Masks other licenses' keys in a finding. The client has already removed the key that it sent, but a store's
+    /// answer may name another key, such as a replacement key.
     async fn scrub_other_keys(&self, license: OurLicenseId, finding: &mut Finding) -> Result<()> {
         let texts = match &mut finding.result {
             Ok(Verdict { valid: true, message: None, .. }) => return Ok(()),
@@ -185,7 +187,8 @@ impl Worker {
         self.scheduler.do_send(PollSoon);
     }
 
-    /// An id that was only claimed may be wrong, and the license that the webhook is about may have none.
+    /// Returns whether a webhook matched no license for certain. Matching an unconfirmed id is not enough, because that
+    /// id may be wrong, and the license that the webhook is really about may have no id yet.
     pub async fn is_unmapped(&self, row: &Row) -> bool {
         let is_mapped = || Box::pin(self.db.is_mapped(row.lease.event, self.checks().settle));
         row.lease.source == Source::Webhook
@@ -197,7 +200,7 @@ impl Worker {
         self.end_lease(lease, Some(outcome)).await;
     }
 
-    /// Spends no attempt.
+    /// Returns a row to the queue without counting an attempt.
     pub async fn hand_back(&self, lease: Lease) {
         self.end_lease(lease, None).await;
     }
@@ -210,7 +213,7 @@ impl Worker {
     }
 
     pub async fn spend_attempt(&self, lease: Lease, cause: NoVerdict) {
-        // Without a scheduler the process is ending, and the leases will run out.
+        // If the scheduler is gone, the process is ending. The leases will then expire, which counts the attempts.
         let write = async |spent: &[_]| {
             self.scheduler.send(SpendAttempts(spent.to_vec())).await.unwrap_or(Ok(())).map(|()| vec![(); spent.len()])
         };
@@ -283,7 +286,8 @@ impl check::Store for Worker {
     }
 
     async fn activate(&self, license: &LicenseToCheck) -> Result<Option<Activation>> {
-        // The permit comes first, because an activation that has begun is never made again.
+        // Take the permit before `begin_activation`. An activation that is recorded as begun is never made again, so it
+        // would be lost if the permit were refused afterwards.
         let (permit, _slot) = self.permits.take(Priority::Continuing).await?;
         let (store, lease) = (self.store(), 2 * self.checks().timeout);
         let begin = || Box::pin(self.db.begin_activation(license, permit.at, lease));
