@@ -1,4 +1,4 @@
-//! What becomes of an inbox row whose attempt gave no verdict.
+//! Decides whether and when to retry an inbox row whose attempt gave no verdict.
 
 use super::row::Lease;
 use crate::config::Checks;
@@ -10,12 +10,12 @@ const DAY: Duration = Duration::from_secs(86_400);
 #[derive(Debug, PartialEq)]
 pub struct Retry {
     pub delay: Duration,
-    /// The row fails instead.
+    /// The row has used up its attempts, so the row fails and is not retried.
     pub last: bool,
 }
 
-/// `chance` is in `0.0..1.0`. A row of the background comes here only when its lease has expired, and never fails,
-/// because nobody asked for it.
+/// Returns the retry after a failed attempt. `chance` is a random number in `0.0..1.0` that sets the jitter. A
+/// background row gets here only when its lease has expired. Such a row never fails, because nobody asked for it.
 pub fn retry(checks: &Checks, lease: &Lease, chance: f64) -> Retry {
     let attempts = lease.attempts.saturating_add(1);
     let longest = if lease.background { checks.sweep_interval } else { checks.sweep_interval.max(DAY) };

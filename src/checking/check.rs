@@ -1,4 +1,4 @@
-//! One check of one license: it calls the store, probes it if need be, and decides what to believe.
+//! Checks one license: calls the store, probes the store if need be, and decides which answer to believe.
 
 use super::evidence::Evidence;
 use super::finding::{Answer, Finding, LicenseToCheck, NoVerdict};
@@ -12,7 +12,8 @@ use crate::woonoow::fault::{Fault, FaultKind};
 use jiff::Timestamp;
 use std::time::Duration;
 
-/// For so many `settle`, an hour by default, a denial or a reported change counts as recent. The schedule uses the same.
+/// A denial or a reported change counts as recent for this many times `settle`, which is an hour by default. The SQL
+/// function `schedule` uses the same number.
 const RECENT_SETTLES: u32 = 120;
 
 /// A store, and what the fleet knows about it.
@@ -21,15 +22,17 @@ pub trait Store {
     fn evidence(&self) -> &Evidence;
     /// Waits for a permit, and makes one call.
     async fn call(&self, identity: &Identity, priority: Priority) -> Result<Answer>;
-    /// Licenses other than the suspect, those that are known to be valid first. The suspect serves if it is the only one.
+    /// Returns licenses other than the suspect, with the valid licenses first. The suspect itself is returned only if
+    /// the store has no other license.
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
-    /// Waits for a permit, and makes the activation that is owed. There is no outcome if another call stands for it.
+    /// Waits for a permit, and makes the activation that is owed. Returns `None` if the activation is no longer owed,
+    /// or if another activation call already answers the request.
     async fn activate(&self, license: &LicenseToCheck) -> Result<Option<Activation>>;
     /// Records that the store has refused the identity that is wanted.
     async fn refuse(&self, license: &LicenseToCheck, answer: &Answer) -> Result<()>;
     async fn mark_down(&self, cause: &Fault) -> Result<()>;
     async fn mark_up(&self) -> Result<()>;
-    /// Halves the rate without a wait.
+    /// Halves the store's rate, without holding calls back as `mark_down` does.
     async fn slow_down(&self) -> Result<()>;
     async fn distrust(&self) -> Result<()>;
 }
@@ -38,7 +41,7 @@ pub type Result<T> = std::result::Result<T, Interrupted>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Interrupted {
-    /// The store is paused, down or throttled, or this instance is letting go of it.
+    /// The store is paused, down or throttled, or this instance is ceasing to serve the store.
     NoPermit,
     DatabaseRefused,
 }
@@ -59,10 +62,11 @@ struct Lookup {
     may_need_activation: bool,
 }
 
-/// There is no finding if the row was only about a new key, which the store has refused.
+/// Checks a license. Returns `None` if the row was only about a new key and the store has refused that key.
 ///
-/// A license has only so many activations, so one that is owed is made only when the store's answer shows the need. The
-/// store is then asked again, and only that answer is the finding, so the customer is never recorded as denied between.
+/// A license has a limited number of activations, so an owed activation is made only if the store's answer shows that
+/// it is needed. The store is then asked again, and only the second answer becomes the finding. Otherwise the customer
+/// would be recorded as denied between the two answers.
 pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Result<Option<Finding>> {
     let Lookup { finding, may_need_activation } = look_up(store, license, row).await?;
     if !(license.is_owed_activation && may_need_activation) {
@@ -97,7 +101,7 @@ async fn look_up(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Res
         return check_identity(store, license, row, first).await.map(Lookup::from);
     };
 
-    // The identity that is wanted goes first, since the old one may well be dead.
+    // Ask about the wanted identity first, because the old identity may well have stopped working.
     let answer = store.call(&wanted.identity, first).await?;
     let is_another_license = |id| wanted.has_new_key && license.license_id_confirmed && Some(id) != license.license_id;
     if answer.reading.as_ref().is_ok_and(|verdict| verdict.valid && !verdict.license_id.is_some_and(is_another_license))
@@ -105,17 +109,20 @@ async fn look_up(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Res
         return Ok(Finding { accepts_wanted: true, ..answer.into_finding() }.into());
     } else if answer.is_from_the_plugin() {
         store.refuse(license, &answer).await?;
-        // The old key is left alone while its customer corrects or activates the new one.
+        // A row that only offers a new key does not check the old key. The old key's verdict stays while the customer
+        // corrects or activates the new key.
         if row.lease.source == Source::Replacement {
             return Ok(Lookup { finding: None, may_need_activation: answer.may_need_activation() });
         }
     }
     let may_need_activation = answer.may_need_activation();
     let finding = Finding { may_need_activation, ..check_identity(store, license, row, further).await? };
-    // An activation that has moved is unknown under the old domain, and a key that has been replaced may be unknown or
-    // revoked. So while the new identity has had no answer, such a denial of the old one shows nothing.
+    // An activation that has moved is unknown under the old domain, and a replaced key may be unknown or revoked. So
+    // until the plugin has answered about the wanted identity, such a denial of the old identity must not take access
+    // away.
     let may_have_moved = !answer.is_from_the_plugin() && license.is_valid() && !denial_is_expected(license, row);
-    // A lifecycle denial waits for only one retry, or a key that a firewall refuses could be offered to hold it up.
+    // A lifecycle denial is put off for only one retry. Otherwise a customer could keep access by offering a new key
+    // that the store's firewall refuses.
     let is_explained = |old: &Verdict| old.bare || !old.valid && wanted.has_new_key && license.last_error.is_none();
     let shows_nothing = may_have_moved && finding.result.as_ref().is_ok_and(is_explained);
     Ok(if shows_nothing { answer.into_finding() } else { finding }.into())
@@ -144,7 +151,8 @@ async fn check_identity(
                 let no_verdict = NoVerdict::new(&fault, answer.began);
                 return Ok(answer.into_no_verdict(no_verdict));
             }
-            // The store may have recovered between the two calls.
+            // Ask about the license again, because the store may have been broken at the denial and have recovered
+            // before the probe.
             Probed::StoreWorks => {
                 denied_at = Some(answer.began);
                 answer = ask(store, license, Priority::Continuing).await?;
@@ -158,7 +166,8 @@ async fn check_identity(
         return Ok(answer.into_no_verdict(no_verdict));
     }
 
-    // A denial that turns valid is a contradiction, unless a webhook or a paste between the two explains it.
+    // A store that denies a license and then calls it valid has contradicted itself, unless a webhook or a paste
+    // between the two answers explains the change.
     let is_unexplained = denied_at > license.change_reported_at.max(row.change_reported_at());
     let mut doubted = false;
     match &answer.reading {
@@ -167,13 +176,15 @@ async fn check_identity(
         }
         Ok(verdict) => doubted = verdict.bare && is_doubted(store, license, row, &answer).await,
         Err(fault) if fault.is_throttle() => heed_throttle(store, license, &answer).await?,
-        // The fault stands whatever the probe finds, and also if the probe cannot be made.
+        // The probe only serves to mark the store down. The check ends with its fault whatever the probe finds, and
+        // even if the probe cannot be made.
         Err(_) => drop(probe(store, license, &answer, |_| true).await),
     }
     Ok(Finding { doubted, ..answer.into_finding() })
 }
 
-/// A person has forced the check, or the store has said that it has revoked this very license.
+/// Returns whether a denial needs no confirmation, because a person has forced the check or the store has said that it
+/// revoked this very license.
 fn denial_is_expected(license: &LicenseToCheck, row: &Row) -> bool {
     row.forced || row.revoked && license.license_id_confirmed
 }
@@ -182,8 +193,9 @@ fn is_recent(store: &impl Store, at: Option<Timestamp>, answer: &Answer) -> bool
     at.is_some_and(|at| answer.began < later(at, store.settle().saturating_mul(RECENT_SETTLES)))
 }
 
-/// Whether a bare denial that applies may be the store's fault. A probe is worth its call only for a customer who is
-/// waiting for access, and not at their first try, since they may be about to activate the key.
+/// Returns whether a bare denial that is being accepted may still be the store's fault. Finding out costs a probe,
+/// which is made only for a customer who is waiting for access. The customer's first check makes no probe, since they
+/// may be about to activate the key.
 async fn is_doubted(store: &impl Store, license: &LicenseToCheck, row: &Row, denial: &Answer) -> bool {
     if denial.distrusted || denial.store_finds_no_license {
         return true;
@@ -197,14 +209,16 @@ async fn is_doubted(store: &impl Store, license: &LicenseToCheck, row: &Row, den
         && !matches!(probe(store, license, denial, LicenseToCheck::is_valid).await, Ok(Probed::StoreWorks))
 }
 
-/// A store that wants fewer calls has said nothing about the license, so the check is interrupted. If the store answers
-/// about another license, only this key has to wait.
+/// Handles a throttled call. If the probe shows that the whole store is refusing calls, the check is interrupted,
+/// because the store has said nothing about the license. If the store answers about another license, only this key has
+/// to wait.
 async fn heed_throttle(store: &impl Store, license: &LicenseToCheck, throttle: &Answer) -> Result<()> {
     if let Probed::StoreIsDown(_) = probe(store, license, throttle, |_| true).await? {
         return Err(Interrupted::NoPermit);
     }
-    // A store that is only a little over its limit refuses many keys, but takes each probe. A key that was failing
-    // already, or that the store has never found, may be throttled for its own sake.
+    // A store that is only a little over its limit refuses many keys but still answers each probe, so throttled keys
+    // are counted toward slowing down. A key that was already failing, or that the store has never found, is not
+    // counted, because the store may be throttling only that key.
     let is_news = license.key_state == KeyState::Known && license.last_error.is_none();
     if is_news && store.evidence().record_throttled_key() {
         store.slow_down().await?;
@@ -212,7 +226,7 @@ async fn heed_throttle(store: &impl Store, license: &LicenseToCheck, throttle: &
     Ok(())
 }
 
-/// Why a bare denial is not believed yet, though the probe has nothing against it.
+/// Returns a reason not to believe a bare denial yet, even though the probe found nothing wrong with the store.
 fn reason_to_wait(store: &impl Store, license: &LicenseToCheck, row: &Row, denial: &Answer) -> Option<NoVerdict> {
     let said_again_at = later(license.first_denied_at.unwrap_or(denial.began), store.settle());
     let no_verdict = if denial.distrusted {

@@ -7,16 +7,17 @@ use std::cell::Cell;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-/// Each throttled key adds this to a score, and each license that the store finds takes one off.
+/// Each throttled key adds this much to `throttle_score`, and each license that the store finds subtracts 1.
 const THROTTLE_SCORE: u32 = 4;
-/// The score reaches this when a store steadily refuses over a fifth of its calls, but not through stray refusals.
+/// The rate is halved at this score. A store that steadily refuses over a fifth of its calls reaches the score, but
+/// stray refusals do not add up to it.
 const SCORE_TO_SLOW_DOWN: u32 = 12;
 
 /// A call whose license the store found.
 #[derive(Clone, Copy)]
 pub struct Found {
     pub sent: Instant,
-    /// By the database's clock, as all times of the schedule are.
+    /// When the call began, by the database's clock, which all times of the schedule use.
     pub began: Timestamp,
     pub license: OurLicenseId,
 }
@@ -36,8 +37,8 @@ impl Evidence {
         self.throttle_score.set(self.throttle_score.get().saturating_sub(1));
     }
 
-    /// Records a key that was throttled while the store answered others. Returns whether so many have been, in so few
-    /// calls, that the rate must be the cause.
+    /// Records a key that was throttled while the store answered about other keys. Returns true if so many keys were
+    /// throttled in so few calls that the rate must be the cause.
     pub fn record_throttled_key(&self) -> bool {
         let score = self.throttle_score.get() + THROTTLE_SCORE;
         let too_many = score >= SCORE_TO_SLOW_DOWN;
@@ -49,7 +50,8 @@ impl Evidence {
         self.last_found.get()
     }
 
-    /// Checks that are in trouble at the same time take turns, so that they can share one probe.
+    /// Waits until no other check is probing. Checks that need a probe at the same time take turns, so that one
+    /// successful probe can serve them all.
     pub async fn turn_to_probe(&self) -> MutexGuard<'_, ()> {
         self.probing.lock().await
     }

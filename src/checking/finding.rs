@@ -11,9 +11,10 @@ use tokio::time::Instant;
 #[derive(Clone)]
 pub struct LicenseToCheck {
     pub id: OurLicenseId,
-    /// Counts changes of its identities, so that an answer which is on its way is not taken for one about the new ones.
+    /// Counts the changes of the license's identities. An answer is discarded if this number changed during the call,
+    /// because the answer is about an outdated identity.
     pub generation: i32,
-    /// The one that the store last called valid, if it ever has.
+    /// The identity that the store last called valid, or the registered identity if the license has never been valid.
     pub identity: Identity,
     pub wanted: Option<WantedIdentity>,
     pub is_owed_activation: bool,
@@ -24,26 +25,26 @@ pub struct LicenseToCheck {
     pub subscription_id_confirmed: bool,
     pub valid: Option<bool>,
     pub verified_at: Option<Timestamp>,
-    /// When a webhook, a paste, an unmapped event or an activation last said that it may have changed.
+    /// When a webhook, a paste, an unmapped event or an activation last suggested that the license may have changed.
     pub change_reported_at: Option<Timestamp>,
-    /// The first bare denial since it was last valid, whether or not that has been believed.
+    /// When the first bare denial came since the license was last valid, whether or not that denial was believed.
     pub first_denied_at: Option<Timestamp>,
     pub last_error: Option<String>,
     pub retry_at: Option<Timestamp>,
 }
 
-/// An identity that takes the place of a license's once the store calls it valid.
+/// An identity that will replace a license's current identity once the store calls the new identity valid.
 #[derive(Clone)]
 pub struct WantedIdentity {
     pub identity: Identity,
     pub has_new_key: bool,
-    /// The store's settings ask for its domain or installation id.
+    /// The new domain or installation id comes from the store's settings.
     pub by_settings: bool,
 }
 
 /// One call to the store.
 pub struct Answer {
-    /// By the database's clock, and never later than the truth.
+    /// When the call began, by the database's clock. This time may be slightly early, but is never late.
     pub began: Timestamp,
     pub sent: Instant,
     pub reading: Result<Verdict, Fault>,
@@ -63,34 +64,34 @@ pub struct Finding {
     pub result: Result<Verdict, NoVerdict>,
     pub answer: Option<String>,
     pub may_need_activation: bool,
-    /// It is a valid verdict about the identity that was wanted.
+    /// The result is a valid verdict about the wanted identity.
     pub accepts_wanted: bool,
-    /// It is a bare denial from a store that has not shown that it works, so the license is asked about again soon.
+    /// The result is a bare denial from a store that has not shown that it works, so the license is checked again soon.
     pub doubted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NoVerdict {
     pub cause: String,
-    /// The end of any `Retry-After`, or else the start of the call. Rows that were due before this time take the same
-    /// result without a call. It is unset for a denial that merely waits to be said again.
+    /// The end of any `Retry-After`, or else the start of the call. Other rows that were due before this time take the
+    /// same result without a call. The field is `None` for a denial that only waits for the store to repeat it.
     pub retry_at: Option<Timestamp>,
-    /// Set for a bare denial that counts as said once.
+    /// When the store gave a bare denial that is not believed yet. A later denial can then count as the repetition.
     pub denied_at: Option<Timestamp>,
 }
 
-/// A finding, and whose it is.
+/// A finding, along with the license and the inbox row that the check was for.
 pub struct Report {
     pub license: OurLicenseId,
     pub generation: i32,
     /// The check knew that the license was valid.
     pub was_valid: bool,
     pub identity: Identity,
-    /// No other identity is wanted.
+    /// `identity` is the identity that the license should have, so no change of identity is left pending.
     pub is_wanted: bool,
     pub event: OurEventId,
     pub cause: Cause,
-    /// When the webhook came, if the check was for one.
+    /// When the webhook arrived, if a webhook caused the check.
     pub webhook_at: Option<Timestamp>,
     pub finding: Finding,
 }
@@ -110,12 +111,12 @@ impl Answer {
         self.reading.as_ref().is_ok_and(|verdict| verdict.bare)
     }
 
-    /// Valid, or denied with a lifecycle status.
+    /// Returns whether the store knows the license: the answer is valid, or is a denial with a lifecycle status.
     pub fn found_the_license(&self) -> bool {
         self.reading.as_ref().is_ok_and(|verdict| !verdict.bare)
     }
 
-    /// A verdict, or the plugin's own refusal of one key.
+    /// Returns whether the WooNooW plugin itself answered, either with a verdict or by refusing this key.
     pub fn is_from_the_plugin(&self) -> bool {
         self.reading.as_ref().err().is_none_or(|fault| fault.kind == FaultKind::Unsuccessful)
     }
@@ -126,14 +127,14 @@ impl Answer {
             .map_or_else(|fault| fault.kind == FaultKind::Unsuccessful, |verdict| verdict.may_need_activation)
     }
 
-    /// At face value.
+    /// Turns the answer into a finding, and believes what the store said.
     pub fn into_finding(self) -> Finding {
         let (began, may_need_activation) = (self.began, self.may_need_activation());
         let result = self.reading.map_err(|fault| NoVerdict::new(&fault, began));
         Finding { began, result, answer: self.text, may_need_activation, accepts_wanted: false, doubted: false }
     }
 
-    /// For a denial that is not believed.
+    /// Turns a denial that is not believed into a finding without a verdict.
     pub fn into_no_verdict(self, no_verdict: NoVerdict) -> Finding {
         Finding { result: Err(no_verdict), may_need_activation: false, ..self.into_finding() }
     }

@@ -1,4 +1,5 @@
-//! What a check is, and the records that it reads and makes. The validator gives it a store to talk to.
+//! The logic of a check, and the records that a check reads and produces. The validator supplies the `check::Store`
+//! that a check talks to.
 
 pub mod backoff;
 pub mod check;

@@ -9,7 +9,7 @@ use crate::woonoow::fault::{Fault, FaultKind};
 use tokio::time::Instant;
 
 pub const LICENSES_PER_PROBE: i64 = 3;
-/// So many throttled calls in a row are the store's throttle. Two can be chance.
+/// This many throttled calls in a row show that the whole store is throttling. Two in a row could be chance.
 const THROTTLES_IN_A_ROW: usize = 3;
 
 pub enum Probed {
@@ -19,8 +19,9 @@ pub enum Probed {
     NothingToCompare,
 }
 
-/// Finds out whether `trouble` is the suspect's or the store's, and marks the store down if it finds no other license
-/// either. No call is made unless at least one of the other licenses `can_speak`.
+/// Finds out whether the answer `trouble` is a problem of the suspect license or of the whole store. Marks the store
+/// down if the store finds no other license either. No call is made unless `can_speak` accepts at least one of the
+/// other licenses.
 pub async fn probe(
     store: &impl Store,
     suspect: &LicenseToCheck,
@@ -36,34 +37,40 @@ pub async fn probe(
     if !others.iter().any(can_speak) {
         return Ok(Probed::NothingToCompare);
     }
-    // The probes for recovery will show when that changes, so each further denial costs no probe of its own.
+    // The store is already known to call every key unknown, and `probe_for_recovery` will notice when that ends.
+    // Another probe for each denial would only waste calls.
     if trouble.store_finds_no_license && trouble.is_bare_denial() {
         return Ok(Probed::StoreIsDown(finds_no_license()));
     }
-    // A store that has just asked for fewer calls is believed a call sooner, which spares it a refusal each time.
+    // If the store's rate is already lowered, a throttle counts twice. The probe then stops one call sooner, which
+    // spares the store a call that it would refuse.
     let is_throttle = trouble.reading.as_ref().is_err_and(Fault::is_throttle);
     let throttles = usize::from(is_throttle) + usize::from(is_throttle && trouble.store_is_slowed);
     ask_about(store, &others, Priority::Continuing, throttles).await
 }
 
-/// The same question, for a store that is down. One more throttle is enough to show that it still wants no calls.
+/// Probes a store that is down, and marks the store up if it works again. A single throttled call is enough to show
+/// that the store still wants no calls.
 pub async fn probe_for_recovery(store: &impl Store) -> Result<()> {
     let licenses = store.licenses_to_probe(None).await?;
     match ask_about(store, &licenses, Priority::DespiteOutage, THROTTLES_IN_A_ROW - 1).await? {
         Probed::StoreIsDown(_) => Ok(()),
-        // Without a license nothing could show that the store is back, and its events need no call.
+        // A store without any license is marked up too. No probe could ever show that such a store is back, and its
+        // events need no call.
         Probed::StoreWorks | Probed::NothingToCompare => store.mark_up().await,
     }
 }
 
-/// `throttles` is the number of calls that have just been throttled.
+/// Asks about `licenses` until the store finds a license, and marks the store down if it finds none. `throttles` is the
+/// number of calls that were throttled just before this probe.
 async fn ask_about(
     store: &impl Store,
     licenses: &[LicenseToCheck],
     priority: Priority,
     mut throttles: usize,
 ) -> Result<Probed> {
-    // A store without a valid license may rightly find none, so any word from its plugin will do.
+    // If none of these licenses is valid, a working store may rightly find none of them. Any answer from the plugin
+    // then shows that the store works.
     let none_is_valid = !licenses.iter().any(LicenseToCheck::is_valid);
     let mut faults = Vec::new();
     for license in licenses {
@@ -84,7 +91,7 @@ async fn ask_about(
             break;
         }
     }
-    // One key's `Retry-After` must not hold up the whole store, so the shortest counts.
+    // Use the shortest `Retry-After`, so that a long wait for one key does not hold up the whole store.
     let retry_after = faults.iter().map(|fault| fault.retry_after).min().flatten();
     let Some(fault) =
         faults.into_iter().min_by_key(|fault| (fault.kind == FaultKind::DenialUnconfirmed, fault.is_throttle()))

@@ -9,7 +9,7 @@ pub struct Lease {
     pub event: OurEventId,
     pub token: Uuid,
     pub attempts: i32,
-    /// No webhook or person is waiting for it.
+    /// No webhook or person is waiting for this row.
     pub background: bool,
     pub source: Source,
 }
@@ -26,23 +26,25 @@ pub struct Row {
     pub created_at: Timestamp,
     /// When this attempt fell due.
     pub next_attempt_at: Timestamp,
-    /// Those that it names, unless it is about a subscription. Several may have claimed one `license_id`.
+    /// The licenses that the row names, which is none if the row is about a subscription. There can be more than one,
+    /// because several licenses may claim the same `license_id`.
     pub licenses: Vec<OurLicenseId>,
-    /// One of them has that id confirmed.
+    /// At least one of `licenses` has the row's `license_id` confirmed.
     pub reaches_confirmed_id: bool,
     pub target: Option<Target>,
     /// The subscription that a renewal says its license belongs to.
     pub renewed_subscription: Option<SubscriptionId>,
     pub forced: bool,
-    /// It is a `license.revoked`.
+    /// The row is a `license.revoked` webhook.
     pub revoked: bool,
 }
 
-/// What a validator can take on.
+/// How many more urgent and background rows a validator can take.
 pub struct Room {
     pub urgent: usize,
     pub background: usize,
-    /// Further rows about these wait in the inbox, since they could only wait for the rows that are held.
+    /// The targets for which no more rows are claimed. Such rows stay in the inbox, because here they could only wait
+    /// behind the rows that the validator already holds.
     pub busy: Vec<Target>,
 }
 
