@@ -1,4 +1,4 @@
-//! The record that lets a fleet make each activation once.
+//! Records each activation call, so that a fleet makes each activation only once.
 
 use super::statement::{Only, field};
 use super::types::Interval;
@@ -13,21 +13,24 @@ use tokio_postgres::types::Json;
 
 pub struct Begun {
     pub step: ActivationStep,
-    /// What the store gave the customer when they approved the activation.
+    /// The token that the store gave the customer when they approved the activation.
     pub token: Option<SecretString>,
 }
 
 from_row!(Begun { step; |row| token: field::<Option<&str>>(row, "token")?.map(SecretString::from) });
 
 impl Db {
-    /// `began` is the time of the call's permit. After `lease`, a call that has not ended counts as lost.
+    /// Claims the activation that a license is owed. `began` is the time of the call's permit. A call that has not
+    /// ended after `lease` counts as lost.
     pub async fn begin_activation(&self, license: &LicenseToCheck, began: Timestamp, lease: Duration) -> Result<Begun> {
         let identity = &license.identity_to_activate().digest()[..];
         let (license, generation, lease) = (license.id, license.generation, Interval(lease));
         self.one(sql!(Durable, "activations/begin", license, generation, identity, began, lease)).await
     }
 
-    /// Returns false if the license was busy. An approval's address and state may hold the key, so they are kept apart.
+    /// Records how an activation call ended, and returns false if another transaction has locked the license. An
+    /// approval's URL and state may contain the license key, so they are stored apart from the outcome that is shown
+    /// with the license.
     pub async fn end_activation(
         &self,
         license: OurLicenseId,
@@ -41,7 +44,8 @@ impl Db {
         self.value(sql!(Durable, "activations/end", license, began, result, approval, token)).await
     }
 
-    /// The outcome `oauth_required` with its address, unless another request has taken that.
+    /// Returns the outcome `oauth_required` with its approval URL, and deletes the stored URL. Returns `None` if
+    /// another request has already taken the URL.
     pub async fn take_approval(&self, license: OurLicenseId) -> Result<Option<Activation>> {
         let taken = self.first(sql!(Durable, "activations/take_approval", license)).await?;
         Ok(taken.map(|Only(Json(activation))| activation))

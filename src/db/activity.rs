@@ -9,7 +9,7 @@ pub struct Hour {
     pub hour: Timestamp,
     pub deliveries: i64,
     pub verdicts: i64,
-    /// Licenses that lost and gained access.
+    /// `lost` and `gained` count the licenses that lost or gained access in this hour.
     pub lost: i64,
     pub gained: i64,
 }
@@ -52,7 +52,7 @@ impl Db {
         .await
     }
 
-    /// The last 24 hours over all stores, oldest first.
+    /// Returns the traffic of all stores for each of the last 24 hours, oldest first.
     pub async fn hourly_activity(&self) -> Result<Vec<Hour>> {
         self.all(sql!(Alone, "reports/list_hourly_activity")).await
     }

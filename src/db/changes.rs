@@ -17,17 +17,17 @@ from_row!(Change {
 pub struct Feed {
     pub head: i64,
     pub pruned_through: i64,
-    /// The cursor that was asked about may be from a copy of the data that a restore has replaced.
+    /// The requested cursor may come from data that was lost in a restore, so the client must resync.
     pub lost: bool,
     pub changes: Vec<Change>,
-    /// The last change's cursor, or else the head.
+    /// The cursor of the last change in `changes`, or `head` if `changes` is empty.
     pub next: i64,
 }
 
 pub struct Published {
     pub head: i64,
     pub more_wait: bool,
-    /// How many of them took access away, by store and cause.
+    /// How many of the published changes took access away, by store and cause.
     pub losses: Vec<(String, Cause, u64)>,
 }
 

@@ -1,4 +1,4 @@
-//! Deliveries going into the inbox.
+//! Stores webhook deliveries in the inbox.
 
 use super::statement::{column, field};
 use super::{Db, Result};
@@ -10,19 +10,19 @@ use uuid::Uuid;
 pub enum Stored {
     New,
     Duplicate,
-    /// New, but under a substitute id: a different event holds its own.
+    /// The event is new, but was stored under a substitute id because a different event already has its id.
     IdReused,
 }
 
 struct Candidate<'a> {
-    /// Its place in the caller's batch.
+    /// The webhook's position in the caller's batch.
     index: usize,
     store: &'a str,
     webhook: &'a Webhook,
     id: Uuid,
 }
 
-/// One of the two statements that insert a batch.
+/// Builds either of the two statements that insert a batch, which take the same columns.
 macro_rules! insert {
     ($mode:ident, $file:literal, $batch:ident $(, $name:ident = $value:expr)?) => {
         sql!(
@@ -40,7 +40,7 @@ macro_rules! insert {
 }
 
 impl Db {
-    /// Returns, once every event is on disk, what became of each.
+    /// Stores the events, and returns what became of each event. The function returns only after all are on disk.
     pub async fn store_events(&self, events: &[(&str, &Webhook)]) -> Result<Vec<Stored>> {
         let mut stored = vec![Stored::Duplicate; events.len()];
         let all = events.iter().enumerate();
@@ -69,7 +69,8 @@ fn sort(batch: &mut [Candidate]) {
     batch.sort_by_key(|candidate| (candidate.store, candidate.id, candidate.index));
 }
 
-/// The indexes of the candidates that made these rows. Of several with one id, the first did.
+/// Returns the `index` of each candidate that `rows` reports as inserted. If several candidates share an id, the first
+/// of them counts as inserted. `batch` must be sorted by store and id.
 fn inserted(batch: &[Candidate], rows: &[Row]) -> Result<Vec<usize>> {
     let indexes = rows.iter().map(|row| {
         let key: (&str, Uuid) = (field(row, "store")?, field(row, "event_id")?);

@@ -1,4 +1,4 @@
-//! An inbox row from its claim to the end of its lease.
+//! The statements that claim inbox rows, and that renew and end their leases.
 
 use super::statement::{column, field};
 use super::types::Interval;
@@ -26,12 +26,12 @@ pub struct SpentAttempt {
     pub failed: bool,
 }
 
-/// The earliest deadline of a store's due rows: of the urgent ones, and of those in the background.
+/// The earliest deadlines of a store's due rows: first for its urgent rows, then for its background rows.
 pub type LowWaters = Vec<Timestamp>;
 
 pub struct DueWork {
     pub store: String,
-    /// None when it is a probe that is due.
+    /// This is `None` if the work that is due is a probe and not inbox rows.
     pub low_waters: Option<LowWaters>,
 }
 
@@ -72,7 +72,7 @@ impl Db {
         self.run(sql!(Unflushed, "inbox/renew_leases_if_held", events, tokens, lease = Interval(length))).await
     }
 
-    /// A row without an outcome is handed back.
+    /// Finishes the given rows. A row without an outcome goes back to the queue instead.
     pub async fn end_leases(&self, store: &str, ends: &[(Lease, Option<Outcome>)], settle: Duration) -> Result<()> {
         self.run(sql!(
             Unflushed,

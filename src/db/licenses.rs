@@ -13,7 +13,7 @@ use tokio_postgres::{Row, types::Json};
 
 pub struct KeyInText {
     pub license: OurLicenseId,
-    /// A store has found the key, or an import has it.
+    /// A store has found the key, or an import has supplied the key.
     pub known: bool,
     pub place: Range<usize>,
 }
@@ -105,7 +105,8 @@ impl Db {
         self.one(filtered!(Request, filter, "licenses/place_of_page", denied_since, after, cursor, limit, most)).await
     }
 
-    /// The only way that keys leave the database, other than to their store.
+    /// Reads one page of licenses for an export. Apart from calls to a license's own store, this is the only way in
+    /// which keys leave the database.
     pub async fn export_licenses(
         &self,
         store: Option<&str>,
@@ -123,7 +124,7 @@ impl Db {
         Ok(!self.rows(sql!(Request, "licenses/remove", license)).await?.is_empty())
     }
 
-    /// For each text, the registered keys that stand in it.
+    /// Returns, for each text, the registered keys that the text contains.
     pub async fn keys_in(&self, texts: &[&str]) -> Result<Vec<Vec<KeyInText>>> {
         let candidates = Vec::from_iter(texts.iter().map(|text| possible_keys(text)));
         let key_hashes = Vec::from_iter(candidates.iter().flatten().map(|(hash, _)| &hash[..]));
@@ -140,8 +141,9 @@ impl Db {
         Ok(candidates.into_iter().map(|of_text| of_text.into_iter().flat_map(found).collect()).collect())
     }
 
-    /// For each text from a store, the places to mask. A key that no store has found may be a mere word that a customer
-    /// has pasted, so it is masked only in what is said about its own license.
+    /// Returns the ranges to mask in each text from a store. A key that no store has found may be just a word that a
+    /// customer has pasted, so such a key is masked only in texts about its own license. Otherwise a customer could
+    /// have any word masked everywhere.
     pub async fn places_to_mask(&self, texts: &[&str], about: Option<OurLicenseId>) -> Result<Vec<Vec<Range<usize>>>> {
         let places = |keys: Vec<KeyInText>| {
             keys.into_iter().filter(|key| key.known || Some(key.license) == about).map(|key| key.place).collect()

@@ -11,7 +11,7 @@ pub struct Mark {
 }
 
 impl Db {
-    /// False if it was set already.
+    /// Sets the mark `id` for the given time. Returns false if the mark was already set.
     pub async fn set_mark(&self, id: Uuid, length: Duration) -> Result<bool> {
         Ok(!self.rows(sql!(Durable, "marks/set_if_new", id, length = Interval(length))).await?.is_empty())
     }

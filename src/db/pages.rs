@@ -1,9 +1,9 @@
 //! Where a page stands in its list.
 
 pub struct Place {
-    /// Counted no further than was asked.
+    /// The number of items in the list, counted only up to the limit that the caller gave.
     pub total: i64,
-    /// The cursor of the page before it. None if that is the first page, or if there is none.
+    /// The cursor of the previous page. It is `None` if the previous page is the first page, or does not exist.
     pub previous: Option<i64>,
 }
 

@@ -1,4 +1,4 @@
-//! Licenses coming in, one at a time or a file at a time, through the same steps.
+//! Registers licenses. A single key and an imported file go through the same steps.
 //!
 //! A registration is one statement, which is put together from the files of `sql/queries/register`. It matches each row
 //! to a license, merges the fields, plans what changes, writes `licenses` and then `access`, and reports.
@@ -14,7 +14,7 @@ use std::{pin::Pin, time::Duration};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::Type;
 
-/// A registration that has been checked.
+/// A registration whose fields have been validated.
 pub struct ValidRegistration {
     pub store: String,
     pub key: Key,
@@ -27,11 +27,11 @@ pub struct ValidRegistration {
     pub client_domain: Option<String>,
     pub installation_id: Option<String>,
     pub transfer: bool,
-    /// What an import's override gives, as JSON.
+    /// The entitlements that an import's override gives, as JSON.
     pub entitlements: Option<String>,
 }
 
-/// What goes with a single registration.
+/// The options of a single registration.
 #[derive(Clone, Copy)]
 pub struct RegistrationOptions<'a> {
     pub replace_key: bool,
@@ -40,20 +40,20 @@ pub struct RegistrationOptions<'a> {
     pub will_wait: bool,
 }
 
-/// What holds for all rows of a file.
+/// The options that apply to all rows of an imported file.
 #[derive(Clone, Copy)]
 pub struct ImportRules {
     pub override_for: Option<Duration>,
     pub activate: bool,
     pub update_only: bool,
     pub replace_keys: bool,
-    /// Whether a key may take the id of another that the file gives a new one.
+    /// Whether a key may take the `license_id` of another license, if the file gives that other license a new id.
     pub ids_move: bool,
-    /// How many conflicts are named. None is all.
+    /// The most conflicts to list by line. `None` lists all conflicts.
     pub most_named: Option<i64>,
 }
 
-/// With any conflict, nothing was written.
+/// The result of a registration or an import. If `conflicts` is not zero, nothing was written.
 pub struct Registered {
     pub id: Option<OurLicenseId>,
     pub total: i64,
@@ -139,7 +139,8 @@ impl Db {
     }
 
     pub async fn begin_import(&self) -> Result<Import> {
-        // Apart from the import's transaction, which would hold the feed's lock to its end.
+        // Run `assume_restore` before the import's transaction begins. Inside the transaction, the feed's lock could
+        // stay held until the import ends.
         self.run(sql!(Durable, "feed/assume_restore")).await?;
         let connection = self.long_transaction().await?;
         connection.batch_execute(sql!(Request, "register/create_import_table").sql).await?;
@@ -152,13 +153,14 @@ impl Db {
     }
 }
 
-/// One transaction, staged in Postgres so that this process holds one row at a time. Dropping it changes nothing.
+/// An import in progress, which is one transaction. The rows are staged in Postgres, so this process holds only one row
+/// at a time. Dropping an `Import` before its commit changes nothing.
 pub struct Import {
     connection: ClientWrapper,
     rows: Pin<Box<BinaryCopyInWriter>>,
 }
 
-/// The statement that plans an import, and goes on with these steps.
+/// Builds the statement that plans an import, followed by the given SQL files.
 macro_rules! of_import {
     ($rules:ident, $first:literal $(+ $more:literal)*) => {
         sql!(
@@ -224,7 +226,8 @@ impl Import {
 
     pub async fn write(&self, rules: ImportRules) -> Result<Registered> {
         let (mut created, mut updated) = (0, 0);
-        // A try leaves out what others have changed meanwhile, and the next finds the rest unchanged.
+        // Each try skips the licenses that another transaction has changed in the meantime. The next try writes the
+        // skipped licenses, and finds that the licenses already written need no change.
         for _ in 0..=RACE_RETRIES {
             let tried = self
                 .summary(of_import!(
@@ -251,7 +254,8 @@ impl Import {
 
     pub async fn commit(self, store: Option<&str>, detail: &str) -> Result<()> {
         query(&self.connection, sql!(Request, "audit/add", action = Action::Imported, store, detail)).await?;
-        // The planner would otherwise take a million new rows for none until autovacuum comes round.
+        // Analyze the tables now. Otherwise the planner would treat them as nearly empty until autovacuum runs, even
+        // after an import of a million rows.
         Ok(self
             .connection
             .batch_execute("ANALYZE (SKIP_LOCKED) entitled.licenses, entitled.access, entitled.subscriptions; COMMIT")

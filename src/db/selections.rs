@@ -55,7 +55,7 @@ impl Db {
         for_each_page!(self, selection, "inbox/request_checks", source, background, force, activate)
     }
 
-    /// Without a grant, it clears them.
+    /// Sets an override on each selected license, or clears the overrides if `grant` is `None`.
     pub async fn set_overrides(&self, selection: &Selection<'_>, grant: Option<&Grant>) -> Result<Selected> {
         for_each_page!(
             self,

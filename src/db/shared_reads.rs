@@ -1,5 +1,5 @@
-//! The gate's reads, on connections of their own. Those that arrive together share one statement, which costs far
-//! more to start than for a further row.
+//! Reads licenses for access checks, on connections that are reserved for these reads. Reads that arrive together share
+//! one statement, because starting a statement costs far more than reading a further row.
 
 use super::{Db, Result, Rows};
 use crate::model::{License, OurLicenseId};
@@ -9,9 +9,11 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// One runs while the other's answers go out. Reads gather while both are busy; a lone one goes at once.
+/// With two statements, Postgres can run one while the daemon sends out the answers of the other. Reads gather into a
+/// batch while both statements are busy, and a read that arrives alone is sent at once.
 const STATEMENTS_AT_ONCE: usize = 2;
-/// Without it, busy clients all end up in one statement, and Postgres and the daemon wait for each other in turn.
+/// The most reads in one statement. Without this limit, the reads of all busy clients end up in a single statement, and
+/// Postgres and the daemon take turns waiting for each other.
 const READS_A_STATEMENT: usize = 24;
 pub const LICENSES_OF_AN_ACCOUNT: i64 = 100;
 
@@ -26,7 +28,7 @@ struct Gate {
     large: Semaphore,
 }
 
-/// What licenses are read by.
+/// A value by which licenses are looked up: a license's id or an account's name.
 trait Lookup: Clone + Hash + Ord + Send + Sync + 'static {
     fn read(db: &Db, keys: Vec<Self>) -> impl Future<Output = Result<Rows<License>>> + Send;
     fn of(license: &License) -> Self;
@@ -39,14 +41,15 @@ struct Reads<K> {
 }
 
 struct Batch<K> {
-    /// Emptied when the statement is sent. It then takes no more, so no read sees a state older than itself.
+    /// The keys to read. The list is emptied when the statement is sent, and the batch then accepts no more keys.
+    /// Otherwise a late read could be given data from before that read began.
     keys: Arc<Mutex<Vec<K>>>,
     found: WeakShared<BoxFuture<'static, Result<Arc<Found<K>>>>>,
 }
 
 struct Found<K> {
     whole: HashMap<K, Vec<License>>,
-    /// The rows were too large, so what is not in `whole` is unknown.
+    /// The result was cut short because of its size, so a key that is missing from `whole` may still have licenses.
     cut: bool,
 }
 
@@ -60,7 +63,7 @@ impl SharedReads {
         &self.0.db
     }
 
-    /// Hold the permit while using the connections.
+    /// Waits until no other large read is running. The caller must hold the permit for as long as it uses the `Db`.
     pub async fn for_large_read(&self) -> (&Db, Option<SemaphorePermit<'_>>) {
         (&self.0.db, self.0.large.acquire().await.ok())
     }
@@ -69,7 +72,7 @@ impl SharedReads {
         Ok(self.read(&self.0.by_id, id).await?.rows.pop())
     }
 
-    /// Its first page, with one to spare.
+    /// Returns the first page of an account's licenses, plus one more license if another page follows.
     pub async fn account(&self, account: String) -> Result<Rows<License>> {
         self.read(&self.0.by_account, account).await
     }

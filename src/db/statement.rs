@@ -15,13 +15,14 @@ pub struct Statement<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    /// Sent alone: a small read, or a function that makes its own settings.
+    /// The statement is sent without any settings. This suits a small read, or a function that has its own settings.
     Alone,
-    /// The daemon's work: held to index plans, and on disk before it returns.
+    /// For the daemon's own work. The planner is held to index plans, and the commit waits for the disk.
     Durable,
-    /// The same, but it does not wait for the disk: what a crash loses would only be done again.
+    /// Like `Durable`, but the commit does not wait for the disk. This suits work that would simply be done again if a
+    /// crash lost it.
     Unflushed,
-    /// An operator's request, whose best plan may be a scan. On disk before it returns.
+    /// For an operator's request, whose best plan may be a table scan. The commit waits for the disk.
     Request,
 }
 
@@ -47,7 +48,7 @@ macro_rules! sql {
     (@value $name:ident $value:expr) => { $value };
 }
 
-/// The name that starts this text, which follows a `$`.
+/// Returns the parameter name at the start of `text`, which is the SQL that follows a `$`.
 const fn leading_name(text: &str) -> &str {
     let mut end = 0;
     while end < text.len() && matches!(text.as_bytes()[end], b'a'..=b'z' | b'_') {
@@ -94,7 +95,8 @@ pub fn numbered(sql: &str, names: &[&str]) -> String {
     Vec::from_iter(pieces).join("$")
 }
 
-/// Reads each named field from the column of the same name, and works out those after the semicolon.
+/// Implements `FromRow`. Each field before the semicolon is read from the column of the same name, and each field after
+/// the semicolon is computed by the given expression.
 macro_rules! from_row {
     ($name:ty { $($field:ident),+ $(,)? $(; |$row:ident| $($other:ident: $value:expr),+ $(,)?)? }) => {
         impl $crate::db::statement::FromRow for $name {
@@ -116,7 +118,7 @@ impl<A: FromRow, B: FromRow> FromRow for (A, B) {
     }
 }
 
-/// The first column alone.
+/// Reads only the first column of a row.
 pub struct Only<T>(pub T);
 
 impl<T: for<'a> FromSql<'a>> FromRow for Only<T> {
@@ -133,7 +135,7 @@ fn unreadable(error: tokio_postgres::Error) -> DbError {
     DbError::Refused(error.to_string())
 }
 
-/// A batch goes in as one array for each of its fields.
+/// Collects one field of every row. A batch is sent to Postgres as one such array for each field.
 pub fn column<R, T>(rows: impl IntoIterator<Item = R>, field: impl Fn(R) -> T) -> Vec<T> {
     rows.into_iter().map(field).collect()
 }

@@ -59,7 +59,7 @@ impl<T: SqlType> SqlType for Vec<T> {
     const ARRAY: Type = T::ARRAY;
 }
 
-/// Types that travel as a plainer one.
+/// Implements the conversions for types that are sent to Postgres as a simpler type.
 macro_rules! carried_as {
     ($plain:ty, $scalar:ident, $array:ident, $to:expr, $from:expr; $($name:ty),+) => {$(
         sql_types!($name => $scalar, $array;);
@@ -100,7 +100,8 @@ impl FromSql<'_> for StoredJson {
     accepts!(JSONB);
 }
 
-/// Sent as microseconds alone: an interval's days would stretch with a change of clocks.
+/// A duration that is sent to Postgres as microseconds only. An interval in days would change its length when daylight
+/// saving time begins or ends.
 #[derive(Debug)]
 pub struct Interval(pub Duration);
 

@@ -1,4 +1,5 @@
-//! What checks read about licenses, and write. No write waits for a license's lock: each says if it was busy.
+//! The reads and writes that checks make. No write waits for a license's lock. Each write reports instead that the
+//! license was busy, so that the caller can try again.
 
 use super::statement::{FromRow, Statement, column, field};
 use super::types::Interval;
@@ -150,7 +151,7 @@ fn records(reports: &[&Report]) -> Result<String> {
 }
 
 impl Db {
-    /// In the order given. A license that has been removed is `None`.
+    /// Returns the licenses in the order of `ids`, with `None` for a license that has been removed.
     pub async fn licenses_to_check(&self, store: &Store, ids: &[OurLicenseId]) -> Result<Vec<Option<LicenseToCheck>>> {
         let found = self.to_check(store, sql!(Alone, "licenses/to_check", licenses = ids.to_vec())).await?;
         let found: HashMap<_, _> = found.iter().map(|license| (license.id, license)).collect();
@@ -186,7 +187,7 @@ impl Db {
         .await
     }
 
-    /// The given license, or else one that the store ought to call valid.
+    /// Returns the given license. If `license` is `None`, returns a license that the store ought to call valid.
     pub async fn license_to_ask_about(
         &self,
         store: &Store,
@@ -199,9 +200,11 @@ impl Db {
         self.rows(statement).await?.iter().map(|row| license_to_check(row, store)).collect()
     }
 
-    /// Returns what became of each, in order. A license that has been removed makes its report void.
+    /// Stores the reports, and returns what became of each report, in order. A report about a license that has been
+    /// removed is void.
     pub async fn store_reports(&self, store: &str, checks: &Checks, reports: &[Rc<Report>]) -> Result<Vec<Saved>> {
-        // A statement takes each license once, so a second report about one waits as if the license were locked.
+        // A statement can write each license only once. A second report about the same license is therefore answered as
+        // busy, and its caller tries again.
         let firsts: HashMap<_, _> = reports.iter().rev().map(|report| (report.license, report)).collect();
         let (verdicts, faults): (Vec<&Report>, Vec<_>) =
             firsts.values().map(|report| &***report).partition(|report| report.finding.result.is_ok());
@@ -251,7 +254,8 @@ impl Db {
         Ok(reports.iter().map(result).collect())
     }
 
-    /// This and the next two return false if the license was busy.
+    /// Replaces a license's key with its new key. Like `refuse_identity` and `learn_ids`, this function returns false
+    /// if another transaction has locked the license.
     pub async fn accept_new_key(&self, license: &LicenseToCheck) -> Result<bool> {
         self.value(sql!(Durable, "licenses/accept_new_key", license = license.id, generation = license.generation))
             .await
