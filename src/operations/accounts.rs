@@ -11,12 +11,13 @@ use jiff::Timestamp;
 pub const NO_SUCH_ACCOUNT: Refusal =
     Refusal::Missing(Code::AccountNotFound, "no license is registered for this account");
 
-/// As a registration would have stored it. None for a name that cannot be registered.
+/// Returns an account's name as a registration would have stored it, or `None` if the name cannot be registered.
 pub fn stored_name(given: &str) -> Option<String> {
     line_of_text("account", Some(given), MAX_TEXT_BYTES).ok().flatten()
 }
 
-/// What programs and spreadsheets write for "nobody". Unrelated customers would share such an account, and its access.
+/// Returns whether `name` is a placeholder that programs and spreadsheets write for "nobody". If such a name were
+/// accepted, unrelated customers would share one account and its access.
 pub(super) fn is_nobody(name: &str) -> bool {
     const NOBODY: [&str; 16] = [
         "0",
@@ -39,7 +40,7 @@ pub(super) fn is_nobody(name: &str) -> bool {
     NOBODY.contains(&name.to_ascii_lowercase().as_str())
 }
 
-/// A name that may be given licenses.
+/// Validates the name of an account that is to be given licenses.
 pub(super) fn new_name(field: &str, given: &str) -> Result<String> {
     match line_of_text(field, Some(given), MAX_TEXT_BYTES)? {
         None => Err(invalid(field, "is blank; name the customer")),
@@ -70,7 +71,8 @@ impl Operations {
         Ok(Account { access, licenses, next })
     }
 
-    /// Newest first. A period's cursor is the time at which it began.
+    /// Returns one page of an account's periods of access, newest first. A period's cursor is the time at which the
+    /// period began.
     pub async fn history(&self, given: &str, filter: &HistoryFilter) -> Result<Page<Period>> {
         let (size, at) = (page_size(filter.limit)?, moment("at", filter.at.as_deref())?);
         let before = filter.after.map(|cursor| Timestamp::from_microsecond(cursor).ok().filter(|_| cursor >= 0));
@@ -83,7 +85,8 @@ impl Operations {
         }))
     }
 
-    /// Returns how many licenses that is, and when their checks were asked for.
+    /// Requests a check of each of an account's licenses. Returns the number of licenses, and when the checks were
+    /// requested.
     pub async fn check_account(&self, given: &str, dry_run: bool) -> Result<(i64, Option<Timestamp>)> {
         let account = self.account(given, None).await?;
         if account.licenses.is_empty() {
@@ -96,7 +99,8 @@ impl Operations {
         Ok((requested.count, requested.at))
     }
 
-    /// The account, and whether each license on its first page has had a verdict since then.
+    /// Waits until every license on the account's first page has had a verdict after `since`. Returns the account, and
+    /// whether the verdicts came in time.
     pub async fn await_account(
         &self,
         name: &str,
@@ -107,7 +111,8 @@ impl Operations {
         patience.look_until(|| self.account(name, None), answered).await
     }
 
-    /// Gives all of one account's licenses to another, which may be a new name. Returns how many they were.
+    /// Moves all licenses of the account `from` to the account `into`, which may be a new name. Returns the number of
+    /// licenses moved.
     pub async fn merge_accounts(&self, from: &str, into: &str, dry_run: bool) -> Result<i64> {
         let into = new_name("into", into)?;
         match stored_name(from) {
@@ -123,7 +128,8 @@ impl Operations {
         }
     }
 
-    /// Returns how many licenses it had. Its past is scrubbed also when that is none.
+    /// Erases an account, and returns how many licenses the account had. The account's past is erased even if it has no
+    /// licenses left.
     pub async fn erase_account(&self, given: &str, dry_run: bool) -> Result<i64> {
         match stored_name(given) {
             Some(name) if !dry_run => {

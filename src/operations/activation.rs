@@ -1,4 +1,5 @@
-//! Waiting for an activation that has been asked for. The license's own check makes it, on whichever instance.
+//! Waits for an activation that has been requested. The activation itself is made by the license's check, which may run
+//! on any instance.
 
 use super::registration::Awaited;
 use super::waiting::Patience;
@@ -6,8 +7,8 @@ use super::{Operations, Result};
 use crate::model::{ActivationOutcome as Outcome, License};
 
 impl Operations {
-    /// Returns the license, and whether the request has had its answer. It waits no longer once the store is down or
-    /// paused, since the activation stays owed.
+    /// Returns the license, and whether the activation has had its answer. The wait ends early if the store is down or
+    /// paused. The activation then stays owed, and is made later.
     pub(super) async fn await_activation(
         &self,
         mut awaited: Awaited,
@@ -29,7 +30,7 @@ impl Operations {
                 license.activation = Some(approval);
                 return Ok((license, true));
             }
-            // Another request has taken the address. Asking for a further one uses up no activation.
+            // Another request has taken the approval's URL, so ask the store for a new URL. That uses up no activation.
             awaited = self.request_activation(&license).await?;
         }
     }

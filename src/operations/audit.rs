@@ -9,7 +9,7 @@ use std::fmt::Display;
 const MAX_FILTER_BYTES: usize = 255;
 
 impl Operations {
-    /// Newest first. Its store and its license may be gone.
+    /// Returns one page of audit entries, newest first. An entry may name a store or a license that no longer exists.
     pub async fn list_audit(&self, filter: &AuditFilter) -> Result<Page<AuditEntry>> {
         line_of_text("actor", filter.actor.as_deref(), MAX_FILTER_BYTES)?;
         self.known_store(filter.store.as_deref()).await?;
@@ -17,7 +17,7 @@ impl Operations {
         Ok(Page::new(self.db.list_audit(filter, since, size + 1).await?, size, |entry| entry.id))
     }
 
-    /// For what no other statement audits.
+    /// Writes an action to the audit trail and the journal. Use this for actions whose own SQL writes no audit entry.
     pub async fn record(&self, action: Action, store: Option<&str>, detail: Option<&str>) -> Result<()> {
         self.db.audit(action, store, detail).await?;
         self.tell(action, store, None, detail.unwrap_or_default());
@@ -31,7 +31,8 @@ impl Operations {
         }
     }
 
-    /// Never with an account or a note, which could not be erased from a journal. A backend's routine work stays out.
+    /// Writes an action to the journal. `what` must never contain an account or a note, because these could not be
+    /// erased from a journal later. Actions by the `Backend` role are routine, and are not written.
     pub(super) fn tell(&self, action: Action, store: Option<&str>, license: Option<OurLicenseId>, what: impl Display) {
         if self.caller.role != Role::Backend {
             let actor = &*self.caller.name;

@@ -1,4 +1,4 @@
-//! Text on its way to a spreadsheet and back. A leading `'` says that a cell is meant as it stands.
+//! Writes and reads the text of spreadsheet cells. A leading `'` says that a cell is to be taken literally.
 
 use std::borrow::Cow;
 
@@ -24,14 +24,17 @@ impl Content {
     }
 }
 
-/// For `export`: guards what a spreadsheet would run, or `read` would take for something else.
+/// Returns the cell to export for `text`. A leading `'` is added if a spreadsheet would run the text as a formula, or
+/// if `read` would take the text for something else.
 pub fn write(text: &str, content: Content) -> Cow<'_, str> {
     if needs_quote(text, content) { format!("'{text}").into() } else { text.into() }
 }
 
-/// Fails with what a spreadsheet or another tool has done to the cell.
+/// Returns a cell's value, or `None` if the cell is empty or null. If a spreadsheet or another tool has damaged the
+/// cell, the error describes the damage.
 pub fn read(cell: &str, content: Content) -> Result<Option<&str>, String> {
-    // `="0042"` keeps a spreadsheet from dropping zeros. After ", " the CSV reader does not see a quote as one.
+    // Strip two kinds of wrapping. `="0042"` is written to keep a spreadsheet from dropping zeros. Plain quotes are
+    // left over when a space follows the comma, because the CSV reader then treats them as text.
     let wrapped = cell.strip_prefix("=\"").or(cell.strip_prefix('"')).and_then(|rest| rest.strip_suffix('"'));
     let text = wrapped.unwrap_or(cell);
     if let Some(meant) = text.strip_prefix('\'').filter(|rest| needs_quote(rest, content)) {
@@ -47,7 +50,7 @@ fn needs_quote(text: &str, content: Content) -> bool {
     text.starts_with(['=', '+', '-', '@', '\t', '\r', '\'', '"']) || is_null(text) || damage(text, content).is_some()
 }
 
-/// The cause and the fix, if the text is unlikely to be the value that its source had.
+/// If the text looks damaged on its way from its source, returns the likely cause and the fix.
 fn damage(text: &str, content: Content) -> Option<&'static str> {
     Some(match content {
         _ if is_error(text) => "is a spreadsheet's error; mend the formula",
@@ -71,14 +74,15 @@ fn damage(text: &str, content: Content) -> Option<&'static str> {
     })
 }
 
-/// Any spelling of a number but plain digits, such as `4711.0`, `4,712` or `4 712`.
+/// Returns whether `text` is a number in any form other than plain digits, such as `4711.0`, `4,712` or `4 712`.
 fn is_formatted_number(text: &str) -> bool {
     let is_separator = |c: char| c.is_whitespace() || ".,'’".contains(c);
     text.split(is_separator).all(|group| !group.is_empty() && group.chars().all(char::is_numeric))
         && !text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// As by PHP's `addslashes` or `htmlspecialchars`. The single backslash of `CORP\bob` escapes nothing.
+/// Returns whether `text` looks escaped by PHP's `addslashes` or `htmlspecialchars`. A single backslash, as in
+/// `CORP\bob`, does not count.
 fn is_escaped(text: &str) -> bool {
     [r"\'", r#"\""#, r"\\", "&amp;", "&quot;", "&apos;", "&lt;", "&gt;", "&#"]
         .iter()
@@ -104,6 +108,7 @@ fn is_error(text: &str) -> bool {
 }
 
 fn is_rounded(text: &str) -> bool {
-    // Without a sign or a point, it may be hexadecimal.
+    // A number such as `1.2E+15` has been rounded. Text such as `12e45`, without a sign or a point, is accepted because
+    // it may be hexadecimal.
     text.contains(['E', 'e']) && text.contains(['+', '.', ',']) && text.replace(',', ".").parse::<f64>().is_ok()
 }

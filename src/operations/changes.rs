@@ -53,8 +53,8 @@ impl Operations {
         Ok(Changes { next: feed.next, data: feed.changes })
     }
 
-    /// So that a caller finds in the feed and the history what it has just done. Whatever this leaves, or fails at, the
-    /// scheduler publishes later.
+    /// Publishes waiting changes now, so that a caller finds its own change in the feed and the history. Errors are
+    /// ignored, because the scheduler later publishes any change that is left.
     pub async fn publish(&self) {
         for _ in 0..MOST_BATCHES_PER_REQUEST {
             let Ok(Some(published)) = self.db.publish_changes().await else { return };

@@ -22,7 +22,8 @@ const COLUMNS: [&str; 14] = [
     "has_subscription",
 ];
 
-/// These follow the key, so that a script which counts columns finds it where it always was.
+/// These columns come after `license_key`, so that a script which counts columns still finds the key in the same
+/// position.
 const LATER_COLUMNS: [&str; 3] = ["license_id_confirmed", "subscription_id_confirmed", "product"];
 
 impl Operations {

@@ -95,7 +95,7 @@ impl Operations {
         Ok(LicenseStory { explanation: explain(&license, &details), license, details, timeline })
     }
 
-    /// In one store there is at most one.
+    /// Returns the licenses that have this key. Each store has at most one such license.
     pub async fn licenses_with_key(&self, store: Option<&str>, key: &str) -> Result<Vec<License>> {
         self.known_store(store).await?;
         let mut found = Vec::new();
@@ -116,7 +116,7 @@ impl Operations {
         Ok(LicensePage { licenses: Page::new(licenses, size, |license| license.id), losses })
     }
 
-    /// Counts no further than `most`.
+    /// Returns where the filter's page stands in the whole list. Matching licenses are counted only up to `most`.
     pub async fn place_of_licenses(&self, filter: &LicenseFilter, most: i64) -> Result<Place> {
         let (filter, denied_since) = self.read_filter(filter).await?;
         Ok(self.db.place_of_licenses(&filter, denied_since, page_size(filter.limit)?, most).await?)
@@ -124,7 +124,8 @@ impl Operations {
 
     async fn read_filter(&self, filter: &LicenseFilter) -> Result<(LicenseFilter, Option<Timestamp>)> {
         self.known_store(filter.store.as_deref()).await?;
-        // A blank filter must still match nobody.
+        // A blank value is kept as it is, so that it matches no license. Treating it as absent would match every
+        // license.
         let trimmed = |field, given: &Option<String>| -> Result<_> {
             Ok(line_of_text(field, given.as_deref(), MAX_FILTER_BYTES)?.or(given.clone()))
         };
@@ -156,7 +157,7 @@ impl Operations {
         Ok(Awaited { id, since: Some(since), is_replacement: source == Source::Replacement, activates: activate })
     }
 
-    /// Returns how many licenses that is.
+    /// Requests background checks of the store's licenses that `which` selects, and returns the number of licenses.
     pub async fn check_store(&self, store: &str, which: &StoreCheck) -> Result<i64> {
         let (stale, store_status) = (which.is_of_the_stale(), which.store_status.as_deref().map(str::trim));
         if which.force && !stale {
@@ -167,7 +168,7 @@ impl Operations {
         self.check_many(&selection, which.how()).await
     }
 
-    /// In the background. Returns how many licenses that is.
+    /// Requests background checks of the selected licenses, and returns the number of licenses.
     pub async fn check_many(&self, selection: &Selection<'_>, how: HowToCheck) -> Result<i64> {
         self.check_selection(selection).await?;
         let request =
@@ -181,7 +182,7 @@ impl Operations {
         Ok(requested)
     }
 
-    /// Returns it as it was.
+    /// Removes a license, and returns the license as it was before the removal.
     pub async fn remove_license(&self, id: OurLicenseId) -> Result<License> {
         let license = self.license(id).await?;
         self.db.remove_license(id).await?.then_some(()).ok_or(NO_SUCH_LICENSE)?;
@@ -190,7 +191,7 @@ impl Operations {
     }
 }
 
-/// What the store has against a license, as part of a sentence.
+/// Returns why the store denies a license, worded as part of a sentence.
 pub fn denial(license: &License) -> String {
     match (license.store_status.as_deref(), &license.store_message) {
         (Some(OTHER_PRODUCT), _) => {

@@ -44,7 +44,8 @@ pub const FORBIDDEN: Refusal = Refusal::Missing(Code::Forbidden, "this token's r
 
 pub type Result<T> = std::result::Result<T, Refusal>;
 
-/// Never quotes what was given, which may be a key in the wrong place.
+/// The reason why an operation was refused. The message never quotes the input, which may be a key that was put in the
+/// wrong field.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("{field} {problem}")]
@@ -71,7 +72,7 @@ pub struct Page<T> {
 }
 
 impl<T> Page<T> {
-    /// `rows` were fetched with one to spare, which shows whether another page follows.
+    /// The caller must fetch one row more than `size`, because the extra row shows whether another page follows.
     fn new<I: ToString>(Rows { mut rows, cut }: Rows<T>, size: i64, id: impl Fn(&T) -> I) -> Self {
         let more = cut || rows.len() as i64 > size;
         rows.truncate(size as usize);
@@ -85,7 +86,8 @@ fn page_size(limit: Option<i64>) -> Result<i64> {
         .ok_or_else(|| invalid("limit", format!("must be from 1 to {MAX_PAGE}; page with `after` for more")))
 }
 
-/// One line of bounded length, without the white space that pasting adds. Blank counts as absent.
+/// Validates one line of text of at most `max_bytes`, and trims the white space that pasting adds. Blank text is
+/// returned as `None`.
 fn line_of_text(field: &str, given: Option<&str>, max_bytes: usize) -> Result<Option<String>> {
     let invisible = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}');
     match given.map(|text| text.trim_matches(invisible)).filter(|text| !text.is_empty()) {
@@ -99,7 +101,7 @@ fn line_of_text(field: &str, given: Option<&str>, max_bytes: usize) -> Result<Op
     }
 }
 
-/// An age, a UTC date or a full time.
+/// Parses a time that is given as an age, a UTC date or a full timestamp.
 pub fn moment(field: &str, given: Option<&str>) -> Result<Option<Timestamp>> {
     let Some(text) = given else { return Ok(None) };
     let ago = || Timestamp::now().checked_sub(duration::parse(text).ok()?).ok();
@@ -114,7 +116,7 @@ impl Operations {
         Self { db: db.acting_as(caller.name.clone()), reads, config, caller }
     }
 
-    /// For an option that takes more than its route does.
+    /// Refuses `field` unless the caller is an admin. Use this for an option that needs more rights than its route.
     fn admin_only(&self, field: &str, is_given: bool) -> Result<()> {
         if is_given && !self.caller.role.may(Power::Administer) {
             return Err(refuse(Code::Forbidden, field, "is for admins only; leave it out"));
@@ -141,7 +143,8 @@ impl Operations {
         })
     }
 
-    /// A store that another instance serves, or that was retired, has data without being configured here.
+    /// Refuses a store id that is neither configured nor in the database. The database counts too, because a store that
+    /// another instance serves, or that was retired, has data without being configured here.
     async fn known_store(&self, id: Option<&str>) -> Result<()> {
         let Some(id) = id.filter(|id| !self.config.stores.contains_key(*id)) else { return Ok(()) };
         if Store::check_id(id).is_ok() && self.db.store_exists(id).await? {

@@ -50,7 +50,7 @@ pub struct Registration {
     pub activation_token: Option<String>,
 }
 
-/// A license, and since when a verdict about it is awaited, if one is.
+/// Describes what a request is waiting for. The request needs a verdict from after `since`, if `since` is set.
 #[derive(Clone, Copy)]
 pub struct Awaited {
     pub id: OurLicenseId,
@@ -85,7 +85,8 @@ impl Operations {
         })
     }
 
-    /// Queues a check, unless the license is valid, unchanged, and the caller will not wait for one.
+    /// Registers a license and queues a check. The check is left out if the license is valid and unchanged and the
+    /// caller will not wait for a verdict.
     pub async fn register(&self, given: &Registration, will_wait: bool) -> Result<Awaited> {
         let valid = self.validated(given)?;
         if given.replace_key && valid.license_id.is_none() {
@@ -120,7 +121,7 @@ impl Operations {
         }
     }
 
-    /// The license, and whether it has the verdict that was awaited.
+    /// Waits for the awaited verdict. Returns the license, and whether the verdict came in time.
     pub async fn await_verdict(&self, awaited: Awaited, patience: &mut Patience<'_>) -> Result<(License, bool)> {
         if awaited.activates {
             return self.await_activation(awaited, patience).await;
@@ -167,7 +168,7 @@ pub(super) fn license_key(given: &str) -> Result<Key> {
     }
 }
 
-/// Zero is the store's way to say "none".
+/// Parses one of the store's ids. Zero is read as `None`, because the store writes zero for a missing id.
 fn store_id(field: &str, given: &Value) -> Result<Option<i64>> {
     if given.is_null() || *given == 0 || *given == "0" || *given == "" {
         return Ok(None);

@@ -1,4 +1,4 @@
-//! Waiting for what another instance may do, by looking in the database and holding no connection between looks.
+//! Waits for work that any instance may do, by polling the database. No connection is held between polls.
 
 use super::Result;
 use futures_util::future::{FutureExt, LocalBoxFuture};
@@ -18,7 +18,8 @@ impl<'a> Patience<'a> {
         Self { deadline: Instant::now() + wait, give_up: give_up.fuse().boxed_local() }
     }
 
-    /// False once it has run out.
+    /// Sleeps for `length`, or until the wait is over. Returns false, without sleeping, if the deadline had already
+    /// passed.
     pub async fn pause(&mut self, length: Duration) -> bool {
         if Instant::now() >= self.deadline {
             return false;
@@ -30,7 +31,8 @@ impl<'a> Patience<'a> {
         true
     }
 
-    /// What was last seen, and whether it is what was awaited.
+    /// Calls `look` until `awaited` accepts its result or the time runs out. Returns the last result, and whether
+    /// `awaited` accepted that result.
     pub async fn look_until<T, F>(&mut self, look: impl Fn() -> F, awaited: impl Fn(&T) -> bool) -> Result<(T, bool)>
     where
         F: Future<Output = Result<T>>,

@@ -43,7 +43,8 @@ pub fn access(stores: &[&StoreStatus], config: &Config) -> String {
     sentences.join(" ")
 }
 
-/// At the full rate. None while no checks are being made.
+/// Estimates how long the store's backlog will take at the highest rate that is allowed now. Returns `None` if there is
+/// no backlog, or if no checks are being made.
 fn time_to_work_off(status: &StoreStatus, config: &Config) -> Option<Duration> {
     let store = config.stores.get(status.store.as_str()).filter(|_| status.is_running() && status.backlog > 0)?;
     let checks = status.backlog.max(status.count(Reason::Unverified));

@@ -12,10 +12,10 @@ pub struct Lines<R> {
     after_return: bool,
     mid_line: bool,
     pub line: i64,
-    /// What has been read since `begin_row`, and the line of its start.
+    /// `row` holds the bytes read since `begin_row`, and `row_line` is the line on which the row starts.
     pub row: Vec<u8>,
     pub row_line: Option<i64>,
-    /// The last line had no end, and was given one.
+    /// The file's last line had no line ending, so the reader added a line ending.
     pub cut_short: bool,
 }
 
@@ -30,7 +30,7 @@ impl<R: Read> Lines<R> {
         self.row_line = None;
     }
 
-    /// Empty only at the end.
+    /// Returns the next line with its line ending. The result is empty only at the end of the file.
     pub fn next_line(&mut self) -> io::Result<Vec<u8>> {
         self.begin_row();
         let mut piece = [0; 1024];

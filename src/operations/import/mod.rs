@@ -13,7 +13,8 @@ use std::io::Read;
 
 const MAX_LINES_NAMED: usize = 1000;
 
-/// Skipping a row can leave another's id taken. After so many rounds of that, no id may move.
+/// Skipping a row can cause a new conflict, if another row was to take the id that the skipped row would have given up.
+/// After this many rounds of skipping, ids may no longer move between licenses, so that the rounds end.
 const ROUNDS_WITH_MOVING_IDS: usize = 3;
 
 #[derive(clap::Args)]
@@ -60,12 +61,13 @@ pub struct Imported {
     pub dry_run: bool,
 }
 
-/// Names lines, and never quotes one.
+/// The lines of a file that cannot be imported. A line is named by its number and never quoted, because the line may
+/// contain a key.
 #[derive(Debug, Default, Serialize, thiserror::Error)]
 #[error("nothing was imported; correct these lines and run it again:{}", self.list())]
 pub struct BadFile {
     pub count: i64,
-    /// The first thousand.
+    /// The first `MAX_LINES_NAMED` bad lines.
     lines: Vec<BadLine>,
 }
 
@@ -147,7 +149,8 @@ impl Operations {
         } else if !contradicting.is_empty() {
             return Err(bad.into());
         }
-        // Also when lines are bad, so that one run names every line to correct.
+        // Look for conflicts even if some lines are already known to be bad, so that one run names every line to
+        // correct.
         let acceptable = skipping || bad.count == 0;
         let registered = if acceptable && !dry_run { import.write(rules).await? } else { import.count(rules).await? };
         if !acceptable || registered.conflicts > 0 {
@@ -177,7 +180,7 @@ impl Operations {
     }
 }
 
-/// Both lines of each pair, since either may be the wrong one.
+/// Adds each contradiction to `bad`. Returns both lines of each contradicting pair, since either line may be wrong.
 async fn contradicting_lines(import: &Import, most_named: Option<i64>, bad: &mut BadFile) -> Result<Vec<i64>> {
     let contradictions = import.contradictions(most_named).await?;
     for found in &contradictions {
@@ -224,7 +227,7 @@ fn registration(row: &Row, default_store: Option<&str>, options: &ImportOptions)
     })
 }
 
-/// An import confirms its ids, unless it is our own export and says that they were only claimed.
+/// Marks a row's ids as confirmed, unless the row says that they are unconfirmed, as a file from `export` may.
 fn confirm_ids(given: ValidRegistration, row: &Row) -> Result<ValidRegistration> {
     let confirms = |column| row.cell(column)?.map_or(Ok(true), |cell| yes_or_no(column, cell));
     Ok(ValidRegistration {
@@ -240,7 +243,7 @@ fn entitlements(row: &Row) -> Result<Option<String>> {
     given.as_ref().map(super::overrides::storable_entitlements).transpose()
 }
 
-/// Not three zeros, which may be thousands.
+/// Strips one or two zero decimals from a number. Three zeros stay, because `7.000` may mean seven thousand.
 fn without_zero_decimals(number: &str) -> &str {
     [".0", ".00", ",0", ",00"].iter().find_map(|zeros| number.strip_suffix(zeros)).unwrap_or(number)
 }

@@ -32,7 +32,7 @@ impl Column {
     }
 }
 
-/// Each column's name, then the headers that stand for it when that name is absent.
+/// For each column, its proper header, followed by the headers that are accepted if the proper header is absent.
 const NAMES: [(Column, &[&str]); 12] = [
     (Column::LicenseKey, &["license_key", "licence_key", "key"]),
     (Column::StoreLicenseId, &["license_id", "licence_id", "id"]),
@@ -58,7 +58,7 @@ pub struct Sheet<R> {
 struct Header {
     record: ByteRecord,
     separator: u8,
-    /// The place of each of `NAMES`.
+    /// For each entry of `NAMES`, the position of that column in the file, if the file has the column.
     places: [Option<usize>; NAMES.len()],
 }
 
@@ -66,7 +66,7 @@ pub struct Row<'a> {
     pub line: i64,
     record: &'a ByteRecord,
     header: &'a Header,
-    /// As it stands in the file.
+    /// The row's bytes exactly as they are in the file.
     text: &'a [u8],
     has_line_end: bool,
 }
@@ -88,7 +88,8 @@ impl<R: Read> Sheet<R> {
         self.header.places[column as usize].is_some()
     }
 
-    /// Passes over blank rows, the rules and the row count of a drawn table, and repeats of the header.
+    /// Returns the next row of data. Blank rows, repeats of the header, and the borders and row count of a table drawn
+    /// in text are skipped.
     pub fn next_row(&mut self) -> anyhow::Result<Option<Row<'_>>> {
         loop {
             self.csv.get_mut().begin_row();
@@ -119,7 +120,8 @@ fn reader(separator: u8) -> csv::ReaderBuilder {
     builder
 }
 
-/// The last line of a table that `mysql` or `psql` draws: `2 rows in set (0.00 sec)` or `(2 rows)`.
+/// Returns whether `record` is the count that `mysql` or `psql` prints below a table, such as `2 rows in set (0.00
+/// sec)` or `(2 rows)`.
 fn is_row_count(record: &ByteRecord) -> bool {
     let text = String::from_utf8_lossy(record.as_slice());
     let Some((count, words)) = text.trim().trim_start_matches('(').split_once(' ') else { return false };
@@ -157,13 +159,14 @@ impl Header {
         Err(BadFile::at(first_code_line.unwrap_or(1), problem).into())
     }
 
-    /// Code lists its columns in brackets, as in `INSERT INTO t (id, license_key)`, so one cell leaves a bracket open.
+    /// Returns whether this line is source code and not a header. Code lists its columns in brackets, as in `INSERT
+    /// INTO t (id, license_key)`, so one of the cells opens a bracket without closing it.
     fn is_code(&self) -> bool {
         let count = |name: &[u8], brackets: &[u8]| name.iter().filter(|byte| brackets.contains(byte)).count();
         self.record.iter().any(|name| count(name, b"([{") > count(name, b")]}"))
     }
 
-    /// The line as a header, under whichever separator shows a key column.
+    /// Reads a line as a header, trying each separator. Returns `None` if no separator yields a column for the key.
     fn read(line: &[u8], number: i64) -> anyhow::Result<Option<Self>> {
         let letters = |name: &[u8]| {
             name.iter().filter(|byte| byte.is_ascii_alphanumeric()).map(u8::to_ascii_lowercase).collect::<Vec<_>>()
@@ -179,7 +182,8 @@ impl Header {
             let places = NAMES.map(|(_, spellings)| place(spellings));
             places[Column::LicenseKey as usize].map(|_| (Self { record, separator, places }, names))
         });
-        // Of equals the last wins, so a single column is read as comma-separated.
+        // `max_by_key` picks the last of equal candidates. Reversing them lets the comma win a tie, so a file with a
+        // single column is read as comma-separated.
         let Some((header, names)) = splits.rev().max_by_key(|(header, _)| header.record.len()) else { return Ok(None) };
         let twice = |place: &usize| names.iter().filter(|name| **name == names[*place]).count() > 1;
         match NAMES.iter().zip(&header.places).find(|(_, place)| place.as_ref().is_some_and(twice)) {
@@ -204,7 +208,7 @@ impl Row<'_> {
         Err(invalid("the row", problem))
     }
 
-    /// Refuses a row whose cells may have slipped.
+    /// Refuses a row with too few or too many cells, because its values may be in the wrong columns.
     pub fn check_width(&self) -> Result<()> {
         if self.header.places[Column::LicenseKey as usize] >= Some(self.record.len()) {
             return Err(invalid(
@@ -218,7 +222,8 @@ impl Row<'_> {
         Err(invalid("the row", "has more cells than the header; put quotes around any cell that holds the separator"))
     }
 
-    /// The CSV reader forgives a quote that the end of the file closes, or another row's opening one.
+    /// Returns whether the file has both an opening and a closing quote for `cell`. The CSV reader does not check this:
+    /// it lets the end of the file, or an opening quote in another row, close a cell.
     fn quotes_properly(&self, cell: &[u8]) -> bool {
         let quoted = format!("\"{}\"", String::from_utf8_lossy(cell).replace('"', "\"\""));
         String::from_utf8_lossy(self.text).contains(&quoted)
