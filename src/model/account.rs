@@ -66,7 +66,7 @@ pub struct HistoryFilter {
 }
 
 impl AccountAccess {
-    /// From all of its licenses.
+    /// Sums up an account's access. `licenses` must be all of the account's licenses, not just one page.
     pub fn of(account: &str, licenses: &[License]) -> Self {
         let entitled = || licenses.iter().filter(|license| license.entitled);
         let ends = entitled().map(|license| license.entitled_until).collect::<Option<Vec<_>>>();

@@ -15,9 +15,9 @@ pub struct Caller {
 pub enum Power {
     Read,
     UseDashboard,
-    /// One license or account.
+    /// Request a check of one license or account.
     Check,
-    /// One license or account, with its last valid entitlements.
+    /// Override one license or account, but only with its last valid entitlements.
     Override,
     /// Register and remove licenses, and merge and erase accounts.
     Register,
@@ -25,7 +25,7 @@ pub enum Power {
 }
 
 impl Role {
-    /// The one table, for the API and the dashboard alike.
+    /// Returns whether this role has `power`. Both the API and the dashboard decide permissions here.
     pub fn may(self, power: Power) -> bool {
         use Power::*;
         match self {

@@ -36,14 +36,14 @@ pub struct Event {
 }
 
 impl Event {
-    /// What it is about, in words.
+    /// Names the license or subscription that the event is about.
     pub fn target(&self) -> Option<String> {
         let own = self.license.map(|id| format!("license {id}"));
         own.or(self.license_id.map(|id| format!("license_id {id}")))
             .or(self.subscription_id.map(|id| format!("subscription_id {id}")))
     }
 
-    /// Why its last attempt failed, or else how it ended.
+    /// Returns why the event's last attempt failed, or else the event's outcome.
     pub fn result(&self) -> Option<String> {
         self.last_error.clone().or(self.outcome.map(|outcome| outcome.to_string()))
     }

@@ -17,9 +17,10 @@ const MOST_CANDIDATES: usize = 10_000;
 pub type KeyHash = [u8; 32];
 
 pub struct Key {
-    /// Without its invisible characters.
+    /// The key as it was typed, without invisible characters.
     text: SecretString,
-    /// Finds a key that was stored beside another spelling of itself.
+    /// The hash of the key with its punctuation intact. This hash finds a license that was stored while another license
+    /// already had a different spelling of the same key.
     pub hash_as_typed: KeyHash,
 }
 
@@ -39,7 +40,7 @@ impl Key {
         hash(self.expose())
     }
 
-    /// Why it cannot be registered anew.
+    /// Returns the reason, if there is any, why this key cannot be registered as a new license.
     pub fn flaw(&self) -> Option<Conflict> {
         let text = self.expose();
         if ["***", "•", "…", "XXXX-XXXX", "xxxx-xxxx"].iter().any(|mask| text.contains(mask))
@@ -66,7 +67,8 @@ fn hash(text: &str) -> KeyHash {
     Sha256::digest(String::from_iter(significant(text).map(|(_, c)| c))).into()
 }
 
-/// Each stretch of a text that could be a key: a few runs of letters and digits, whatever lies between them.
+/// Returns the hash and position of each stretch of `text` that could be a key. A stretch is a few consecutive runs of
+/// letters and digits, whatever lies between the runs.
 pub fn possible_keys(text: &str) -> Vec<(KeyHash, Range<usize>)> {
     let mut groups = Vec::<Range<usize>>::new();
     for (at, _) in text.bytes().enumerate().filter(|(_, byte)| byte.is_ascii_alphanumeric()) {
@@ -84,7 +86,8 @@ pub fn possible_keys(text: &str) -> Vec<(KeyHash, Range<usize>)> {
     stretches.filter(fits).take(MOST_CANDIDATES).map(|stretch| (hash(&text[stretch.clone()]), stretch)).collect()
 }
 
-/// Migration 3 has the same list.
+/// Returns whether a character is ignored when keys are compared. Migration 3 hashed the stored keys with the same
+/// list, so changing the list would keep stored keys from being found.
 fn is_ignored(character: char) -> bool {
     character.is_ascii_punctuation()
         || character.is_ascii_whitespace()
@@ -92,7 +95,8 @@ fn is_ignored(character: char) -> bool {
         || matches!(character, '\u{a0}' | '\u{2010}'..='\u{2015}' | '\u{2212}')
 }
 
-/// What comes along when a key is copied from an e-mail or a web page.
+/// Returns whether `character` is one of the invisible characters that come along when a key is copied from an e-mail
+/// or a web page.
 fn is_invisible(character: char) -> bool {
     matches!(
         character,

@@ -133,7 +133,7 @@ pub struct LossCount {
     pub licenses: i64,
 }
 
-/// Which licenses a change is for. Each field that is set narrows it.
+/// Selects the licenses that a change applies to. Each field that is set narrows the selection.
 #[derive(Clone, Copy, Default)]
 pub struct Selection<'a> {
     pub id: Option<OurLicenseId>,
@@ -141,30 +141,32 @@ pub struct Selection<'a> {
     pub store: Option<&'a str>,
     pub reason: Option<Reason>,
     pub stale: bool,
-    /// Those with a loss since then. Without a `reason`, it leaves out any that an override has let back in.
+    /// Selects the licenses whose customers have lost access since this time. Unless `reason` is set, licenses that an
+    /// override has let back in are left out.
     pub denied_since: Option<Timestamp>,
     pub store_status: Option<&'a str>,
-    /// Of their override.
+    /// Selects the licenses whose override has this note.
     pub note: Option<&'a str>,
-    /// Leaves out the licenses whose override lasts beyond this.
+    /// Leaves out the licenses whose override lasts beyond this time.
     pub spares_overrides_past: Option<Timestamp>,
-    /// Of the account's licenses, those of its last period.
+    /// Selects only the licenses of the account's last period of access.
     pub last_period: bool,
-    /// Only count them.
+    /// Counts the selected licenses and changes nothing.
     pub dry_run: bool,
 }
 
-/// An override that has been checked.
+/// An override whose fields have been validated.
 #[derive(Clone)]
 pub struct Grant {
     pub length: std::time::Duration,
     pub note: String,
-    /// As JSON.
+    /// The entitlements that the override gives, as JSON.
     pub entitlements: Option<String>,
 }
 
 impl Selection<'_> {
-    /// Many licenses that lack access, or are about to. Their overrides end as the store gives it back.
+    /// Returns whether this selects licenses in bulk, as after an incident, and not one license or account. Overrides
+    /// that are set in bulk can end by themselves when the store gives each license access again.
     pub fn is_for_an_incident(&self) -> bool {
         self.id.is_none() && self.account.is_none()
     }
@@ -191,12 +193,13 @@ impl License {
         since.is_none() || since < self.verified_at
     }
 
-    /// Whether the store's latest answer gives it access, whatever its override.
+    /// Returns whether the store's latest answer gives the license access, regardless of any override.
     pub fn is_valid_by_itself(&self) -> bool {
         self.entitled && self.verified_at.is_some() && !self.store_disagrees && !self.stale
     }
 
-    /// With every name that it has, since our id is easily taken for the store's.
+    /// Describes the license by all its ids and its account, because our id alone is easily mistaken for the store's
+    /// id.
     pub fn name(&self) -> String {
         let license_id = self.license_id.map_or("no license_id".to_owned(), |id| format!("license_id {id}"));
         let account = self.account.as_ref().map_or("no account".to_owned(), |account| format!("account {account}"));

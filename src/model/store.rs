@@ -46,7 +46,7 @@ pub struct StoreStatus {
     /// When the first license in grace loses access, unless the store answers.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub access_until: Option<Timestamp>,
-    /// The same for those that are not stale yet.
+    /// Like `access_until`, but for the valid licenses that are not stale yet.
     #[serde(skip)]
     pub first_grace_ends_at: Option<Timestamp>,
     /// Revocations, cancellations and renewals that sweeps have found since its latest webhook.
@@ -63,17 +63,18 @@ pub struct StoreStatus {
     pub loss_alarm: Option<Losses>,
     /// Customers who are in only by an override, against the store's word.
     pub losses_overridden: i64,
-    /// When the first of those customers loses access.
+    /// When the first customer counted in `losses_overridden` loses access.
     #[serde(skip)]
     pub losses_overridden_until: Option<Timestamp>,
     /// How many of those customers lose access within a day.
     pub overrides_ending: i64,
-    /// How many of these were let in by an import or with a whole selection, and so by nobody's choice of them.
+    /// How many of the customers in `overrides_ending` got their override from an import or a bulk selection, so that
+    /// nobody chose them individually.
     #[serde(skip)]
     pub unattended_overrides_ending: i64,
     /// Valid only under a domain or installation id that the settings no longer name.
     pub identity_refused: i64,
-    /// One such, as in `client_domain "old.example"`.
+    /// An example of a setting behind `identity_refused`, such as `client_domain "old.example"`.
     #[serde(skip)]
     pub old_setting: Option<String>,
     /// Valid, though over 30 days past their expiry.
@@ -94,7 +95,7 @@ pub struct StoreStatus {
     /// The stale licenses, without pasted keys that the store has never found.
     #[serde(skip)]
     pub stale_known: i64,
-    /// Those of the stale that have access to lose, or whose last check gave no verdict.
+    /// The number of stale licenses that have access to lose, or whose last check gave no verdict.
     #[serde(skip)]
     pub overdue: i64,
     /// Licenses that lose access within a day unless the store answers.
@@ -145,20 +146,20 @@ impl Losses {
     }
 }
 
-/// What stands between a waiting check and its store.
+/// The reasons why a store's waiting checks have not been made yet.
 pub struct Delay {
     pub store: String,
     pub paused_at: Option<Timestamp>,
     /// Set while the store is down.
     pub probe_at: Option<Timestamp>,
-    /// It is down only because it has asked for fewer calls.
+    /// The store is marked down only because it has asked for fewer calls.
     pub throttled: bool,
     pub served: bool,
     pub next_attempt_at: Timestamp,
     pub last_error: Option<String>,
 }
 
-/// A listener's.
+/// The TLS certificate of a listener.
 pub struct Certificate {
     pub setting: String,
     pub ends_at: Timestamp,
@@ -176,7 +177,7 @@ impl StoreStatus {
         self.licenses.get(&reason).copied().unwrap_or(0)
     }
 
-    /// Whether its checks are being made, in a word or two.
+    /// Says in a word or two whether the store's checks are being made.
     pub fn checks(&self) -> &'static str {
         match self {
             Self { paused_at: Some(_), .. } => "paused",
@@ -190,7 +191,7 @@ impl StoreStatus {
         self.served && self.paused_at.or(self.down_since).is_none()
     }
 
-    /// Work is waiting that neither a pause, the breaker nor a backoff explains.
+    /// Returns whether work has been overdue for too long, with no pause, open breaker or backoff to explain the delay.
     pub fn backlog_too_old(&self) -> bool {
         self.overdue_seconds > OVERDUE_TOO_LONG_SECONDS && self.paused_at.is_none() && self.down_since.is_none()
     }

@@ -229,9 +229,9 @@ words! {
     /// What became of a finding that was to be stored.
     WriteResult {
         Stored = "stored",
-        /// A later check has one already.
+        /// A check that began later has already stored a verdict.
         Outrun = "outrun",
-        /// The license has changed under it.
+        /// The license changed during the check, so the finding no longer applies.
         Void = "void",
         /// Someone else has the license locked.
         Busy = "busy",
@@ -251,9 +251,9 @@ words! {
 
     /// What is known about a license's key.
     KeyState {
-        /// The store has found it, or an import has it.
+        /// The store has found the key, or an import has supplied the key.
         Known = "known",
-        /// A customer has pasted it, and the store has never found it.
+        /// A customer has pasted the key, and the store has never found it.
         Pasted = "pasted",
     }
 
@@ -279,7 +279,7 @@ words! {
     /// What a check is to do about an activation that the store's answer has shown a need for.
     ActivationStep {
         Call = "call",
-        /// It is no longer owed, or an earlier call stands for it.
+        /// The activation is no longer owed, or an earlier call already answers the request.
         Skip = "skip",
         /// Someone else has the license locked.
         Busy = "busy",
