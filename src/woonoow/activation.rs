@@ -1,4 +1,5 @@
-//! The store's activate endpoint. Its answer is passed on, and decides no license's access.
+//! Reads answers from the store's activate endpoint. Such an answer is passed on to the caller, and never decides a
+//! license's access.
 
 use super::answer::{Answer, leading_object};
 use super::json;
@@ -9,7 +10,8 @@ use url::{Position, Url};
 const MAX_MESSAGE_BYTES: usize = 500;
 const MAX_REDIRECT_BYTES: usize = 4096;
 
-/// Beside the pinned address, whether the route is in its path or its query.
+/// Derives the activate URL from the validate URL by replacing the last "validate". This works whether the route is in
+/// the URL's path or in its query.
 pub fn address(validate_url: &Url) -> Option<Url> {
     let (before, after) = validate_url[Position::BeforePath..].rsplit_once("validate")?;
     format!("{}{before}activate{after}", &validate_url[..Position::BeforePath]).parse().ok()
@@ -19,7 +21,7 @@ pub(super) fn unclear(cause: impl ToString) -> Activation {
     Activation { message: Some(cause.to_string()), ..ActivationOutcome::Unclear.into() }
 }
 
-/// For a call that the store has certainly not acted on, and which may therefore be made again.
+/// Returns the outcome of a call that the store has certainly not acted on, and which may therefore be made again.
 pub(super) fn not_taken(cause: impl ToString) -> Activation {
     Activation { message: Some(cause.to_string()), ..ActivationOutcome::NotTried.into() }
 }
@@ -29,7 +31,8 @@ pub(super) fn read(answer: &Answer, scrubber: &Scrubber) -> Activation {
     let body = leading_object(&answer.body).filter(|_| matches!(http, 200..300 | 400..500)).unwrap_or_default();
     let text = |name: &str| json::word(&body[name]).map(|text| scrubber.excerpt(&text, MAX_MESSAGE_BYTES));
     let success = json::boolean(&body["success"]);
-    // A backend sends its customer there, so no other scheme will do.
+    // A backend sends its customer to this URL, so only HTTP and HTTPS are accepted. A `javascript:` URL, for example,
+    // could run code in the customer's browser.
     let redirect = json::word(&body["oauth_redirect"]).filter(|to| {
         to.len() <= MAX_REDIRECT_BYTES && Url::parse(to).is_ok_and(|to| matches!(to.scheme(), "https" | "http"))
     });

@@ -17,7 +17,8 @@ use tokio::time::Instant;
 use url::Url;
 
 const USER_AGENT: &str = concat!("entitled/", env!("CARGO_PKG_VERSION"));
-/// Busy connections would otherwise keep to a store's old address for good, after its name has moved.
+/// Connections are replaced after this time. A busy connection would otherwise keep using a store's old IP address
+/// forever after the store's DNS record has changed.
 const CONNECTIONS_LAST: Duration = Duration::from_secs(60);
 const KEPT_ANSWER_BYTES: usize = 1024;
 
@@ -34,7 +35,7 @@ pub struct Endpoint {
     pub zone: TimeZone,
 }
 
-/// What the store is asked with.
+/// The key, domain and installation id that are sent to the store to ask about a license.
 #[derive(Clone, Default)]
 pub struct Identity {
     pub license_key: SecretString,
@@ -46,7 +47,7 @@ pub struct StoreReply {
     pub reading: Result<Verdict, Fault>,
     /// The status and the start of the body, scrubbed.
     pub answer: Option<String>,
-    /// Only from `Client::examine`.
+    /// Better `[answer]` settings, if any were found. Only `Client::examine` sets this field.
     pub proposal: Option<Proposal>,
 }
 
@@ -68,7 +69,8 @@ struct Request<'a> {
 }
 
 impl Identity {
-    /// The same for identities that the store takes for the same.
+    /// Returns a digest that is equal for identities that the store treats as equal, such as keys that differ only in
+    /// letter case.
     pub fn digest(&self) -> [u8; 32] {
         let Request { license_key, domain, installation_id, .. } = self.request();
         Sha256::digest([&license_key.to_lowercase(), domain, installation_id].join("\n")).into()
@@ -86,7 +88,8 @@ impl Identity {
 
 pub struct Client {
     endpoint: Endpoint,
-    /// Built at the first call, so that an idle store costs no memory.
+    /// The HTTP client and when it was built. The client is built at the first call, so that an idle store costs no
+    /// memory.
     http: Mutex<Option<(Instant, reqwest::Client)>>,
 }
 
@@ -99,7 +102,8 @@ impl Client {
         &self.endpoint
     }
 
-    /// What a license lacks comes from the store's settings.
+    /// Builds a license's identity. If the license has no domain or installation id of its own, the store's setting is
+    /// used.
     pub fn identity(&self, key: &str, client_domain: Option<&str>, installation_id: Option<&str>) -> Identity {
         Identity {
             license_key: key.into(),
@@ -112,7 +116,7 @@ impl Client {
         self.ask(identity, |_, _| None).await
     }
 
-    /// The same call for a person, who is also offered better `[answer]` settings.
+    /// Makes the same call as `validate`, and also proposes better `[answer]` settings for a person to review.
     pub async fn examine(&self, identity: &Identity) -> StoreReply {
         self.ask(identity, |reader, answer| reader.propose(answer)).await
     }
@@ -184,12 +188,14 @@ impl Client {
         let builder = reqwest::Client::builder()
             .tls_backend_preconfigured(self.endpoint.trust.client_config())
             .https_only(true)
-            // Either would send a key somewhere that the configuration does not name.
+            // Redirects and proxies from the environment are off, because either would send a key to a host that the
+            // configuration does not name.
             .redirect(reqwest::redirect::Policy::none())
             .no_proxy()
-            // Every call must have had a permit.
+            // Automatic retries are off, because a retry would be a call without a permit.
             .retry(reqwest::retry::never())
-            // Under Apache's default of 5 s, so that a call rarely meets a closing connection.
+            // Idle connections are dropped before Apache's default of 5 s, so that a call rarely uses a connection that
+            // the store is just closing.
             .pool_idle_timeout(Duration::from_secs(4))
             .timeout(self.endpoint.timeout)
             .user_agent(USER_AGENT)
@@ -204,7 +210,7 @@ impl Client {
         if let Some(refusal) = crate::tls::certificate_refusal(error) {
             return FaultKind::Certificate.because(refusal);
         }
-        // The outermost error quotes the URL, which may hold a password.
+        // Report only the innermost cause, because the outermost error quotes the URL, which may hold a password.
         let causes = std::iter::successors(error.source(), |&cause| cause.source());
         FaultKind::Unreachable.because(causes.last().map_or_else(|| "request failed".to_owned(), ToString::to_string))
     }

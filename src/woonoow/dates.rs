@@ -6,7 +6,8 @@ use std::time::Duration;
 
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-/// `None` is "never". So are PHP's zero dates and whatever cannot be read, which must not expire anyone.
+/// Reads an expiry date, and returns `None` for "never". PHP's zero dates and unreadable values also mean "never",
+/// because they must not end anyone's access.
 pub fn expiry(value: &Value, zone: &TimeZone) -> Option<Timestamp> {
     let at = match super::json::store_id(value) {
         Some(seconds) => Timestamp::from_second(seconds).ok()?,
@@ -15,7 +16,8 @@ pub fn expiry(value: &Value, zone: &TimeZone) -> Option<Timestamp> {
             text.parse().or_else(|_| zone.to_timestamp(text.parse::<DateTime>()?)).ok()?
         }
     };
-    // PHP formats a failed parse as the first day of 1970. Postgres keeps microseconds at best.
+    // A time on the first day of 1970 is ignored, because that is how PHP formats a date that it failed to parse.
+    // Fractions of a second are dropped, because Postgres could not store them exactly.
     Timestamp::from_second(at.as_second()).ok().filter(|at| at.as_second() > 86_400)
 }
 

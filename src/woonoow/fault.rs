@@ -30,7 +30,7 @@ pub enum FaultKind {
     TooLarge,
     ConfiguredFault,
     UnknownShape,
-    /// A 2xx with `success: false`, and nothing that denies.
+    /// The store answered with a 2xx status and `success: false`, but nothing in the answer denies the license.
     Unsuccessful,
     Doubtful,
     NoProduct,

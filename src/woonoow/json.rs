@@ -69,7 +69,7 @@ pub fn boolean(value: &Value) -> Option<bool> {
     })
 }
 
-/// As PHP's `empty`.
+/// Returns whether a value is empty in the sense of PHP's `empty`.
 pub fn is_empty(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.is_empty(),
@@ -78,7 +78,8 @@ pub fn is_empty(value: &Value) -> bool {
     }
 }
 
-/// Far above any real document, and low enough that wrapping one stays within every parser's limit.
+/// The deepest nesting that is accepted. The limit is far above any real document, yet low enough that a document stays
+/// within every parser's limit when we wrap it in our own JSON.
 pub const MAX_DEPTH: usize = 64;
 
 pub fn depth(value: &Value) -> usize {

@@ -1,4 +1,4 @@
-//! The store's protocol. Knows no database.
+//! The protocol that WooNooW stores speak. Nothing in this module uses the database.
 
 pub mod activation;
 pub mod answer;

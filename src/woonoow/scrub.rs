@@ -6,7 +6,8 @@ use serde_json::Value;
 use std::ops::Range;
 
 pub const MASK: &str = "[scrubbed]";
-/// A PHP stack trace quotes only the start of an argument, so text loses runs this long too.
+/// Any part of a secret that is this long is masked too, because a PHP stack trace quotes only the start of an
+/// argument.
 const FRAGMENT: usize = 8;
 
 /// Holds each secret in lower case, as sent and as JSON, a URL or HTML would spell it.
@@ -21,7 +22,8 @@ impl Scrubber {
         Self(spellings)
     }
 
-    /// For people to read: one line of at most `limit` bytes, without any part of a secret.
+    /// Returns an excerpt of `text` for people to read: one line of at most `limit` bytes, with secrets and fragments
+    /// of secrets masked.
     pub fn excerpt(&self, text: &str, limit: usize) -> String {
         let longest = self.0.iter().map(String::len).max().unwrap_or(0);
         let text = &text[..text.floor_char_boundary(limit + longest)];
@@ -36,7 +38,8 @@ impl Scrubber {
         line
     }
 
-    /// For data that programs read, where only a whole secret goes: a plan named in a key must survive.
+    /// Masks whole secrets in data that programs read, and returns `None` if there are none. Fragments are left alone,
+    /// because a plan's name may also be part of a key and must not be masked.
     pub fn whole(&self, text: &str) -> Option<String> {
         let lower = text.to_ascii_lowercase();
         let secrets = self.0.iter().filter(|secret| secret.len() >= FRAGMENT || **secret == lower);
@@ -44,7 +47,7 @@ impl Scrubber {
         (!found.is_empty()).then(|| mask(text, found))
     }
 
-    /// The places of whole secrets that have other punctuation, or none.
+    /// Returns where `text` contains a whole secret that is spelled with different punctuation, or with none.
     fn respelled(&self, text: &str) -> Vec<Range<usize>> {
         let (places, letters): (Vec<_>, Vec<_>) = significant(text).unzip();
         let secrets = self.0.iter().map(|secret| Vec::from_iter(significant(secret).map(|(_, letter)| letter)));

@@ -10,11 +10,13 @@ pub const HEADER: &str = "x-woonoow-signature";
 
 pub struct SigningSecret {
     keyed: Hmac<Sha256>,
-    /// With a line end after it, as `wp option update` stores what it reads from a file.
+    /// The HMAC keyed with the secret plus a line end. `wp option update` keeps the line end when it reads a secret
+    /// from a file, and this key lets us name that mistake.
     mistaken: Hmac<Sha256>,
-    /// The file it came from, as configured.
+    /// The file that the secret came from, as written in the configuration.
     pub file: String,
-    /// The file and 16 bits of a digest: enough to notice new contents, too few to guess them.
+    /// The file's name and 16 bits of the secret's digest. That is enough to notice a new secret, but too little to
+    /// guess the secret.
     pub label: Arc<str>,
 }
 

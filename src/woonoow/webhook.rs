@@ -73,7 +73,8 @@ impl Webhook {
         if id_header.is_some_and(|header| Uuid::try_parse_ascii(header) != Ok(id)) {
             return Err(Malformed::IdsDisagree);
         }
-        // WooNooW sends none. Should it ever, the key may not be registered yet.
+        // WooNooW sends no `license_key` today. If it ever does, the field must be masked here, because the search for
+        // registered keys would miss a key that is not registered yet.
         if let Some(key) = payload.pointer_mut("/data/license_key") {
             *key = scrub::MASK.into();
         }
@@ -87,7 +88,7 @@ impl Webhook {
         })
     }
 
-    /// `places` has the keys in each string of `free_text`.
+    /// Masks keys in the payload. For each string of `free_text`, in order, `places` gives the ranges that hold keys.
     pub fn scrub(&mut self, places: impl Iterator<Item = Vec<Range<usize>>>) {
         let with_keys = self.free_text.iter().zip(places).filter(|(_, places)| !places.is_empty());
         let masked = HashMap::<_, _>::from_iter(with_keys.map(|(text, places)| (&**text, scrub::mask(text, places))));
@@ -99,8 +100,8 @@ impl Webhook {
         }
     }
 
-    /// The id to store this event under when a different event holds its own. WordPress draws ids
-    /// from a 32-bit seed, so they do repeat.
+    /// Returns the id to store this event under when a different event already has this event's id. WordPress draws ids
+    /// from a 32-bit seed, so ids do repeat.
     pub fn substitute_id(&self) -> Uuid {
         let digest = Sha256::new()
             .chain_update(self.id)
@@ -121,8 +122,8 @@ fn free_text(value: &Value) -> Vec<String> {
     }
 }
 
-/// The parsers alone accept too much: a numeric key such as `20300102` is a date to them, and they allow any text in
-/// brackets after a time.
+/// Returns whether `text` is a date or a time, and so cannot be a key. The parsers alone accept too much: they read a
+/// numeric key such as `20300102` as a date, and they allow any text in brackets after a time.
 fn is_date_or_time(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit() || b"-:.+ TZ".contains(&byte))
         && match text.as_bytes() {

@@ -22,7 +22,8 @@ pub const MAX_BODY: usize = 256 * 1024;
 pub const OTHER_PRODUCT: &str = "other_product";
 const MAX_WORD: usize = 100;
 const MAX_MESSAGE_BYTES: usize = 500;
-/// WordPress asks for ten minutes during an update that takes seconds.
+/// The longest wait for a store in maintenance. WordPress asks for ten minutes even during an update that takes
+/// seconds.
 const LONGEST_MAINTENANCE: Duration = Duration::from_secs(300);
 
 pub struct Answer {
@@ -34,14 +35,15 @@ pub struct Answer {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
     pub valid: bool,
-    /// A denial that does not show that the store found the license. A broken database gives these for every key.
+    /// The answer is a denial that does not show that the store found the license. A store with a broken database gives
+    /// such a denial for every key.
     pub bare: bool,
     pub may_need_activation: bool,
     pub store_status: Option<String>,
     pub message: Option<String>,
     pub product: Option<String>,
     pub expires_at: Option<Timestamp>,
-    /// As JSON text, which is far smaller in memory than a tree.
+    /// The entitlements as JSON text, which takes far less memory than a parsed tree.
     pub entitlements: String,
     pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
@@ -73,7 +75,8 @@ impl Reader<'_> {
         let code = listed_denial.or(codes.iter().find(|code| is_machine_code(code))).map(AsRef::as_ref);
         let status = json::word(field(body, &self.shape.status));
         let status = status.as_deref();
-        // A host's own page can say "suspended" too, about the site.
+        // A hosting provider's error can also say "suspended", but about the site. So in an error response, such a word
+        // counts only if the body also has the plugin's `valid` field.
         let is_about_license = http < 300 || !field(body, &self.shape.valid).is_null();
         let lifecycle = [status, code].into_iter().flatten().find(|word| self.shape.is_lifecycle(word));
         let found_as = lifecycle
@@ -95,7 +98,7 @@ impl Reader<'_> {
             }
         };
 
-        // PHP makes 0 of an id that it lacks.
+        // PHP writes 0 for a missing id, so "0" means that no product was named.
         let product = json::word(field(body, &self.shape.product))
             .filter(|product| product != "0")
             .map(|product| self.word(&product));
@@ -115,7 +118,8 @@ impl Reader<'_> {
             bare: !valid && found_as.is_none(),
             may_need_activation: !valid && is_ours && found_as.is_none_or(|status| status == "inactive"),
             store_status: word.map(|word| self.word(word)),
-            // What the store says of a valid key would mislead the customer of another product.
+            // Drop the message if the key is for another product. The store considers that key valid, so its message
+            // would mislead the customer whom we deny.
             message: message.filter(|_| is_ours).map(|message| self.scrubber.excerpt(&message, MAX_MESSAGE_BYTES)),
             product,
             expires_at: dates::expiry(field(body, &self.shape.expires_at), self.zone),
@@ -125,7 +129,8 @@ impl Reader<'_> {
         })
     }
 
-    /// WordPress's own errors have their code at the top, wherever the plugin keeps its own.
+    /// Returns the error codes in a body. Besides the configured field, the top-level `code` and `error` are read,
+    /// because WordPress's own errors put their code at the top.
     fn codes<'a>(&self, body: &'a Value) -> Vec<Cow<'a, str>> {
         let members = body.as_object().into_iter().flatten();
         let usual = members.filter(|(name, _)| listed(&["code", "error"], name)).map(|(_, value)| value);
@@ -157,7 +162,7 @@ impl Reader<'_> {
         self.is_valid(http, body, code, status).map_err(|cause| cause.because(format!("HTTP {http}")))
     }
 
-    /// Of an answer that is the plugin's.
+    /// Decides whether the license is valid. The answer must already be known to come from the plugin.
     fn is_valid(&self, http: u16, body: &Value, code: Option<&str>, status: Option<&str>) -> Result<bool, FaultKind> {
         let unsuccessful = json::boolean(&body["success"]) == Some(false);
         let otherwise = |cause| match http {
@@ -246,7 +251,8 @@ fn field<'a>(body: &'a Value, pointer: &str) -> &'a Value {
     body.pointer(pointer).unwrap_or(&Value::Null)
 }
 
-/// Looks at every depth, but not in the entitlements, whose flags are about features.
+/// Returns whether any field of the answer, at any depth, speaks against the license being valid. The entitlements are
+/// skipped, because their flags describe features and not the license.
 fn speaks_against(value: &Value, entitlements: &Value) -> bool {
     match value {
         _ if std::ptr::eq(value, entitlements) => false,

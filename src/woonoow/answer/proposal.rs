@@ -31,12 +31,13 @@ const LIKELY_ENDED: [&str; 5] = ["lapsed", "ended", "terminated", "deactivated",
 
 pub struct Proposal {
     pub shape: Shape,
-    /// How the same answer reads with it.
+    /// The verdict that the same answer gives under the proposed settings.
     pub verdict: Verdict,
 }
 
 impl Reader<'_> {
-    /// None unless the new settings give a verdict, and change the validity, expiry, entitlements or product.
+    /// Proposes `[answer]` settings for this answer. Returns `None` unless the new settings give a verdict and change
+    /// the validity, expiry, entitlements or product.
     pub fn propose(&self, answer: &Answer) -> Option<Proposal> {
         let body = leading_object(&answer.body)?;
         let mut members = members(&body);
@@ -87,7 +88,8 @@ struct Member<'a> {
     value: &'a Value,
 }
 
-/// Those nearest the top come first. A feature's flag says nothing about the license, so entitlements are not entered.
+/// Lists the members of `body` at every depth, with the members nearest the top first. The inside of the entitlements
+/// is skipped, because a feature's flag says nothing about the license.
 fn members(body: &Value) -> Vec<Member<'_>> {
     let (mut all, mut next) = (vec![Member { pointer: String::new(), name: String::new(), value: body }], 0);
     while let Some(Member { pointer, name, value }) = all.get(next) {

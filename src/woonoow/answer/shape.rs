@@ -55,7 +55,7 @@ pub enum Products {
     #[default]
     Unset,
     All,
-    /// In lower case.
+    /// Only these products count. Their ids are held in lower case.
     Only(Vec<String>),
 }
 
