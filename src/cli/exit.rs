@@ -14,7 +14,7 @@ pub const SOFTWARE: u8 = 70;
 pub const CONFIG: u8 = 78;
 
 pub fn report(error: &anyhow::Error) -> ExitCode {
-    // Whoever was reading, such as `head`, has had enough.
+    // A broken pipe is not a failure. It only means that the reader, such as `head`, has read all that it wants.
     let written = error.downcast_ref::<io::Error>().or_else(|| match error.downcast_ref::<csv::Error>()?.kind() {
         csv::ErrorKind::Io(error) => Some(error),
         _ => None,

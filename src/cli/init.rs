@@ -62,7 +62,7 @@ pub fn run(path: &Path, options: &Options) -> Result<()> {
     }
     fs::create_dir_all(directory).with_context(|| format!("cannot create {}", directory.display()))?;
     let written = files.iter().try_for_each(|(path, text)| write_private(path, text));
-    // Half a set of files would make the next try refuse.
+    // Remove the files on failure. Otherwise the next `init` would find some of them and refuse to run.
     let config = written
         .and_then(|()| Ok(Config::load(path)?))
         .inspect_err(|_| files.iter().for_each(|(path, _)| drop(fs::remove_file(path))))?;

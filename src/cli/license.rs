@@ -160,7 +160,8 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
     }
 }
 
-/// Holds one page at a time. As JSON, they make one page together.
+/// Prints every matching license, and holds only one page in memory at a time. In JSON, all pages are printed as a
+/// single page.
 async fn list_all(operations: &Operations, filter: LicenseFilter, format: Format) -> Result<()> {
     let (mut filter, mut listed) = (LicenseFilter { limit: Some(1000), ..filter }, 0);
     let mut losses = None;
@@ -219,7 +220,8 @@ async fn add(operations: &Operations, options: Add) -> Result<()> {
     verdict(operations, operations.register(&given, options.wait.wait.is_some()).await?, &options.wait).await
 }
 
-/// Never from an argument, which `ps` and the shell's history would show.
+/// Reads a key from a file or standard input. A key is never taken from an argument, because `ps` and the shell's
+/// history would show it.
 fn read_key(path: &Path) -> Result<String> {
     let mut key = String::new();
     if path == "-" && io::stdin().is_terminal() {

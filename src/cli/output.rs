@@ -59,7 +59,7 @@ pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<
     say!("{}", table.trim_fmt())
 }
 
-/// Leaves out what has no value.
+/// Prints names and values as a table, and leaves out each field that has no value.
 pub fn fields<const N: usize>(fields: [(&str, Option<String>); N]) -> io::Result<()> {
     table(None, fields.into_iter().filter_map(|(name, value)| Some([name.to_owned(), value?])))
 }

@@ -14,11 +14,12 @@ use tempfile::TempDir;
 
 pub const ANY_PORT: &str = "127.0.0.1:0";
 
-/// Its input ends when this process does, also by SIGKILL. It then stops any Postgres that is left, and deletes the data.
+/// A shell script that waits for its standard input to close, which happens when this process ends, even by SIGKILL.
+/// The script then stops any Postgres that is left, and deletes the data.
 const CLEAN_UP: &str = r#"read -r _; file="$1/data/cluster/postmaster.pid"
 kill -QUIT "$(head -n 1 "$file")" && for _ in $(seq 50); do [ -e "$file" ] && sleep 0.1; done; rm -rf "$1""#;
 
-/// Keep it until the daemon has ended. Dropping it deletes all data.
+/// Keep the `Sandbox` until its daemon has ended, because dropping the `Sandbox` deletes all data.
 pub struct Sandbox {
     pub shop: Arc<Shop>,
     pub token: String,

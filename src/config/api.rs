@@ -14,7 +14,8 @@ pub struct Api {
 }
 
 pub struct Token {
-    /// So that comparing takes the same time whatever the length.
+    /// The token's digest. Tokens are compared by digest, so that a comparison takes the same time whatever a token's
+    /// length.
     pub digest: [u8; 32],
     pub holder: Caller,
 }

@@ -8,7 +8,8 @@ use std::{env, error::Error};
 use tokio_postgres::config::{ChannelBinding, Host, SslMode, TargetSessionAttrs};
 
 const DEFAULT_SOCKET_DIRECTORY: &str = "/run/postgresql";
-/// A chore that waits for a lock keeps its connection. Without a second one, the chore that publishes changes would wait too.
+/// A chore that waits for a lock keeps its connection. With only one connection, the chore that publishes changes would
+/// have to wait too.
 const MIN_CHORE_CONNECTIONS: usize = 2;
 
 #[derive(PartialEq)]
@@ -21,7 +22,8 @@ pub enum Database {
 pub struct Server {
     pub connection: tokio_postgres::Config,
     pub tls: rustls::ClientConfig,
-    /// What `tls` was made from, since it cannot be compared: the mode, and the roots.
+    /// The SSL mode and the root certificates that `tls` was built from. They are kept because `tls` itself cannot be
+    /// compared.
     tls_settings: (Option<String>, Option<Trust>),
 }
 
@@ -99,7 +101,7 @@ impl Server {
             }
         }
         let mut connection: tokio_postgres::Config =
-            // The driver would take all before an `@` in the query for the user's name.
+            // Escape each `@` in the query, or the driver would read everything before the `@` as the user's name.
             format!("{base}?{}", others.join("&").replace('@', "%40")).parse().map_err(|error: tokio_postgres::Error| {
                 let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
                 anyhow!("{cause}; correct or remove it, and percent-encode any special character in the password")
@@ -124,7 +126,8 @@ impl Server {
         };
         let (ssl_mode, mut tls) = match (mode.as_deref().unwrap_or("prefer"), trust) {
             ("disable", _) => (SslMode::Disable, tls::lax_client_config(Check::Nothing)),
-            // Anyone can get a certificate from the system's roots, so only its name shows anything.
+            // Anyone can get a certificate that the system's roots trust, so with these roots the host name must always
+            // be verified too.
             ("allow" | "prefer" | "require" | "verify-ca", trust @ Some(Trust::System)) | ("verify-full", trust) => {
                 (SslMode::Require, trust.unwrap_or(Trust::System).client_config())
             }
@@ -133,7 +136,7 @@ impl Server {
             ("require" | "verify-ca", _) => (SslMode::Require, tls::lax_client_config(weak)),
             _ => bail!("sslmode is unknown; use disable, prefer, require, verify-ca or verify-full"),
         };
-        // `sslnegotiation=direct` needs it.
+        // Postgres refuses `sslnegotiation=direct` unless the client names this ALPN protocol.
         tls.alpn_protocols = vec![b"postgresql".to_vec()];
         if connection.get_hosts().is_empty() && connection.get_hostaddrs().is_empty() {
             connection.host_path(DEFAULT_SOCKET_DIRECTORY);
@@ -161,7 +164,8 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Where `psql` lets a later value or a variable choose the server, the driver would add to the first or ignore it.
+/// Refuses a URL that would lead `psql` and our driver to different servers. `psql` lets a later value or an
+/// environment variable choose the server, while the driver adds the later value to the first or ignores it.
 fn refuse_if_psql_differs(base: &str, query: &str) -> anyhow::Result<()> {
     let after_scheme = base.split_once("://").unwrap_or_default().1;
     let (authority, database) = after_scheme.split_once('/').unwrap_or((after_scheme, ""));

@@ -11,7 +11,8 @@ use std::path::PathBuf;
 use std::{fmt, time::Duration};
 
 const HOUR: u64 = 3600;
-/// The sender retries for 2 h 36 min, and much later on a quiet site; a pruned event would be new again.
+/// Events must be kept for as long as the store may send them again, or a repeat of a pruned event would count as new.
+/// The store retries for 2 h 36 min, and much later on a quiet site.
 const MIN_RETENTION: Duration = Duration::from_secs(24 * HOUR);
 
 #[derive(Default, Deserialize)]
@@ -100,7 +101,7 @@ pub struct Checks {
     pub settle: Duration,
     #[serde(with = "duration")]
     pub sweep_interval: Duration,
-    /// `None` is forever.
+    /// How long a valid license keeps access after a check is due but has given no verdict. `None` means forever.
     #[serde(deserialize_with = "duration::or_forever")]
     pub grace: Option<Duration>,
     #[serde(with = "duration")]
@@ -109,7 +110,7 @@ pub struct Checks {
     pub drain: Duration,
     #[serde(with = "duration")]
     pub down_alert: Duration,
-    /// A share of the customers with access, lost within a day. `None` is off.
+    /// The share of customers who must lose access within a day to raise the alarm. `None` turns the alarm off.
     #[serde(deserialize_with = "share_or_off")]
     pub loss_alarm: Option<f64>,
 }
@@ -195,7 +196,7 @@ enum LogLevel {
 #[derive(Clone, Copy, Default, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
 pub enum LogFormat {
-    /// The journal under systemd, text elsewhere.
+    /// Logs go to the journal under systemd, and are written as text elsewhere.
     #[default]
     Auto,
     Text,

@@ -44,7 +44,7 @@ pub struct Config {
     pub secret_files: Vec<SecretFile>,
     /// Files of tokens that are gone, and so admit nobody.
     pub missing_token_files: Vec<PathBuf>,
-    /// Every file that it names.
+    /// Every file that the configuration names.
     named_files: Vec<PathBuf>,
 }
 
@@ -79,13 +79,15 @@ impl Config {
         Self::read(path, Files::beside(path)).map_err(|Wrong(problem)| ConfigError { file: path.to_owned(), problem })
     }
 
-    /// For a monitor, which only reads the database. Its stores cannot be called, and it has no tokens.
+    /// Loads the configuration for a monitor, which only reads the database. The result has no tokens, and cannot be
+    /// used to call the stores.
     pub fn load_without_secrets(path: &Path) -> Result<Self, ConfigError> {
         let files = Files { unread: true, ..Files::beside(path) };
         Self::read(path, files).map_err(|Wrong(problem)| ConfigError { file: path.to_owned(), problem })
     }
 
-    /// Root can follow a link that the packaged service will never be handed.
+    /// Refuses a secret that is reached through a symbolic link in the packaged secrets directory. Root can read such a
+    /// file, but systemd would not pass the file to the service.
     pub fn check_credentials(&self) -> Result<(), ConfigError> {
         let is_passed_over = |path: &&PathBuf| {
             let below = path.ancestors().take_while(|part| part.starts_with(SYSTEM_SECRETS) && *part != SYSTEM_SECRETS);
@@ -166,7 +168,7 @@ impl Config {
 }
 
 impl Webhooks {
-    /// Whether the URL that is shown for them leads only to this machine.
+    /// Returns whether the webhook URL that is shown to the operator can be reached only from this machine.
     pub fn url_is_local(&self) -> bool {
         let address = match self.public_url.as_ref().and_then(url::Url::host) {
             Some(url::Host::Domain(name)) => return name == "localhost",

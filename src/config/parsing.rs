@@ -21,7 +21,7 @@ pub fn parse(text: &str) -> Result<File, Wrong> {
 }
 
 fn syntax_problem(line: &str, message: &str) -> String {
-    // Any character may stand in quotes or in a comment.
+    // Text in quotes and comments is skipped, because any character is allowed there.
     let unquoted = String::from_iter(line.split(['"', '\'']).step_by(2));
     let syntax = unquoted.split('#').next().unwrap_or_default();
     let stray = match syntax.chars().find(|character| !character.is_ascii()) {
@@ -40,7 +40,8 @@ fn is_blank(value: &str) -> bool {
     matches!(value.trim_start().chars().next(), None | Some('#'))
 }
 
-/// Serde's message about a wrong type names a Rust type, and quotes the value.
+/// Rewords Serde's message about a wrong type, because that message names a Rust type and quotes the value, which may
+/// be a secret.
 fn value_problem(message: &str) -> String {
     let mismatch = message.strip_prefix("invalid type: ").or(message.strip_prefix("invalid value: "));
     let Some((found, expected)) = mismatch.and_then(|text| text.rsplit_once(", expected ")) else {

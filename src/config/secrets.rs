@@ -13,7 +13,7 @@ const MAX_FILE_BYTES: u64 = 64 * 1024;
 pub(super) struct Files {
     pub directory: PathBuf,
     pub credentials: Option<PathBuf>,
-    /// Secrets stay unread, but for the database's.
+    /// When this is true, no secret is read except the database's.
     pub unread: bool,
     pub read: RefCell<Vec<SecretFile>>,
     pub named: RefCell<Vec<PathBuf>>,
@@ -38,7 +38,8 @@ impl Files {
         }
     }
 
-    /// Of a directory that it loads whole, systemd names `secrets/a.token` as `secrets_a.token`.
+    /// Finds a file among systemd's credentials, or else beside the configuration. When systemd loads a whole
+    /// directory, it renames `secrets/a.token` to `secrets_a.token`, so both names are tried.
     pub fn resolve(&self, path: &Path) -> PathBuf {
         let names = [path.to_owned(), path.to_string_lossy().replace('/', "_").into()];
         let mut credentials =
@@ -89,7 +90,8 @@ impl Files {
         }
     }
 
-    /// A file that is empty or gone admits nobody. An error would refuse the reload, and leave its tokens working.
+    /// Reads a file of tokens. An empty or missing file gives no tokens and is not an error, because an error would
+    /// refuse the reload and leave the file's old tokens working.
     pub fn tokens(&self, key: &str, path: &Path) -> Result<Vec<String>, Wrong> {
         if self.unread {
             return Ok(Vec::new());
@@ -98,7 +100,7 @@ impl Files {
             return Ok(Vec::new());
         }
         let lines = self.lines(key, path)?;
-        // A note that counted as a token would be a guessable one.
+        // Skip comment lines. A comment that counted as a token would be easy to guess.
         let tokens: Vec<_> = lines.into_iter().filter(|line| !line.starts_with('#')).collect();
         if tokens.iter().any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(wrong(
@@ -109,7 +111,7 @@ impl Files {
         Ok(tokens)
     }
 
-    /// Of the listener that this table describes.
+    /// Loads the TLS certificate of the listener that `table` configures.
     pub fn certificate(
         &self,
         table: &str,

@@ -20,7 +20,8 @@ pub struct Store {
 }
 
 impl Store {
-    /// Ids appear in URLs, labels and file names.
+    /// Validates a store's id. Only plain characters are allowed, because ids appear in URLs, metric labels and file
+    /// names.
     pub fn check_id(id: &str) -> Result<String, &'static str> {
         let plain = id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
         if plain && id.len() <= 64 && id.starts_with(|c: char| c.is_ascii_alphanumeric()) {
@@ -30,7 +31,7 @@ impl Store {
         }
     }
 
-    /// Its id as it stands in the name of its table.
+    /// Returns the store's id as it is written in the name of its TOML table, in quotes if the id has a dot.
     pub fn toml_key(&self) -> String {
         if self.id.contains('.') { format!("\"{}\"", self.id) } else { self.id.to_string() }
     }

@@ -1,4 +1,5 @@
-//! Sockets from systemd, and notifications to it. Off systemd these bind, and do nothing.
+//! Takes sockets from systemd, and sends notifications to systemd. Without systemd, the daemon binds its own sockets
+//! and the notifications do nothing.
 
 use crate::config::{Config, ConfigError};
 use listenfd::ListenFd;
@@ -12,7 +13,7 @@ pub struct Listeners {
 }
 
 impl Listeners {
-    /// Passed sockets are the API's if they are named `api`, and all others take webhooks.
+    /// Opens the listeners. A socket from systemd serves the API if its name is `api`, and takes webhooks otherwise.
     pub fn open(config: &Config) -> anyhow::Result<Self> {
         let (names, mut passed) = (env::var("LISTEN_FDNAMES").unwrap_or_default(), ListenFd::from_env());
         let (mut webhooks, mut api) = (Vec::new(), Vec::new());
@@ -43,7 +44,7 @@ impl Listeners {
     }
 }
 
-/// The standard library's queue of 128 would drop connections in a burst.
+/// Binds with a backlog of 4096, because the standard library's backlog of 128 would drop connections in a burst.
 fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
     let socket = if address.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
@@ -74,7 +75,8 @@ pub fn reloading() {
     notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now())));
 }
 
-/// For the unit's `ExecReload=`, which cannot judge the configuration itself: systemd 257 gives it no credentials.
+/// Writes the result of a reload to a file that the unit's `ExecReload=` reads. That command cannot check the
+/// configuration itself, because systemd 257 gives it no credentials.
 pub fn reloaded(problem: &str) {
     if let Some(directory) = env::var_os("RUNTIME_DIRECTORY").map(PathBuf::from) {
         let draft = directory.join("reloading");

@@ -1,4 +1,4 @@
-//! Holds each route to the power that it needs. The API and the dashboard only say who the caller is.
+//! Checks that the caller has the power that a route needs. The API and the dashboard only identify the caller.
 
 use super::State;
 use crate::model::{Caller, Power};
@@ -8,7 +8,7 @@ use actix_web::middleware::{Next, from_fn};
 use actix_web::{FromRequest, HttpMessage, HttpRequest, Resource, ResponseError, Route, body::BoxBody, error, web};
 use std::future::{Ready, ready};
 
-/// `E` is the form that a refusal takes.
+/// Builds a resource whose routes each require a `Power`. `E` is the error type in which a refusal is sent.
 pub fn guarded<E: ResponseError + From<Refusal>>(
     path: &str,
     routes: impl IntoIterator<Item = (Power, Route)>,

@@ -27,7 +27,7 @@ use std::{fmt, io, thread};
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_CONNECTIONS: usize = 8192;
 const MAX_WEBHOOK_THREADS: usize = 4;
-/// Every delivery is answered within this.
+/// How long a shutdown waits for open requests. Every delivery is answered within this time.
 const SHUTDOWN_SECONDS: u64 = 8;
 
 pub fn serve_webhooks(listeners: Vec<TcpListener>, config: Live, ingest: Addr<Ingest>) -> io::Result<Server> {
@@ -41,7 +41,7 @@ pub fn serve_webhooks(listeners: Vec<TcpListener>, config: Live, ingest: Addr<In
     let server = HttpServer::new(app)
         .workers(threads)
         .max_connections(MAX_CONNECTIONS / threads)
-        // A refused connection that lingered would keep its buffers.
+        // Close a refused connection at once, because a lingering connection would keep its buffers in memory.
         .client_disconnect_timeout(Duration::ZERO)
         .client_request_timeout(HEAD_TIMEOUT)
         .tcp_nodelay(true)
@@ -54,7 +54,7 @@ pub fn serve_webhooks(listeners: Vec<TcpListener>, config: Live, ingest: Addr<In
     Ok(server?.run())
 }
 
-/// One thread, which also owns the API's connections to the database.
+/// Starts the private listener. It runs on one thread, which also owns the API's connections to the database.
 pub fn serve_api(listeners: Vec<TcpListener>, state: State, shop: Option<Arc<Shop>>) -> io::Result<Server> {
     let tls = tls(&state.config, |config| config.api.tls.clone());
     let state = web::Data::new(state);
@@ -62,7 +62,7 @@ pub fn serve_api(listeners: Vec<TcpListener>, state: State, shop: Option<Arc<Sho
         App::new()
             .app_data(state.clone())
             .wrap(middleware::from_fn(reply_budget::hold))
-            // The connection remembers the HEAD, and sends no body.
+            // Route a HEAD request as a GET. The connection still knows that the request was a HEAD, and sends no body.
             .wrap_fn(|mut request, routes| {
                 if request.method() == Method::HEAD {
                     request.head_mut().method = Method::GET;
@@ -78,7 +78,8 @@ pub fn serve_api(listeners: Vec<TcpListener>, state: State, shop: Option<Arc<Sho
         .workers(1)
         .max_connections(MAX_CONNECTIONS)
         .client_request_timeout(HEAD_TIMEOUT)
-        // Or a long poll whose client has gone would keep its connection.
+        // Treat a half-closed connection as closed. Otherwise a long poll whose client has gone would keep its
+        // connection.
         .h1_allow_half_closed(false)
         .keep_alive(Duration::from_secs(75))
         .tcp_nodelay(true)
@@ -98,7 +99,7 @@ fn tls(config: &Live, certificate: CertificateIn) -> Option<rustls::ServerConfig
     Some(crate::tls::server_config(Arc::new(LiveCertificate(config.clone(), certificate))))
 }
 
-/// A reload renews the certificate.
+/// Reads the certificate from the live configuration at each handshake, so that a reload renews the certificate.
 struct LiveCertificate(Live, CertificateIn);
 
 impl ResolvesServerCert for LiveCertificate {

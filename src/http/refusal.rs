@@ -6,7 +6,8 @@ use crate::operations::Refusal;
 use crate::telemetry::journal::{About, Topic};
 use actix_web::http::StatusCode;
 
-/// Also tells the operator, when the fault is not the caller's.
+/// Returns the error code for a refusal. A database error is also logged for the operator, since the caller is not at
+/// fault.
 pub fn report(refusal: &Refusal) -> Code {
     match refusal {
         Refusal::Field { code, .. } | Refusal::Missing(code, _) => *code,

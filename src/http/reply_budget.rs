@@ -7,7 +7,8 @@ use futures_util::stream;
 use std::convert::Infallible;
 use tokio::sync::Semaphore;
 
-/// A smaller reply, such as the gate's usual one, fits its connection's own buffer.
+/// A reply up to this size, such as the usual answer about access, fits in its connection's own buffer and does not
+/// count against the budget.
 const PIECE: usize = 16 * 1024;
 static UNSENT_BYTES: Semaphore = Semaphore::const_new(32 * 1024 * 1024);
 
@@ -22,7 +23,8 @@ pub async fn hold(request: ServiceRequest, next: Next<BoxBody>) -> actix_web::Re
             response.into_response(super::api::busy("too many large replies are waiting to be read").error_response())
         );
     };
-    // In pieces, or the connection would copy all of it, and give the share back at once.
+    // Send the body in pieces. Otherwise the connection would copy the whole body into its buffer, and the reply's
+    // share of the budget would be released while the memory is still in use.
     Ok(response.map_body(|_, body| match body.try_into_bytes() {
         Err(body) => body,
         Ok(bytes) => {

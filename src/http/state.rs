@@ -21,7 +21,8 @@ impl State {
         Operations::new(&self.db, self.reads.clone(), self.config.borrow().clone(), caller)
     }
 
-    /// Spares a request's work the wait for the next poll.
+    /// Wakes the scheduler, and the claimer for `store`, so that work which a request has queued need not wait for the
+    /// next poll.
     pub fn wake(&self, store: Option<&str>) {
         self.actors.scheduler.do_send(PollSoon);
         if let Some(store) = store {
@@ -33,7 +34,7 @@ impl State {
         Patience::new(wait, self.stopped())
     }
 
-    /// Ends a request's waiting when the daemon stops.
+    /// Resolves when the daemon begins to stop, so that a waiting request can end early.
     pub async fn stopped(&self) {
         self.stopping.clone().wait_for(|&stopping| stopping).await.ok();
     }

@@ -17,17 +17,19 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 const BODY_WITHIN: Duration = Duration::from_secs(5);
-/// The sender waits 10 s.
+/// A delivery is answered within this time, because the store gives up after 10 s.
 const ANSWER_WITHIN: Duration = Duration::from_secs(7);
 
-/// Real deliveries are far smaller, so strangers who send large bodies slowly crowd out only each other.
+/// A body above this size needs a permit from `LARGE_BODIES`. Real deliveries are far smaller, so strangers who send
+/// large bodies slowly crowd out only each other.
 const SMALL_BODY: u64 = 4096;
 static LARGE_BODIES: Semaphore = Semaphore::const_new(256);
 
 pub struct Receiver {
     config: Live,
     ingest: Addr<Ingest>,
-    /// Checked for an unknown store, so that it takes as long to refuse as a known one.
+    /// A signature for an unknown store is checked against this secret, so that the time a refusal takes does not
+    /// reveal which stores exist.
     decoy: [SigningSecret; 1],
 }
 
@@ -43,13 +45,15 @@ impl From<Rejected> for Unaccepted {
     }
 }
 
-/// With or without a last slash, because WordPress follows a redirect with a GET and loses the event.
+/// Returns the store id in a webhook's path. A trailing slash is accepted and not redirected, because WordPress follows
+/// a redirect with a GET and loses the event.
 fn store_in(path: &str) -> Option<&str> {
     let rest = path.strip_prefix("/webhooks/")?;
     Some(rest.strip_suffix('/').unwrap_or(rest)).filter(|store| !store.is_empty() && !store.contains('/'))
 }
 
-/// Takes every request of the listener: the router would spend a regular expression on each.
+/// Handles every request of the webhook listener. The router is bypassed, because it would run a regular expression for
+/// each request.
 pub async fn receive(request: HttpRequest, body: web::Payload, receiver: web::Data<Receiver>) -> HttpResponse {
     let store = match store_in(request.path()) {
         None => return refuse(StatusCode::NOT_FOUND, "deliver webhooks to /webhooks/{store}"),
@@ -146,7 +150,8 @@ impl Unaccepted {
     }
 }
 
-/// Closes the connection: only a sender that can sign gets to keep one open.
+/// Builds a refusal that also closes the connection, so that only a sender with a valid signature can keep a connection
+/// open.
 fn refuse(status: StatusCode, reason: &str) -> HttpResponse {
     let mut response = HttpResponse::build(status);
     match status {

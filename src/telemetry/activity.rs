@@ -1,5 +1,5 @@
-//! Traffic counted in memory until the scheduler's next round writes it, which keeps it off the
-//! ingest path and keeps unsigned requests from causing writes of their own.
+//! Counts traffic in memory until the scheduler's next round writes the counts. This keeps the writes off the ingest
+//! path, and keeps each unsigned request from causing a write.
 
 use crate::config::StoreId;
 use std::collections::{BTreeMap, BTreeSet};
@@ -53,7 +53,7 @@ pub fn note_unknown_store(id: String) {
     unwritten().named_store = Some(id);
 }
 
-/// Whether any has come since the last round.
+/// Returns whether any delivery has been stored since the counts were last taken.
 pub fn has_deliveries() -> bool {
     !unwritten().signers.is_empty()
 }

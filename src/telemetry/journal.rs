@@ -154,7 +154,8 @@ struct Window {
 
 static WINDOWS: Mutex<BTreeMap<(Topic, Option<String>), Window>> = Mutex::new(BTreeMap::new());
 
-/// Closes the windows that have had their minute, or all of them before the process ends.
+/// Closes each window that is a minute old, and writes a summary of the entries that the window held back. With `all`,
+/// every window is closed, which is needed before the process ends.
 pub fn summarise_floods(all: bool) {
     let mut windows = WINDOWS.lock().unwrap_or_else(PoisonError::into_inner);
     for ((topic, store), window) in windows.extract_if(.., |_, window| all || window.opened.elapsed() >= WINDOW) {

@@ -66,7 +66,8 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 });
 
 impl Metrics {
-    /// Prometheus sees no increase in a series that is born with its first count.
+    /// Creates a store's series with the value zero. Prometheus would miss the first increase of a series that only
+    /// appears with its first count.
     pub fn start_at_zero(&self, store: &StoreId) {
         let outcomes = [
             "stored",

@@ -18,7 +18,8 @@ pub fn init(log: Log) {
     tracing_subscriber::registry().with(output).with(only_ours(log.level())).init();
 }
 
-/// A command's own output is for its user, so what it does goes to the journal, where there is one.
+/// Sets up logging for a command. The command's own output is for its user, so log entries go only to the journal, if
+/// there is a journal.
 pub fn init_for_command() {
     tracing_subscriber::registry().with(journal().ok()).with(only_ours(Level::INFO)).init();
 }
@@ -34,7 +35,8 @@ fn only_ours(level: Level) -> Targets {
     Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
 }
 
-/// The variable alone is not enough, since a child whose output goes elsewhere inherits it.
+/// Returns whether standard error is connected to the journal. It is not enough that `JOURNAL_STREAM` is set, because a
+/// child process inherits the variable even when its output goes elsewhere.
 pub fn stderr_is_the_journal() -> bool {
     let ours = fs::metadata("/proc/self/fd/2").map(|stream| format!("{}:{}", stream.dev(), stream.ino()));
     ours.is_ok_and(|ours| env::var("JOURNAL_STREAM").is_ok_and(|journal| journal == ours))

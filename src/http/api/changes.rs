@@ -7,7 +7,7 @@ use actix_web::web;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-/// Leaves most of the listener's connections to others.
+/// Limits the number of long polls, so that most of the listener's connections stay free for other requests.
 static LONG_POLLS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(2048);
 
 #[derive(Deserialize, IntoParams)]

@@ -1,5 +1,5 @@
-//! The routes by which a backend's tests script the simulated store. `serve` has no such store, and none of them.
-//! Each route returns once its effect can be read, so that those tests need no sleep.
+//! The routes by which a backend's tests script the simulated store. `entitled serve` has neither that store nor these
+//! routes. Each route returns only once its effect can be read, so that a backend's tests need no sleep.
 
 use super::input::Body;
 use super::{JsonReply, Problem, access, at};
@@ -116,7 +116,7 @@ async fn set_outage(
     Body(given): Body<Outage>,
 ) -> Result<HttpResponse, Problem> {
     let dev = Dev { state, operations, shop };
-    // What a test has asked for before an outage must not be caught by it.
+    // Finish the checks that a test has already requested, so that the new outage does not make them fail.
     dev.catch_up().await?;
     let is_back = dev.shop.is_down() && !given.down;
     dev.shop.set_down(given.down);

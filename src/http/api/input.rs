@@ -36,7 +36,7 @@ pub async fn body_bytes(payload: web::Payload) -> Result<web::Bytes, Problem> {
     }
 }
 
-/// Its name is repeated only if it cannot be a key.
+/// Refuses an unknown field. The error repeats the field's name only if the name cannot be a license key.
 pub fn unknown_field(name: &str, known: &str) -> Refusal {
     let is_a_name = name.len() <= 24 && name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
     invalid(if is_a_name { name } else { "a field" }, format!("is unknown here; use {known}"))
@@ -84,7 +84,8 @@ impl FromRequest for Id {
     }
 }
 
-/// Serde has no types for these errors, and its own text may quote a key.
+/// Turns a Serde error into a problem that names the field. The message has to be parsed, because Serde has no types
+/// for these errors, and cannot be passed on, because it may quote a key.
 fn wrong_field<E: Display>(error: serde_path_to_error::Error<E>) -> Problem {
     let (message, path) = (error.inner().to_string(), error.path().to_string());
     let expected = message.rsplit_once(", expected ").map(|(_, expected)| expected.replace("i64", "a whole number"));

@@ -99,7 +99,7 @@ fn verdict_status(answered: bool) -> HttpResponseBuilder {
     if answered { HttpResponse::Ok() } else { HttpResponse::Accepted() }
 }
 
-/// The router's own 405 has the `Allow` header, but is no problem document.
+/// Replaces the router's 405 response with a problem document, and keeps the router's `Allow` header.
 async fn explain_405(request: ServiceRequest, next: middleware::Next<BoxBody>) -> actix_web::Result<ServiceResponse> {
     let response = next.call(request).await?;
     let Some(allowed) = response.headers().get(ALLOW).cloned() else { return Ok(response) };

@@ -45,7 +45,8 @@ pub fn build() -> utoipa::openapi::OpenApi {
     api
 }
 
-/// A reply has every field, null or not, and a generated client should know it. Requests refuse unknown fields.
+/// Marks every field of a reply as required, because a reply has every field even when it is null, and generated
+/// clients should know that. Request schemas are left alone, and are recognized by refusing unknown fields.
 fn require_all_fields(schema: &mut RefOr<Schema>) {
     match schema {
         RefOr::T(Schema::Object(object)) if object.additional_properties.is_none() => {

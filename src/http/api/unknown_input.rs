@@ -1,4 +1,5 @@
-//! Refuses a parameter or a body that a route does not know. A `dry_run` that was passed over would do the real thing.
+//! Refuses a parameter or a body that a route does not know. If an unknown `dry_run` were ignored, the request would
+//! make the real change.
 
 use super::input::{body_bytes, unknown_field};
 use super::{Problem, openapi};
