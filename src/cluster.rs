@@ -26,16 +26,17 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const MAX_STARTS: u32 = 6;
 const BETWEEN_STARTS: Duration = Duration::from_millis(300);
 const POLL: Duration = Duration::from_millis(10);
-/// Terse errors, because a detail line can quote a row with its key.
+/// Errors are logged in terse form, because an error's detail line can quote a row with its license key.
 const SETTINGS: [&str; 3] = ["listen_addresses=", "port=5432", "log_error_verbosity=terse"];
 
 pub struct Cluster {
     home: PathBuf,
-    /// Every user holds a shared lock on this.
+    /// Every process that uses the cluster holds a shared lock on this file, so the last process can tell that it is
+    /// last.
     data: File,
 }
 
-/// The server to connect to, and the cluster behind it if that is ours to run. Connects to nothing yet.
+/// Returns the server to connect to, along with its `Cluster` if the database is embedded. No connection is made yet.
 pub fn reach(database: &Database) -> Result<(Server, Option<Cluster>)> {
     match database {
         Database::Server(server) => Ok(((**server).clone(), None)),
@@ -81,13 +82,15 @@ impl Cluster {
                 return Err(DbError::Unavailable(cause).into());
             }
             if stopped {
-                // A server that is still on its way out makes the next one refuse.
+                // Wait and start again, because a new server refuses to start while the previous server is still
+                // shutting down.
                 thread::sleep(BETWEEN_STARTS * starts);
                 (child, starts) = (Some(self.spawn()?), starts + 1);
             }
             thread::sleep(POLL);
         }
-        // An unreaped server would look alive to its successor.
+        // Reap the server when it exits. A zombie process would look like a running server to the next server that
+        // starts.
         child.map(|mut child| thread::spawn(move || child.wait()));
         Ok(())
     }
@@ -104,7 +107,8 @@ impl Cluster {
             .open(self.log_path())?;
         std::os::unix::fs::fchown(&log, Some(fs::metadata(&self.home)?.uid()), None)?;
         postgres.arg("-k").arg(by_descriptor(&inherited)).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
-        // Its own process group, so that Ctrl-C reaches only the daemon, which still needs it to drain.
+        // Postgres gets its own process group, so that Ctrl-C reaches only the daemon, which still needs Postgres while
+        // it drains.
         Ok(postgres.stdout(Stdio::null()).stderr(log).process_group(0).spawn()?)
     }
 
@@ -133,7 +137,8 @@ impl Drop for Cluster {
                 thread::sleep(POLL);
             }
         }
-        // Before the exclusive lock ends, so that whoever comes next finds no lock of ours.
+        // Release the shared lock before the exclusive lock ends. Otherwise the next process to leave could see our
+        // shared lock and leave the cluster running.
         self.data.unlock().ok();
     }
 }
@@ -150,7 +155,8 @@ fn by_descriptor(directory: &File) -> PathBuf {
     format!("/proc/self/fd/{}", directory.as_raw_fd()).into()
 }
 
-/// Builds beside the final place, so that an interrupted start leaves no half-made cluster.
+/// Creates the cluster in a separate directory and then moves it into place, so that an interrupted start leaves no
+/// half-made cluster.
 fn initialise(home: &Path, path: &Path) -> Result<()> {
     let draft = home.join("cluster.new");
     if draft.exists() {

@@ -13,7 +13,7 @@ pub struct Shop {
     pub ledger: Arc<Ledger>,
     pub server: SimulatedStore,
     pub secret: String,
-    /// For loopback only. It keeps no connection, so any thread may use it.
+    /// A client for loopback addresses only. The client keeps no idle connections, so any thread may use it.
     pub http: reqwest::Client,
     down: Arc<AtomicBool>,
     webhook_url: String,

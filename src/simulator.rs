@@ -17,9 +17,9 @@ use std::thread;
 const VALIDATE_PATH: &str = "/wp-json/woonoow/v1/licenses/validate";
 
 const ACTIVATE_PATH: &str = "/wp-json/woonoow/v1/licenses/activate";
-/// Above the ids that tests choose for themselves.
+/// Generated license ids start here, so that they do not collide with the ids that tests choose for themselves.
 const FIRST_LICENSE_ID: u64 = 1_000_001;
-/// In lower case and without separators. Every other status is a denial.
+/// The statuses of a valid license, in lower case and without separators. Every other status is a denial.
 const VALID_STATUSES: [&str; 7] =
     ["active", "trial", "trialing", "trialling", "ontrial", "pendingcancel", "pendingcancellation"];
 
@@ -38,7 +38,7 @@ impl Certificates {
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
         let mut certificate = CertificateParams::new(["127.0.0.1".to_owned()])?;
-        // Before version 15, `psql` looks for an address only there.
+        // Put the address in the common name too, because `psql` before version 15 looks for an IP address only there.
         certificate.distinguished_name.push(DnType::CommonName, "127.0.0.1");
         let certificate = certificate.signed_by(&key, &authority)?;
         Ok(Self { authority: authority.pem(), certificate: certificate.pem(), key: key.serialize_pem() })
@@ -48,7 +48,7 @@ impl Certificates {
 /// Runs on threads of its own until it is dropped.
 pub struct SimulatedStore {
     pub validate_url: String,
-    /// For the store's `ca_file`.
+    /// The certificate authority in PEM, to be used as the store's `ca_file`.
     pub authority: String,
     server: ServerHandle,
 }
@@ -92,7 +92,8 @@ impl SimulatedStore {
 
 impl Drop for SimulatedStore {
     fn drop(&mut self) {
-        // The command is sent at once; the future would only wait for it.
+        // `stop` sends its command at once. The returned future would only wait for the server to stop, so it is
+        // dropped.
         drop(self.server.stop(false));
     }
 }
@@ -123,8 +124,8 @@ impl Ledger {
         self.records().insert(key.to_owned(), record);
     }
 
-    /// Sets the fields that are not null. A new key with another's `license_id` takes its place. Returns `None`, and
-    /// changes nothing, if the license would have no status.
+    /// Copies the non-null `fields` into the key's record. If a new key has the `license_id` of another key, the new
+    /// key replaces that key. Returns `None`, and changes nothing, if the license would have no status.
     pub fn update(&self, key: &str, fields: &Value) -> Option<Updated> {
         let mut records = self.records();
         let same_id =
@@ -144,7 +145,8 @@ impl Ledger {
         Some(Updated { record: self.as_of_now(&record), replaced_key })
     }
 
-    /// An expiry is never written down, so the ledger does not depend on when the store was last asked.
+    /// Returns the record as the store would report it now. The status `expired` is computed here and never stored, so
+    /// the ledger does not depend on when the store was last asked.
     fn as_of_now(&self, record: &Value) -> Value {
         let mut record = record.clone();
         let text = record["expires_at"].as_str().unwrap_or_default();

@@ -60,12 +60,13 @@ impl Trust {
     }
 }
 
-/// What Postgres's weaker modes check. None checks the host name.
+/// What is verified under Postgres's weaker SSL modes. None of these modes verifies the host name.
 #[derive(Debug)]
 pub enum Check {
-    /// So an X.509 v1 certificate will do, as the Postgres manual's recipe makes them.
+    /// Nothing is verified, so even an X.509 v1 certificate works. The recipe in the Postgres manual makes such
+    /// certificates.
     Nothing,
-    /// That the server has its certificate's key, which channel binding relies on.
+    /// Verifies only that the server holds its certificate's private key, which channel binding relies on.
     Signature,
     Chain(Trust),
 }
@@ -114,7 +115,7 @@ pub fn server_config(certificate: Arc<dyn ResolvesServerCert>) -> ServerConfig {
     builder.with_no_client_auth().with_cert_resolver(certificate)
 }
 
-/// For libraries that look for a process-wide provider.
+/// Installs our crypto provider as the process-wide default, which some libraries require.
 pub fn install_provider() {
     CryptoProvider::clone(&PROVIDER).install_default().ok();
 }
