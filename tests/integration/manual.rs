@@ -194,7 +194,7 @@ fn every_message_id_is_in_the_catalog_and_the_manual() {
     let sent = ids(include_str!("../../src/telemetry/journal.rs"));
     assert_eq!(sent.len(), 13);
     assert_eq!(ids(include_str!("../../systemd/entitled.catalog")), sent);
-    assert_eq!(ids(include_str!("../../docs/monitoring.md")), sent);
+    assert_eq!(ids(include_str!("../../docs/metrics.md")), sent);
 }
 
 #[test]
@@ -215,7 +215,7 @@ fn the_manual_names_every_metric_and_the_alert_rules_no_other() {
     let samples = metrics.lines().filter(|line| !line.starts_with('#') && !line.contains("_seconds_sum"));
     let samples =
         Vec::from_iter(samples).join("\n").replace("_seconds_bucket", "_seconds").replace("_seconds_count", "_seconds");
-    assert_eq!(names(include_str!("../../docs/monitoring.md")), names(&samples));
+    assert_eq!(names(include_str!("../../docs/metrics.md")), names(&samples));
     assert!(names(include_str!("../../packaging/alerts.yml")).is_subset(&names(&samples)));
 }
 

@@ -115,7 +115,7 @@ impl World {
 
     /// The role has the rights that the manual grants it.
     pub fn add_nagios_role(&self) {
-        self.sql(super::manual::examples(include_str!("../../docs/monitoring.md"), "Nagios", "sql")[0]);
+        self.sql(super::manual::examples(include_str!("../../docs/metrics.md"), "Nagios", "sql")[0]);
     }
 
     pub fn connect_as(&self, role: &str) {
