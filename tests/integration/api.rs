@@ -145,7 +145,7 @@ fn every_route_is_documented_needs_a_token_of_its_role_and_refuses_what_it_does_
     world.write("admin.token", format!("# rotated\r\nthe-next-admin-token\r\n{ADMIN_TOKEN}\r\n"));
     let instance = world.serve();
     let document: Value = instance.request("GET /openapi.json").send().unwrap().json().unwrap();
-    assert_up_to_date("openapi.json", &format!("{document:#}\n"));
+    assert_up_to_date("docs/openapi.json", &format!("{document:#}\n"));
 
     let handlers = include_str!("../../src/http/api/mod.rs").split_once("\"/v1\"").unwrap().1.matches("().to(").count();
     let paths = document["paths"].as_object().unwrap();

@@ -172,6 +172,6 @@ fn an_idle_daemon_is_silent() {
 fn the_man_page_and_completions_cover_the_commands() {
     let page = run(entitled().arg("man"), "").succeeded();
     assert!(page.contains(".SH \"ENTITLED LICENSE IMPORT\""));
-    assert_up_to_date("entitled.1", &page);
+    assert_up_to_date("docs/entitled.1", &page);
     assert!(run(entitled().args(["completions", "bash"]), "").succeeded().contains("--override-for"));
 }

@@ -40,6 +40,7 @@ mod retention;
 mod roles;
 mod schedule;
 mod schema;
+mod schema_file;
 mod secrets;
 mod sweeping;
 mod throttling;

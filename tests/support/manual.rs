@@ -53,10 +53,10 @@ pub fn examples<'a>(page: &'a str, heading: &str, language: &str) -> Vec<&'a str
     blocks(section).into_iter().filter(|block| block.0 == language).map(|block| block.1).collect()
 }
 
-/// Keeps a generated file of `docs/` in step with the code.
+/// Keeps a generated file in step with the code.
 #[track_caller]
 pub fn assert_up_to_date(name: &str, generated: &str) {
-    let path = format!("{}/docs/{name}", env!("CARGO_MANIFEST_DIR"));
+    let path = format!("{}/{name}", env!("CARGO_MANIFEST_DIR"));
     if std::env::var_os("ENTITLED_REGENERATE").is_some() {
         std::fs::write(&path, generated).unwrap();
     }
