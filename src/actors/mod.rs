@@ -3,6 +3,7 @@
 
 pub mod claimer;
 pub mod ingest;
+mod maintenance;
 pub mod scheduler;
 mod validator;
 

@@ -1,25 +1,23 @@
-//! Runs the scheduler's background jobs, one batch at a time.
+//! Runs the scheduler's own jobs, one batch at a time: retries, expired leases and due checks.
 
-use super::{LatestPoll, attempts, reminders};
+use super::{LatestPoll, attempts};
 use crate::actors::claimer::{LeaseClaimer, Wake};
+use crate::actors::maintenance::Maintenance;
 use crate::config::Config;
 use crate::db::chores::{Rescheduled, Reviewed};
 use crate::db::{self, Db};
 use crate::model::OurLicenseId;
 use crate::telemetry::activity;
 use crate::telemetry::journal::{About, Topic};
-use crate::telemetry::metrics::METRICS;
 use crate::words::counted;
 use actix::Addr;
 use jiff::Timestamp;
 use std::sync::Arc;
-use std::time::Duration;
 use tokio::sync::watch;
 
 const BATCH: i64 = 1000;
 /// This page can be larger than `BATCH`, because most of its licenses are only read and not written.
 const RESCHEDULE_PAGE: i64 = 10_000;
-const BACKGROUND_RETENTION: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy)]
 pub enum Job {
@@ -35,21 +33,12 @@ pub enum Job {
     /// cause of the failures.
     AskForRetries,
     Retry,
-    Publish,
-    Analyze,
-    RecordActivity,
-    Serve,
-    Survey,
-    Losses,
-    PruneEvents,
-    PruneAudit,
-    PruneChanges,
     /// Brings checks forward where new settings ask for it.
     Reschedule {
         after: OurLicenseId,
         skipped_some: bool,
     },
-    MendFutureTimes,
+    Maintenance(Maintenance),
 }
 
 /// The kind of a job, identified by the words that describe the job.
@@ -81,17 +70,8 @@ impl Job {
             Self::AskForRetries => "asking for retries",
             Self::Retry => "ending backoffs",
             Self::Review { .. } => "enqueueing due checks",
-            Self::Publish => "numbering changes",
-            Self::Analyze => "analyzing tables that have grown",
-            Self::RecordActivity => "tallying traffic",
-            Self::Serve => "reporting the served stores",
-            Self::Survey => "surveying stores",
-            Self::Losses => "watching losses",
-            Self::PruneEvents => "pruning events",
-            Self::PruneAudit => "pruning the audit trail",
-            Self::PruneChanges => "pruning changes",
             Self::Reschedule { .. } => "rescheduling checks",
-            Self::MendFutureTimes => "mending times from the future",
+            Self::Maintenance(job) => job.doing(),
         })
     }
 }
@@ -109,15 +89,11 @@ impl ChoreRunner {
             Job::Review { low_water } => return self.review(low_water, &config).await,
             Job::Reschedule { after, skipped_some } => return self.reschedule(after, skipped_some, &config).await,
             Job::Leases => attempts::reclaim_expired(db, checks, BATCH).await? >= BATCH,
-            Job::PruneEvents => db.prune_events(checks.retention, BACKGROUND_RETENTION, BATCH).await? >= BATCH,
-            Job::PruneAudit => db.prune_audit(checks.retention, BATCH).await? >= BATCH,
-            Job::PruneChanges => db.prune_changes(checks.retention, BATCH).await? >= BATCH,
             // While deliveries are arriving, only one batch runs per poll, so that this job does not slow down their
             // commits.
             Job::NoteWebhooks { low_water } => {
                 db.note_webhooks(BATCH, low_water, checks).await? >= BATCH && !activity::has_deliveries()
             }
-            Job::MendFutureTimes => db.mend_future_times(BATCH, checks.lease).await? >= BATCH,
             Job::AskForRetries => return db.retry_now(config.store_ids()).await.map(|()| Left::MoreChores),
             Job::Retry => db.retry_backed_off(BATCH).await? >= BATCH,
             Job::CheckForUnmapped => {
@@ -125,33 +101,9 @@ impl ChoreRunner {
                 let store = db.check_for_unmapped(BATCH, checks).await?;
                 store.map(|store| self.claimer.do_send(Wake(store.into()))).is_some()
             }
-            Job::Publish => {
-                let published = db.publish_changes().await?.inspect(|published| {
-                    self.set_head(published.head);
-                    METRICS.count_losses(&published.losses);
-                });
-                published.is_some_and(|published| published.more_wait)
-            }
-            Job::RecordActivity => {
-                if let Some(activity) = activity::take() {
-                    db.add_activity(&activity).await?;
-                }
-                false
-            }
-            Job::Analyze => db.analyze_outgrown().await.map(|()| false)?,
-            Job::Serve => db.serve_stores(&config).await.map(|()| false)?,
-            Job::Losses => reminders::watch_losses(db, &config).await.map(|()| false)?,
-            Job::Survey => {
-                let summary = reminders::survey(db, &config).await?;
-                self.latest.send_modify(|latest| latest.summary = summary);
-                false
-            }
+            Job::Maintenance(job) => job.run_once(db, &config, &self.latest).await?,
         };
         Ok(if more { Left::Now(job) } else { Left::Nothing })
-    }
-
-    pub fn set_head(&self, head: i64) {
-        self.latest.send_if_modified(|latest| std::mem::replace(&mut latest.head, head) != head);
     }
 
     async fn review(&self, low_water: Timestamp, config: &Config) -> db::Result<Left> {

@@ -1,11 +1,11 @@
-//! Turns failures into later attempts, and time into work.
+//! The RetryScheduler actor. It polls the database for work that time has made due, and runs each kind of job by itself.
 
 mod attempts;
 mod chores;
-mod reminders;
 
 use super::Ping;
 use super::claimer::LeaseClaimer;
+use super::maintenance::Maintenance;
 use crate::checking::{finding::NoVerdict, row::Lease};
 use crate::config::{Config, Live};
 use crate::db::chores::Due;
@@ -19,13 +19,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
-/// Between polls while work is left. It gathers a stream of changes into batches.
+/// The pause between polls while work is left. The pause gathers a stream of changes into batches.
 const BUSY_INTERVAL: Duration = Duration::from_millis(25);
 const POLLS_A_SURVEY: u32 = 60;
-/// So often the low water is cleared, in case work has turned up behind it.
+/// After this many polls, one poll ignores `low_water`, in case older work has turned up behind that time.
 const POLLS_A_FULL_SCAN: u32 = 10;
 const WRITE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
-/// Less is left to wear off by itself.
+/// If the database's clock steps back by less than this, nothing is mended, because the delay is harmless.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
 /// Rows whose attempt gave no verdict, from the holder of their leases.
@@ -38,7 +38,7 @@ pub struct SpendAttempts(pub Vec<(Lease, NoVerdict)>);
 #[rtype(result = "()")]
 pub struct PollSoon;
 
-/// Deliveries could not be stored, so the next poll sees whether the disk is full.
+/// Deliveries could not be stored, so the next poll checks whether the disk is full.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct WriteFailed;
@@ -52,14 +52,21 @@ pub struct LatestPoll {
     pub summary: String,
 }
 
+impl LatestPoll {
+    /// Wakes the followers of the feed, but only if the head has moved.
+    pub fn set_head(latest: &watch::Sender<Self>, head: i64) {
+        latest.send_if_modified(|latest| std::mem::replace(&mut latest.head, head) != head);
+    }
+}
+
 pub struct RetryScheduler {
-    /// A connection of its own, so that no chore can make the database look lost.
+    /// Polls have a connection of their own, so that no chore can make the database look lost.
     poll_db: Db,
     runner: ChoreRunner,
     config: Live,
     chores: BTreeMap<Chore, ChoreState>,
-    seen: Seen,
-    /// None while a poll looks.
+    earlier: EarlierPolls,
+    /// The timer of the next poll, or `None` while a poll is running.
     timer: Option<SpawnHandle>,
     poll_requested: bool,
 }
@@ -69,17 +76,17 @@ pub struct RetryScheduler {
 struct ChoreState {
     pending: Option<Job>,
     running: bool,
-    /// How many times in a row it has failed in a way that is not the whole database's.
+    /// How many times in a row the chore has failed while the database as a whole was working.
     failures: u32,
     unreported_error: Option<(DbError, Duration)>,
 }
 
 /// What earlier polls saw.
 #[derive(Default)]
-struct Seen {
+struct EarlierPolls {
     config: Option<Arc<Config>>,
     now: Timestamp,
-    /// Polls look no further back.
+    /// Polls look for no work older than this, because dead rows make the start of an index slow to read.
     low_water: Timestamp,
     full_scan: Option<Instant>,
     survey: Option<Instant>,
@@ -101,7 +108,7 @@ impl RetryScheduler {
             runner,
             config,
             chores: BTreeMap::new(),
-            seen: Seen::default(),
+            earlier: EarlierPolls::default(),
             timer: None,
             poll_requested: false,
         }
@@ -110,20 +117,20 @@ impl RetryScheduler {
     fn poll(&mut self, ctx: &mut Context<Self>) {
         (self.timer, self.poll_requested) = (None, false);
         let config = self.config.borrow().clone();
-        if elapsed(&mut self.seen.full_scan, config.checks.poll_interval() * POLLS_A_FULL_SCAN) {
-            self.seen.low_water = Timestamp::UNIX_EPOCH;
+        if elapsed(&mut self.earlier.full_scan, config.checks.poll_interval() * POLLS_A_FULL_SCAN) {
+            self.earlier.low_water = Timestamp::UNIX_EPOCH;
         }
-        let check_writes = elapsed(&mut self.seen.write_check, WRITE_CHECK_INTERVAL);
-        let look = look(self.poll_db.clone(), config.clone(), self.seen.low_water, check_writes);
-        ctx.spawn(look.into_actor(self).map(move |looked, scheduler, ctx| {
-            scheduler.watch_database(looked.as_ref().err().cloned());
-            match looked {
+        let check_writes = elapsed(&mut self.earlier.write_check, WRITE_CHECK_INTERVAL);
+        let poll = find_due_chores(self.poll_db.clone(), config.clone(), self.earlier.low_water, check_writes);
+        ctx.spawn(poll.into_actor(self).map(move |polled, scheduler, ctx| {
+            scheduler.watch_database(polled.as_ref().err().cloned());
+            match polled {
                 Ok(due) => {
                     scheduler.plan(due, &config);
                     scheduler.start_chores(&config, ctx);
                 }
                 Err(_) => {
-                    scheduler.seen.write_check = None;
+                    scheduler.earlier.write_check = None;
                     scheduler.chores.values_mut().for_each(|chore| chore.unreported_error = None);
                 }
             }
@@ -133,53 +140,43 @@ impl RetryScheduler {
     }
 
     fn plan(&mut self, due: db::Result<Due>, config: &Arc<Config>) {
-        let Self { chores, seen, runner, .. } = self;
+        let Self { chores, earlier, runner, .. } = self;
         let mut want = |job: Job| chores.entry(job.chore()).or_default().pending = Some(job);
-        let before = seen.config.replace(config.clone());
+        let before = earlier.config.replace(config.clone());
         let reloaded = before.as_ref().is_none_or(|before| !Arc::ptr_eq(before, config));
         if reloaded {
-            seen.survey = None;
+            earlier.survey = None;
             want(Job::Reschedule { after: Default::default(), skipped_some: false });
             want(Job::AskForRetries);
         }
-        if elapsed(&mut seen.survey, config.checks.poll_interval() * POLLS_A_SURVEY) {
-            [
-                Job::Serve,
-                Job::Survey,
-                Job::Losses,
-                Job::PruneEvents,
-                Job::PruneAudit,
-                Job::PruneChanges,
-                Job::MendFutureTimes,
-            ]
-            .into_iter()
-            .for_each(&mut want);
+        if elapsed(&mut earlier.survey, config.checks.poll_interval() * POLLS_A_SURVEY) {
+            Maintenance::PERIODIC.into_iter().map(Job::Maintenance).for_each(&mut want);
         }
-        want(Job::RecordActivity);
+        want(Job::Maintenance(Maintenance::RecordActivity));
 
-        // Without a look, each chore finds out for itself.
+        // If the query for due chores has failed, every chore runs and finds out for itself.
         let due = due.inspect_err(|error| super::report("looking for chores", None, error)).ok();
         let is_due = |flag: fn(&Due) -> bool| due.as_ref().is_none_or(flag);
-        seen.low_water = due.as_ref().map_or(Timestamp::UNIX_EPOCH, |due| due.low_water);
+        earlier.low_water = due.as_ref().map_or(Timestamp::UNIX_EPOCH, |due| due.low_water);
         let jobs = [
-            (is_due(|due| due.gap), Job::Serve),
-            (is_due(|due| due.outgrown), Job::Analyze),
+            (is_due(|due| due.gap), Job::Maintenance(Maintenance::Serve)),
+            (is_due(|due| due.outgrown), Job::Maintenance(Maintenance::Analyze)),
             (is_due(|due| due.leases), Job::Leases),
-            (is_due(|due| due.webhooks), Job::NoteWebhooks { low_water: seen.low_water }),
+            (is_due(|due| due.webhooks), Job::NoteWebhooks { low_water: earlier.low_water }),
             (is_due(|due| due.unmapped), Job::CheckForUnmapped),
             (is_due(|due| due.retries), Job::Retry),
-            (is_due(|due| due.reviews), Job::Review { low_water: seen.low_water }),
-            (is_due(|due| due.unpublished), Job::Publish),
+            (is_due(|due| due.reviews), Job::Review { low_water: earlier.low_water }),
+            (is_due(|due| due.unpublished), Job::Maintenance(Maintenance::Publish)),
         ];
         jobs.into_iter().filter(|(due, _)| *due).for_each(|(_, job)| want(job));
         if let Some(due) = due {
-            if due.new_losses && elapsed(&mut seen.losses, config.checks.poll_interval()) {
-                want(Job::Losses);
+            if due.new_losses && elapsed(&mut earlier.losses, config.checks.poll_interval()) {
+                want(Job::Maintenance(Maintenance::Losses));
             }
-            runner.set_head(due.head);
-            if crate::time::between(due.now, std::mem::replace(&mut seen.now, due.now)) > CLOCK_STEP {
+            LatestPoll::set_head(&runner.latest, due.head);
+            if crate::time::between(due.now, std::mem::replace(&mut earlier.now, due.now)) > CLOCK_STEP {
                 tracing::warn!("the database's clock has stepped back, so whatever waited for a time is due now");
-                want(Job::MendFutureTimes);
+                want(Job::Maintenance(Maintenance::MendFutureTimes));
                 want(Job::AskForRetries);
             }
         }
@@ -243,8 +240,8 @@ impl RetryScheduler {
 }
 
 impl ChoreState {
-    /// Called when the database has been seen to work. A lost connection gets a second chance, and a
-    /// failure that lasts is reported once.
+    /// Reports a chore's lasting failure, once. A chore that only lost its connection gets a second chance first. Call
+    /// this after a poll has shown that the database works, so that an outage is not blamed on the chore.
     fn report_failure(&mut self, chore: Chore) {
         let Some((error, took)) = self.unreported_error.take() else { return };
         let before = self.failures;
@@ -260,8 +257,14 @@ impl ChoreState {
     }
 }
 
-/// The outer error is the database's as a whole.
-async fn look(db: Db, config: Arc<Config>, low_water: Timestamp, check_writes: bool) -> db::Result<db::Result<Due>> {
+/// Asks which chores are due. The outer error means that the database as a whole is unusable, and the inner error
+/// that only this query failed.
+async fn find_due_chores(
+    db: Db,
+    config: Arc<Config>,
+    low_water: Timestamp,
+    check_writes: bool,
+) -> db::Result<db::Result<Due>> {
     if !db.schema_known() {
         db.start_serving(&config).await?;
     }
@@ -275,14 +278,14 @@ async fn look(db: Db, config: Arc<Config>, low_water: Timestamp, check_writes: b
     }
 }
 
-/// Whether one could be stored. An empty batch needs the same locks and rights as any other.
+/// Checks that a delivery could be stored, by storing an empty batch, which needs the same locks and rights.
 async fn check_deliveries(db: &Db) -> db::Result<()> {
     db.check_schema().await?;
     db.store_events(&[]).await?;
     db.check_writes().await
 }
 
-/// Whether `interval` has passed since `last`, which then starts afresh.
+/// Returns whether `interval` has passed since `last`. If so, `last` is set to now.
 fn elapsed(last: &mut Option<Instant>, interval: Duration) -> bool {
     let passed = last.is_none_or(|last| last.elapsed() >= interval);
     if passed {
@@ -312,7 +315,7 @@ impl Handler<WriteFailed> for RetryScheduler {
     type Result = ();
 
     fn handle(&mut self, _: WriteFailed, ctx: &mut Context<Self>) {
-        self.seen.write_check = None;
+        self.earlier.write_check = None;
         self.poll_soon(ctx);
     }
 }
