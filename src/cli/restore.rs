@@ -38,8 +38,7 @@ async fn restore(db: &Db, file: &Path) -> Result<()> {
     // A database that had no schema now has the backup's, which may be an earlier release's.
     let upgrade = async {
         db.migrate().await?;
-        db.mark_restored().await?;
-        db.forget_instances().await
+        db.mark_restored().await
     };
     upgrade.await.context("the data is restored; run `entitled restore --done-elsewhere` to finish")?;
 

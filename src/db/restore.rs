@@ -85,10 +85,6 @@ impl Db {
     pub async fn mark_restored(&self) -> super::Result<()> {
         self.run(sql!(Request, "restore/mark")).await
     }
-
-    pub async fn forget_instances(&self) -> super::Result<()> {
-        self.run(sql!(Request, "restore/forget_instances")).await
-    }
 }
 
 async fn load(client: &Client, mut dump: Dump) -> Result<()> {

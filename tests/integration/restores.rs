@@ -294,9 +294,11 @@ fn a_restore_that_fails_leaves_everything_as_it_was() {
         assert_fails(code, saying);
         world.sql(repair);
     }
-    let mut instance = world.serve_verified();
+    let instance = world.serve_verified();
     restore(&world).failed(1, "an instance is running");
-    instance.stop();
+    // An instance that was killed has not signed off, and must not be in the way of the next restore.
+    drop(instance);
+    world.await_sql("SELECT count(*) FROM pg_stat_activity WHERE usename = 'service'", "0");
     old.sql("INSERT INTO entitled.migrations VALUES (900, true)");
     back_up(&old, &world);
     assert_fails(1, "from a later release");

@@ -1,6 +1,12 @@
--- Why the data of the present schema cannot be replaced. Instances report every minute.
-SELECT 'an instance is running; stop them all, or wait 3 minutes if one was killed'
-FROM entitled.instances WHERE NOT stopped AND seen_at > now() - interval '3 minutes'
+-- Why the data of the present schema cannot be replaced. Instances report every minute. One that was killed leaves a
+-- recent report but no connection, and a command or a pooler has a connection but no report.
+SELECT 'an instance is running; stop them all, and try again'
+FROM entitled.instances
+WHERE NOT stopped AND seen_at > now() - interval '3 minutes' AND EXISTS (
+    SELECT FROM pg_catalog.pg_stat_activity
+    WHERE datname = current_database() AND pid <> pg_backend_pid()
+      AND application_name IN ('entitled', current_setting('application_name'))
+)
 UNION ALL
 SELECT format(
     'the foreign key %I of %s refers to rows that would be replaced; drop it first', conname, conrelid::regclass
