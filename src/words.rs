@@ -14,7 +14,7 @@ pub fn ago(at: Option<Timestamp>) -> String {
 
 /// As in `1 license` or `2 licenses`.
 pub fn counted(count: i64, noun: &str) -> String {
-    match (count, noun.strip_suffix('y')) {
+    match (count, noun.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o']))) {
         (1, _) => format!("1 {noun}"),
         (_, Some(stem)) => format!("{count} {stem}ies"),
         (_, None) => format!("{count} {noun}s"),
