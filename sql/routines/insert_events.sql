@@ -16,3 +16,20 @@ BEGIN
     RETURNING i.trusted_store_id COLLATE "default", i.event_id;
 END
 $$;
+
+-- Whether a delivery could be stored now. It writes one and takes that back, and runs as its owner so that a monitor's
+-- role gets the same answer.
+CREATE OR REPLACE FUNCTION entitled.inbox_takes_events() RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '500ms'
+AS $$
+BEGIN
+    INSERT INTO entitled.webhook_inbox (trusted_store_id, event_id, event_type, payload)
+    VALUES ('', gen_random_uuid(), '', '{}');
+    RAISE SQLSTATE 'UNDO0';
+EXCEPTION
+    WHEN SQLSTATE 'UNDO0' THEN RETURN true;
+    WHEN OTHERS THEN RETURN false;
+END
+$$;
+
+GRANT EXECUTE ON FUNCTION entitled.inbox_takes_events TO PUBLIC;

@@ -122,8 +122,10 @@ fn report(status: &Status) -> io::Result<()> {
     let rejections =
         by_store.chain([(UNKNOWN_STORE, &status.unknown_store_rejections)]).flat_map(|(store, rejections)| {
             rejections.iter().map(move |rejection| {
-                let named = rejection.named_store.as_ref().map_or(store.to_owned(), |id| format!("{store} {id}"));
-                [named, rejection.count.to_string(), ago(Some(rejection.last_at)), rejection.reason.clone()]
+                // The count is of all unknown ids together, so the latest id must not stand over it.
+                let latest = rejection.named_store.as_ref().map(|id| format!(", the latest being {id}"));
+                let reason = format!("{}{}", rejection.reason, latest.unwrap_or_default());
+                [store.to_owned(), rejection.count.to_string(), ago(Some(rejection.last_at)), reason]
             })
         });
     let rejections: Vec<_> = rejections.collect();

@@ -13,7 +13,7 @@ pub enum Command {
     List(Format),
     /// Hold a store's checks on every instance; deliveries go on
     Pause { store: String },
-    /// Let a store's checks go on, also if its breaker is open
+    /// Let a store's checks go on; a store that is down is probed at once
     Resume { store: String },
     /// End a store's loss alarm, because the losses are right
     Acknowledge { store: String },
@@ -45,11 +45,11 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
             table,
         ),
         Command::Pause { store } => {
-            operations.set_paused(&store, true).await?;
+            operations.pause(&store, "").await?;
             Ok(say!("Paused {store}. Deliveries go on and wait, and grace runs for licenses that fall due.")?)
         }
         Command::Resume { store } => {
-            operations.set_paused(&store, false).await?;
+            operations.resume(&store).await?;
             Ok(say!("Resumed {store}.")?)
         }
         Command::Acknowledge { store } => Ok(match operations.acknowledge(&store).await? {

@@ -2,7 +2,7 @@
 
 use super::statement::{Only, column, field};
 use super::{Db, Result, Rows};
-use crate::model::{AccountAccess, License, OurLicenseId, Period};
+use crate::model::{AccountAccess, License, OurLicenseId, Period, StoredJson};
 use jiff::Timestamp;
 use tokio_postgres::types::Json;
 
@@ -20,7 +20,22 @@ pub struct Customers {
     pub entitled: i64,
 }
 
+pub struct MatchingAccount {
+    pub account: String,
+    pub entitled: bool,
+    /// How many match, on all pages.
+    pub total: i64,
+}
+
+/// A license of an account's last period.
+pub struct FormerGift {
+    pub license: License,
+    pub entitlements_then: Option<StoredJson>,
+}
+
 from_row!(Customers { count, entitled });
+from_row!(MatchingAccount { account, entitled, total });
+from_row!(FormerGift { entitlements_then; |row| license: License::from_row(row)? });
 
 impl Db {
     pub async fn count_customers(&self) -> Result<Customers> {
@@ -33,15 +48,27 @@ impl Db {
         Ok(column(self.all(sql!(Unflushed, "accounts/named", names, limit)).await?, |Only(account)| account))
     }
 
-    /// In any letter case.
-    pub async fn accounts_containing(&self, part: &str, limit: i64) -> Result<Vec<String>> {
-        let part = part.to_lowercase();
-        let cased = part.chars().filter(|letter| !letter.is_ascii() && letter.to_uppercase().len() == 1);
+    /// Those that hold each word of `name`, in any letter case. It counts no further than `most`.
+    pub async fn accounts_containing(
+        &self,
+        name: &str,
+        before: i64,
+        limit: i64,
+        most: i64,
+    ) -> Result<Vec<MatchingAccount>> {
+        let name = name.to_lowercase();
+        let cased = name.chars().filter(|letter| !letter.is_ascii() && letter.to_uppercase().len() == 1);
         let (capitals, smalls): (String, String) = cased.flat_map(|letter| letter.to_uppercase().zip([letter])).unzip();
-        let (words, newest) = (text_search_query(&part), LICENSES_READ_WHOLE);
-        let found =
-            self.all(sql!(Request, "accounts/containing", part, capitals, smalls, words, newest, limit)).await?;
-        Ok(column(found, |Only(account)| account))
+        let literal = name.replace('\\', r"\\").replace('%', r"\%").replace('_', r"\_");
+        let patterns = column(literal.split_whitespace(), |part| format!("%{part}%"));
+        let (words, newest) = (text_search_query(&name), LICENSES_READ_WHOLE);
+        self.all(sql!(Request, "accounts/containing", patterns, capitals, smalls, words, newest, before, limit, most))
+            .await
+    }
+
+    /// The licenses that an override of the account is for.
+    pub async fn last_period(&self, account: &str, limit: i64) -> Result<Vec<FormerGift>> {
+        Ok(self.page(sql!(Request, "accounts/last_period", account, limit)).await?.rows)
     }
 
     /// Up to `limit` of each.
@@ -82,10 +109,11 @@ impl Db {
     }
 }
 
-/// The last word may be cut short. After an `@` it is left out, since the start of a domain is common to very many.
-fn text_search_query(part: &str) -> String {
-    let mut words = Vec::from_iter(part.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()));
-    if part.contains('@') && words.len() > 1 {
+/// The last word may be cut short. After a mailbox's name it is left out, since the start of a domain is common to
+/// very many.
+fn text_search_query(name: &str) -> String {
+    let mut words = Vec::from_iter(name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()));
+    if name.find('@').is_some_and(|at| at > 0) && words.len() > 1 {
         words.pop();
         return words.join(" & ");
     }

@@ -19,6 +19,15 @@ pub struct AlarmChange {
     pub losses: Option<Losses>,
 }
 
+/// A store's latest verdict, if it has given one.
+pub struct LastAnswer {
+    pub at: Option<jiff::Timestamp>,
+    pub valid: Option<bool>,
+    pub store_status: Option<String>,
+    /// The latest reply to a check, which may have been no verdict.
+    pub reply: Option<String>,
+}
+
 pub struct ServerSettings {
     pub version: String,
     pub fsync: bool,
@@ -88,6 +97,7 @@ from_row!(StoreStatus {
 from_row!(Delay { store, paused_at, probe_at, throttled, served, next_attempt_at, last_error });
 from_row!(Losses { since, count, store_status; |row| licenses: field(row, "lost_licenses")? });
 from_row!(AlarmChange { store, raised; |row| losses: alarm(row)? });
+from_row!(LastAnswer { at, valid, store_status, reply });
 from_row!(Certificate { setting, ends_at });
 from_row!(StoreData { licenses, events, audit_rows });
 from_row!(ServerSettings { version, fsync, full_page_writes, autovacuum, encoding, read_only, may_create });
@@ -158,8 +168,16 @@ impl Db {
         self.value(sql!(Alone, "stores/exists", store)).await
     }
 
-    pub async fn set_paused(&self, store: &str, paused: bool) -> Result<()> {
-        self.run(sql!(Request, "stores/set_paused", store, paused)).await
+    pub async fn set_paused(&self, store: &str, paused: bool, note: Option<&str>) -> Result<()> {
+        self.run(sql!(Request, "stores/set_paused", store, paused, note)).await
+    }
+
+    pub async fn last_answer(&self, store: &str) -> Result<LastAnswer> {
+        self.one(sql!(Request, "stores/last_answer", store)).await
+    }
+
+    pub async fn inbox_takes_events(&self) -> Result<bool> {
+        self.value(sql!(Alone, "inbox/takes_events")).await
     }
 
     pub async fn count_store_data(&self, store: &str) -> Result<StoreData> {

@@ -1,8 +1,8 @@
 //! Finding and retrying inbox rows.
 
-use super::{Operations, Page, Refusal, Result, STORY_LENGTH, invalid, moment, page_size};
+use super::{MAX_PAGE, Operations, Page, Refusal, Result, STORY_LENGTH, invalid, moment, page_size};
 use crate::db::{events::Scope, pages::Place};
-use crate::model::{Action, AuditEntry, Code, Event, EventFilter, EventStatus, License, OurEventId};
+use crate::model::{Action, AuditEntry, Code, Event, EventFilter, EventStatus, License};
 use crate::words::counted;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -93,9 +93,21 @@ impl Operations {
         self.retry(store, status, &scope, selection.dry_run).await
     }
 
-    /// Those of these that have still failed.
-    pub async fn retry_failed(&self, ids: Vec<OurEventId>) -> Result<i64> {
-        self.retry(None, Some(EventStatus::Failed), &Scope { ids: Some(ids), ..Scope::default() }, false).await
+    /// Retries all failed events of a filter that are older than its cursor, each once. Returns how many that is.
+    pub async fn retry_failed(&self, filter: &EventFilter) -> Result<i64> {
+        let status = Some(EventStatus::Failed);
+        let (mut filter, mut count) = (EventFilter { status, limit: Some(MAX_PAGE), ..filter.clone() }, 0);
+        loop {
+            let page = self.list_events(&filter).await?;
+            let ids = Vec::from_iter(page.data.iter().map(|event| event.id));
+            filter.after = ids.last().copied();
+            count += self
+                .retry(filter.store.as_deref(), status, &Scope { ids: Some(ids), ..Scope::default() }, false)
+                .await?;
+            if page.next.is_none() {
+                return Ok(count);
+            }
+        }
     }
 
     async fn retry(

@@ -1,6 +1,7 @@
 //! Letting licenses in for a while, whatever the store says.
 
 use super::{Operations, Result, invalid, line_of_text};
+use crate::db::{LICENSES_OF_AN_ACCOUNT, accounts::FormerGift};
 use crate::duration;
 use crate::model::{Action, Grant, Reason, Selection};
 use crate::woonoow::json;
@@ -31,7 +32,7 @@ pub(super) fn storable_entitlements(given: &Value) -> Result<String> {
 }
 
 /// Pasted text may have tabs and line breaks.
-fn note(given: &str) -> Result<Option<String>> {
+pub(super) fn note(given: &str) -> Result<Option<String>> {
     line_of_text("note", Some(&given.replace(['\t', '\r', '\n'], " ")), MAX_NOTE_BYTES)
 }
 
@@ -66,6 +67,13 @@ impl Operations {
         let count = self.db.set_overrides(selection, Some(&grant)).await?.count;
         self.tell_of_selection(Action::Override, selection, count);
         Ok(count)
+    }
+
+    /// The licenses that an override of this account would be for.
+    pub async fn last_period(&self, account: &str) -> Result<Vec<FormerGift>> {
+        let Some(account) = super::accounts::stored_name(account) else { return Ok(Vec::new()) };
+        self.publish().await;
+        Ok(self.db.last_period(&account, LICENSES_OF_AN_ACCOUNT).await?)
     }
 
     pub async fn clear_override(&self, selection: &Selection<'_>) -> Result<i64> {

@@ -53,13 +53,27 @@ pub struct ReadAnswer {
 }
 
 impl Operations {
-    /// Makes one real call, also to a store that is paused or down. It stores no verdict, but one closes the breaker.
+    /// As `try_store`, but an answer that shows the store to work also closes the breaker.
     pub async fn probe(&self, store: &str, license: Option<OurLicenseId>) -> Result<Probe> {
-        let probe = self.ask_store(store, license).await?;
-        self.record(Action::Probed, Some(store), Some(&probe.read.reading.to_string())).await?;
-        if probe.read.reading != Reading::NoVerdict {
+        let probe = self.audited_probe(store, license).await?;
+        if probe.shows_that_the_store_works() {
             self.close_breaker(store).await?;
         }
+        Ok(probe)
+    }
+
+    /// Makes one real call, also to a store that is paused or down, and changes nothing but the audit trail.
+    pub async fn try_store(&self, store: &str) -> Result<Probe> {
+        let mut probe = self.audited_probe(store, None).await?;
+        if let Some(cause) = &mut probe.read.cause {
+            *cause = self.without_keys(cause).await?;
+        }
+        Ok(probe)
+    }
+
+    async fn audited_probe(&self, store: &str, license: Option<OurLicenseId>) -> Result<Probe> {
+        let probe = self.ask_store(store, license).await?;
+        self.record(Action::Probed, Some(store), Some(&probe.read.reading.to_string())).await?;
         Ok(probe)
     }
 
@@ -89,6 +103,11 @@ impl Operations {
 }
 
 impl Probe {
+    /// A store that does not find a valid license may be as broken as before.
+    pub fn shows_that_the_store_works(&self) -> bool {
+        self.read.reading != Reading::NoVerdict && !(self.read.bare && self.was_valid == Some(true))
+    }
+
     pub async fn with_made_up_key(store: &Store) -> Self {
         Self::with(store, &store.client.identity(NO_SUCH_KEY, None, None)).await
     }

@@ -1,74 +1,160 @@
-//! Finding keys, accounts and numbers in whatever a customer has written.
+//! Finding keys, accounts and numbers in whatever a customer has written. Nothing is guessed from a text's other words.
 
+use super::registration::MAX_TEXT_BYTES;
 use super::{Operations, Result};
+use crate::db::{accounts::MatchingAccount, licenses::KeyInText};
 use crate::model::{Key, OurLicenseId};
 use crate::woonoow::scrub;
 use std::ops::Range;
 
-const MOST_ACCOUNTS: i64 = 20;
-const MOST_NUMBERS: usize = 5;
-/// A shorter word or part of a name would match too much.
-const SHORTEST_PART: usize = 3;
+pub const MOST_ACCOUNTS_COUNTED: i64 = 10_000;
+/// `possible_keys` reads no further, so a key after these would be missed.
+const MOST_WORDS: usize = 800;
+/// Of the keys, the addresses and the numbers of one text, so many each are looked up.
+const MOST_OF_A_KIND: usize = 10;
+const MOST_WORDS_OF_A_NAME: usize = 5;
+/// A shorter part of a name would match too much.
+const SHORTEST_NAME: usize = 2;
+
+pub struct KeyOf {
+    pub license: OurLicenseId,
+    /// False if the text goes on, as in `KEY-2`, so that it may hold a longer key which is not registered.
+    pub is_exact: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Number {
+    Order(i64),
+    /// Of a license, a subscription or an order.
+    Any(i64),
+}
 
 impl Operations {
-    /// Each registered key that stands in this text, with its place.
-    pub async fn keys_in(&self, text: &str) -> Result<Vec<(OurLicenseId, Range<usize>)>> {
-        let keys = self.db.keys_in(&[text]).await?.into_iter().flatten();
-        let mut found = Vec::from_iter(keys.map(|key| (key.license, key.place)));
+    /// Each registered key that stands in this text.
+    async fn keys_in(&self, text: &str) -> Result<Vec<KeyInText>> {
+        let mut found = Vec::from_iter(self.db.keys_in(&[text]).await?.into_iter().flatten());
         // The whole text may be a key that is short, or that has to be found as typed.
-        found
-            .extend(self.db.license_ids_by_key(None, &Key::new(text)).await?.into_iter().map(|id| (id, 0..text.len())));
+        let whole = self.db.license_ids_by_key(None, &Key::new(text)).await?;
+        found.extend(whole.into_iter().map(|license| KeyInText { license, known: false, place: 0..text.len() }));
         Ok(found)
     }
 
     pub(super) async fn without_keys(&self, text: &str) -> Result<String> {
-        Ok(scrub::mask(text, self.keys_in(text).await?.into_iter().map(|(_, place)| place).collect()))
+        Ok(scrub::mask(text, self.keys_in(text).await?.into_iter().map(|key| key.place).collect()))
     }
 
-    /// Those that the text is, or else those that one of its words is.
+    pub async fn licenses_of_keys_in(&self, text: &str) -> Result<Vec<KeyOf>> {
+        let mut keys = self.keys_in(text).await?;
+        // Customers paste words and addresses in place of a key, which must not capture everyone else's searches.
+        keys.retain(|key| {
+            let typed = &text[key.place.clone()];
+            let looks_like_a_key = typed == text || typed.contains(|c: char| c.is_ascii_digit());
+            key.known || looks_like_a_key && !typed.contains('@')
+        });
+        let is_inside_another = |place: &Range<usize>| {
+            keys.iter().any(|key| key.place != *place && key.place.start <= place.start && place.end <= key.place.end)
+        };
+        let outermost = keys.iter().filter(|key| !is_inside_another(&key.place));
+        let mut found = Vec::from_iter(outermost.map(|key| KeyOf {
+            license: key.license,
+            is_exact: !goes_on(text[key.place.end..].chars()) && !goes_on(text[..key.place.start].chars().rev()),
+        }));
+        found.sort_by_key(|key| (key.license, !key.is_exact));
+        found.dedup_by_key(|key| key.license);
+        found.truncate(MOST_OF_A_KIND);
+        Ok(found)
+    }
+
+    /// The accounts whose name is the whole text, or one of its addresses.
     pub async fn accounts_in(&self, text: &str) -> Result<Vec<String>> {
-        let whole = self.db.accounts_named(&unwrappings(text), MOST_ACCOUNTS).await?;
-        // An address may itself hold an apostrophe, so a word is tried both whole and in parts.
-        let parts = words(text).flat_map(|word| word.split(['\'', '’', '=']).chain([word]));
-        let names = Vec::from_iter(parts.filter(|word| word.len() >= SHORTEST_PART && word.parse::<i64>().is_err()));
-        Ok(if whole.is_empty() { self.db.accounts_named(&names, MOST_ACCOUNTS).await? } else { whole })
+        let names = Vec::from_iter(addresses_in(text).chain([text]));
+        Ok(self.db.accounts_named(&names, MOST_OF_A_KIND as i64).await?)
     }
 
-    pub async fn accounts_containing(&self, text: &str) -> Result<Vec<String>> {
-        match without_wrapping(text) {
-            part if (SHORTEST_PART..=super::registration::MAX_TEXT_BYTES).contains(&part.len()) => {
-                Ok(self.db.accounts_containing(part, MOST_ACCOUNTS).await?)
-            }
-            _ => Ok(Vec::new()),
+    pub async fn some_account_matches(&self, name: &str) -> Result<bool> {
+        Ok(!self.db.accounts_containing(name, 0, 1, 1).await?.is_empty())
+    }
+
+    /// One page of the accounts whose name holds each word of `name`. `before` is how many to skip.
+    pub async fn matching_accounts(&self, name: &str, before: i64, limit: i64) -> Result<Vec<MatchingAccount>> {
+        let Some(name) = name_in(name) else { return Ok(Vec::new()) };
+        Ok(self.db.accounts_containing(name, before, limit, MOST_ACCOUNTS_COUNTED + 1).await?)
+    }
+}
+
+/// Whether the characters beside a key, nearest first, look like another of its groups.
+fn goes_on(mut beside: impl Iterator<Item = char>) -> bool {
+    matches!((beside.next(), beside.next()), (Some('-' | '_'), Some(next)) if next.is_alphanumeric())
+}
+
+pub fn is_too_long(text: &str) -> bool {
+    text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).count() > MOST_WORDS
+}
+
+/// The text as part of an account's name, unless it is a message or only figures.
+pub fn name_in(text: &str) -> Option<&str> {
+    let name = text.trim_matches(|c: char| !c.is_alphanumeric() && c != '@');
+    let is_a_name = name.contains(char::is_alphabetic)
+        && !name.contains(char::is_control)
+        && (SHORTEST_NAME..=MAX_TEXT_BYTES).contains(&name.len())
+        && name.split_whitespace().count() <= MOST_WORDS_OF_A_NAME;
+    is_a_name.then_some(name)
+}
+
+fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| c.is_whitespace() || "<>()[]\",;:=".contains(c));
+    words.filter_map(|word| {
+        // An apostrophe may be part of an address before its `@`, but not after it.
+        let at = word.find('@')?;
+        let end = word[at..].find(['\'', '’']).map_or(word.len(), |apostrophe| at + apostrophe);
+        Some(word[..end].trim_matches(|c: char| !c.is_alphanumeric()))
+    })
+}
+
+/// A number that is the whole text, or that follows `#` or "order". Any other may be a date, a sum or part of a key.
+pub fn numbers_in(text: &str) -> Vec<Number> {
+    let spaced = text.to_lowercase().replace('#', " # ");
+    let words = spaced.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric() && c != '#'));
+    let words = Vec::from_iter(words.filter(|word| !word.is_empty()));
+    let mut numbers = Vec::new();
+    for (place, word) in words.iter().enumerate() {
+        let is_like_a_group = |next: &&str| next.len() == word.len() && next.contains(|c: char| c.is_ascii_digit());
+        let Some(id) = word.parse().ok().filter(|_| !words.get(place + 1).is_some_and(is_like_a_group)) else {
+            continue;
+        };
+        let number = match words[..place] {
+            [.., "order"] | [.., "order", "#" | "no" | "number" | "id"] => Number::Order(id),
+            [.., "key", "#"] => continue,
+            [.., "#"] => Number::Any(id),
+            [] if words.len() == 1 => Number::Any(id),
+            _ => continue,
+        };
+        if !numbers.contains(&number) && numbers.len() < MOST_OF_A_KIND {
+            numbers.push(number);
         }
     }
+    numbers
 }
 
-/// In a longer text, a small number without a `#` is more likely a count or a day than an id.
-pub fn numbers_in(text: &str) -> Vec<i64> {
-    let is_an_id =
-        |word: &&str| word.len() >= SHORTEST_PART || words(text).count() <= 2 || text.contains(&format!("#{word}"));
-    words(text)
-        .filter(|word| word.parse::<i64>().is_ok())
-        .filter(is_an_id)
-        .flat_map(str::parse)
-        .take(MOST_NUMBERS)
-        .collect()
-}
+#[cfg(test)]
+mod tests {
+    use super::Number::*;
+    use super::*;
 
-pub fn without_wrapping(text: &str) -> &str {
-    text.trim_matches(|letter: char| !letter.is_alphanumeric())
-}
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || "<>()[]\",;:#".contains(c))
-        .map(without_wrapping)
-        .filter(|word| !word.is_empty())
-}
-
-/// The text with none, some or all of the punctuation around it.
-fn unwrappings(text: &str) -> Vec<&str> {
-    let is_wrapping = |letter: char| !letter.is_alphanumeric();
-    let starts = std::iter::successors(Some(text), |text| text.strip_prefix(is_wrapping)).take(3);
-    starts.flat_map(|text| std::iter::successors(Some(text), |text| text.strip_suffix(is_wrapping)).take(3)).collect()
+    #[test]
+    fn a_number_counts_only_alone_or_after_its_mark() {
+        for (text, numbers) in [
+            ("102", &[Any(102)][..]),
+            ("(#102), #102 and #7.", &[Any(102), Any(7)]),
+            ("On 3 May 2026, call 555 0100 about Order #880123.", &[Order(880123)]),
+            ("order no. 55, order: 66", &[Order(55), Order(66)]),
+            ("4821 1377 2950 3604", &[]),
+            ("#4821 1377 2950 3604", &[]),
+            ("#4821-ABCD-EFGH", &[]),
+            ("key #4821 ABCD EFGH", &[]),
+            ("#99999999999999999999", &[]),
+        ] {
+            assert_eq!(numbers_in(text), numbers, "{text}");
+        }
+    }
 }

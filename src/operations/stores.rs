@@ -1,14 +1,16 @@
 //! The health of stores, and an operator's hold on them.
 
-use super::health::{self, Problem};
-use super::{Operations, Result, refuse};
+use super::health::{self, Inbox, Problem};
+use super::{Operations, Result, overrides, refuse};
 use crate::db::activity;
-use crate::model::{Action, Code, Health, StoreData, StoreStatus};
+use crate::model::{Action, AuditEntry, AuditFilter, Code, Health, StoreData, StoreStatus};
 use crate::telemetry::store_news;
 use jiff::Timestamp;
 use serde::Serialize;
 use std::collections::HashMap;
 use utoipa::ToSchema;
+
+const HISTORY_PER_ACTION: i64 = 5;
 
 #[derive(Serialize, ToSchema)]
 pub struct StoreReport {
@@ -86,6 +88,8 @@ impl Operations {
         }
         let statuses = self.db.store_statuses(&self.config).await?;
         let last_stored_at = statuses.iter().filter_map(|store| store.last_webhook_at).max();
+        let has_refused = rejected.values().any(|seen| health::recent_refusal(seen, last_stored_at).is_some());
+        let inbox = Inbox { last_stored_at, still_refuses: has_refused && !self.db.inbox_takes_events().await? };
         let report = |status: StoreStatus| {
             let configured = self.config.stores.get(status.store.as_str());
             let secrets = configured.iter().flat_map(|store| &store.secrets).map(|secret| SecretReport {
@@ -93,7 +97,7 @@ impl Operations {
                 last_signed_at: signed.get(&(&*status.store, &*secret.label)).copied(),
             });
             let rejections = rejected.remove(&status.store).unwrap_or_default();
-            let problems = health::of_store(&status, &rejections, last_stored_at, &self.config);
+            let problems = health::of_store(&status, &rejections, inbox, &self.config);
             StoreReport {
                 health: health::worst(&problems),
                 problems,
@@ -128,16 +132,35 @@ impl Operations {
         Ok(health::of_database(&self.db.server_settings().await?, self.db.check_writes().await.err(), &self.config))
     }
 
-    /// Resuming also closes the breaker and ends every backoff, on the operator's word that the store is back.
-    pub async fn set_paused(&self, store: &str, paused: bool) -> Result<()> {
+    /// `note` says why, for the audit trail, and may be blank.
+    pub async fn pause(&self, store: &str, note: &str) -> Result<()> {
         self.known_store(Some(store)).await?;
-        self.db.set_paused(store, paused).await?;
-        self.tell(if paused { Action::Paused } else { Action::Resumed }, Some(store), None, store);
-        if !paused {
-            self.close_breaker(store).await?;
-            self.db.retry_now(vec![store]).await?;
-        }
+        let note = match overrides::note(note)? {
+            Some(note) => Some(self.without_keys(&note).await?),
+            None => None,
+        };
+        self.db.set_paused(store, true, note.as_deref()).await?;
+        self.tell(Action::Paused, Some(store), None, store);
         Ok(())
+    }
+
+    /// Also ends every backoff. A store that is down is probed at once, and its outage ends only if it answers.
+    pub async fn resume(&self, store: &str) -> Result<()> {
+        self.known_store(Some(store)).await?;
+        self.db.set_paused(store, false, None).await?;
+        self.tell(Action::Resumed, Some(store), None, store);
+        Ok(self.db.retry_now(vec![store]).await?)
+    }
+
+    /// The latest few of each thing that people have done to a store, newest first.
+    pub async fn store_history(&self, store: &str) -> Result<Vec<AuditEntry>> {
+        let mut entries = Vec::new();
+        for action in [Action::Paused, Action::Resumed, Action::Acknowledged, Action::Probed] {
+            let filter = AuditFilter { store: Some(store.to_owned()), action: Some(action), ..AuditFilter::default() };
+            entries.extend(self.db.list_audit(&filter, None, HISTORY_PER_ACTION).await?.rows);
+        }
+        entries.sort_by_key(|entry| std::cmp::Reverse(entry.id));
+        Ok(entries)
     }
 
     /// Ends the loss alarm on the operator's word that the losses are right. Returns how many customers that is.

@@ -1,5 +1,11 @@
 //! The dashboard over plain HTTP: who gets in, what they may do, and what a page never shows.
 
+mod customer;
+mod incident;
+mod search;
+mod stores;
+
+use crate::support::instance::Instance;
 use crate::support::visitor::{Answer, Visitor, between};
 use crate::support::world::{ADMIN_TOKEN, READ_TOKEN, World, key};
 use hmac::{Hmac, KeyInit, Mac};
@@ -9,7 +15,7 @@ use std::collections::BTreeMap;
 
 const PAGES: [&str; 8] =
     ["/", "/search", "/licenses", "/licenses/1", "/events?source=", "/events/1", "/stores", "/stores/shop"];
-const ACTIONS: [&str; 7] = [
+const ACTIONS: [&str; 8] = [
     "/licenses/1/check",
     "/licenses/1/override",
     "/licenses/1/override/clear",
@@ -17,9 +23,37 @@ const ACTIONS: [&str; 7] = [
     "/events/retry",
     "/stores/shop/pause",
     "/stores/shop/resume",
+    "/stores/shop/probe",
 ];
 const OVERRIDE: [(&str, &str); 2] = [("for", "7d"), ("note", "goodwill")];
 const AUDIT_ROWS: &str = "SELECT count(*) FROM entitled.audit";
+
+/// Serves licenses 1 to `count`, each with five seats and the account `customer-N`.
+fn with_customers(world: &World, count: i64) -> Instance {
+    for id in 1..=count {
+        world.store.set_record(&key(id), json!({"status": "active", "entitlements": {"seats": 5}}));
+    }
+    if count > 0 {
+        let rows = String::from_iter((1..=count).map(|id| format!("{id},{},customer-{id}\n", key(id))));
+        world.try_cli("license import -", format!("id,key,account\n{rows}")).succeeded();
+    }
+    let instance = world.serve_verified();
+    world.await_published();
+    instance
+}
+
+fn check_all(world: &World) {
+    world.cli("license check --store shop --all");
+    world.await_quiet();
+    world.await_published();
+}
+
+/// The words of a page's main part, with one space between them.
+fn text_of(page: &str) -> String {
+    let main = page.split_once("<main").unwrap().1.replace("<bdi>", "").replace("</bdi>", "");
+    let pieces = main.split('<').map(|piece| piece.split_once('>').map_or(piece, |(_, text)| text));
+    Vec::from_iter(pieces.flat_map(str::split_whitespace)).join(" ")
+}
 
 #[test]
 fn signing_in_leads_to_the_page_that_was_asked_for_and_never_off_the_site() {
@@ -74,10 +108,10 @@ fn a_page_offers_only_what_its_role_may_do() {
         ACTIONS.into_iter().filter(|action| forms.contains(&format!("action=\"{action}\""))).count()
     };
     let tokens = [ADMIN_TOKEN, "token-of-alice", READ_TOKEN];
-    assert_eq!(tokens.map(offered), [5, 2, 0]);
+    assert_eq!(tokens.map(offered), [6, 2, 0]);
     world.cli("store pause shop");
     world.cli("license override 1 --for 1h --note goodwill");
-    assert_eq!(tokens.map(offered), [6, 3, 0]);
+    assert_eq!(tokens.map(offered), [7, 3, 0]);
 }
 
 #[test]
@@ -110,13 +144,14 @@ fn a_page_says_what_the_store_meant_and_what_has_been_removed() {
     world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'settle' AND status = 'done'", "2");
     let mut reader = Visitor::signed_in(&instance, READ_TOKEN);
     let page = reader.get("/licenses/1").body;
-    assert!(between(&page, "id=\"explanation\">", "<").unwrap().contains("On hold"));
+    assert!(between(&page, "id=\"explanation\">", "</section>").unwrap().contains("On hold"));
 
     let kinds = |page: String| {
         Vec::from_iter(page.split("<bdi>").skip(1).map(|rest| rest.split('<').next().unwrap())).join(", ")
     };
-    assert_eq!(kinds(reader.get("/events").body), "license.renewed, subscription.status_changed");
-    assert_eq!(kinds(reader.get("/events?license=1").body), "subscription.status_changed");
+    assert_eq!(kinds(reader.get("/events").body), "License renewed, Subscription changed");
+    // A routine check of the license is listed too, for as long as it is open.
+    assert_eq!(kinds(reader.get("/events?license=1").body).replace("Routine check, ", ""), "Subscription changed");
     world.cli("license remove 1");
     assert!(reader.get(&format!("/events/{event}")).body.contains("has been removed"));
 }
@@ -178,41 +213,8 @@ fn every_page_has_a_strict_policy_and_needs_no_inline_code() {
         for promise in ["default-src 'none'; script-src 'self';", "frame-ancestors 'none'", "nosniff", "no-store"] {
             assert!(head.contains(promise) && !head.contains("unsafe-"), "{path}: {head}");
         }
-        assert!(body.contains("<h1>") && !body.contains(" style=") && !body.contains("<style"), "{path}");
+        assert!(body.contains("<h1") && !body.contains(" style=") && !body.contains("<style"), "{path}");
         assert_eq!(body.matches("<script").count(), body.matches(r#"<script type="module" src="/"#).count(), "{path}");
-    }
-}
-
-#[test]
-fn a_search_finds_by_key_account_or_id_and_never_repeats_a_key() {
-    let world = World::new();
-    let instance = world.serve_licenses(3);
-    world.sql(
-        "UPDATE entitled.licenses SET account = CASE id WHEN 1 THEN 'Acme Ltd' WHEN 2 THEN 'globex.' ELSE 'globex' END",
-    );
-    let mut admin = Visitor::signed_in(&instance, ADMIN_TOKEN);
-    let mut answers = Vec::new();
-    for (text, page) in [
-        (format!(" {}\t", key(2)).as_str(), "/licenses/2"),
-        ("ACME ltd", "/account?name=Acme+Ltd"),
-        ("102", "/search?number=102"),
-        ("(globex)", "/account?name=globex"),
-        ("\"globex.\"", "/search?account=globex&account=globex."),
-        (&format!("{}-2", key(2)), "/search?key_within=2"),
-    ] {
-        answers.push(admin.post("/search", &[("text", text)]));
-        assert_eq!(answers.last().unwrap().location, page, "{text}");
-    }
-    for unknown in [key(99), format!("{} \0", key(99)), key(99).repeat(200), "987654321".into(), String::new()] {
-        answers.push(admin.post("/search", &[("text", &unknown)]));
-        assert_eq!(answers.last().unwrap().location, "/search?");
-    }
-    answers.extend(PAGES.map(|page| admin.get(page)));
-    for misplaced in ["/licenses/", "/events/", "/events?license_id=", "/events?store=", "/account?name=", "/stores/"] {
-        answers.push(admin.get(&format!("{misplaced}{}", key(1))));
-    }
-    for text in answers.into_iter().flat_map(|answer| [answer.head, answer.body]).chain([instance.log()]) {
-        assert!(!text.contains("ABCDEF") && !text.contains(&hex::encode("ABCDEF")), "{text}");
     }
 }
 
@@ -235,37 +237,22 @@ fn paging_keeps_the_filter_and_reaches_every_row() {
 fn an_empty_installation_says_what_to_do_next() {
     let world = World::new();
     let instance = world.serve();
-    let mut reader = Visitor::signed_in(&instance, READ_TOKEN);
-    assert!(reader.get("/").body.contains("entitled license import"));
-    let store = reader.get("/stores/shop").body;
-    assert!(store.contains("/webhooks/shop") && store.contains("Only this machine can reach that URL"));
+    assert!(!Visitor::signed_in(&instance, READ_TOKEN).get("/").body.contains("entitled license import"));
+    let mut admin = Visitor::signed_in(&instance, ADMIN_TOKEN);
+    assert!(admin.get("/").body.contains("entitled license import"));
+    let store = admin.get("/stores/shop").body;
+    assert!(store.contains("/webhooks/shop") && store.contains("Only this machine can reach the webhook URL"));
     world.import([(1, 101)]);
-    let overview = reader.get("/").body;
+    let overview = admin.get("/").body;
     assert!(!overview.contains("entitled license import") && overview.contains("No webhook has come yet"));
 }
 
 #[test]
-fn support_finds_a_customer_from_whatever_is_in_the_ticket() {
+fn an_old_address_leads_somewhere() {
     let world = World::new();
-    world.import([(1, 0), (2, 0)]);
-    let instance = world.serve_verified();
-    world.sql("UPDATE entitled.licenses SET account = CASE id WHEN 1 THEN 'jo.smith@example.com' ELSE 'other' END");
-    instance.notify("license.renewed", json!({"license_id": 1, "order_id": 880123}));
+    let instance = world.serve_licenses(2);
     let mut visitor = Visitor::signed_in(&instance, ADMIN_TOKEN);
-    for ticket in [
-        "smith@exam",
-        "Jo <Jo.Smith@example.com>",
-        "Order #880123",
-        "email=jo.smith@example.com's key",
-        "KEY-1-ABC\nDEF",
-        "KEY\u{2011}1\u{2013}ABCDEF",
-        "Hello,\nsince 3 days I am locked out. My key is KEY-1-ABCDEF.\nThanks",
-        "Please write to jo.smith@example.com, as I have paid.",
-    ] {
-        let page = visitor.act("/search", &[("text", ticket)]);
-        assert!(page.contains("jo.smith@example.com") && !page.contains(">other<"), "{ticket}: {page}");
-    }
     let past_the_end = visitor.get("/licenses?after=99999").body;
-    assert!(["2 in all", "There are no more", "Previous page"].iter().all(|words| past_the_end.contains(words)));
+    assert!(["2 licenses", "There are no more", "Previous page"].iter().all(|words| past_the_end.contains(words)));
     assert_eq!(visitor.get("/licenses/1/check").location, "/licenses/1");
 }

@@ -10,7 +10,7 @@ const EVENT_LISTS: [&str; 4] = ["license_id=7", "subscription_id=7", "order_id=7
 const TICKETS: [&str; 6] = [
     "ccount",
     "mill",
-    "Jo <Account-77>",
+    "Jo <Account-of.Miller@example.org>",
     "Order #777",
     "KEY-77-\nABCDEF",
     "Hello, my key KEY-77-ABCDEF has stopped working.",

@@ -1,15 +1,26 @@
--- The newest licenses are read whole. That finds any part of a name among them, and soon ends the search for a common one.
--- The others are found by their words. `lower` knows only ASCII under the C locale, so `translate` does the rest.
-WITH newest AS MATERIALIZED (
-    SELECT account FROM (SELECT account FROM entitled.licenses ORDER BY id DESC LIMIT CASE WHEN $words <> '' THEN $newest END) l
-    WHERE strpos(CASE $capitals WHEN '' THEN lower(account) ELSE translate(lower(account), $capitals, $smalls) END, $part) > 0 LIMIT 10 * $limit
-), older AS MATERIALIZED (
-    SELECT account FROM (
-        SELECT account FROM entitled.licenses
-        WHERE (SELECT count(DISTINCT account) FROM newest) < $limit AND account IS NOT NULL
-          AND array_to_tsvector(array_remove(regexp_split_to_array(lower(account), '[^a-z0-9]+'), '')) @@ (SELECT nullif($words, '')::tsquery)
-        OFFSET 0
-    ) l
-    WHERE strpos(translate(lower(account), $capitals, $smalls), $part) > 0 LIMIT 10 * $limit
+-- One page of the accounts whose name holds every part, and how many there are, up to `most`.
+-- The newest licenses are read whole, which finds any part of a name among them. Older ones are found by their words.
+-- `lower` knows only ASCII under the C locale, so `translate` does the rest.
+WITH candidates AS (
+    (SELECT account FROM entitled.licenses ORDER BY id DESC LIMIT CASE WHEN $words <> '' THEN $newest END)
+    UNION ALL
+    (SELECT account FROM entitled.licenses
+     WHERE account IS NOT NULL
+       AND array_to_tsvector(array_remove(regexp_split_to_array(lower(account), '[^a-z0-9]+'), ''))
+           @@ (SELECT nullif($words, '')::tsquery)
+     OFFSET 0)
+), matching AS MATERIALIZED (
+    -- Unlike DISTINCT, a recursive union yields each new name at once, so the reading stops at the limit.
+    WITH RECURSIVE accounts AS (
+        SELECT account FROM candidates
+        WHERE CASE $capitals WHEN '' THEN lower(account) ELSE translate(lower(account), $capitals, $smalls) END
+            LIKE ALL ($patterns)
+        UNION
+        SELECT account FROM accounts WHERE false
+    )
+    SELECT account FROM accounts LIMIT $most
 )
-SELECT account FROM newest UNION SELECT account FROM older ORDER BY 1 LIMIT $limit
+SELECT account, (SELECT count(*) FROM matching) AS total,
+    (SELECT bool_or(entitled) FROM entitled.license_states s WHERE s.account = page.account) AS entitled
+FROM (SELECT account FROM matching ORDER BY account OFFSET $before LIMIT $limit) page
+ORDER BY account

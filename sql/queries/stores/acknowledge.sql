@@ -1,8 +1,12 @@
 WITH acknowledged AS (
     UPDATE entitled.stores s SET losing_since = NULL, most_lost = 0, losses_after = clock_timestamp()
     FROM entitled.losses($share) l WHERE s.store = $store AND l.store = $store AND l.alarm
-    RETURNING l.count
+    RETURNING l.count, l.since
 ), audited AS (
-    INSERT INTO entitled.audit (store, action, detail) SELECT $store, 'acknowledged', count || ' lost' FROM acknowledged
+    -- The time is what `denied_since` needs to list these customers again.
+    INSERT INTO entitled.audit (store, action, detail)
+    SELECT $store, 'acknowledged',
+        count || ' lost since ' || to_char(since AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
+    FROM acknowledged
 )
 SELECT coalesce(max(count), 0) FROM acknowledged

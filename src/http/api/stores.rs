@@ -31,11 +31,11 @@ pub async fn list(operations: Operations) -> JsonReply<Page<StoreReport>> {
     (status = 204, description = "Paused"),
 ))]
 pub async fn pause(operations: Operations, store: web::Path<String>) -> Result<HttpResponse, Problem> {
-    operations.set_paused(&store, true).await?;
+    operations.pause(&store, "").await?;
     Ok(HttpResponse::NoContent().finish())
 }
 
-/// Let a store's checks go on, also if its breaker is open
+/// Let a store's checks go on; a store that is down is probed at once
 #[utoipa::path(post, path = "/v1/stores/{store}/resume", operation_id = "resume_store", params(("store" = String, Path)), responses(
     (status = 204, description = "Resumed"),
 ))]
@@ -44,7 +44,7 @@ pub async fn resume(
     operations: Operations,
     store: web::Path<String>,
 ) -> Result<HttpResponse, Problem> {
-    operations.set_paused(&store, false).await?;
+    operations.resume(&store).await?;
     state.wake(Some(&store));
     Ok(HttpResponse::NoContent().finish())
 }

@@ -1,24 +1,108 @@
-//! What support can do for a customer. None leaves a notice: the page shows the state, which cannot go out of date.
+//! What can be done for one customer. Each action reports what came of it.
 
+use super::confirm::Question;
 use super::customer::{self, Customer, Draft};
 use super::form::Form;
-use super::{PageReply, redirect};
+use super::{PageReply, standing, wording};
 use crate::http::State;
-use crate::operations::{Refusal, invalid, overrides::grant};
+use crate::model::{ActivationOutcome, License, OurLicenseId};
+use crate::operations::licenses::HowToCheck;
+use crate::operations::{Operations, Refusal, Result, invalid, overrides::grant};
 use actix_web::web;
+use jiff::Timestamp;
+use std::time::Duration;
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(4);
+const ACTIVATION_WITHIN: Duration = Duration::from_secs(15);
 
 pub async fn check(state: web::Data<State>, form: Form, customer: Customer) -> PageReply {
     let page = customer.address("");
-    form.once(|operations| async move {
-        match &customer {
-            Customer::License(id) => drop(operations.check(*id, Default::default()).await?),
-            Customer::Account(name) => drop(operations.check_account(name, false).await?),
+    let notice = form.once(|operations| async move {
+        let before = customer.licenses(&operations).await?;
+        let since = match &customer {
+            Customer::License(id) => operations.check(*id, HowToCheck::default()).await?.since,
+            Customer::Account(name) => operations.check_account(name, false).await?.1,
+        };
+        before.iter().for_each(|license| state.wake(Some(&license.store)));
+        let look = || look_at_check(&operations, &customer, since);
+        let ((after, _), _) = state.patience(ANSWER_WITHIN).look_until(look, |(_, is_over)| *is_over).await?;
+        Ok(result_of_check(&before, &after, since))
+    });
+    form.session.report(&page, &notice.await?)
+}
+
+/// The licenses, and whether waiting is over, because each has been asked about or its store gets no calls.
+async fn look_at_check(
+    operations: &Operations,
+    customer: &Customer,
+    since: Option<Timestamp>,
+) -> Result<(Vec<License>, bool)> {
+    let licenses = customer.licenses(operations).await?;
+    let delays = operations.db.delays(licenses.iter().map(|license| license.id).collect(), Vec::new()).await?;
+    let is_held = |license: &License| {
+        delays.iter().any(|delay| delay.store == license.store && delay.paused_at.or(delay.probe_at).is_some())
+    };
+    let is_over = licenses.iter().all(|license| license.asked_at > since || is_held(license));
+    Ok((licenses, is_over))
+}
+
+fn result_of_check(before: &[License], after: &[License], since: Option<Timestamp>) -> String {
+    if !after.iter().all(|license| license.is_answered(since)) {
+        return "You asked for a check, and the store had not answered yet. This page shows its answer when it comes."
+            .to_owned();
+    }
+    let state = |license: &License| {
+        let License { id, reason, store_status, product, expires_at, entitlements, .. } = license.clone();
+        (id, reason, store_status, product, expires_at, entitlements.to_string())
+    };
+    let change = if before.iter().map(state).eq(after.iter().map(state)) {
+        "Checked: nothing has changed."
+    } else {
+        "Checked: this page has been updated."
+    };
+    let telling = standing::most_telling(after, after.iter().any(|license| license.entitled));
+    format!("{change} {}", telling.map(standing::verdict).unwrap_or_default())
+}
+
+pub async fn activate(state: web::Data<State>, form: Form, customer: Customer) -> PageReply {
+    let page = customer.address("");
+    let license = customer.licenses(&form.operations).await?.pop();
+    let License { id, store, .. } = license.ok_or(crate::operations::licenses::NO_SUCH_LICENSE)?;
+    if !form.is_confirmed() {
+        return form.ask(Question {
+            title: "Activate this key?".to_owned(),
+            consequence: "If the store's answer shows the need, this uses up one of the key's activations. Only the \
+                          store can give that back."
+                .to_owned(),
+            button: "Activate the key".to_owned(),
+            back: page,
+            fields: Vec::new(),
+        });
+    }
+    let notice = form.once(|operations| async move { await_activation(&state, &operations, id, &store).await });
+    form.session.report(&page, &notice.await?)
+}
+
+async fn await_activation(state: &State, operations: &Operations, id: OurLicenseId, store: &str) -> Result<String> {
+    let awaited = operations.check(id, HowToCheck { activate: true, force: false }).await?;
+    state.wake(Some(store));
+    let (license, _) = operations.await_verdict(awaited, &mut state.patience(ACTIVATION_WITHIN)).await?;
+    let activation = license.activation.clone().unwrap_or(ActivationOutcome::NotTried.into());
+    Ok(match activation.outcome {
+        ActivationOutcome::Activated => "The key was activated.".to_owned(),
+        ActivationOutcome::NotNeeded => format!("No activation was used. {}", standing::verdict(&license)),
+        ActivationOutcome::NotTried => "The store had not answered yet. The key is activated once it does.".to_owned(),
+        // The address for that may hold the key, so it is not shown.
+        ActivationOutcome::OauthRequired => {
+            "The key was not activated: the store wants the customer to approve that. Ask them to enter it again."
+                .to_owned()
         }
-        customer.licenses(&operations).await?.iter().for_each(|license| state.wake(Some(&license.store)));
-        Ok(String::new())
+        ActivationOutcome::Refused => {
+            let why = activation.message.or(activation.code).unwrap_or("no reason given".to_owned());
+            format!("The store refused to activate the key: “{}”.", why.trim_end_matches('.'))
+        }
+        ActivationOutcome::Unclear => "The store did not say whether it activated the key. Look there.".to_owned(),
     })
-    .await?;
-    Ok(redirect(&page).finish())
 }
 
 pub async fn set_override(state: web::Data<State>, form: Form, customer: Customer) -> PageReply {
@@ -39,14 +123,18 @@ async fn change_override(
 ) -> PageReply {
     let (seen, whose, typed) = (form.fields.get("seen").to_owned(), customer.clone(), wanted.clone());
     let changed = form.once(|operations| async move {
-        if customer::fingerprint(&whose.licenses(&operations).await?) != seen {
+        let licenses = whose.licenses(&operations).await?;
+        if customer::fingerprint(&licenses, &whose.offers(&operations, &licenses).await?) != seen {
             return Err(invalid("this page", "was behind: something changed meanwhile. Look at it, and send it again"));
         }
-        match wanted {
-            Some((length, note)) => operations.set_override(&whose.selection(), &grant(&length, &note, None)?).await?,
-            None => operations.clear_override(&whose.selection()).await?,
+        let (done, count) = match wanted {
+            Some((length, note)) => (
+                "gave temporary access to",
+                operations.set_override(&whose.selection(), &grant(&length, &note, None)?).await?,
+            ),
+            None => ("ended temporary access for", operations.clear_override(&whose.selection()).await?),
         };
-        Ok(String::new())
+        Ok(format!("You {done} {}.", wording::many(count, "license")))
     });
     match changed.await {
         Err(refusal @ Refusal::Field { .. }) => {
@@ -55,10 +143,9 @@ async fn change_override(
             form.session.address = customer.address("");
             customer::page(&form.operations, &form.session, &customer, draft).await
         }
-        changed => {
-            changed?;
+        notice => {
             state.wake(None);
-            Ok(redirect(&customer.address("")).finish())
+            form.session.report(&customer.address(""), &notice?)
         }
     }
 }

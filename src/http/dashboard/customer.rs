@@ -1,9 +1,12 @@
 //! The page of an account or of one license: whether they have access, why, and what can be done about it.
 
 use super::session::Session;
-use super::widgets::{HasBadge, Moment};
+use super::standing::{self, Standing};
+use super::times::{AsProse, Moment};
+use super::widgets::HasBadge;
 use super::{Failure, PageReply, address, wording};
-use crate::model::{Account, Delay, HistoryFilter, License, OurLicenseId, Period, Power, Selection};
+use crate::db::accounts::FormerGift;
+use crate::model::{Account, Delay, HistoryFilter, License, OurLicenseId, Period, Power, Reason, Selection};
 use crate::operations::accounts::NO_SUCH_ACCOUNT;
 use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE};
 use crate::operations::{Operations, Page, Result};
@@ -29,12 +32,30 @@ pub struct Draft {
     pub problem: Option<String>,
 }
 
+/// What an override would give by one license.
+#[derive(Debug)]
+pub struct Offer {
+    license: String,
+    goods: Option<String>,
+    /// The license gives access already, and not by an override.
+    adds_nothing: bool,
+}
+
+/// The top of both pages: whether they have access, why, and what the reader can do.
 #[derive(Template)]
-#[template(path = "override.html")]
-struct OverrideCard<'a> {
+#[template(path = "summary.html")]
+struct Summary<'a> {
     session: &'a Session,
     customer: &'a Customer,
     licenses: &'a [License],
+    /// The license that explains the access.
+    telling: Option<&'a License>,
+    standing: Standing,
+    /// The account's page, if this license gives no access but another does.
+    by_another: Option<String>,
+    to_activate: Option<OurLicenseId>,
+    offers: Vec<Offer>,
+    delays: Vec<Delay>,
     draft: Draft,
 }
 
@@ -42,8 +63,7 @@ struct OverrideCard<'a> {
 #[template(path = "account.html")]
 struct AccountPage<'a> {
     session: &'a Session,
-    card: OverrideCard<'a>,
-    delays: Vec<Delay>,
+    summary: Summary<'a>,
     account: &'a Account,
     history: Page<Period>,
 }
@@ -52,13 +72,25 @@ struct AccountPage<'a> {
 #[template(path = "license.html")]
 struct LicensePage<'a> {
     session: &'a Session,
-    card: OverrideCard<'a>,
-    delays: Vec<Delay>,
+    summary: Summary<'a>,
     story: &'a LicenseStory,
-    account_has_access: bool,
 }
 
-impl HtmlSafe for OverrideCard<'_> {}
+impl HtmlSafe for Summary<'_> {}
+
+impl Offer {
+    /// It follows `set_overrides.sql`: what the license gives now, or else what it last gave.
+    fn new(FormerGift { license, entitlements_then }: &FormerGift) -> Self {
+        let former = entitlements_then.as_ref().or(license.last_valid_entitlements.as_ref());
+        let is_without_verdict_or_denied = matches!(license.reason, Reason::Denied | Reason::Unverified);
+        let entitlements = former.filter(|_| is_without_verdict_or_denied).unwrap_or(&license.entitlements);
+        Self {
+            license: wording::license(license),
+            goods: wording::goods(&license.product, [entitlements]),
+            adds_nothing: matches!(license.reason, Reason::Valid | Reason::Grace),
+        }
+    }
+}
 
 impl Customer {
     /// Of its page, or of a form such as `/check`.
@@ -82,6 +114,16 @@ impl Customer {
             Self::Account(name) => Ok(operations.account(name, None).await?.licenses),
         }
     }
+
+    /// What an override would give. `licenses` are this customer's.
+    pub async fn offers(&self, operations: &Operations, licenses: &[License]) -> Result<Vec<Offer>> {
+        let as_it_is = |license: &License| FormerGift { license: license.clone(), entitlements_then: None };
+        let gifts = match self {
+            Self::License(_) => licenses.iter().map(as_it_is).collect(),
+            Self::Account(name) => operations.last_period(name).await?,
+        };
+        Ok(gifts.iter().map(Offer::new).collect())
+    }
 }
 
 impl FromRequest for Customer {
@@ -101,11 +143,11 @@ impl FromRequest for Customer {
     }
 }
 
-/// Stands for these licenses and their overrides, so that a form can say what its page showed.
-pub fn fingerprint(licenses: &[License]) -> String {
+/// Stands for these licenses, their overrides and what a new one gives, so that a form can say what its page showed.
+pub fn fingerprint(licenses: &[License], offers: &[Offer]) -> String {
     let overrides =
         Vec::from_iter(licenses.iter().map(|license| (license.id, &license.account, license.override_until)));
-    hex::encode(Sha256::digest(format!("{overrides:?}")))
+    hex::encode(Sha256::digest(format!("{overrides:?} {offers:?}")))
 }
 
 pub async fn show(operations: Operations, session: Session, customer: Customer) -> PageReply {
@@ -113,37 +155,110 @@ pub async fn show(operations: Operations, session: Session, customer: Customer) 
 }
 
 pub async fn page(operations: &Operations, session: &Session, customer: &Customer, draft: Draft) -> PageReply {
-    let delays = async |licenses: &[License]| -> Result<_> {
-        Ok(operations.db.delays(licenses.iter().map(|license| license.id).collect(), Vec::new()).await?)
-    };
     match customer {
         Customer::Account(name) => {
             let account = &operations.account(name, None).await?;
             account.licenses.first().ok_or(NO_SUCH_ACCOUNT)?;
-            let card = OverrideCard { session, customer, licenses: &account.licenses, draft };
+            let telling = standing::most_telling(&account.licenses, account.access.entitled);
+            let summary = Summary::new(operations, session, customer, &account.licenses, telling, draft).await?;
             let history = operations.history(name, &HistoryFilter::default()).await?;
-            session.show(&AccountPage { session, delays: delays(card.licenses).await?, card, account, history })
+            session.show(&AccountPage { session, summary, account, history })
         }
         Customer::License(id) => {
             let story = &operations.license_story(*id).await?;
-            let account_has_access = match &story.license.account {
-                Some(name) if !story.license.entitled => operations.account(name, None).await?.access.entitled,
-                _ => false,
-            };
-            let card = OverrideCard { session, customer, licenses: std::slice::from_ref(&story.license), draft };
-            session.show(&LicensePage {
-                session,
-                delays: delays(card.licenses).await?,
-                card,
-                story,
-                account_has_access,
-            })
+            let licenses = std::slice::from_ref(&story.license);
+            let mut summary = Summary::new(operations, session, customer, licenses, licenses.first(), draft).await?;
+            if let Some(name) = story.license.account.as_ref().filter(|_| !story.license.entitled)
+                && operations.account(name, None).await?.access.entitled
+            {
+                summary.by_another = Some(Customer::Account(name.clone()).address(""));
+            }
+            session.show(&LicensePage { session, summary, story })
         }
     }
 }
 
-impl OverrideCard<'_> {
-    fn is_set(&self) -> bool {
+impl<'a> Summary<'a> {
+    async fn new(
+        operations: &Operations,
+        session: &'a Session,
+        customer: &'a Customer,
+        licenses: &'a [License],
+        telling: Option<&'a License>,
+        draft: Draft,
+    ) -> Result<Self> {
+        let config = &operations.config;
+        let may_activate =
+            |license: &&License| session.may(Power::Administer) && standing::may_need_activation(license, config);
+        Ok(Self {
+            session,
+            customer,
+            licenses,
+            telling,
+            standing: telling.map_or_else(Standing::by_a_later_license, |it| Standing::new(it, licenses, config)),
+            by_another: None,
+            to_activate: telling.filter(may_activate).map(|license| license.id),
+            offers: customer.offers(operations, licenses).await?,
+            delays: operations.db.delays(licenses.iter().map(|license| license.id).collect(), Vec::new()).await?,
+            draft,
+        })
+    }
+
+    fn tone(&self) -> &'static str {
+        self.telling.map_or("good", |license| license.badge().tone)
+    }
+
+    /// Only where it could be any of several.
+    fn name_of_telling(&self) -> Option<String> {
+        self.telling.filter(|_| self.licenses.len() > 1).map(wording::license)
+    }
+
+    fn has_override(&self) -> bool {
         self.licenses.iter().any(|license| license.override_until.is_some())
     }
+
+    fn needs_override(&self) -> bool {
+        self.telling.is_some_and(|license| license.reason == Reason::GraceExpired)
+    }
+
+    fn fingerprint(&self) -> String {
+        fingerprint(self.licenses, &self.offers)
+    }
+
+    /// What the override form gives, before it is sent.
+    fn offer(&self) -> String {
+        let is_one_of_several = self.licenses.len() > 1;
+        let named = |offer: &Offer| match (&offer.goods, is_one_of_several) {
+            (Some(goods), false) => goods.clone(),
+            (Some(goods), true) => format!("{goods} by {}", offer.license),
+            (None, false) => "plain access, since the store has named no product or features".to_owned(),
+            (None, true) => format!("plain access by {}", offer.license),
+        };
+        let gives = Vec::from_iter(self.offers.iter().map(named)).join("; ");
+        let mut words = if self.offers.iter().all(|offer| offer.adds_nothing) {
+            format!("It would add nothing now, and only keep what they have: {gives}.")
+        } else if self.has_override() {
+            format!("Giving it again sets a new end, counted from now. It gives: {gives}.")
+        } else {
+            format!("It lets them in whatever the store says, and gives: {gives}.")
+        };
+        if self.licenses.len() > self.offers.len() {
+            words.push_str(" To give it for another of their licenses, open that one below.");
+        }
+        words
+    }
+}
+
+impl LicensePage<'_> {
+    fn former_goods(&self) -> Option<String> {
+        wording::goods(None, &self.story.license.last_valid_entitlements)
+    }
+}
+
+fn goods_of(license: &License) -> Option<String> {
+    wording::goods(&license.product, [&license.entitlements])
+}
+
+fn goods_in(period: &Period) -> Option<String> {
+    wording::goods(&period.products, &period.entitlements)
 }

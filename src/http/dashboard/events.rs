@@ -3,19 +3,17 @@
 use super::filter::Filter;
 use super::form::Form;
 use super::session::Session;
-use super::widgets::{HasBadge, Menu, Moment, Pager, total};
-use super::{PAGE_SIZE, PageReply, redirect, wording};
+use super::times::{AsProse, Moment};
+use super::widgets::{HasBadge, Menu, Pager, total};
+use super::{PAGE_SIZE, PageReply, wording};
 use crate::http::State;
-use crate::model::{AuditEntry, Delay, Event, EventFilter, EventStatus, License, Outcome, Power, Source};
+use crate::model::{AuditEntry, Delay, Event, EventFilter, EventStatus, License, OurEventId, Outcome, Power, Source};
 use crate::operations::events::{EventStory, RetrySelection};
 use crate::operations::{Operations, Refusal};
-use crate::words::{counted, time};
 use actix_web::web;
 use askama::Template;
 
 const MOST_COUNTED: i64 = 10_000;
-/// Their ids travel in the form, so that it retries those and no others.
-const MOST_RETRIED: i64 = 500;
 
 #[derive(Template)]
 #[template(path = "events.html")]
@@ -24,8 +22,10 @@ struct EventList<'a> {
     filter: Filter<EventFilter>,
     menus: [Menu; 3],
     total: String,
-    failed: Vec<String>,
-    more_failed: bool,
+    /// How many of the list have failed, and the newest of those, after which the form retries none.
+    failed: Option<(String, OurEventId)>,
+    /// Those of the checks on this page.
+    licenses: Vec<License>,
     delays: Vec<Delay>,
     pager: Pager,
     events: Vec<Event>,
@@ -41,19 +41,29 @@ struct EventPage<'a> {
     timeline: Vec<AuditEntry>,
 }
 
-pub async fn list(operations: Operations, session: Session, filter: Filter<EventFilter>) -> PageReply {
+/// The list shows webhooks, unless its filter asks for more.
+fn listed(filter: &Filter<EventFilter>) -> EventFilter {
     let mut given = EventFilter { limit: filter.given.limit.or(Some(PAGE_SIZE)), ..filter.given.clone() };
     if !filter.names("source") && given.license.is_none() {
         given.source = Some(Source::Webhook);
     }
+    given
+}
+
+pub async fn list(operations: Operations, session: Session, filter: Filter<EventFilter>) -> PageReply {
+    let given = listed(&filter);
     let page = operations.list_events(&given).await?;
-    let (mut failed, mut more_failed) = (Vec::new(), false);
+    let mut failed = None;
     if session.may(Power::Administer) && given.status.is_none_or(|status| status == EventStatus::Failed) {
         let only_failed =
-            EventFilter { status: Some(EventStatus::Failed), after: None, limit: Some(MOST_RETRIED), ..given.clone() };
-        let found = operations.list_events(&only_failed).await?;
-        (failed, more_failed) = (found.data.iter().map(|event| event.id.to_string()).collect(), found.next.is_some());
+            EventFilter { status: Some(EventStatus::Failed), after: None, limit: Some(1), ..given.clone() };
+        if let Some(newest) = operations.list_events(&only_failed).await?.data.pop() {
+            let count = operations.place_of_events(&only_failed, MOST_COUNTED + 1).await?.total;
+            failed = Some((total(count, MOST_COUNTED, "failed event"), newest.id));
+        }
     }
+    let checked = page.data.iter().filter_map(|event| event.license).collect();
+    let licenses = operations.db.licenses_by_id(checked).await.map_err(Refusal::from)?.rows;
     let ids = page.data.iter().map(|event| event.id).collect();
     let mut delays = operations.db.delays(Vec::new(), ids).await.map_err(Refusal::from)?;
     delays.retain(|delay| delay.paused_at.or(delay.probe_at).is_some() || !delay.served);
@@ -65,12 +75,16 @@ pub async fn list(operations: Operations, session: Session, filter: Filter<Event
             Menu::of_words("status", "Status", wording::status, given.status),
             Menu::of_words("source", "Kind", wording::source, given.source),
         ],
-        total: total(place.total, MOST_COUNTED),
+        total: total(
+            place.total,
+            MOST_COUNTED,
+            if given.source == Some(Source::Webhook) { "webhook" } else { "event" },
+        ),
         pager: filter.pager(given.after, place.previous, page.next.as_deref()),
         events: page.data,
         filter,
         failed,
-        more_failed,
+        licenses,
         delays,
     })
 }
@@ -83,30 +97,34 @@ pub async fn show(operations: Operations, session: Session, id: web::Path<String
 
 pub async fn retry_one(state: web::Data<State>, form: Form, id: web::Path<String>) -> PageReply {
     let Event { id, store, status, .. } = form.operations.event(&id, None).await?;
-    // Someone else's retry may have finished it.
-    if status != EventStatus::Done {
-        let selection = RetrySelection {
-            status: Some(status).filter(|&status| status == EventStatus::Failed),
-            ..RetrySelection::default()
-        };
-        form.once(|operations| async move {
-            Ok(operations.retry_events(Some(&id.to_string()), &selection).await?.to_string())
-        })
-        .await?;
+    let notice = form.once(|operations| async move {
+        let only_failed = Some(status).filter(|&status| status == EventStatus::Failed);
+        let selection = RetrySelection { status: only_failed, ..RetrySelection::default() };
+        if status == EventStatus::Done || operations.retry_events(Some(&id.to_string()), &selection).await? == 0 {
+            return Ok("It had been retried already.".to_owned());
+        }
         state.wake(Some(&store));
-    }
-    Ok(redirect(&format!("/events/{id}")).finish())
+        Ok("You retried it. This page shows what comes of that.".to_owned())
+    });
+    form.session.report(&format!("/events/{id}"), &notice.await?)
 }
 
 pub async fn retry_failed(state: web::Data<State>, form: Form, filter: Filter<EventFilter>) -> PageReply {
-    let ids = Vec::from_iter(form.fields.get("events").split(' ').flat_map(str::parse));
+    let newest: i64 = form.fields.get("newest").parse().unwrap_or(0);
+    let shown = EventFilter { after: Some(OurEventId(newest.saturating_add(1))), ..listed(&filter) };
     let notice = form.once(|operations| async move {
-        let (shown, count) = (ids.len() as i64, operations.retry_failed(ids).await?);
+        let count = operations.retry_failed(&shown).await?;
         operations.config.store_ids().into_iter().for_each(|store| state.wake(Some(store)));
-        let rest = if count < shown { format!(" {} had been retried already.", shown - count) } else { String::new() };
-        Ok(format!("You retried {} at {}.{rest}", counted(count, "failed event"), time(jiff::Timestamp::now())))
+        Ok(format!("You retried {}.", wording::many(count, "failed event")))
     });
-    form.session.confirm(&format!("/events{}", filter.query()), &notice.await?)
+    form.session.report(&format!("/events{}", filter.query()), &notice.await?)
+}
+
+impl EventList<'_> {
+    fn target(&self, event: &Event) -> Option<String> {
+        let checked = self.licenses.iter().find(|license| Some(license.id) == event.license);
+        wording::target(event).or(checked.map(|license| license.account.clone().unwrap_or(wording::license(license))))
+    }
 }
 
 impl EventPage<'_> {
@@ -116,6 +134,7 @@ impl EventPage<'_> {
         text.parse::<serde_json::Value>().map_or(text, |tree| format!("{tree:#}"))
     }
 
+    /// It has failed, but each of its licenses has had an answer since, or is gone.
     fn is_made_up_for(&self) -> bool {
         self.event.status == EventStatus::Failed
             && self.licenses.iter().all(|license| license.is_answered(Some(self.event.created_at)))
@@ -123,11 +142,16 @@ impl EventPage<'_> {
 
     fn explanation(&self) -> String {
         match (self.event.status, self.event.outcome) {
+            (EventStatus::Failed, _) if self.licenses.is_empty() => {
+                "It failed without an answer from the store. No license here belongs to it any more, so nothing is \
+                 left to do."
+                    .into()
+            }
             (EventStatus::Failed, _) if self.is_made_up_for() => {
                 "It failed, but the store has answered since. Nothing is left to do.".into()
             }
             (EventStatus::Failed, _) => {
-                "No attempt got an answer from the store. Mend the cause, then retry it.".into()
+                "No attempt got an answer from the store. An admin can retry it once the cause is mended.".into()
             }
             (_, Some(Outcome::Checked | Outcome::Coalesced))
                 if self.licenses.is_empty() && self.event.target().is_some() =>
@@ -136,7 +160,7 @@ impl EventPage<'_> {
             }
             (_, Some(outcome)) => format!("{}.", wording::outcome(outcome)),
             (EventStatus::Processing, _) => "The store is being asked now.".into(),
-            _ => self.delays.first().map_or("Waiting in the queue.".into(), wording::delay),
+            _ => wording::delays(&self.delays).unwrap_or("Waiting in the queue.".into()),
         }
     }
 }

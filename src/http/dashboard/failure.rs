@@ -8,8 +8,9 @@ use askama::Template;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("sign in first")]
-    SignedOut { sign_in_at: String },
+    /// To sign in, or to a page that says what to do.
+    #[error("go to another page")]
+    Redirect(String),
     #[error("{message}")]
     Refused { status: StatusCode, message: String },
 }
@@ -18,14 +19,26 @@ pub enum Failure {
 #[template(path = "failure.html")]
 struct FailurePage<'a> {
     title: &'a str,
-    message: String,
-    may_pass: bool,
+    message: &'a str,
+    cause: Option<&'a str>,
+    keeps_trying: bool,
 }
 
 impl Failure {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self::Refused { status, message: message.into() }
     }
+}
+
+/// For a form that the database has failed. The page must not keep trying, since it would then turn into the form's
+/// own page, as if the form had worked.
+pub fn of_form(status: StatusCode, has_begun: bool) -> HttpResponse {
+    let (title, message) = if has_begun {
+        ("That may not have been done", "the database failed meanwhile. Go back, look at the page, and try again")
+    } else {
+        ("Nothing was done", "the database does not answer. Go back, and try again in a while")
+    };
+    html(&mut HttpResponse::build(status), &FailurePage { title, message, cause: None, keeps_trying: false })
 }
 
 impl From<Refusal> for Failure {
@@ -36,15 +49,17 @@ impl From<Refusal> for Failure {
 
 impl ResponseError for Failure {
     fn error_response(&self) -> HttpResponse {
-        match self {
-            Self::SignedOut { sign_in_at } => redirect(sign_in_at).finish(),
-            Self::Refused { status, message } => {
-                let title = status.canonical_reason().unwrap_or_default();
-                html(
-                    &mut HttpResponse::build(*status),
-                    &FailurePage { title, message: message.clone(), may_pass: status.is_server_error() },
-                )
-            }
-        }
+        let (status, message) = match self {
+            Self::Redirect(to) => return redirect(to).finish(),
+            Self::Refused { status, message } => (*status, message.as_str()),
+        };
+        let page = if status.is_server_error() {
+            let (title, cause) = ("This page cannot be shown now", Some(message));
+            FailurePage { title, message: "the database does not answer as it should", cause, keeps_trying: true }
+        } else {
+            let title = if status == StatusCode::NOT_FOUND { "Not found" } else { "That did not work" };
+            FailurePage { title, message, cause: None, keeps_trying: false }
+        };
+        html(&mut HttpResponse::build(status), &page)
     }
 }

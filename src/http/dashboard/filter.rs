@@ -64,6 +64,13 @@ impl<T> Filter<T> {
         Pager { previous: after.map(|_| page(previous.as_deref())), next: next.map(|cursor| page(Some(cursor))) }
     }
 
+    /// For a list whose cursor is the number of rows that came `before`.
+    pub fn pager_by_count(&self, before: i64, size: i64, total: i64) -> Pager {
+        let next = Some(before + size).filter(|&next| next < total).map(|next| next.to_string());
+        let previous = Some(before.min(total) - size).filter(|&previous| previous > 0);
+        self.pager((before > 0).then_some(before), previous, next.as_deref())
+    }
+
     /// Whether it is narrowed by no other fields than these.
     pub fn has_only(&self, fields: &[&str]) -> bool {
         self.chips(fields).is_empty()
@@ -73,7 +80,12 @@ impl<T> Filter<T> {
         address("", self.pairs())
     }
 
-    fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
+    /// The query with one field set anew.
+    pub fn with(&self, name: &str, value: &str) -> String {
+        address("", self.pairs().filter(|(other, _)| *other != name).chain([(name, value)]))
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (&str, &str)> {
         self.pairs.iter().map(|(name, value)| (&**name, &**value))
     }
 }

@@ -1,9 +1,11 @@
 //! Forms, and doing what one asks only once. No error quotes a value, which may be a key or a token.
 
 use super::Failure;
+use super::search::TOO_LONG;
 use super::session::{REMEMBERED_FOR, Session, same};
 use crate::db::DbError;
 use crate::operations::{Operations, Result, invalid, waiting::Patience};
+use actix_web::error::UrlencodedError;
 use actix_web::{FromRequest, HttpRequest, ResponseError, dev::Payload, http::StatusCode, web};
 use futures_util::future::LocalBoxFuture;
 use std::{collections::HashMap, future, time::Duration};
@@ -26,8 +28,9 @@ pub struct Form {
 }
 
 pub fn limits() -> web::FormConfig {
-    web::FormConfig::default().limit(MAX_FORM).error_handler(|error, _| {
-        Failure::new(error.status_code(), "the form must be URL-encoded, and at most 16 KiB").into()
+    web::FormConfig::default().limit(MAX_FORM).error_handler(|error, request| match error {
+        UrlencodedError::Overflow { .. } if request.path() == "/search" => Failure::Redirect(TOO_LONG.into()).into(),
+        _ => Failure::new(error.status_code(), "the form must be URL-encoded, and at most 16 KiB").into(),
     })
 }
 

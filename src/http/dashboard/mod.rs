@@ -1,18 +1,24 @@
 //! The dashboard: pages rendered on the server, with their assets inside the binary.
 
 mod actions;
+mod bulk;
+mod confirm;
 mod customer;
 mod events;
 mod failure;
 mod filter;
 mod form;
 mod licenses;
+mod losses;
 mod overview;
 mod plot;
+mod problems;
 mod search;
 mod session;
 mod sign_in;
+mod standing;
 mod stores;
+mod times;
 mod widgets;
 mod wording;
 
@@ -46,10 +52,12 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .service(action("/account/override", Override, post().to(actions::set_override)))
         .service(action("/account/override/clear", Override, post().to(actions::clear_override)))
         .service(at("/licenses", [(Read, get().to(licenses::list))]))
-        .service(action("/licenses/check", Administer, post().to(licenses::check_all)))
-        .service(action("/licenses/override", Administer, post().to(licenses::let_all_in)))
+        .service(action("/licenses/check", Administer, post().to(bulk::check)))
+        .service(action("/licenses/override", Administer, post().to(bulk::set_overrides)))
+        .service(action("/licenses/override/clear", Administer, post().to(bulk::clear_overrides)))
         .service(at("/licenses/{id}", [(Read, get().to(customer::show))]))
         .service(action("/licenses/{id}/check", Check, post().to(actions::check)))
+        .service(action("/licenses/{id}/activate", Administer, post().to(actions::activate)))
         .service(action("/licenses/{id}/override", Override, post().to(actions::set_override)))
         .service(action("/licenses/{id}/override/clear", Override, post().to(actions::clear_override)))
         .service(at("/events", [(Read, get().to(events::list))]))
@@ -60,6 +68,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
         .service(at("/stores/{store}", [(Read, get().to(stores::show))]))
         .service(action("/stores/{store}/pause", Administer, post().to(stores::pause)))
         .service(action("/stores/{store}/resume", Administer, post().to(stores::resume)))
+        .service(action("/stores/{store}/probe", Administer, post().to(stores::probe)))
         .service(action("/stores/{store}/acknowledge", Administer, post().to(stores::acknowledge)))
         .service(action("/sign-out", Read, post().to(sign_in::sign_out)))
         .default_service(web::to(no_page));
@@ -69,6 +78,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
             .app_data(form::limits())
             .route("/assets/style.css", asset("text/css; charset=utf-8", include_str!("assets/style.css")))
             .route("/assets/refresh.js", asset("text/javascript; charset=utf-8", include_str!("assets/refresh.js")))
+            .route("/assets/times.js", asset("text/javascript; charset=utf-8", include_str!("assets/times.js")))
             .route("/assets/icon.svg", asset("image/svg+xml", include_str!("assets/icon.svg")))
             .service(web::resource("/sign-in").get(sign_in::form).post(sign_in::submit))
             .service(pages),

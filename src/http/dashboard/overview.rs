@@ -2,13 +2,16 @@
 
 use super::PageReply;
 use super::plot::Plot;
+use super::problems::ProblemList;
 use super::session::Session;
-use super::widgets::{HasBadge, Tiles, advice, next_page};
+use super::times::{AsProse, Moment};
+use super::widgets::{HasBadge, Tiles};
+use super::wording::many;
 use crate::db::{accounts::Customers, activity::Hour};
-use crate::model::Health;
+use crate::model::{Health, Power};
 use crate::operations::stores::{Status, StoreReport};
 use crate::operations::{Operations, Refusal};
-use crate::words::{Figure, counted};
+use crate::words::{Figure, time};
 use askama::Template;
 
 const MOST_STORES: usize = 5;
@@ -43,11 +46,11 @@ impl Overview<'_> {
         let over =
             |hours: &[Hour]| hours.iter().fold((0, 0), |(lost, gained), hour| (lost + hour.lost, gained + hour.gained));
         let lately = &self.hours[self.hours.len().saturating_sub(2)..];
-        let since = lately.first().map(|hour| hour.hour.strftime("%H:%M").to_string()).unwrap_or_default();
+        let since = lately.first().map(|hour| time(hour.hour)).unwrap_or_default();
         match over(lately) {
-            (0, 0) => format!("Nothing has changed since {since} UTC."),
+            (0, 0) => format!("No license has lost or gained access since {since}."),
             (lost, gained) => {
-                format!("Since {since} UTC, {} lost access and {gained} gained it.", counted(lost, "license"))
+                format!("Since {since}, {} lost access and {} gained it.", many(lost, "license"), gained.grouped())
             }
         }
     }
@@ -63,8 +66,14 @@ impl Overview<'_> {
         stores
     }
 
+    fn problems_of<'a>(&self, store: &'a StoreReport) -> ProblemList<'a> {
+        ProblemList::new(self.session, &store.problems, Some(&store.status))
+    }
+
     fn tiles(&self) -> Tiles {
-        Tiles::new(None, |reason| self.status.stores.iter().map(|store| store.status.count(reason)).sum())
+        // The buttons of a list need its store.
+        let only_store = if let [store] = &self.status.stores[..] { Some(&*store.status.store) } else { None };
+        Tiles::new(only_store, |reason| self.status.stores.iter().map(|store| store.status.count(reason)).sum())
     }
 
     fn plots(&self) -> [Plot; 2] {

@@ -1,10 +1,10 @@
 //! A day as bars. Positions are percentages, so the plot fits any width while its text keeps its size.
 
+use super::wording::many;
 use crate::db::activity::Hour;
-use crate::words::counted;
 use askama::{Template, filters::HtmlSafe};
 
-const HOURS_A_LABEL: usize = 6;
+const HOURS_PER_LABEL: usize = 6;
 
 #[derive(Template)]
 #[template(path = "plot.html")]
@@ -20,7 +20,7 @@ pub struct Plot {
 type Series = (&'static str, &'static str, fn(&Hour) -> i64);
 
 struct Column {
-    hour: String,
+    hour: jiff::Timestamp,
     labelled: bool,
     centre: f64,
     bars: Vec<Bar>,
@@ -36,6 +36,17 @@ struct Bar {
 
 impl HtmlSafe for Plot {}
 
+impl Column {
+    /// A script puts the reader's own hour in its place.
+    fn hour_in_utc(&self) -> String {
+        self.hour.strftime("%H:%M UTC").to_string()
+    }
+
+    fn counts(&self) -> String {
+        self.bars.iter().flat_map(|bar| [", ", &bar.words]).collect()
+    }
+}
+
 impl Plot {
     pub fn new(title: &'static str, hours: &[Hour], series: &[Series]) -> Self {
         let top = axis_top(series.iter().flat_map(|(.., count)| hours.iter().map(count)).max().unwrap_or(0));
@@ -49,16 +60,16 @@ impl Plot {
                 let height = if count == 0 { 0.0 } else { (count as f64 * 100.0 / top as f64).max(1.0) };
                 Bar {
                     class,
-                    words: counted(count, noun),
+                    words: many(count, noun),
                     left: centre - 0.35 * slot + place as f64 * width,
                     width,
                     height,
                 }
             });
-            let labelled = (hours.len() - 1 - index).is_multiple_of(HOURS_A_LABEL);
-            Column { hour: hour.hour.strftime("%H:%M").to_string(), labelled, centre, bars: bars.collect() }
+            let labelled = (hours.len() - 1 - index).is_multiple_of(HOURS_PER_LABEL);
+            Column { hour: hour.hour, labelled, centre, bars: bars.collect() }
         };
-        let legend = series.iter().map(|&(noun, class, count)| (class, counted(hours.iter().map(count).sum(), noun)));
+        let legend = series.iter().map(|&(noun, class, count)| (class, many(hours.iter().map(count).sum(), noun)));
         Self { title, columns: hours.iter().enumerate().map(column).collect(), top, legend: legend.collect() }
     }
 

@@ -1,28 +1,44 @@
-//! One box finds a customer by account, key or any id. What was typed may be a key, so it comes by POST, and only what
-//! it was found to be goes into the address of the results.
+//! One box finds a customer. What was typed may be a key, so it comes by POST, and only what it was found to be goes
+//! into the address of the results.
 
 use super::customer::Customer;
+use super::filter::Filter;
 use super::form::Form;
 use super::session::Session;
-use super::widgets::{HasBadge, Moment};
-use super::{PAGE_SIZE, PageReply, address, redirect};
-use crate::model::{EventFilter, License, LicenseFilter, OurLicenseId, StoreLicenseId, SubscriptionId};
-use crate::operations::search::{numbers_in, without_wrapping};
+use super::times::Moment;
+use super::widgets::{Badge, HasBadge, Pager, total};
+use super::{PAGE_SIZE, PageReply, address, redirect, wording};
+use crate::db::accounts::MatchingAccount;
+use crate::model::{EventFilter, License, LicenseFilter, OurLicenseId, Power, StoreLicenseId, SubscriptionId};
+use crate::operations::search::{self, MOST_ACCOUNTS_COUNTED, Number};
 use crate::operations::{Operations, Refusal, Result};
-use actix_web::HttpRequest;
 use askama::Template;
-use std::collections::BTreeSet;
 
+pub const TOO_LONG: &str = "/search?outcome=too_long";
+const NOTHING: &str = "/search?outcome=nothing";
 const MOST_MATCHES: usize = 40;
+
+#[derive(serde::Deserialize)]
+pub struct Query {
+    outcome: Option<String>,
+    /// Part of some accounts' names.
+    name: Option<String>,
+    /// How many accounts came before.
+    after: Option<u32>,
+}
 
 #[derive(Template)]
 #[template(path = "search.html")]
 struct Results<'a> {
     session: &'a Session,
+    heading: String,
+    help: Option<&'static str>,
     matches: Vec<Match>,
+    accounts: Vec<MatchingAccount>,
+    pager: Pager,
 }
 
-/// One thing that the text is.
+/// One thing that the text names.
 struct Match {
     what: String,
     /// Where all of it is.
@@ -32,55 +48,87 @@ struct Match {
 }
 
 pub async fn submit(Form { operations, fields, .. }: Form) -> PageReply {
-    let text = &fields.get("text").replace(char::is_control, " ");
-    let mut found = BTreeSet::new();
-    for (id, place) in operations.keys_in(text).await? {
-        found.insert((
-            if text[place].contains(without_wrapping(text)) { "key_of" } else { "key_within" },
-            id.to_string(),
-        ));
-    }
-    let has_key = found.iter().any(|(kind, _)| *kind == "key_of");
-    found.extend(operations.accounts_in(text).await?.into_iter().map(|name| ("account", name)));
-    for number in numbers_in(text) {
-        let matches = by_number(&operations, number).await?;
-        if has_key {
-            found.extend(
-                matches.iter().flat_map(|one| &one.licenses).map(|license| ("number_of", license.id.to_string())),
-            );
-        } else if !matches.is_empty() {
-            found.insert(("number", number.to_string()));
-        }
-    }
-    if found.is_empty() {
-        found.extend(operations.accounts_containing(text).await?.into_iter().map(|name| ("account", name)));
-    }
-    let page = match Vec::from_iter(&found)[..] {
-        [("key_of", id)] => format!("/licenses/{id}"),
-        [("account", name)] => Customer::Account(name.clone()).address(""),
-        _ => address("/search", found.iter().map(|(kind, value)| (*kind, &**value))),
-    };
-    Ok(redirect(&page).finish())
+    let text = fields.get("text").replace(char::is_control, " ");
+    Ok(redirect(&destination(&operations, text.trim()).await?).finish())
 }
 
-pub async fn show(operations: Operations, session: Session, request: HttpRequest) -> PageReply {
-    let mut matches = Vec::new();
-    for (kind, value) in url::form_urlencoded::parse(request.query_string().as_bytes()).take(MOST_MATCHES) {
-        let (what, customer) = match (&*kind, value.parse()) {
-            ("number", Ok(number)) => {
-                matches.extend(by_number(&operations, number).await?);
-                continue;
-            }
-            ("key_of", Ok(id)) => ("The key of a license".into(), Customer::License(OurLicenseId(id))),
-            ("key_within", Ok(id)) => {
-                ("A license whose key stands in that text".into(), Customer::License(OurLicenseId(id)))
-            }
-            ("number_of", Ok(id)) => ("An id of a license".into(), Customer::License(OurLicenseId(id))),
-            _ => (format!("The account {value}"), Customer::Account(value.into())),
-        };
-        matches.extend(of(&operations, what, customer).await?);
+async fn destination(operations: &Operations, text: &str) -> Result<String> {
+    if search::is_too_long(text) {
+        return Ok(TOO_LONG.to_owned());
     }
-    session.show(&Results { session: &session, matches })
+    let keys = operations.licenses_of_keys_in(text).await?;
+    let mut found = Vec::from_iter(keys.iter().map(|key| ("key_of", key.license.to_string())));
+    if let [key] = &keys[..]
+        && key.is_exact
+    {
+        return Ok(Customer::License(key.license).address(""));
+    }
+    if found.is_empty() {
+        found.extend(operations.accounts_in(text).await?.into_iter().map(|name| ("account", name)));
+        for number in search::numbers_in(text) {
+            if !by_number(operations, number).await?.is_empty() {
+                found.push(match number {
+                    Number::Order(id) => ("order", id.to_string()),
+                    Number::Any(id) => ("number", id.to_string()),
+                });
+            }
+        }
+    }
+    Ok(match &found[..] {
+        [("account", name)] => Customer::Account(name.clone()).address(""),
+        [] => match search::name_in(text) {
+            Some(name) if operations.some_account_matches(name).await? => address("/search", [("name", name)]),
+            _ => NOTHING.to_owned(),
+        },
+        _ => address("/search", found.iter().map(|(kind, value)| (*kind, &**value))),
+    })
+}
+
+pub async fn show(operations: Operations, session: Session, query: Filter<Query>) -> PageReply {
+    let (mut matches, mut accounts, mut pager) = (Vec::new(), Vec::new(), Pager { previous: None, next: None });
+    for (kind, value) in query.pairs().take(MOST_MATCHES) {
+        match (kind, value.parse()) {
+            ("number", Ok(id)) => matches.extend(by_number(&operations, Number::Any(id)).await?),
+            ("order", Ok(id)) => matches.extend(by_number(&operations, Number::Order(id)).await?),
+            ("key_of", Ok(id)) => {
+                let what = "A license whose key is in that text".to_owned();
+                matches.extend(of(&operations, what, Customer::License(OurLicenseId(id))).await?);
+            }
+            ("account", _) => {
+                matches.extend(of(&operations, format!("Account {value}"), Customer::Account(value.into())).await?);
+            }
+            _ => {}
+        }
+    }
+    if let Some(name) = &query.given.name {
+        let before = i64::from(query.given.after.unwrap_or(0));
+        accounts = operations.matching_accounts(name, before, PAGE_SIZE).await?;
+        pager = query.pager_by_count(before, PAGE_SIZE, accounts.first().map_or(0, |account| account.total));
+    }
+    let (heading, help) = match (query.given.outcome.as_deref(), accounts.first()) {
+        (_, Some(first)) => (
+            total(first.total, MOST_ACCOUNTS_COUNTED, "account"),
+            Some("These have what you typed in their name. Make sure that you open the right one."),
+        ),
+        _ if !matches.is_empty() => (wording::many(matches.len() as i64, "result"), None),
+        (Some("too_long"), _) => (
+            "That is too much to search".to_owned(),
+            Some("Paste only the part that has the customer's key, address or order number."),
+        ),
+        _ if !query.narrows() => (
+            "Search again".to_owned(),
+            Some("A search is not kept while you sign in, because it may hold a key. Type or paste it once more."),
+        ),
+        _ => (
+            "Nothing matches".to_owned(),
+            Some(
+                "Try their key, their address or name, or a number such as #1234. A key is known here only once it \
+                 has been added, and an order once a webhook has named it. So they may still have paid: look in the \
+                 store.",
+            ),
+        ),
+    };
+    session.show(&Results { session: &session, heading, help, matches, accounts, pager })
 }
 
 async fn of(operations: &Operations, what: String, customer: Customer) -> Result<Option<Match>> {
@@ -93,35 +141,45 @@ async fn of(operations: &Operations, what: String, customer: Customer) -> Result
     Ok((!licenses.is_empty()).then(|| Match { what, link: customer.address(""), licenses, more }))
 }
 
-async fn by_number(operations: &Operations, number: i64) -> Result<Vec<Match>> {
+async fn by_number(operations: &Operations, number: Number) -> Result<Vec<Match>> {
+    let id = match number {
+        Number::Order(id) => return Ok(Vec::from_iter(of_order(operations, id).await?)),
+        Number::Any(id) => id,
+    };
     let (mut matches, page) = (Vec::new(), LicenseFilter { limit: Some(PAGE_SIZE), ..LicenseFilter::default() });
     for (what, field, filter) in [
-        ("License", "license_id", LicenseFilter { license_id: Some(StoreLicenseId(number)), ..page.clone() }),
-        ("Subscription", "subscription_id", LicenseFilter { subscription_id: Some(SubscriptionId(number)), ..page }),
+        ("License", "license_id", LicenseFilter { license_id: Some(StoreLicenseId(id)), ..page.clone() }),
+        ("Subscription", "subscription_id", LicenseFilter { subscription_id: Some(SubscriptionId(id)), ..page }),
     ] {
         let found = operations.list_licenses(&filter).await?.licenses;
-        let (what, link) = (format!("{what} {number} in the store"), format!("/licenses?{field}={number}"));
-        matches.extend((!found.data.is_empty()).then_some(Match {
-            what,
-            link,
-            more: found.next.is_some(),
-            licenses: found.data,
-        }));
+        if !found.data.is_empty() {
+            let (what, link) = (format!("{what} #{id}"), format!("/licenses?{field}={id}"));
+            matches.push(Match { what, link, more: found.next.is_some(), licenses: found.data });
+        }
     }
+    matches.extend(of_order(operations, id).await?);
+    // No customer knows our own id, but commands and the journal name it.
+    if operations.caller.role.may(Power::Administer) {
+        let what = format!("For engineers: id {id} in entitled");
+        matches.extend(of(operations, what, Customer::License(OurLicenseId(id))).await?);
+    }
+    Ok(matches)
+}
 
-    let order = operations
-        .list_events(&EventFilter { order_id: Some(number), limit: Some(PAGE_SIZE), ..EventFilter::default() })
-        .await?;
-    let mut licenses = Vec::new();
-    for event in &order.data {
+async fn of_order(operations: &Operations, id: i64) -> Result<Option<Match>> {
+    let filter = EventFilter { order_id: Some(id), limit: Some(PAGE_SIZE), ..EventFilter::default() };
+    let (events, mut licenses) = (operations.list_events(&filter).await?, Vec::new());
+    for event in &events.data {
         licenses.extend(operations.db.event_licenses(event.id, PAGE_SIZE).await?);
     }
     licenses.sort_by_key(|license| license.id);
     licenses.dedup_by_key(|license| license.id);
-    let (what, link) = (format!("Order {number} in the store"), format!("/events?order_id={number}"));
-    matches.extend((!order.data.is_empty()).then_some(Match { what, link, licenses, more: order.next.is_some() }));
-    matches.extend(
-        of(operations, format!("License {number} here in entitled"), Customer::License(OurLicenseId(number))).await?,
-    );
-    Ok(matches)
+    let (what, link) = (format!("Order #{id}"), format!("/events?order_id={id}"));
+    Ok((!events.data.is_empty()).then_some(Match { what, link, licenses, more: events.next.is_some() }))
+}
+
+impl HasBadge for MatchingAccount {
+    fn badge(&self) -> Badge {
+        if self.entitled { Badge::new("good", "Has access") } else { Badge::new("bad", "No access") }
+    }
 }

@@ -1,13 +1,14 @@
 //! Who is signed in. A cookie holds an id and an expiry, signed under the digest of a token, so it is good on every
 //! instance that has that token and for no longer than they have it. The database knows only which have signed out.
 
-use super::{Failure, PageReply, html, redirect, sign_in};
+use super::{Failure, PageReply, failure, html, redirect, sign_in};
 use crate::config::Token;
 use crate::http::State;
 use crate::model::{Caller, Power};
 use crate::operations::{Operations, Refusal};
 use actix_web::cookie::{Cookie, SameSite, time::Duration};
 use actix_web::dev::{Payload, ServiceRequest, ServiceResponse};
+use actix_web::http::Method;
 use actix_web::{FromRequest, HttpMessage, HttpRequest, HttpResponse, body::BoxBody, middleware::Next, web};
 use hmac::{Hmac, KeyInit, Mac};
 use jiff::Timestamp;
@@ -19,6 +20,8 @@ use uuid::Uuid;
 const SESSION: &str = "entitled_session";
 /// Carries a notice across the redirect that follows an action.
 const NOTICE: &str = "entitled_notice";
+/// Browsers drop a cookie of over 4 KiB, and this one is in hex.
+const LONGEST_NOTICE: usize = 1500;
 const LIFETIME: Duration = Duration::hours(12);
 /// Outlasts a session, and so its forms, also where clocks differ.
 pub const REMEMBERED_FOR: std::time::Duration = Duration::DAY.unsigned_abs();
@@ -84,16 +87,27 @@ pub async fn require(
     request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
-    let failure = match Pass::shown_by(request.request(), &state).await {
-        Ok(Some(pass)) => {
-            request.extensions_mut().insert(pass.caller.clone());
-            request.extensions_mut().insert(pass);
-            return next.call(request).await;
+    let is_form = request.method() == Method::POST;
+    let pass = match Pass::shown_by(request.request(), &state).await.map_err(Failure::from) {
+        Ok(Some(pass)) => pass,
+        Ok(None) => {
+            let sign_in = sign_in::on_the_way_to(&request.uri().to_string());
+            return Ok(request.error_response(Failure::Redirect(sign_in)));
         }
-        Ok(None) => Failure::SignedOut { sign_in_at: sign_in::on_the_way_to(&request.uri().to_string()) },
-        Err(refusal) => refusal.into(),
+        Err(Failure::Refused { status, .. }) if is_form => {
+            return Ok(request.into_response(failure::of_form(status, false)));
+        }
+        Err(failure) => return Ok(request.error_response(failure)),
     };
-    Ok(request.error_response(failure))
+    request.extensions_mut().insert(pass.caller.clone());
+    request.extensions_mut().insert(pass);
+    let response = next.call(request).await?;
+    let status = response.status();
+    Ok(if is_form && status.is_server_error() {
+        response.into_response(failure::of_form(status, true))
+    } else {
+        response
+    })
 }
 
 impl Session {
@@ -129,8 +143,8 @@ impl Session {
     }
 
     /// Redirects to a page, which shows the notice once.
-    pub fn confirm(&self, at: &str, notice: &str) -> PageReply {
-        let sealed = self.pass.key.seal(NOTICE, &hex::encode(notice));
+    pub fn report(&self, at: &str, notice: &str) -> PageReply {
+        let sealed = self.pass.key.seal(NOTICE, &hex::encode(&notice[..notice.floor_char_boundary(LONGEST_NOTICE)]));
         Ok(redirect(at).cookie(cookie(&self.request, NOTICE, sealed, Duration::MINUTE)).finish())
     }
 }
@@ -147,7 +161,7 @@ impl FromRequest for Session {
             let notice = notice.and_then(|bytes| String::from_utf8(bytes).ok());
             Self { pass, request: request.clone(), address: request.uri().to_string(), notice }
         });
-        ready(session.ok_or_else(|| Failure::SignedOut { sign_in_at: sign_in::on_the_way_to("/") }))
+        ready(session.ok_or_else(|| Failure::Redirect(sign_in::on_the_way_to("/"))))
     }
 }
 

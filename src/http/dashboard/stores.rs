@@ -1,31 +1,36 @@
-//! The stores, troubled ones first, and each one's setup, rejected deliveries and hold.
+//! The stores, troubled ones first, and each one's address, state and history, with an admin's hold on it.
 
+use super::confirm::Question;
 use super::filter::Filter;
 use super::form::Form;
+use super::problems::ProblemList;
 use super::session::Session;
-use super::widgets::{HasBadge, Moment, Pager, Tiles, advice, next_page};
-use super::{Failure, PageReply, redirect};
+use super::times::{AsProse, Moment};
+use super::widgets::{HasBadge, Pager, Tiles, total};
+use super::{Failure, PageReply, address, wording};
+use crate::db::stores::LastAnswer;
 use crate::http::State;
-use crate::model::{Power, StoreStatus};
-use crate::operations::Operations;
+use crate::model::{Action, AuditEntry, EventFilter, EventStatus, Power, Reading, Source, StoreStatus};
 use crate::operations::stores::{Rejection, StoreReport};
-use crate::words::Figure;
+use crate::operations::{Operations, Refusal};
+use crate::words::{Figure, time};
 use actix_web::{http::StatusCode, web};
 use askama::Template;
 
-const STORES_A_PAGE: usize = 25;
+const STORES_PER_PAGE: i64 = 25;
+const MOST_COUNTED: i64 = 10_000;
 
 #[derive(serde::Deserialize)]
 pub struct Paging {
     /// How many came before.
-    after: Option<usize>,
+    after: Option<u32>,
 }
 
 #[derive(Template)]
 #[template(path = "stores.html")]
 struct StoreList<'a> {
     session: &'a Session,
-    total: usize,
+    total: i64,
     stores: Vec<StoreReport>,
     misdirected: Vec<Rejection>,
     pager: Pager,
@@ -36,59 +41,139 @@ struct StoreList<'a> {
 struct StorePage<'a> {
     session: &'a Session,
     store: StoreReport,
+    /// None for a store that is not configured here.
+    address: Option<String>,
+    last_answer: LastAnswer,
+    webhooks_waiting: String,
+    /// What people have done to it, newest first.
+    history: Vec<AuditEntry>,
     url_is_local: bool,
 }
 
 pub async fn list(operations: Operations, session: Session, filter: Filter<Paging>) -> PageReply {
     let mut status = operations.status().await?;
     status.stores.sort_by_key(StoreReport::rank);
-    let (total, before) = (status.stores.len(), filter.given.after.unwrap_or(0));
-    let stores = Vec::from_iter(status.stores.into_iter().skip(before).take(STORES_A_PAGE));
-    let next = Some(before + stores.len()).filter(|&next| next < total).map(|next| next.to_string());
-    let pager = filter.pager(
-        filter.given.after,
-        before.min(total).checked_sub(STORES_A_PAGE).filter(|&previous| previous > 0),
-        next.as_deref(),
-    );
+    let (total, before) = (status.stores.len() as i64, filter.given.after.unwrap_or(0));
+    let stores = Vec::from_iter(status.stores.into_iter().skip(before as usize).take(STORES_PER_PAGE as usize));
+    let pager = filter.pager_by_count(before.into(), STORES_PER_PAGE, total);
     session.show(&StoreList { session: &session, total, stores, misdirected: status.unknown_store_rejections, pager })
 }
 
-pub async fn show(operations: Operations, session: Session, id: web::Path<String>) -> PageReply {
-    let store = operations.status().await?.stores.into_iter().find(|store| store.status.store == *id);
-    let store = store.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "there is no such store"))?;
-    session.show(&StorePage { session: &session, store, url_is_local: operations.config.webhooks.url_is_local() })
+async fn report_of(operations: &Operations, id: &str) -> Result<StoreReport, Failure> {
+    let store = operations.status().await?.stores.into_iter().find(|store| store.status.store == id);
+    store.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "there is no such store"))
 }
 
-pub async fn pause(state: web::Data<State>, form: Form, store: web::Path<String>) -> PageReply {
-    set_paused(&state, form, store.into_inner(), true).await
+pub async fn show(operations: Operations, session: Session, id: web::Path<String>) -> PageReply {
+    let store = report_of(&operations, &id).await?;
+    let waiting = EventFilter {
+        store: Some(id.clone()),
+        status: Some(EventStatus::Pending),
+        source: Some(Source::Webhook),
+        ..EventFilter::default()
+    };
+    let waiting = operations.place_of_events(&waiting, MOST_COUNTED + 1).await?.total;
+    // The query is left out, because it may hold a secret for a firewall.
+    let address = operations.config.stores.get(id.as_str()).map(|store| &store.client.endpoint().url);
+    session.show(&StorePage {
+        session: &session,
+        address: address.map(|url| url[..url::Position::AfterPath].to_owned()),
+        last_answer: operations.db.last_answer(&id).await.map_err(Refusal::from)?,
+        webhooks_waiting: total(waiting, MOST_COUNTED, "webhook"),
+        history: operations.store_history(&id).await?,
+        url_is_local: operations.config.webhooks.url_is_local(),
+        store,
+    })
+}
+
+pub async fn pause(form: Form, store: web::Path<String>) -> PageReply {
+    let (page, note) = (format!("/stores/{store}"), form.fields.get("why").to_owned());
+    let notice = form.once(|operations| async move {
+        operations.pause(&store, &note).await?;
+        Ok("You paused checks. Webhooks still arrive, and wait.".to_owned())
+    });
+    form.session.report(&page, &notice.await?)
 }
 
 pub async fn resume(state: web::Data<State>, form: Form, store: web::Path<String>) -> PageReply {
-    set_paused(&state, form, store.into_inner(), false).await
+    let page = format!("/stores/{store}");
+    let notice = form.once(|operations| async move {
+        operations.resume(&store).await?;
+        state.wake(Some(&store));
+        Ok("You resumed checks. They go on as soon as the store answers.".to_owned())
+    });
+    form.session.report(&page, &notice.await?)
+}
+
+pub async fn probe(form: Form, store: web::Path<String>) -> PageReply {
+    let page = format!("/stores/{store}");
+    let notice = form.once(|operations| async move {
+        let probe = operations.try_store(&store).await?;
+        let result = match (probe.read.reading, probe.read.cause.as_deref()) {
+            (_, Some(cause)) => format!("{}. For engineers: {cause}.", wording::fault(cause)),
+            _ if !probe.shows_that_the_store_works() => "The store did not find a license that was good.".to_owned(),
+            (Reading::Valid, _) => "The store answered, and said yes to a license.".to_owned(),
+            _ => "The store answered, and said no to the key that was tried.".to_owned(),
+        };
+        Ok(format!("You tried the store once, which changed nothing. {result}"))
+    });
+    form.session.report(&page, &notice.await?)
 }
 
 pub async fn acknowledge(form: Form, store: web::Path<String>) -> PageReply {
-    let (page, store) = (format!("/stores/{store}"), store.into_inner());
-    form.once(|operations| async move { Ok(operations.acknowledge(&store).await?.to_string()) }).await?;
-    Ok(redirect(&page).finish())
+    let page = format!("/stores/{store}");
+    if let Some(losses) = report_of(&form.operations, &store).await?.status.loss_alarm
+        && (!form.is_confirmed() || losses.count > form.fields.get("shown").parse().unwrap_or(0))
+    {
+        return form.ask(Question {
+            title: "End the alarm?".to_owned(),
+            consequence: format!(
+                "This says that {} rightly lost access since {}. They stay without access, and the alarm cannot be \
+                 raised for them again. The store's page keeps a link to their list.",
+                wording::many(losses.count, "customer"),
+                time(losses.since)
+            ),
+            button: "End the alarm".to_owned(),
+            back: page,
+            fields: vec![("shown", losses.count.to_string())],
+        });
+    }
+    let notice = form.once(|operations| async move {
+        Ok(match operations.acknowledge(&store).await? {
+            0 => "The alarm had ended already.".to_owned(),
+            count => format!("You ended the alarm about {}.", wording::many(count, "customer")),
+        })
+    });
+    form.session.report(&page, &notice.await?)
 }
 
 impl StorePage<'_> {
     fn tiles(&self) -> Tiles {
         Tiles::new(Some(&self.store.status.store), |reason| self.store.status.count(reason))
     }
-}
 
-async fn set_paused(state: &State, form: Form, store: String, paused: bool) -> PageReply {
-    let store =
-        form.once(|operations| async move { operations.set_paused(&store, paused).await.map(|()| store) }).await?;
-    state.wake(Some(&store));
-    Ok(redirect(&format!("/stores/{store}")).finish())
+    fn problems(&self) -> ProblemList<'_> {
+        ProblemList::new(self.session, &self.store.problems, Some(&self.store.status))
+    }
+
+    /// The entry that began the present pause.
+    fn pause(&self) -> Option<&AuditEntry> {
+        let paused_at = self.store.status.paused_at?;
+        self.history.iter().rfind(|entry| entry.action == Action::Paused && entry.at >= paused_at)
+    }
+
+    /// The address of the list that an alarm had when this entry ended it.
+    fn list_of_alarm(&self, entry: &AuditEntry) -> Option<String> {
+        let (_, since) =
+            entry.detail.as_ref().filter(|_| entry.action == Action::Acknowledged)?.split_once(" since ")?;
+        Some(address("/licenses", [("store", &*self.store.status.store), ("denied_since", since)]))
+    }
 }
 
 fn checks(status: &StoreStatus) -> &'static str {
     match status {
         StoreStatus { paused_at: Some(_), .. } => "Paused",
+        StoreStatus { denials_unconfirmed: true, .. } => "Store finds no license",
         StoreStatus { down_since: Some(_), .. } => "Store is down",
         StoreStatus { served: false, .. } => "Not running",
         _ => "Running",

@@ -1,26 +1,15 @@
-//! The small parts that pages share: a state as a badge, a time, a menu, a pager.
+//! The small parts that pages share: a state as a badge, a menu, a pager.
 
 use super::wording;
-use crate::duration;
-use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, ProblemKind, Reason, StoreStatus, Word};
-use crate::operations::health::Problem;
-use crate::time::between;
-use crate::words::{Figure, ago, counted, time};
+use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, Reason, Word};
+use crate::words::Figure;
 use askama::{Template, filters::HtmlSafe};
-use jiff::Timestamp;
 
 /// The words carry the meaning, and the colour only repeats it.
 #[derive(Template)]
 #[template(ext = "html", source = r#"<span class="badge {{ tone }}">{{ words|capitalize }}</span>"#)]
 pub struct Badge {
     pub tone: &'static str,
-    words: String,
-}
-
-#[derive(Template)]
-#[template(ext = "html", source = r#"<time datetime="{{ exact }}" title="{{ exact }}">{{ words }}</time>"#)]
-pub struct Time {
-    exact: String,
     words: String,
 }
 
@@ -72,40 +61,37 @@ impl Tiles {
 impl Tile {
     fn tone_and_remark(&self) -> (&'static str, &'static str) {
         let (tone, remark) = match self.reason {
-            Reason::Valid => ("", "Have access"),
-            Reason::Grace => ("warn", "Have access for now"),
-            Reason::Override => ("warn", "Have access by an override"),
-            Reason::Denied => ("", "Locked out by the store"),
-            Reason::GraceExpired => ("bad", "Locked out, never denied"),
-            Reason::Unverified => ("", "New, and not in yet"),
+            Reason::Valid => ("", "The store says yes"),
+            Reason::Grace => ("warn", "The store's answer is overdue"),
+            Reason::Override => ("warn", "Given by hand"),
+            Reason::Denied => ("", "Expired, cancelled or unknown"),
+            Reason::GraceExpired => ("bad", "It never said no"),
+            Reason::Unverified => ("", "Waiting for a first answer"),
         };
         (if self.count > 0 { tone } else { "" }, remark)
     }
 }
 
-/// As in `1,200` or `Over 10,000`.
-pub fn total(count: i64, most_counted: i64) -> String {
-    if count > most_counted { format!("Over {}", most_counted.grouped()) } else { count.grouped() }
+/// As in `1,200 events` or `over 10,000 events`.
+pub fn total(count: i64, most_counted: i64, noun: &str) -> String {
+    if count > most_counted {
+        format!("over {}", wording::many(most_counted, noun))
+    } else {
+        wording::many(count, noun)
+    }
 }
 
 impl HtmlSafe for Tiles {}
 impl HtmlSafe for Pager {}
 impl HtmlSafe for Badge {}
-impl HtmlSafe for Time {}
 impl HtmlSafe for Menu {}
 
 pub trait HasBadge {
     fn badge(&self) -> Badge;
 }
 
-pub trait Moment {
-    fn exact(&self) -> Time;
-    /// As in `3m 5s ago` or `in 2d 1h`.
-    fn relative(&self) -> Time;
-}
-
 impl Badge {
-    fn new(tone: &'static str, words: &str) -> Self {
+    pub fn new(tone: &'static str, words: &str) -> Self {
         Self { tone, words: words.replace('_', " ") }
     }
 }
@@ -116,8 +102,7 @@ impl HasBadge for License {
             Reason::Valid => "good",
             Reason::Grace => "warn",
             Reason::Override => "info",
-            Reason::Unverified => "plain",
-            Reason::Denied | Reason::GraceExpired => "bad",
+            Reason::Unverified | Reason::Denied | Reason::GraceExpired => "bad",
         };
         Badge::new(tone, wording::reason(self.reason))
     }
@@ -158,18 +143,6 @@ impl HasBadge for Health {
     }
 }
 
-impl Moment for Timestamp {
-    fn exact(&self) -> Time {
-        Time { exact: time(*self), words: time(*self) }
-    }
-
-    fn relative(&self) -> Time {
-        let ahead = between(Self::now(), *self);
-        let words = if ahead.as_secs() == 0 { ago(Some(*self)) } else { format!("in {}", duration::display(ahead)) };
-        Time { exact: time(*self), words }
-    }
-}
-
 impl Menu {
     pub fn new<V: ToString>(
         name: &'static str,
@@ -199,37 +172,5 @@ impl Menu {
         // One that is no longer configured can still be filtered by.
         let unlisted = chosen.filter(|chosen| !configured.contains(chosen));
         Self::new("store", "Store", configured.iter().copied().chain(unlisted).map(|store| (store, store)), chosen)
-    }
-}
-
-/// Parts a remedy from its command, where it ends with one.
-pub fn advice(remedy: &str) -> (&str, Option<&str>) {
-    let colon = [": entitled ", ": systemctl ", ": products = "].into_iter().find_map(|command| remedy.rfind(command));
-    colon.map_or((remedy, None), |at| (&remedy[..=at], Some(&remedy[at + 2..])))
-}
-
-/// The words and the address of a page on which a store's problem can be dealt with.
-pub fn next_page(problem: &Problem, status: &StoreStatus) -> Option<(String, String)> {
-    let store = ("store", status.store.as_str());
-    let licenses = |words: &str, filter| Some((words.to_owned(), super::address("/licenses", [store, filter])));
-    match (problem.kind, &status.loss_alarm) {
-        (ProblemKind::LossAlarm, Some(losses)) => licenses(
-            &format!("See the {}", counted(losses.licenses, "license")),
-            ("denied_since", &losses.since.to_string()),
-        ),
-        (ProblemKind::GraceEnded, _) => licenses("See them, and let them in", ("reason", "grace_expired")),
-        (ProblemKind::GraceEnding, _) => licenses("See all whose answer is overdue", ("reason", "grace")),
-        (ProblemKind::LossesOverridden | ProblemKind::OverridesEnding, _) => {
-            licenses("See all who are let in, and check them again", ("reason", "override"))
-        }
-        (ProblemKind::Stale, _) => licenses("See which", ("stale", "true")),
-        (ProblemKind::EventsFailed, _) => Some((
-            "See the failed events".into(),
-            super::address("/events", [store, ("status", "failed"), ("source", "")]),
-        )),
-        (ProblemKind::Paused | ProblemKind::StoreDown, _) => {
-            Some(("See the store".into(), format!("/stores/{}", status.store)))
-        }
-        _ => None,
     }
 }

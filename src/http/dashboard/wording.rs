@@ -1,18 +1,22 @@
-//! The product's terms, in words that support staff know.
+//! The product's terms, in words that support staff know. Each thing has one name here, and every page uses it.
 
-use crate::model::{Account, Action, AuditEntry, Delay, Event, EventStatus, License, Outcome, Reason, Source, Word};
-use crate::operations::licenses::denial;
-use crate::words::{ago, counted, time};
+use crate::model::{Action, AuditEntry, Delay, Event, EventStatus, License, Outcome, Reason, Source, StoredJson};
+use crate::model::{Cause, WebhookType, Word};
+use crate::words::{Figure, time};
 use jiff::Timestamp;
+use serde_json::Value;
 
+const LONGEST_FEATURES: usize = 300;
+
+/// Each says by itself whether there is access.
 pub fn reason(reason: Reason) -> &'static str {
     match reason {
-        Reason::Valid => "Valid",
-        Reason::Grace => "Answer overdue",
-        Reason::Override => "Let in by hand",
-        Reason::Unverified => "No answer yet",
-        Reason::Denied => "Denied",
-        Reason::GraceExpired => "No answer in time",
+        Reason::Valid => "Has access",
+        Reason::Grace => "Has access, unconfirmed",
+        Reason::Override => "Has temporary access",
+        Reason::Unverified => "No access yet",
+        Reason::Denied => "No access: store says no",
+        Reason::GraceExpired => "No access: store is silent",
     }
 }
 
@@ -42,7 +46,7 @@ pub fn outcome(outcome: Outcome) -> &'static str {
     match outcome {
         Outcome::Checked => "The store answered",
         Outcome::Coalesced => "Another check covered it",
-        Outcome::Unmapped => "It is not known to name a registered license",
+        Outcome::Unmapped => "No license here is known to have its number",
         Outcome::NoVerdict => "The store gave no answer, and will be asked again",
         Outcome::Removed => "Its license was removed",
     }
@@ -50,117 +54,220 @@ pub fn outcome(outcome: Outcome) -> &'static str {
 
 pub fn action(action: Action) -> &'static str {
     match action {
-        Action::NoVerdict => "no answer",
-        Action::Mapped => "store id learned",
-        Action::Unmapped => "no license matched",
-        Action::GraceEnded => "locked out",
+        Action::Registered => "Key added",
+        Action::Updated => "Details changed",
+        Action::Valid => "Store says yes",
+        Action::Denied => "Store says no",
+        Action::NoVerdict | Action::Retry => "No answer",
+        Action::Override => "Temporary access given",
+        Action::OverrideCleared | Action::OverrideEnded => "Temporary access ended",
+        Action::Mapped => "Number learned",
+        Action::Unmapped => "No license matched",
+        Action::GraceEnded => reason(Reason::GraceExpired),
+        Action::IdentityRefused => "New site refused",
+        Action::Paused => "Checks paused",
+        Action::Resumed => "Checks resumed",
+        Action::Acknowledged => "Alarm ended",
+        Action::Probed => "Tried",
         _ => action.word(),
     }
 }
 
-pub fn title(event: &Event) -> &str {
-    if event.source == Source::Webhook { &event.event_type } else { source(event.source) }
+/// What ended a period of an account's history.
+pub fn cause(cause: Cause) -> &'static str {
+    match cause {
+        Cause::Override => "Temporary access was given",
+        Cause::OverrideCleared | Cause::OverrideEnded => "Temporary access ended",
+        Cause::GraceEnded => "The store was silent for too long",
+        Cause::AccountChanged => "A license changed accounts",
+        Cause::Removed => "A license was removed",
+        Cause::IdentityChanged => "Its key or site changed",
+        _ => "The store's answer changed",
+    }
 }
 
-/// A verdict's detail begins with the source of its check.
+/// As in `1,200 licenses`.
+pub fn many(count: i64, noun: &str) -> String {
+    format!("{} {noun}{}", count.grouped(), if count == 1 { "" } else { "s" })
+}
+
+/// By the store's number, which is the only one that a customer knows.
+pub fn license(license: &License) -> String {
+    license.license_id.map_or("License without a number".to_owned(), |id| format!("License #{id}"))
+}
+
+/// What access is to, as in `pro (seats: 5, sso)`. None if the store has named nothing.
+pub fn goods<'a>(
+    products: impl IntoIterator<Item = &'a String>,
+    entitlements: impl IntoIterator<Item = &'a StoredJson>,
+) -> Option<String> {
+    let products = Vec::from_iter(products.into_iter().map(String::as_str)).join(", ");
+    // JSON can hold a number that only Postgres reads, and is then shown as it is.
+    let in_words = |json: &StoredJson| json.to_string().parse().map_or_else(|_| json.to_string(), |it| features(&it));
+    let mut features = listed(entitlements.into_iter().map(in_words));
+    if features.len() > LONGEST_FEATURES {
+        features.truncate(features.floor_char_boundary(LONGEST_FEATURES));
+        features.push('…');
+    }
+    match (products.is_empty(), features.is_empty()) {
+        (true, true) => None,
+        (true, false) => Some(features),
+        (false, true) => Some(products),
+        (false, false) => Some(format!("{products} ({features})")),
+    }
+}
+
+fn features(entitlements: &Value) -> String {
+    match entitlements {
+        Value::Null => String::new(),
+        Value::Bool(is_included) => if *is_included { "yes" } else { "no" }.to_owned(),
+        Value::Number(number) => number.to_string(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => listed(items.iter().map(features)),
+        Value::Object(members) => listed(members.iter().map(|(name, value)| match value {
+            Value::Bool(true) | Value::Null => name.clone(),
+            Value::Array(_) | Value::Object(_) => format!("{name}: [{}]", features(value)),
+            _ => format!("{name}: {}", features(value)),
+        })),
+    }
+}
+
+fn listed(items: impl Iterator<Item = String>) -> String {
+    Vec::from_iter(items.filter(|item| !item.is_empty())).join(", ")
+}
+
+/// Why a call gave no verdict, without the detail and the remedy that only an engineer can use.
+pub fn fault(cause: &str) -> &'static str {
+    match cause.split(" (").next().unwrap_or_default() {
+        "store unreachable" | "certificate refused" => "The store could not be reached",
+        "timeout" => "The store took too long to answer",
+        "maintenance" => "The store was in maintenance",
+        "throttled" => "The store asked for fewer calls",
+        "server error" => "The store showed an error",
+        "denial unconfirmed" | "store distrusted" => "The store did not find the key, but seems to be broken",
+        _ => "The store gave no usable answer",
+    }
+}
+
+pub fn title(event: &Event) -> &str {
+    match (event.source, WebhookType::from_word(&event.event_type)) {
+        (Source::Webhook, Some(WebhookType::LicenseRenewed)) => "License renewed",
+        (Source::Webhook, Some(WebhookType::LicenseRevoked)) => "License revoked",
+        (Source::Webhook, Some(WebhookType::SubscriptionStatusChanged)) => "Subscription changed",
+        (Source::Webhook, None) => &event.event_type,
+        (other, _) => source(other),
+    }
+}
+
+/// What a webhook is about.
+pub fn target(event: &Event) -> Option<String> {
+    let license = event.license_id.map(|id| format!("License #{id}"));
+    license.or(event.subscription_id.map(|id| format!("Subscription #{id}")))
+}
+
+/// How an event ended, or why it has not.
+pub fn result(event: &Event) -> &'static str {
+    event.outcome.map(outcome).or(event.last_error.as_deref().map(fault)).unwrap_or("–")
+}
+
+/// What everybody is shown of an entry's detail.
 pub fn detail(entry: &AuditEntry) -> Option<String> {
-    let detail = entry.detail.as_ref()?;
-    let parts = detail.split_once(" check: ").filter(|_| matches!(entry.action, Action::Valid | Action::Denied));
-    let reworded = parts.and_then(|(word, rest)| Some(format!("{}: {rest}", source(Source::from_word(word)?))));
-    Some(reworded.unwrap_or_else(|| detail.clone()))
+    let detail = entry.detail.as_deref()?;
+    match entry.action {
+        // A verdict's detail begins with the source of its check.
+        Action::Valid | Action::Denied => {
+            let (word, status) = detail.split_once(" check: the store says ")?;
+            let check = Source::from_word(word).map_or("Check", source);
+            Some(if status == "yes" { format!("{check}.") } else { format!("{check}: the status is “{status}”.") })
+        }
+        Action::NoVerdict => Some(format!("{}.", fault(detail))),
+        Action::Retry | Action::Failed => Some(format!("{}.", fault(detail.split_once(": ")?.1))),
+        Action::Override | Action::OverrideEnded | Action::Paused | Action::Removed => Some(detail.to_owned()),
+        Action::Activation => Some(detail.replacen('_', " ", 1)),
+        Action::Probed => Some(if detail == "no_verdict" { "No answer." } else { "The store answered." }.to_owned()),
+        Action::Acknowledged => {
+            Some(format!("{} had lost access.", many(detail.split(' ').next()?.parse().ok()?, "customer")))
+        }
+        _ => None,
+    }
+}
+
+/// The detail as it was recorded, where `detail` leaves something out.
+pub fn technical_detail(entry: &AuditEntry) -> Option<&str> {
+    use Action::*;
+    let is_technical = matches!(entry.action, NoVerdict | Retry | Failed | Updated | Mapped | KeyRefused);
+    entry.detail.as_deref().filter(|_| is_technical)
 }
 
 pub fn filter(name: &str, value: &str) -> String {
     let name = match name {
-        "stale" => "Answer overdue",
-        "store_disagrees" => "Let in against the store",
-        "license_id" => "Store's license id",
-        "subscription_id" => "Subscription",
-        "denied_since" => return format!("Lost access since: {}", value.parse().map_or(value.to_owned(), time)),
-        "limit" => "Rows a page",
+        "entitled" => "Has access",
+        "stale" => "The store's answer is overdue",
+        "store_disagrees" => "Temporary access while the store says no",
+        "store_status" => "Status in the store",
+        "license_id" => return format!("License #{value}"),
+        "subscription_id" => return format!("Subscription #{value}"),
+        "license" => return "Of one license".to_owned(),
+        "denied_since" => return format!("Lost access since {}", value.parse().map_or(value.to_owned(), time)),
+        "limit" => "Rows per page",
         other => other,
     };
-    format!(
-        "{name}: {}",
-        if value == "true" {
-            "yes"
-        } else if value == "false" {
-            "no"
-        } else {
-            value
-        }
-    )
-}
-
-/// Why a check waits, and until when.
-pub fn delay(delay: &Delay) -> String {
-    let store = &delay.store;
-    let when = |at: Timestamp| if at > Timestamp::now() { format!("at {}", time(at)) } else { "in a moment".into() };
-    match *delay {
-        Delay { paused_at: Some(at), .. } => {
-            format!(
-                "A check is waiting, because {store} was paused {}. It will be asked when an admin resumes it.",
-                ago(Some(at))
-            )
-        }
-        Delay { served: false, .. } => format!("A check is waiting, because entitled is not running for {store}."),
-        Delay { probe_at: Some(at), throttled: true, .. } => {
-            format!("A check is waiting, because {store} has asked for fewer calls. They go on {}.", when(at))
-        }
-        Delay { probe_at: Some(at), .. } => {
-            format!(
-                "A check is waiting, because {store} is down. It will be tried {}, and asked once it answers.",
-                when(at)
-            )
-        }
-        Delay { next_attempt_at, .. } => {
-            format!("A check is waiting. {store} will be asked {}.", when(next_attempt_at))
-        }
-    }
-}
-
-/// Whether they have access and why, in one sentence.
-pub fn account(account: &Account) -> String {
-    let lasts_until = |license: &&License| license.entitled_until.unwrap_or(Timestamp::MAX);
-    let most_telling =
-        account.licenses.iter().filter(|license| license.entitled == account.access.entitled).max_by_key(|license| {
-            (
-                license.is_valid_by_itself(),
-                lasts_until(license),
-                license.reason == Reason::GraceExpired,
-                license.reason == Reason::Unverified,
-                license.last_valid_entitlements.as_ref().and(license.denied_since),
-            )
-        });
-    let Some(license) = most_telling else {
-        let words = if account.access.entitled {
-            "Has access by a license on another page."
-        } else {
-            "No access: no license is registered for this account."
-        };
-        return words.into();
+    let value = match value {
+        "true" => "yes",
+        "false" => "no",
+        other => other,
     };
-    let (id, until) = (license.id, license.entitled_until.map_or("further notice".into(), time));
-    match (license.reason, account.licenses.len()) {
-        _ if license.is_valid_by_itself() => format!("Has access: the store says that license {id} is valid."),
-        (Reason::Override, _) if license.override_until == license.entitled_until => {
-            format!("Has access until {until}: someone let license {id} in by hand.")
+    format!("{name}: {value}")
+}
+
+/// Why checks wait, and until when, in one line however many stores that is.
+pub fn delays(delays: &[Delay]) -> Option<String> {
+    let when = |at: Timestamp| if at > Timestamp::now() { format!("on {}", time(at)) } else { "in a moment".into() };
+    Some(match delays {
+        [] => return None,
+        [Delay { store, paused_at: Some(_), .. }] => {
+            format!("A check is waiting, because checks of {store} are paused. An admin can resume them.")
         }
-        (Reason::Valid | Reason::Grace | Reason::Override, _) => {
-            format!("Has access until {until}: license {id} was valid, and the store's next answer is overdue.")
+        [Delay { store, served: false, .. }] => {
+            format!("A check is waiting, because entitled is not running for {store}.")
         }
-        (Reason::GraceExpired, _) => {
-            format!("No access: the store never denied license {id}, but has not answered for too long.")
-        }
-        (Reason::Unverified, _) => format!("No access yet: the store has not answered about license {id}."),
-        (Reason::Denied, 1) => format!("No access by license {id}: {}.", denial(license)),
-        (Reason::Denied, count) if account.next.is_none() => {
+        [Delay { store, probe_at: Some(at), throttled: true, .. }] => {
             format!(
-                "No access by any of {}, the last being license {id}: {}.",
-                counted(count as i64, "license"),
-                denial(license)
+                "A check is waiting, because the store {store} has asked for fewer calls. They go on {}.",
+                when(*at)
             )
         }
-        (Reason::Denied, _) => "No access: none of its licenses has any.".into(),
+        [Delay { store, probe_at: Some(at), .. }] => {
+            format!("A check is waiting, because the store {store} is down. It will be tried again {}.", when(*at))
+        }
+        [Delay { next_attempt_at, .. }] => {
+            format!("A check is waiting. The store will be asked {}.", when(*next_attempt_at))
+        }
+        several => format!("Checks are waiting at {} stores.", several.len()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::woonoow::fault::FaultKind::*;
+
+    #[test]
+    fn entitlements_are_written_as_a_list() {
+        let of = |json: &str| goods(None, [&serde_json::from_str(json).unwrap()]);
+        assert_eq!([of("{}"), of("[]")], [None, None]);
+        assert_eq!(
+            of(r#"{"api": false, "seats": 5, "sso": true, "zones": ["eu", "us"]}"#).unwrap(),
+            "api: no, seats: 5, sso, zones: [eu, us]"
+        );
+    }
+
+    #[test]
+    fn the_common_faults_have_words_of_their_own() {
+        for kind in
+            [Unreachable, Certificate, Timeout, Maintenance, Throttled, ServerError, DenialUnconfirmed, Distrusted]
+        {
+            assert_ne!(fault(&kind.because("why").to_string()), fault(""), "{kind:?}");
+        }
     }
 }

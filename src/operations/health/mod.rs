@@ -5,7 +5,7 @@ mod store;
 mod summary;
 
 pub use fleet::{of_database, of_fleet};
-pub use store::of_store;
+pub use store::{Inbox, of_store, recent_refusal};
 pub use summary::access;
 
 use crate::model::{Health, ProblemKind};

@@ -22,19 +22,21 @@ const LEAST_FOR_AN_ALARM: i64 = 5;
 const LEAST_MISSED_WEBHOOKS: i64 = 2;
 const MOST_PRODUCTS: usize = 20;
 
-/// `last_stored_at` is the time of the latest delivery for any store.
-pub fn of_store(
-    status: &StoreStatus,
-    rejections: &[Rejection],
-    last_stored_at: Option<Timestamp>,
-    config: &Config,
-) -> Vec<Problem> {
+/// How deliveries fare, at all stores together.
+#[derive(Clone, Copy)]
+pub struct Inbox {
+    pub last_stored_at: Option<Timestamp>,
+    /// Deliveries have been refused lately, and a trial has just failed too.
+    pub still_refuses: bool,
+}
+
+pub fn of_store(status: &StoreStatus, rejections: &[Rejection], inbox: Inbox, config: &Config) -> Vec<Problem> {
     let mut found = Problems::default();
     of_access(status, &mut found);
     config.stores.get(status.store.as_str()).into_iter().for_each(|settings| of_settings(status, settings, &mut found));
     of_calls(status, config, &mut found);
     of_work(status, &mut found);
-    of_deliveries(status, rejections, last_stored_at, &mut found);
+    of_deliveries(status, rejections, inbox, &mut found);
     found.worst_first()
 }
 
@@ -192,12 +194,18 @@ fn of_work(status: &StoreStatus, found: &mut Problems) {
     }
 }
 
-fn of_deliveries(
-    status: &StoreStatus,
-    rejections: &[Rejection],
-    last_stored_at: Option<Timestamp>,
-    found: &mut Problems,
-) {
+/// Whether it was no fault of the sender's.
+fn is_refusal(seen: &Rejection) -> bool {
+    matches!(Rejected::from_word(&seen.reason), Some(Rejected::NotCommitted | Rejected::BacklogFull))
+}
+
+/// All stores share the database, so a later delivery for any of them shows that it works again.
+pub fn recent_refusal(rejections: &[Rejection], last_stored_at: Option<Timestamp>) -> Option<&Rejection> {
+    let latest = rejections.iter().find(|seen| is_refusal(seen));
+    latest.filter(|seen| Some(seen.last_at) > last_stored_at && age(seen.last_at) < REFUSALS_MATTER_FOR)
+}
+
+fn of_deliveries(status: &StoreStatus, rejections: &[Rejection], inbox: Inbox, found: &mut Problems) {
     if status.webhooks_missed >= LEAST_MISSED_WEBHOOKS {
         let cause = format!(
             "No webhook came for {} revocations, cancellations or renewals that later checks found.",
@@ -210,23 +218,19 @@ fn of_deliveries(
             "Read the delivery log in WordPress, and compare its URL with: entitled store list",
         );
     }
-    let is_ours = |seen: &&Rejection| {
-        matches!(Rejected::from_word(&seen.reason), Some(Rejected::NotCommitted | Rejected::BacklogFull))
-    };
-    // All stores share the database, so a delivery for any of them shows that it works again.
-    if let Some(seen) = rejections
-        .iter()
-        .find(is_ours)
-        .filter(|seen| Some(seen.last_at) > last_stored_at && age(seen.last_at) < REFUSALS_MATTER_FOR)
-    {
-        found.add(
-            Critical,
-            ProblemKind::DeliveriesRefused,
-            format!("Its deliveries are being refused ({}).", seen.reason),
-            "Look at the database.",
-        );
+    match recent_refusal(rejections, inbox.last_stored_at) {
+        Some(seen) if inbox.still_refuses => {
+            let cause = format!("Its deliveries are being refused ({}).", seen.reason);
+            found.add(Critical, ProblemKind::DeliveriesRefused, cause, "Look at the database.");
+        }
+        Some(seen) => {
+            let cause = format!("Some of its deliveries were refused ({}), and none has come since.", seen.reason);
+            let remedy = "They can be stored again, and the store retries by itself.";
+            found.add(Warning, ProblemKind::DeliveriesRefused, cause, remedy);
+        }
+        None => {}
     }
-    let latest = rejections.iter().find(|seen| !is_ours(seen));
+    let latest = rejections.iter().find(|seen| !is_refusal(seen));
     if let Some(seen) =
         latest.filter(|seen| Some(seen.last_at) > status.last_webhook_at && age(seen.last_at) < REJECTIONS_MATTER_FOR)
     {

@@ -48,6 +48,14 @@ pub fn asks_to_slow_down(text: &str) -> bool {
 }
 
 impl Shape {
+    /// Whether a denial with this status, or with this code in place of one, may be for want of an activation.
+    pub fn may_need_activation(&self, status: Option<&str>) -> bool {
+        let Some(status) = status else { return true };
+        let lifecycle = if self.is_lifecycle(status) { Some(plain(status)) } else { self.lifecycle_in(status) };
+        let is_found = self.is_valid_status(status) || status == super::OTHER_PRODUCT;
+        !is_found && lifecycle.is_none_or(|status| status == "inactive")
+    }
+
     pub(super) fn is_valid_status(&self, status: &str) -> bool {
         listed(&VALID_STATUSES, status) || listed(&self.valid_statuses, status)
     }

@@ -139,6 +139,19 @@ impl Browser {
         self.devtools("Emulation.setEmulatedMedia", json!({"features": features}));
     }
 
+    pub fn move_to(&self, zone: &str) {
+        self.devtools("Emulation.setTimezoneOverride", json!({"timezoneId": zone}));
+    }
+
+    /// Does this in a new tab, and comes back to the present one.
+    pub fn in_another_tab(&self, work: impl FnOnce()) {
+        let present = self.http.get(format!("{}/window", self.session)).send().unwrap().json::<Value>().unwrap();
+        let new = self.command("/window/new", json!({"type": "tab"}));
+        self.command("/window", json!({"handle": new["handle"]}));
+        work();
+        self.command("/window", json!({"handle": present["value"]}));
+    }
+
     /// The whole page, as a PNG.
     pub fn screenshot(&self) -> Vec<u8> {
         let shot = self.devtools("Page.captureScreenshot", json!({"captureBeyondViewport": true}));

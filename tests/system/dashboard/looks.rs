@@ -35,6 +35,7 @@ fn markup_from_stores_and_customers_stays_text() {
         (&format!("/search?account={name}"), "h2"),
     ] {
         browser.open(page);
+        browser.evaluate("document.querySelectorAll('details').forEach((fold) => fold.open = true)");
         browser.await_text(place, "</pre><img id=");
         assert_eq!(browser.evaluate("document.querySelectorAll('#planted, body script').length"), 0, "{page}");
     }
@@ -120,10 +121,14 @@ fn populate(world: &World, instance: &Instance) -> String {
 }
 
 pub fn inspect(browser: &Browser, name: &str, path: &str) {
+    browser.open(path);
+    inspect_present_page(browser, name);
+}
+
+pub fn inspect_present_page(browser: &Browser, name: &str) {
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join("dashboard");
     fs::create_dir_all(&directory).unwrap();
-    browser.open(path);
-    let backgrounds = [(1200, "light"), (375, "dark")].map(|(width, scheme)| {
+    let backgrounds = [(375, "light"), (375, "dark"), (1200, "dark"), (1200, "light")].map(|(width, scheme)| {
         browser.emulate(width, scheme);
         fs::write(directory.join(format!("{name}-{width}-{scheme}.png")), browser.screenshot()).unwrap();
         let too_wide = "[...document.querySelectorAll('html, .card')].some((box) => box.scrollWidth > box.clientWidth)";
@@ -132,6 +137,8 @@ pub fn inspect(browser: &Browser, name: &str, path: &str) {
         browser.evaluate("getComputedStyle(document.body).backgroundColor")
     });
     assert_ne!(backgrounds[0], backgrounds[1], "{name} ignores the colour scheme");
-    let prose = "document.querySelectorAll('code').forEach((code) => code.remove()), document.body.textContent";
-    assert_eq!(browser.evaluate(&format!(r"({prose}).match(/\b(sweep|stale|bare|settle)\b/i)")), json!(null), "{name}");
+    // What is folded away for engineers is no part of `innerText`.
+    let jargon =
+        r"/\b(sweep|stale|bare|settle|grace|override|verdict|license_id|os error|\d+[dhm] \d+[hms])\b|:\d\dZ/i";
+    assert_eq!(browser.evaluate(&format!("document.body.innerText.match({jargon})")), json!(null), "{name}");
 }

@@ -1,6 +1,7 @@
 //! The dashboard in real Chromium.
 
 mod browser;
+mod busy_day;
 mod looks;
 
 use crate::support::eventually;
@@ -47,23 +48,28 @@ fn a_search_never_guesses() {
     let search = |text: &str| browser.fill("[name=text]", &format!("{text}{ENTER}"));
 
     search("2");
-    browser.await_text(".match", "License 2 in the store\nLicense\tAccess");
-    browser.await_text(".match + .match", "License 2 here in entitled");
+    browser.await_text(".match", "License #2\nLicense\tAccess");
+    browser.await_text(".match + .match", "id 2 in entitled");
     browser.click("globex");
     browser.await_text("#by-another", "still has access");
     browser.back();
-    browser.await_text("h1", "That could be 2 things");
+    browser.await_text("h1", "2 results");
 
     search("#5002");
-    browser.await_text(".match", "Order 5002");
+    browser.await_text(".match", "Order #5002");
     browser.await_text(".match", "globex");
     search("éMILE");
-    browser.await_text("#explanation", "Has access: the store says that license 1 is valid.");
+    browser.await_text("h1", "1 account");
+    browser.click("Émile");
+    browser.await_text("#explanation", "The store says yes");
     search(&format!("\"{}\".", key(71).to_lowercase()));
-    browser.await_text("#heading", "License 3");
+    browser.await_text("#heading", "License #71");
     search(&key(99));
     browser.await_text("h1", "Nothing matches");
-    assert_eq!(browser.evaluate("location.pathname + location.search"), "/search");
+    assert_eq!(browser.evaluate("location.pathname + location.search"), "/search?outcome=nothing");
+    browser.evaluate("document.querySelector('[name=text]').value = 'lorem ipsum '.repeat(1800)");
+    browser.click("Find");
+    browser.await_text("h1", "too much to search");
     assert_eq!(browser.errors(), json!([]));
 }
 
@@ -76,8 +82,8 @@ fn an_action_does_what_the_page_shows_and_only_once() {
     }
     let browser = sign_in(&instance, ADMIN_TOKEN);
     browser.open("/stores/shop");
-    browser.click("Pause checks");
-    browser.await_text("#problems", "Paused");
+    browser.fill("[name=why]", &format!("moving hosts{ENTER}"));
+    browser.await_text("#problems", "paused");
     // Both clicks reach the server before either is answered.
     let double_click = |text: &str| {
         let mut holder = world.postgres.hold("LOCK entitled.audit IN SHARE MODE");
@@ -91,8 +97,8 @@ fn an_action_does_what_the_page_shows_and_only_once() {
 
     browser.open("/events?order_id=5002");
     double_click("Retry 1 failed");
-    browser.await_text("#notice", "You retried 1 failed event at");
-    browser.await_text("#waiting", "shop was paused");
+    browser.await_text("#notice", "You retried 1 failed event.");
+    browser.await_text("#waiting", "shop are paused");
     assert_eq!(browser.evaluate("document.querySelector('[name=order_id]').value"), "5002");
     assert_eq!(
         world.sql("SELECT payload #> '{data,order_id}' FROM entitled.webhook_inbox WHERE status = 'failed'"),
@@ -101,8 +107,8 @@ fn an_action_does_what_the_page_shows_and_only_once() {
 
     browser.open("/licenses/1");
     browser.fill("[name=note]", "goodwill");
-    double_click("Allow access");
-    browser.await_text("#explanation", "by an override");
+    double_click("Give temporary access");
+    browser.await_text("#explanation", "Has temporary access");
     let done = "SELECT action FROM entitled.audit WHERE action IN ('override', 'retry_requested') ORDER BY id";
     assert_eq!(world.sql(done), "retry_requested\noverride");
     assert_eq!(browser.errors(), json!([]));
@@ -117,20 +123,20 @@ fn a_page_never_passes_off_an_old_state_as_the_present() {
     world.cli("store pause shop");
     browser.open("/licenses/1");
     browser.click("Check now");
-    browser.await_text("#waiting", "was paused");
+    browser.await_text("#waiting", "are paused");
 
     world.store.fail_with(502);
     world.cli("store resume shop");
     world.cli("license check 2");
     browser.await_text("#waiting", "shop is down. It will be tried");
     browser.open("/");
-    browser.await_text("#access", "Unless the store answers");
+    browser.await_text("#attention", "Those with access keep it until");
     browser.open("/licenses/1");
     world.store.set_record(&key(1), json!({"status": "on-hold", "message": "Payment is on hold."}));
     world.store.set(&key(2), "active");
     world.store.behave();
-    browser.await_text("#explanation", "says \"Payment is on hold\"");
-    crate::support::eventually_eq(|| browser.evaluate("document.querySelector('#waiting').innerText"), "");
+    browser.await_text("#explanation", "says no: “Payment is on hold”");
+    crate::support::eventually_eq(|| browser.evaluate("document.querySelector('#waiting') === null"), true);
 
     browser.open("/stores");
     world.postgres.crash();
@@ -138,9 +144,11 @@ fn a_page_never_passes_off_an_old_state_as_the_present() {
     browser.open("/licenses");
     browser.await_text("#retrying", "keeps trying");
     world.postgres.restart();
-    browser.await_text("#license-1", "Denied");
+    browser.await_text("#license-1", "store says no");
     instance.stop();
     browser.await_text("#outdated:not([hidden])", "out of date");
+    browser.click("Filter");
+    browser.await_text("#unsent:not([hidden])", "Nothing was done");
 }
 
 #[test]
@@ -170,10 +178,10 @@ fn two_people_at_one_customer_keep_their_typing_and_overwrite_nothing_unseen() {
     );
     bob.click("Check now");
     bob.await_text("#live:not(#refusal ~ *)", "acme");
-    bob.click("Replace override");
+    bob.click("Give temporary access");
     alice.await_text("#override", "half a thought");
-    bob.click("End override");
-    alice.await_text("#explanation", "Has access: the store says");
+    bob.click("End temporary access");
+    alice.await_text("#advice", "If something has just changed");
 
     alice.open("/licenses?account=acme");
     alice.click("Filter");
@@ -190,23 +198,23 @@ fn an_admin_gets_from_the_alarm_to_recovery_while_a_viewer_watches() {
     (1..=25).for_each(|license| world.store.set(&key(license), "expired"));
     world.sweep_now();
     for browser in [&admin, &viewer] {
-        browser.await_text("#attention", "25 customers lost access");
+        browser.await_text("#attention", "25 customers have lost access");
         looks::inspect(browser, "alarm", "/");
-        browser.click("See the 25 licenses");
-        browser.await_text("#total", "25 in all");
+        browser.click("See their 25 licenses");
+        browser.await_text("#total", "25 licenses");
     }
     assert_eq!(viewer.evaluate("document.querySelectorAll('#check, #set-override').length"), 0);
     looks::inspect(&admin, "affected", admin.evaluate("location.pathname + location.search").as_str().unwrap());
 
     admin.fill("[name=note]", &format!("renewals stopped{ENTER}"));
-    admin.await_text("#notice", "You let in 25 licenses");
+    admin.await_text("#notice", "You gave temporary access to 25 licenses");
     viewer.open("/");
     viewer.await_text("h1", "30 of 30 customers have access");
-    viewer.await_text("#attention", "25 licenses that it stopped honouring");
+    viewer.await_text("#attention", "says no to 25 customers with temporary access");
 
     (1..=25).for_each(|license| world.store.set(&key(license), "active"));
-    admin.click("Check these again");
-    admin.await_text("#total", "0 in all");
+    admin.click("Check 25 licenses now");
+    admin.await_text("#total", "0 licenses");
     eventually("all is well again", || viewer.evaluate("document.querySelector('#attention') === null") == true);
     assert_eq!((admin.errors(), viewer.errors()), (json!([]), json!([])));
 }
@@ -230,4 +238,52 @@ fn a_draft_outlasts_a_refresh_but_not_its_session() {
     browser.await_text("nav", "Overview");
     browser.open("/licenses/1");
     assert_eq!(draft(), json!(["", "7d"]));
+}
+
+#[test]
+fn a_second_tab_shows_nothing_of_the_last_person() {
+    let world = World::new();
+    ["alice", "bob"].into_iter().for_each(|name| world.add_token(name, "support"));
+    let instance = world.serve_licenses(1);
+    let browser = sign_in(&instance, "token-of-alice");
+    for (next, reloads) in [("bob", true), ("alice", false)] {
+        browser.open("/licenses/1");
+        browser.fill("[name=note]", "a private note");
+        browser.in_another_tab(|| {
+            browser.open("/");
+            browser.click("Sign out");
+            browser.await_text("button", "Sign in");
+            browser.fill("[name=token]", &format!("token-of-{next}{ENTER}"));
+            browser.await_text(".who", next);
+        });
+        if reloads {
+            browser.open("/licenses/1");
+        }
+        browser.await_text(".who", next);
+        eventually("the page has loaded", || browser.evaluate("document.readyState") == "complete");
+        assert_eq!(browser.evaluate("document.querySelector('[name=note]').value"), "");
+    }
+}
+
+#[test]
+fn a_phone_shows_the_result_of_a_check_and_times_in_its_own_zone() {
+    let world = World::new();
+    let instance = world.serve_licenses(1);
+    world.sql("UPDATE entitled.licenses SET created_at = '2020-01-07 02:54:46Z'");
+    let browser = sign_in(&instance, ADMIN_TOKEN);
+    browser.emulate(375, "light");
+    browser.move_to("Asia/Kolkata");
+    browser.open("/licenses/1");
+    browser.click("Check now");
+    browser.await_text("#notice", "Checked: nothing has changed.");
+    let is_in_view = "(({top, bottom}) => top >= 0 && bottom <= innerHeight)(notice.getBoundingClientRect())";
+    assert_eq!(browser.evaluate(is_in_view), true);
+
+    let added = "#details dl > :last-child time";
+    browser.await_text(added, "8:24");
+    browser.evaluate(&format!("document.querySelector('{added}').click()"));
+    browser.await_text(added, "8:24:46");
+    world.sql("UPDATE entitled.licenses SET created_at = created_at + interval '1 second'");
+    browser.await_text(added, "8:24:47");
+    assert_eq!(browser.errors(), json!([]));
 }

@@ -1,6 +1,8 @@
 // Keeps the part of a page in `#live` up to date, and says so when it cannot. It changes nodes in place, so focus, a
 // selection, typed text and an open <details> all stay as they are. A node that comes and goes needs an id.
 
+import { localize } from "./times.js";
+
 const PATIENCE_MS = 10_000;
 /** So long after a form is sent, a second click still sends the same one. */
 const SENDING_MS = 5_000;
@@ -52,6 +54,11 @@ const live = document.getElementById("live");
 const address = live?.dataset.address ?? location.href;
 let sentAt = -SENDING_MS;
 
+/** @param {Document} page */
+function signedInAs(page) {
+  return page.querySelector(".who small")?.textContent;
+}
+
 /** Resolves to the id of the warning to show, if any. */
 async function refresh() {
   const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
@@ -61,6 +68,9 @@ async function refresh() {
   const fresh = page.getElementById("live");
   if (!fresh) return response.status === 404 ? "gone" : "outdated";
   if (performance.now() - sentAt < SENDING_MS) return;
+  // Someone else has signed in in another tab, and must not find what was typed here.
+  if (signedInAs(page) !== signedInAs(document)) return location.reload();
+  localize(fresh);
   patch(live, fresh);
   // It differs after a new sign-in.
   const csrf = page.querySelector("[name=csrf]")?.getAttribute("value") ?? "";
@@ -79,13 +89,21 @@ addEventListener("input", () => {
 addEventListener("submit", (event) => {
   if (!(event.target instanceof Element)) return;
   // A form that cannot arrive would take its text with it.
-  if (live?.classList.contains("old") && live.contains(event.target)) return event.preventDefault();
+  if (live?.classList.contains("old") && live.contains(event.target)) {
+    document.getElementById("unsent")?.removeAttribute("hidden");
+    return event.preventDefault();
+  }
   sentAt = performance.now();
   if (event.target === override()) sessionStorage.setItem("sent", draftName);
   if (event.target.matches(".who")) sessionStorage.clear();
 });
 
-if (document.querySelector("[name=token]")) sessionStorage.clear();
+// Each tab has a storage of its own, which a sign-out in another tab cannot clear. So drafts name their session.
+const session = document.querySelector("[name=csrf]")?.getAttribute("value");
+if (session && sessionStorage.getItem("session") !== session) {
+  sessionStorage.clear();
+  sessionStorage.setItem("session", session);
+}
 if (live && !document.getElementById("refusal")) sessionStorage.removeItem(sessionStorage.getItem("sent") ?? "");
 sessionStorage.removeItem("sent");
 const [typed, chosen] = JSON.parse(sessionStorage.getItem(draftName) ?? "[]");
@@ -95,13 +113,15 @@ for (const option of length()?.options ?? []) option.selected ||= option.value =
 // A page that answers a form is not to be sent again by Back or Reload.
 if (live) history.replaceState(null, "", address + location.hash);
 
-while (live || document.getElementById("retrying")) {
+while (live ? live.dataset.seconds !== "0" : document.getElementById("retrying")) {
   await new Promise((wake) => {
     setTimeout(wake, Number(live?.dataset.seconds ?? 2) * 1000);
     document.onvisibilitychange = wake;
   });
   if (document.hidden) continue;
   const warning = await refresh().catch(() => "outdated");
-  document.querySelectorAll("#warnings > *").forEach((line) => line.toggleAttribute("hidden", line.id !== warning));
+  document.querySelectorAll("#warnings > *").forEach((line) => {
+    if (line.id !== "unsent" || !warning) line.toggleAttribute("hidden", line.id !== warning);
+  });
   live?.classList.toggle("old", Boolean(warning));
 }

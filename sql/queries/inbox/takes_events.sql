@@ -1,0 +1,1 @@
+SELECT entitled.inbox_takes_events()
