@@ -3,7 +3,7 @@ use super::output::{self, Format, cell, one_line};
 use super::overrides::Change;
 use crate::model::{Account, HistoryFilter, OurLicenseId, Period, Selection};
 use crate::operations::{Operations, moment};
-use crate::words::{counted, time};
+use crate::time::words::{counted, time};
 use anyhow::Result;
 use serde_json::json;
 use std::io;

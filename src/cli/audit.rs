@@ -1,7 +1,7 @@
 use super::output::{self, Format, cell};
 use crate::model::{AuditEntry, AuditFilter};
 use crate::operations::Operations;
-use crate::words::time;
+use crate::time::words::time;
 use anyhow::Result;
 use std::io;
 

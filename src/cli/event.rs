@@ -2,7 +2,7 @@ use super::output::{self, Format, cell, text};
 use crate::model::{Event, EventFilter, Source};
 use crate::operations::Operations;
 use crate::operations::events::{EventStory, RetrySelection};
-use crate::words::time;
+use crate::time::words::time;
 use anyhow::Result;
 use std::io;
 

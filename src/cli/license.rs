@@ -1,11 +1,11 @@
 use super::output::{self, Format, cell, one_line, text};
 use super::{overrides, transfer};
-use crate::duration;
 use crate::model::{License, LicenseFilter, LossCount, NewKey, OurLicenseId};
 use crate::operations::licenses::{LicensePage, LicenseStory, NO_SUCH_LICENSE, StoreCheck};
 use crate::operations::registration::{Awaited, Registration};
 use crate::operations::{Operations, invalid, waiting::Patience};
-use crate::words::{ago, counted, time};
+use crate::time::duration;
+use crate::time::words::{ago, counted, time};
 use anyhow::{Context, Result};
 use clap::{ArgGroup, Args, Subcommand};
 use serde_json::json;

@@ -21,8 +21,8 @@ mod status;
 mod store;
 mod transfer;
 
-use crate::cluster::{self, Cluster};
 use crate::config::{self, Config};
+use crate::db::cluster::{self, Cluster};
 use crate::db::{DbError, Postgres, SharedReads, migrate::KNOWN_VERSION};
 use crate::model::{Caller, Role};
 use crate::operations::Operations;

@@ -3,7 +3,7 @@
 use super::init::{random_text, write_private};
 use crate::config::Config;
 use crate::daemon::{Daemon, Listeners};
-use crate::shop::Shop;
+use crate::sandbox::shop::Shop;
 use anyhow::{Context, Result};
 use std::net::{SocketAddr, TcpListener};
 use std::os::unix::process::CommandExt;

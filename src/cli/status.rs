@@ -1,11 +1,11 @@
 use super::output::{self, Format, one_line};
 use super::{Session, exit};
 use crate::config::Config;
-use crate::duration;
 use crate::model::{Health, ProblemKind, StoreStatus, Word};
 use crate::operations::stores::Status;
 use crate::telemetry::activity::UNKNOWN_STORE;
-use crate::words::{ago, counted};
+use crate::time::duration;
+use crate::time::words::{ago, counted};
 use anyhow::Result;
 use std::process::ExitCode;
 use std::{io, path::Path, time::Duration};

@@ -3,7 +3,7 @@ use crate::model::{OurLicenseId, Reading, StoreData, Word};
 use crate::operations::probe::{Probe, ReadAnswer};
 use crate::operations::stores::StoreReport;
 use crate::operations::{Operations, Page};
-use crate::words::{counted, time};
+use crate::time::words::{counted, time};
 use anyhow::{Result, ensure};
 use std::io;
 

@@ -1,7 +1,7 @@
 //! The TOML file, with its defaults. Unknown keys are errors.
 
 use super::{Wrong, wrong};
-use crate::duration;
+use crate::time::duration;
 use crate::woonoow::answer::{Products, Shape};
 use serde::Deserialize;
 use std::collections::BTreeMap;

@@ -5,11 +5,11 @@ mod systemd;
 pub use systemd::Listeners;
 
 use crate::actors::{Actors, claimer, scheduler::PollSoon};
-use crate::cluster::{self, Cluster};
 use crate::config::{Config, ConfigError};
+use crate::db::cluster::{self, Cluster};
 use crate::db::{Db, DbError, Postgres, SharedReads};
 use crate::http;
-use crate::shop::Shop;
+use crate::sandbox::shop::Shop;
 use crate::telemetry::journal::{self, About, Topic};
 use actix::MailboxError;
 use actix_web::dev::ServerHandle;

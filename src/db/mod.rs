@@ -11,6 +11,7 @@ mod audit;
 mod cancel;
 pub mod changes;
 pub mod chores;
+pub mod cluster;
 mod connect;
 mod dump;
 mod error;

@@ -13,7 +13,7 @@ pub use state::State;
 
 use crate::actors::ingest::Ingest;
 use crate::config::{Config, Live};
-use crate::shop::Shop;
+use crate::sandbox::shop::Shop;
 use actix::Addr;
 use actix_web::dev::{Server, Service};
 use actix_web::{App, HttpServer, http::Method, middleware, web};

@@ -1,7 +1,7 @@
 //! Stores, as an operator sees them.
 
 use super::Reason;
-use crate::words::{counted, time};
+use crate::time::words::{counted, time};
 use jiff::Timestamp;
 use serde::Serialize;
 use std::collections::BTreeMap;

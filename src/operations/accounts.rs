@@ -138,7 +138,7 @@ impl Operations {
                     Action::Erased,
                     None,
                     None,
-                    format_args!("an account with {}", crate::words::counted(count, "license")),
+                    format_args!("an account with {}", crate::time::words::counted(count, "license")),
                 );
                 Ok(count)
             }

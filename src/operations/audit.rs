@@ -3,7 +3,7 @@
 use super::{Operations, Page, Result, line_of_text, moment, page_size};
 use crate::model::{Action, AuditEntry, AuditFilter, OurLicenseId, Role, Selection};
 use crate::telemetry::journal::{About, Topic};
-use crate::words::counted;
+use crate::time::words::counted;
 use std::fmt::Display;
 
 const MAX_FILTER_BYTES: usize = 255;

@@ -3,7 +3,7 @@
 use super::{MAX_PAGE, Operations, Page, Refusal, Result, STORY_LENGTH, invalid, moment, page_size};
 use crate::db::{events::Scope, pages::Place};
 use crate::model::{Action, AuditEntry, Code, Event, EventFilter, EventStatus, License};
-use crate::words::counted;
+use crate::time::words::counted;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 

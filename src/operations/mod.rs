@@ -19,8 +19,8 @@ pub mod waiting;
 
 use crate::config::{Config, Store};
 use crate::db::{Db, DbError, Rows, SharedReads};
-use crate::duration;
 use crate::model::{Caller, Code, Power, Selection};
+use crate::time::duration;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use serde::Serialize;
 use std::sync::Arc;

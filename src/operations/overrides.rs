@@ -2,8 +2,8 @@
 
 use super::{Operations, Result, invalid, line_of_text};
 use crate::db::{LICENSES_OF_AN_ACCOUNT, accounts::FormerGift};
-use crate::duration;
 use crate::model::{Action, Grant, Reason, Selection};
+use crate::time::duration;
 use crate::woonoow::json;
 use serde_json::Value;
 use std::time::Duration;

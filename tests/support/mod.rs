@@ -7,7 +7,7 @@ pub mod manual;
 pub mod postgres;
 pub mod process;
 pub mod replies;
-#[path = "../../src/simulator.rs"]
+#[path = "../../src/sandbox/simulator.rs"]
 pub mod simulator;
 pub mod store;
 pub mod visitor;

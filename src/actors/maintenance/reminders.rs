@@ -3,10 +3,10 @@
 
 use crate::config::Config;
 use crate::db::{self, Db, stores::AlarmChange};
-use crate::duration;
 use crate::model::StoreStatus;
 use crate::telemetry::journal::{About, Topic};
-use crate::words::counted;
+use crate::time::duration;
+use crate::time::words::counted;
 use std::time::Duration;
 
 struct Reminder {

@@ -8,7 +8,7 @@ use crate::config::Checks;
 use crate::db::{self, Db, leases::Attempt};
 use crate::telemetry::journal::{About, Topic};
 use crate::telemetry::metrics::{ByStore, METRICS};
-use crate::words::counted;
+use crate::time::words::counted;
 
 const LEASE_EXPIRED: &str = "lease expired: the instance that held it stopped, froze or lost the database";
 

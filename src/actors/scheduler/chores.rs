@@ -9,7 +9,7 @@ use crate::db::{self, Db};
 use crate::model::OurLicenseId;
 use crate::telemetry::activity;
 use crate::telemetry::journal::{About, Topic};
-use crate::words::counted;
+use crate::time::words::counted;
 use actix::Addr;
 use jiff::Timestamp;
 use std::sync::Arc;

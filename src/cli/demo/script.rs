@@ -1,7 +1,7 @@
 //! The demo's steps. Each acts as the store or the backend would, and fails unless it sees what it says.
 
-use crate::shop::{PATIENCE, Shop};
-use crate::simulator::webhook;
+use crate::sandbox::shop::{PATIENCE, Shop};
+use crate::sandbox::simulator::webhook;
 use anyhow::{Context, Result, ensure};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};

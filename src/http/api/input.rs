@@ -1,9 +1,9 @@
 //! Bodies, queries and ids. An error names the field and never quotes its value, which may be a key.
 
 use super::Problem;
-use crate::duration;
 use crate::model::{Code, OurLicenseId};
 use crate::operations::{Refusal, invalid};
+use crate::time::duration;
 use actix_web::{FromRequest, HttpRequest, dev::Payload, web};
 use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, de::DeserializeOwned};

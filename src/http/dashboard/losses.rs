@@ -4,7 +4,7 @@ use super::filter::Filter;
 use super::times::Moment;
 use super::wording::many;
 use crate::model::{LicenseFilter, LossCount};
-use crate::words::Figure;
+use crate::time::words::Figure;
 use askama::{Template, filters::HtmlSafe};
 use jiff::Timestamp;
 use std::cmp::Reverse;

@@ -11,7 +11,7 @@ use crate::db::{accounts::Customers, activity::Hour};
 use crate::model::{Health, Power};
 use crate::operations::stores::{Status, StoreReport};
 use crate::operations::{Operations, Refusal};
-use crate::words::{Figure, time};
+use crate::time::words::{Figure, time};
 use askama::Template;
 
 const MOST_STORES: usize = 5;

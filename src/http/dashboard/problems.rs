@@ -6,7 +6,7 @@ use super::times::AsProse;
 use super::wording::many;
 use crate::model::{Power, ProblemKind, Reason, StoreStatus};
 use crate::operations::health::Problem;
-use crate::words::{Figure, time};
+use crate::time::words::{Figure, time};
 use askama::{Template, filters::HtmlSafe};
 
 #[derive(Template)]

@@ -3,8 +3,8 @@
 use super::wording;
 use crate::config::Config;
 use crate::model::{License, NewKey, Reason};
+use crate::time::words::time;
 use crate::woonoow::answer::OTHER_PRODUCT;
-use crate::words::time;
 use jiff::Timestamp;
 
 pub struct Standing {

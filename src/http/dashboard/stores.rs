@@ -13,7 +13,7 @@ use crate::http::State;
 use crate::model::{Action, AuditEntry, EventFilter, EventStatus, Power, Reading, Source, StoreStatus};
 use crate::operations::stores::{Rejection, StoreReport};
 use crate::operations::{Operations, Refusal};
-use crate::words::{Figure, time};
+use crate::time::words::{Figure, time};
 use actix_web::{http::StatusCode, web};
 use askama::Template;
 

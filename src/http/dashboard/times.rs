@@ -1,6 +1,6 @@
 //! Times as people write them. The server writes UTC, and `assets/times.js` moves each into the reader's zone.
 
-use crate::words::{counted, time};
+use crate::time::words::{counted, time};
 use askama::{Template, filters::HtmlSafe};
 use jiff::Timestamp;
 

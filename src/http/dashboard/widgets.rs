@@ -2,7 +2,7 @@
 
 use super::wording;
 use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, Reason, Word};
-use crate::words::Figure;
+use crate::time::words::Figure;
 use askama::{Template, filters::HtmlSafe};
 
 /// The words carry the meaning, and the colour only repeats it.

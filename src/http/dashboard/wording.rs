@@ -2,7 +2,7 @@
 
 use crate::model::{Action, AuditEntry, Delay, Event, EventStatus, License, Outcome, Reason, Source, StoredJson};
 use crate::model::{Cause, WebhookType, Word};
-use crate::words::{Figure, time};
+use crate::time::words::{Figure, time};
 use jiff::Timestamp;
 use serde_json::Value;
 

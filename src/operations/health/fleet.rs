@@ -3,11 +3,11 @@
 use super::{Problem, Problems, REJECTIONS_MATTER_FOR, age};
 use crate::config::Config;
 use crate::db::{DbError, stores::ServerSettings};
-use crate::duration;
 use crate::model::Health::{Critical, Warning};
 use crate::model::{Certificate, ProblemKind};
 use crate::operations::stores::Rejection;
-use crate::words::time;
+use crate::time::duration;
+use crate::time::words::time;
 use jiff::{SignedDuration, Timestamp};
 
 const CERTIFICATE_WARNING: SignedDuration = SignedDuration::from_hours(14 * 24);

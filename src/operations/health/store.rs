@@ -2,12 +2,12 @@
 
 use super::{Problem, Problems, REJECTIONS_MATTER_FOR, age};
 use crate::config::{Config, Store};
-use crate::duration;
 use crate::model::Health::{Critical, Warning};
 use crate::model::{ProblemKind, Reason, Rejected, StoreStatus, Word};
 use crate::operations::stores::Rejection;
+use crate::time::duration;
+use crate::time::words::{Figure, counted, time};
 use crate::woonoow::answer::Products;
-use crate::words::{Figure, counted, time};
 use jiff::Timestamp;
 use std::time::Duration;
 

@@ -1,9 +1,9 @@
 //! Whether customers have access, and until when, in a few sentences.
 
 use crate::config::Config;
-use crate::duration;
 use crate::model::{Reason, StoreStatus, Word};
-use crate::words::{Figure, time};
+use crate::time::duration;
+use crate::time::words::{Figure, time};
 use std::time::Duration;
 
 pub fn access(stores: &[&StoreStatus], config: &Config) -> String {

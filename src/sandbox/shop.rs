@@ -1,6 +1,6 @@
 //! The store of `demo` and `dev`: the simulator, with an outage switch and a way to send its webhooks.
 
-use crate::simulator::{Ledger, SimulatedStore, sign};
+use crate::sandbox::simulator::{Ledger, SimulatedStore, sign};
 use actix_web::HttpResponse;
 use serde_json::Value;
 use std::sync::Arc;

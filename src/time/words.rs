@@ -1,7 +1,7 @@
 //! Times and counts, as they are written for people.
 
-use crate::duration;
 use crate::time::between;
+use crate::time::duration;
 use jiff::Timestamp;
 
 pub fn time(at: Timestamp) -> String {

@@ -1,4 +1,7 @@
-//! Arithmetic on times that cannot fail.
+//! Times and durations: arithmetic that cannot fail, and how people write them.
+
+pub mod duration;
+pub mod words;
 
 use jiff::Timestamp;
 use std::time::Duration;

@@ -28,11 +28,11 @@ pub fn display(duration: Duration) -> String {
     }
 }
 
-pub(super) fn deserialize<'de, D: Deserializer<'de>>(setting: D) -> Result<Duration, D::Error> {
+pub fn deserialize<'de, D: Deserializer<'de>>(setting: D) -> Result<Duration, D::Error> {
     or_forever(setting)?.ok_or_else(|| Error::custom("only grace may be \"forever\"; write a duration like \"24h\""))
 }
 
-pub(super) fn or_forever<'de, D: Deserializer<'de>>(setting: D) -> Result<Option<Duration>, D::Error> {
+pub fn or_forever<'de, D: Deserializer<'de>>(setting: D) -> Result<Option<Duration>, D::Error> {
     match toml::Value::deserialize(setting)?.as_str().unwrap_or_default() {
         "forever" => Ok(None),
         text => match parse(text).map_err(Error::custom)? {
