@@ -17,7 +17,7 @@ use scheduler::{LatestPoll, RetryScheduler};
 use std::time::Duration;
 use tokio::sync::watch;
 
-/// Short enough for a second try on a fresh connection within the sender's patience.
+/// Short enough for a second try on a fresh connection before the sender gives up.
 const INGEST_TIMEOUT: Duration = Duration::from_secs(3);
 const WORK_TIMEOUT: Duration = Duration::from_secs(8);
 const CHORE_TIMEOUT: Duration = Duration::from_secs(8);

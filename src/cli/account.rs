@@ -78,7 +78,7 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
                     .format
                     .print(&json!({"count": count}), |_| say!("Would check {}.", counted(count, "license")));
             }
-            let (account, answered) = operations.await_account(&account, since, &mut wait.patience()).await?;
+            let (account, answered) = operations.await_account(&account, since, &mut wait.wait_limit()).await?;
             wait.format.print(&account, |account| {
                 show(account)?;
                 if answered { Ok(()) } else { say!("Its checks are queued.") }

@@ -3,7 +3,7 @@ use super::{overrides, transfer};
 use crate::model::{License, LicenseFilter, LossCount, NewKey, OurLicenseId};
 use crate::operations::licenses::{LicensePage, LicenseStory, NO_SUCH_LICENSE, StoreCheck};
 use crate::operations::registration::{Awaited, Registration};
-use crate::operations::{Operations, invalid, waiting::Patience};
+use crate::operations::{Operations, invalid, waiting::WaitLimit};
 use crate::time::duration;
 use crate::time::words::{ago, counted, time};
 use anyhow::{Context, Result};
@@ -93,8 +93,8 @@ pub struct Wait {
 }
 
 impl Wait {
-    pub fn patience(&self) -> Patience<'static> {
-        Patience::new(self.wait.unwrap_or_default(), future::pending())
+    pub fn wait_limit(&self) -> WaitLimit<'static> {
+        WaitLimit::new(self.wait.unwrap_or_default(), future::pending())
     }
 }
 
@@ -247,7 +247,7 @@ async fn find(operations: &Operations, options: &Show) -> Result<OurLicenseId> {
 }
 
 async fn verdict(operations: &Operations, awaited: Awaited, options: &Wait) -> Result<()> {
-    let (license, answered) = operations.await_verdict(awaited, &mut options.patience()).await?;
+    let (license, answered) = operations.await_verdict(awaited, &mut options.wait_limit()).await?;
     options.format.print(&license, |license| {
         table(std::slice::from_ref(license))?;
         if let Some(activation) = license.activation.as_ref().filter(|_| awaited.activates) {

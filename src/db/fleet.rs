@@ -28,7 +28,7 @@ from_row!(Gap { began_at, locks_out });
 
 /// What does not hold a call back.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Despite {
+pub enum Bypass {
     Nothing,
     Outage,
     OutageOrPause,
@@ -101,7 +101,7 @@ impl Db {
     }
 
     /// A store that no instance has served has no budget, and counts as paused.
-    pub async fn take_permits(&self, store: &Store, requested: usize, despite: Despite) -> Result<Grant> {
+    pub async fn take_permits(&self, store: &Store, requested: usize, bypass: Bypass) -> Result<Grant> {
         let grant = self
             .first(sql!(
                 Unflushed,
@@ -110,8 +110,8 @@ impl Db {
                 requested = requested as f64,
                 calls_per_second = store.calls_per_second,
                 burst = f64::from(store.burst),
-                despite_outage = despite != Despite::Nothing,
-                despite_pause = despite == Despite::OutageOrPause,
+                despite_outage = bypass != Bypass::Nothing,
+                despite_pause = bypass == Bypass::OutageOrPause,
             ))
             .await?;
         Ok(grant.unwrap_or(Grant { paused: true, ..Grant::default() }))

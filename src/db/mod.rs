@@ -36,4 +36,4 @@ pub mod verdicts;
 
 pub use error::{DbError, Result};
 pub use pool::{Db, Postgres, Rows};
-pub use shared_reads::{LICENSES_OF_AN_ACCOUNT, SharedReads};
+pub use shared_reads::{LICENSES_PER_ACCOUNT, SharedReads};

@@ -14,8 +14,8 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 const STATEMENTS_AT_ONCE: usize = 2;
 /// The most reads in one statement. Without this limit, the reads of all busy clients end up in a single statement, and
 /// Postgres and the daemon take turns waiting for each other.
-const READS_A_STATEMENT: usize = 24;
-pub const LICENSES_OF_AN_ACCOUNT: i64 = 100;
+const READS_PER_STATEMENT: usize = 24;
+pub const LICENSES_PER_ACCOUNT: i64 = 100;
 
 #[derive(Clone)]
 pub struct SharedReads(Arc<Gate>);
@@ -100,7 +100,7 @@ impl Lookup for OurLicenseId {
 
 impl Lookup for String {
     async fn read(db: &Db, keys: Vec<Self>) -> Result<Rows<License>> {
-        db.licenses_of_accounts(&keys, OurLicenseId(0), LICENSES_OF_AN_ACCOUNT + 1).await
+        db.licenses_of_accounts(&keys, OurLicenseId(0), LICENSES_PER_ACCOUNT + 1).await
     }
 
     fn of(license: &License) -> Self {
@@ -118,7 +118,7 @@ impl<K: Lookup> Reads<K> {
         if let Some(batch) = &*newest
             && let Some(found) = batch.found.upgrade()
             && let mut keys = lock(&batch.keys)
-            && (1..READS_A_STATEMENT).contains(&keys.len())
+            && (1..READS_PER_STATEMENT).contains(&keys.len())
         {
             keys.push(key);
             return found;

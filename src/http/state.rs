@@ -4,7 +4,7 @@ use crate::actors::{Actors, claimer::Wake, scheduler::PollSoon};
 use crate::config::Live;
 use crate::db::{Db, SharedReads};
 use crate::model::Caller;
-use crate::operations::{Operations, waiting::Patience};
+use crate::operations::{Operations, waiting::WaitLimit};
 use std::time::Duration;
 use tokio::sync::watch;
 
@@ -30,8 +30,8 @@ impl State {
         }
     }
 
-    pub fn patience(&self, wait: Duration) -> Patience<'_> {
-        Patience::new(wait, self.stopped())
+    pub fn wait_limit(&self, wait: Duration) -> WaitLimit<'_> {
+        WaitLimit::new(wait, self.stopped())
     }
 
     /// Resolves when the daemon begins to stop, so that a waiting request can end early.

@@ -1,9 +1,9 @@
 //! Reading, checking and erasing a customer as a whole.
 
 use super::registration::MAX_TEXT_BYTES;
-use super::waiting::Patience;
+use super::waiting::WaitLimit;
 use super::{Operations, Page, Refusal, Result, invalid, line_of_text, moment, page_size};
-use crate::db::LICENSES_OF_AN_ACCOUNT as PAGE;
+use crate::db::LICENSES_PER_ACCOUNT as PAGE;
 use crate::db::selections::CheckRequest;
 use crate::model::{Account, AccountAccess, Action, Code, HistoryFilter, OurLicenseId, Period, Selection, Source};
 use jiff::Timestamp;
@@ -105,10 +105,10 @@ impl Operations {
         &self,
         name: &str,
         since: Option<Timestamp>,
-        patience: &mut Patience<'_>,
+        wait_limit: &mut WaitLimit<'_>,
     ) -> Result<(Account, bool)> {
         let answered = |account: &Account| account.licenses.iter().all(|license| license.is_answered(since));
-        patience.look_until(|| self.account(name, None), answered).await
+        wait_limit.poll_until(|| self.account(name, None), answered).await
     }
 
     /// Moves all licenses of the account `from` to the account `into`, which may be a new name. Returns the number of

@@ -2,7 +2,7 @@
 //! on any instance.
 
 use super::registration::Awaited;
-use super::waiting::Patience;
+use super::waiting::WaitLimit;
 use super::{Operations, Result};
 use crate::model::{ActivationOutcome as Outcome, License};
 
@@ -12,7 +12,7 @@ impl Operations {
     pub(super) async fn await_activation(
         &self,
         mut awaited: Awaited,
-        patience: &mut Patience<'_>,
+        wait_limit: &mut WaitLimit<'_>,
     ) -> Result<(License, bool)> {
         loop {
             let look = || async {
@@ -21,7 +21,7 @@ impl Operations {
                 Ok((self.license(awaited.id).await?, is_held))
             };
             let ends_the_wait = |(license, is_held): &(License, bool)| *is_held || has_ended(license, awaited);
-            let ((mut license, _), _) = patience.look_until(look, ends_the_wait).await?;
+            let ((mut license, _), _) = wait_limit.poll_until(look, ends_the_wait).await?;
             let ended = has_ended(&license, awaited);
             if !ended || outcome(&license) != Some(Outcome::OauthRequired) {
                 return Ok((license, ended));

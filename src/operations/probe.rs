@@ -2,7 +2,7 @@
 
 use super::{Operations, Result, licenses::NO_SUCH_LICENSE};
 use crate::config::Store;
-use crate::db::fleet::Despite;
+use crate::db::fleet::Bypass;
 use crate::model::{Action, OurLicenseId, Reading, StoreLicenseId, SubscriptionId};
 use crate::woonoow::client::{Identity, summary};
 use crate::woonoow::{answer::Verdict, fault::Fault};
@@ -85,7 +85,7 @@ impl Operations {
             return Err(NO_SUCH_LICENSE);
         }
         // A store that no instance has served has no budget to wait for.
-        while let grant = self.db.take_permits(store, 1, Despite::OutageOrPause).await?
+        while let grant = self.db.take_permits(store, 1, Bypass::OutageOrPause).await?
             && grant.count == 0
             && !grant.next_in.is_zero()
         {

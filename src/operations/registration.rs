@@ -1,6 +1,6 @@
 //! Registering a license, and waiting for its verdict.
 
-use super::waiting::Patience;
+use super::waiting::WaitLimit;
 use super::{Operations, Refusal, Result, accounts, invalid, line_of_text, refuse};
 use crate::db::registration::{RegistrationOptions, ValidRegistration};
 use crate::model::{Action, Code, Conflict, Key, License, OurLicenseId, StoreLicenseId, SubscriptionId};
@@ -122,11 +122,11 @@ impl Operations {
     }
 
     /// Waits for the awaited verdict. Returns the license, and whether the verdict came in time.
-    pub async fn await_verdict(&self, awaited: Awaited, patience: &mut Patience<'_>) -> Result<(License, bool)> {
+    pub async fn await_verdict(&self, awaited: Awaited, wait_limit: &mut WaitLimit<'_>) -> Result<(License, bool)> {
         if awaited.activates {
-            return self.await_activation(awaited, patience).await;
+            return self.await_activation(awaited, wait_limit).await;
         }
-        patience.look_until(|| self.license(awaited.id), |license| awaited.is_over(license)).await
+        wait_limit.poll_until(|| self.license(awaited.id), |license| awaited.is_over(license)).await
     }
 }
 

@@ -5,15 +5,15 @@ use futures_util::future::{FutureExt, LocalBoxFuture};
 use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
-const FIRST_LOOK: Duration = Duration::from_millis(10);
-const SLOWEST_LOOK: Duration = Duration::from_millis(250);
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 
-pub struct Patience<'a> {
+pub struct WaitLimit<'a> {
     deadline: Instant,
     give_up: LocalBoxFuture<'a, ()>,
 }
 
-impl<'a> Patience<'a> {
+impl<'a> WaitLimit<'a> {
     pub fn new(wait: Duration, give_up: impl Future<Output = ()> + 'a) -> Self {
         Self { deadline: Instant::now() + wait, give_up: give_up.fuse().boxed_local() }
     }
@@ -31,20 +31,20 @@ impl<'a> Patience<'a> {
         true
     }
 
-    /// Calls `look` until `awaited` accepts its result or the time runs out. Returns the last result, and whether
+    /// Calls `read` until `awaited` accepts its result or the time runs out. Returns the last result, and whether
     /// `awaited` accepted that result.
-    pub async fn look_until<T, F>(&mut self, look: impl Fn() -> F, awaited: impl Fn(&T) -> bool) -> Result<(T, bool)>
+    pub async fn poll_until<T, F>(&mut self, read: impl Fn() -> F, awaited: impl Fn(&T) -> bool) -> Result<(T, bool)>
     where
         F: Future<Output = Result<T>>,
     {
-        let mut pause = FIRST_LOOK;
+        let mut pause = FIRST_PAUSE;
         loop {
-            let seen = look().await?;
+            let seen = read().await?;
             let done = awaited(&seen);
             if done || !self.pause(pause).await {
                 return Ok((seen, done));
             }
-            pause = (pause * 3 / 2).min(SLOWEST_LOOK);
+            pause = (pause * 3 / 2).min(LONGEST_PAUSE);
         }
     }
 }

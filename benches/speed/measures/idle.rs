@@ -7,7 +7,7 @@ use crate::support::process::cpu_seconds;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-const LICENSES_A_STORE: u64 = 10;
+const LICENSES_PER_STORE: u64 = 10;
 
 pub fn measure(plan: Plan) -> Vec<Row> {
     let stores = plan.size(1000);
@@ -29,7 +29,7 @@ fn figures(plan: Plan, stores: u64) -> [f64; 4] {
     let rig = Rig::with_settings("shared_preload_libraries = pg_stat_statements");
     let ids = Vec::from_iter((1..stores).map(|store| format!("shop-{store}")).chain(["shop".to_owned()]));
     rig.add_stores(ids.clone(), &rig.nginx.healthy_url);
-    rig.fill_licenses(&ids, LICENSES_A_STORE, SEATS);
+    rig.fill_licenses(&ids, LICENSES_PER_STORE, SEATS);
     rig.world.sql("CREATE EXTENSION pg_stat_statements");
     rig.tidy();
     let daemon = rig.world.serve();

@@ -5,7 +5,7 @@ use crate::report::{Row, number};
 use crate::rig::{Rig, deliveries::Deliveries, fill::PENDING, load::read, nginx::SEATS, tell_shop};
 use std::time::Instant;
 
-const FINISHED_A_LICENSE: u64 = 10;
+const FINISHED_PER_LICENSE: u64 = 10;
 
 pub fn measure(plan: Plan) -> Vec<Row> {
     let licenses = plan.size(1_000_000);
@@ -13,7 +13,7 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     let size = format!(
         "{} licenses, {} finished rows",
         number(licenses as f64),
-        number((licenses * FINISHED_A_LICENSE) as f64)
+        number((licenses * FINISHED_PER_LICENSE) as f64)
     );
     let kinds = [
         ("Acknowledgements", "/s"),
@@ -31,7 +31,7 @@ fn figures(plan: Plan, licenses: u64) -> [f64; 5] {
     let (rig, began, seconds) = (Rig::new(), Instant::now(), plan.seconds().min(3));
     rig.without_indexes(|| {
         rig.fill_licenses(&["shop"], licenses, SEATS);
-        rig.fill_finished(licenses * FINISHED_A_LICENSE, licenses);
+        rig.fill_finished(licenses * FINISHED_PER_LICENSE, licenses);
     });
     rig.tidy();
     println!("  {} licenses, filled in {:.0?}", number(licenses as f64), began.elapsed());

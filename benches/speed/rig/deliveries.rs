@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use std::io::{BufWriter, Write};
 use tempfile::NamedTempFile;
 
-const MOST_A_SECOND: u64 = 100_000;
+const MOST_PER_SECOND: u64 = 100_000;
 /// Bodies are padded to this, so that wrk finds a request by its number and parses nothing.
 const BODY_BYTES: usize = 270;
 
@@ -32,7 +32,7 @@ impl Deliveries {
 
     /// Checks that `rows`, as in `Rig::count`, gained one for each acknowledgement.
     pub fn send(&mut self, rig: &Rig, address: &str, rows: &str, seconds: u64) -> Load {
-        self.sign_until(self.sent + MOST_A_SECOND * seconds);
+        self.sign_until(self.sent + MOST_PER_SECOND * seconds);
         let (before, size) = (rig.count(rows), self.request().len() as u64);
         let path = self.file.path().to_str().unwrap();
         let load = load::wrk(address, seconds, &["replay", path, &size.to_string(), &(self.sent * size).to_string()]);

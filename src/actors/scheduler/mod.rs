@@ -21,9 +21,9 @@ use tokio::sync::watch;
 
 /// The pause between polls while work is left. The pause gathers a stream of changes into batches.
 const BUSY_INTERVAL: Duration = Duration::from_millis(25);
-const POLLS_A_SURVEY: u32 = 60;
+const POLLS_PER_SURVEY: u32 = 60;
 /// After this many polls, one poll ignores `low_water`, in case older work has turned up behind that time.
-const POLLS_A_FULL_SCAN: u32 = 10;
+const POLLS_PER_FULL_SCAN: u32 = 10;
 const WRITE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// If the database's clock steps back by less than this, nothing is mended, because the delay is harmless.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
@@ -117,7 +117,7 @@ impl RetryScheduler {
     fn poll(&mut self, ctx: &mut Context<Self>) {
         (self.timer, self.poll_requested) = (None, false);
         let config = self.config.borrow().clone();
-        if elapsed(&mut self.earlier.full_scan, config.checks.poll_interval() * POLLS_A_FULL_SCAN) {
+        if elapsed(&mut self.earlier.full_scan, config.checks.poll_interval() * POLLS_PER_FULL_SCAN) {
             self.earlier.low_water = Timestamp::UNIX_EPOCH;
         }
         let check_writes = elapsed(&mut self.earlier.write_check, WRITE_CHECK_INTERVAL);
@@ -149,7 +149,7 @@ impl RetryScheduler {
             want(Job::Reschedule { after: Default::default(), skipped_some: false });
             want(Job::AskForRetries);
         }
-        if elapsed(&mut earlier.survey, config.checks.poll_interval() * POLLS_A_SURVEY) {
+        if elapsed(&mut earlier.survey, config.checks.poll_interval() * POLLS_PER_SURVEY) {
             Maintenance::PERIODIC.into_iter().map(Job::Maintenance).for_each(&mut want);
         }
         want(Job::Maintenance(Maintenance::RecordActivity));

@@ -4,8 +4,8 @@ mod batcher;
 mod held;
 mod locks;
 mod permits;
+mod shared;
 mod work;
-mod worker;
 
 use super::claimer::{LeaseClaimer, Wake};
 use super::scheduler::RetryScheduler;
@@ -16,12 +16,12 @@ use crate::config::{Checks, Store};
 use crate::db::Db;
 use actix::prelude::*;
 use held::HeldRows;
+use shared::SharedState;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
-use worker::Worker;
 
 /// A validator has room for at least this many urgent rows, so that a few slow licenses or large subscriptions cannot
 /// take up all the room.
@@ -59,7 +59,7 @@ pub struct Drain(pub oneshot::Sender<()>);
 struct Ended(Lease);
 
 pub struct StoreValidator {
-    worker: Rc<Worker>,
+    shared: Rc<SharedState>,
     claimer: Addr<LeaseClaimer>,
     handing_out_permits: JoinHandle<()>,
     held: HeldRows,
@@ -77,12 +77,12 @@ impl StoreValidator {
         claimer: Addr<LeaseClaimer>,
         scheduler: Addr<RetryScheduler>,
     ) -> Self {
-        let worker = Rc::new(Worker::new(db, store, checks, scheduler));
-        let shared = worker.clone();
+        let shared = Rc::new(SharedState::new(db, store, checks, scheduler));
+        let for_permits = shared.clone();
         let handing_out_permits =
-            actix::spawn(async move { shared.permits.hand_out(&shared.db, || shared.store()).await });
+            actix::spawn(async move { for_permits.permits.hand_out(&for_permits.db, || for_permits.store()).await });
         Self {
-            worker,
+            shared,
             claimer,
             handing_out_permits,
             held: HeldRows::default(),
@@ -96,7 +96,7 @@ impl StoreValidator {
     /// rows would only wait here, where other instances cannot take them and where they would run ahead of rows with an
     /// earlier deadline.
     fn queue_length(&self) -> usize {
-        let store = self.worker.store();
+        let store = self.shared.store();
         ((store.calls_per_second / 4.0) as usize).min(16 * store.concurrency).min(512).max(2 * store.concurrency)
     }
 
@@ -136,14 +136,14 @@ impl Handler<Work> for StoreValidator {
             left_room |= !self.held.insert(&row);
             // Each row gets a separate task, because an actor polls all the futures that it holds whenever any future
             // wakes.
-            let (worker, validator) = (self.worker.clone(), ctx.address());
+            let (shared, validator) = (self.shared.clone(), ctx.address());
             actix::spawn(async move {
-                work::work(&worker, &row).await;
+                work::work(&shared, &row).await;
                 validator.do_send(Ended(row.lease));
             });
         }
         if filled_the_room && left_room {
-            self.claimer.do_send(Wake(self.worker.store().id.clone()));
+            self.claimer.do_send(Wake(self.shared.store().id.clone()));
         }
     }
 }
@@ -154,7 +154,7 @@ impl Handler<Ended> for StoreValidator {
     fn handle(&mut self, Ended(lease): Ended, ctx: &mut Context<Self>) {
         self.held.remove(&lease);
         if std::mem::take(&mut self.more_may_wait) {
-            self.claimer.do_send(Wake(self.worker.store().id.clone()));
+            self.claimer.do_send(Wake(self.shared.store().id.clone()));
         }
         self.stop_if_drained(ctx);
     }
@@ -167,13 +167,13 @@ impl Handler<ProbeDue> for StoreValidator {
         if self.draining.is_some() || std::mem::replace(&mut self.probing, true) {
             return;
         }
-        let worker = self.worker.clone();
+        let shared = self.shared.clone();
         let probe = async move {
-            let store = worker.store();
-            let lease = (worker.checks().timeout + Duration::from_secs_f64(1.0 / store.calls_per_second))
+            let store = shared.store();
+            let lease = (shared.checks().timeout + Duration::from_secs_f64(1.0 / store.calls_per_second))
                 * LICENSES_PER_PROBE as u32;
-            if worker.persist("probing", || worker.db.take_probe(&store.id, lease)).await? {
-                probe_for_recovery(&*worker).await?;
+            if shared.persist("probing", || shared.db.take_probe(&store.id, lease)).await? {
+                probe_for_recovery(&*shared).await?;
             }
             Ok::<_, Interrupted>(())
         };
@@ -193,7 +193,7 @@ impl Handler<Reconfigure> for StoreValidator {
     type Result = ();
 
     fn handle(&mut self, Reconfigure(store, checks): Reconfigure, _: &mut Context<Self>) {
-        self.worker.settings.replace((store, checks));
+        self.shared.settings.replace((store, checks));
     }
 }
 
@@ -202,8 +202,8 @@ impl Handler<Drain> for StoreValidator {
 
     fn handle(&mut self, Drain(drained): Drain, ctx: &mut Context<Self>) {
         self.draining = Some(drained);
-        self.worker.permits.close();
-        ctx.run_later(self.worker.checks().drain, |validator, _| _ = validator.worker.given_up.send_replace(true));
+        self.shared.permits.close();
+        ctx.run_later(self.shared.checks().drain, |validator, _| _ = validator.shared.given_up.send_replace(true));
         self.stop_if_drained(ctx);
     }
 }

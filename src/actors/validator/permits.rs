@@ -3,7 +3,7 @@
 use crate::checking::check::{Interrupted, Priority, Result};
 use crate::config::Store;
 use crate::db::Db;
-use crate::db::fleet::{Despite, Grant};
+use crate::db::fleet::{Bypass, Grant};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -75,8 +75,8 @@ impl Permits {
                 continue;
             }
             let (asked_at, passes_outage) = (Instant::now(), !self.queues.borrow()[0].is_empty());
-            let despite = if passes_outage { Despite::Outage } else { Despite::Nothing };
-            let grant = match db.take_permits(&store, requested, despite).await {
+            let bypass = if passes_outage { Bypass::Outage } else { Bypass::Nothing };
+            let grant = match db.take_permits(&store, requested, bypass).await {
                 Ok(grant) => grant,
                 Err(error) => {
                     crate::actors::report("taking permits", Some(&store.id), &error);

@@ -1,6 +1,6 @@
 //! Works on one leased inbox row, from its claim to its end. Each row runs in a separate task.
 
-use super::worker::Worker;
+use super::shared::SharedState;
 use crate::checking::check::{Interrupted, Result, check};
 use crate::checking::finding::{LicenseToCheck, NoVerdict, Report};
 use crate::checking::row::Row;
@@ -18,25 +18,25 @@ enum Progress {
     NoVerdict(NoVerdict),
 }
 
-pub async fn work(worker: &Worker, row: &Row) {
-    let progress = worker.unless_given_up(check_licenses(worker, row)).await;
+pub async fn work(shared: &SharedState, row: &Row) {
+    let progress = shared.unless_given_up(check_licenses(shared, row)).await;
     match progress {
         Ok(Progress::NoLicense | Progress::Shared | Progress::Checked | Progress::LeftToSchedule)
-            if worker.is_unmapped(row).await =>
+            if shared.is_unmapped(row).await =>
         {
-            let (store, event) = (worker.store().id.clone(), row.lease.event);
+            let (store, event) = (shared.store().id.clone(), row.lease.event);
             let message = format_args!(
                 "Unmapped store event skipped: no license of store {store} is known to match event {event}"
             );
             Topic::EventUnmapped.say(About::store(&store), message);
-            worker.finish(row.lease, Outcome::Unmapped).await
+            shared.finish(row.lease, Outcome::Unmapped).await
         }
-        Ok(Progress::NoLicense) => worker.finish(row.lease, Outcome::Removed).await,
-        Ok(Progress::Shared) => worker.finish(row.lease, Outcome::Coalesced).await,
-        Ok(Progress::Checked) => worker.finish(row.lease, Outcome::Checked).await,
-        Ok(Progress::LeftToSchedule) => worker.finish(row.lease, Outcome::NoVerdict).await,
-        Ok(Progress::NoVerdict(cause)) => worker.spend_attempt(row.lease, cause).await,
-        Err(Interrupted::NoPermit) => worker.hand_back(row.lease).await,
+        Ok(Progress::NoLicense) => shared.finish(row.lease, Outcome::Removed).await,
+        Ok(Progress::Shared) => shared.finish(row.lease, Outcome::Coalesced).await,
+        Ok(Progress::Checked) => shared.finish(row.lease, Outcome::Checked).await,
+        Ok(Progress::LeftToSchedule) => shared.finish(row.lease, Outcome::NoVerdict).await,
+        Ok(Progress::NoVerdict(cause)) => shared.spend_attempt(row.lease, cause).await,
+        Err(Interrupted::NoPermit) => shared.hand_back(row.lease).await,
         // Let the lease expire, which counts as an attempt. A row that the database always refuses then ends as failed.
         Err(Interrupted::DatabaseRefused) => {}
     }
@@ -44,25 +44,25 @@ pub async fn work(worker: &Worker, row: &Row) {
 
 /// Checks every license that the row is about. A retried row needs no saved position, because it skips the licenses
 /// that have had a verdict since the row was created.
-async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
+async fn check_licenses(shared: &SharedState, row: &Row) -> Result<Progress> {
     let mut progress = Progress::NoLicense;
     for &license in &row.licenses {
-        progress = progress.and(check_license(worker, row, license).await?);
+        progress = progress.and(check_license(shared, row, license).await?);
     }
     let Some(subscription) = row.subscription() else { return Ok(progress) };
     // Rows about one subscription take turns. A row that has waited here learns from one read per page that the seats
     // have fresh verdicts, and does not have to read each seat separately.
-    let _only_one = worker.subscription_locks.lock(subscription).await;
+    let _only_one = shared.subscription_locks.lock(subscription).await;
     let mut next_page = Some(OurLicenseId(0));
     while let Some(after) = next_page {
-        let page = worker.seats(subscription, after).await?;
+        let page = shared.seats(subscription, after).await?;
         for seat in &page.seats {
             // If one seat gets no verdict, the remaining seats are still checked.
             let is_answered = seat.verified_at > Some(row.created_at);
             progress = progress.and(if is_answered {
                 Progress::Shared
             } else {
-                check_license(worker, row, seat.license).await?
+                check_license(shared, row, seat.license).await?
             });
         }
         next_page = page.more_after;
@@ -70,21 +70,21 @@ async fn check_licenses(worker: &Worker, row: &Row) -> Result<Progress> {
     Ok(progress)
 }
 
-async fn check_license(worker: &Worker, row: &Row, id: OurLicenseId) -> Result<Progress> {
+async fn check_license(shared: &SharedState, row: &Row, id: OurLicenseId) -> Result<Progress> {
     // This lock only avoids duplicate calls within one instance. Across instances, `store_verdicts` keeps the data
     // right by refusing an answer that is older than the stored verdict.
-    let _only_one = worker.license_locks.lock(id).await;
+    let _only_one = shared.license_locks.lock(id).await;
     loop {
-        let Some(license) = worker.read(id).await? else { return Ok(Progress::NoLicense) };
+        let Some(license) = shared.read(id).await? else { return Ok(Progress::NoLicense) };
         if row.renewed_subscription.is_some() && row.renewed_subscription != license.subscription_id {
-            worker.learn_from_renewal(id, row.renewed_subscription).await?;
+            shared.learn_from_renewal(id, row.renewed_subscription).await?;
         }
         if let Some(progress) = found_already(&license, row) {
             return Ok(progress);
         }
 
-        let Some(finding) = Box::pin(check(worker, &license, row)).await? else { return Ok(Progress::Checked) };
-        let (write_result, report) = worker.save(&license, Report::new(&license, row, finding)).await?;
+        let Some(finding) = Box::pin(check(shared, &license, row)).await? else { return Ok(Progress::Checked) };
+        let (write_result, report) = shared.save(&license, Report::new(&license, row, finding)).await?;
         // A finding is void if the license changed during the check. The loop then checks the license again.
         if write_result != WriteResult::Void {
             let no_verdict = report.finding.result.as_ref().err();

@@ -87,7 +87,7 @@ pub async fn check(
     let wait = input::wait(options.wait.as_deref())?;
     let (count, since) = operations.check_account(&name.account, options.dry_run).await?;
     operations.account(&name.account, None).await?.licenses.iter().for_each(|license| state.wake(Some(&license.store)));
-    let (account, answered) = operations.await_account(&name.account, since, &mut state.patience(wait)).await?;
+    let (account, answered) = operations.await_account(&name.account, since, &mut state.wait_limit(wait)).await?;
     Ok(verdict_status(answered).json(ChangedAccount { count, account }))
 }
 

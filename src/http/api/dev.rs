@@ -146,8 +146,8 @@ async fn reset(
 impl Dev {
     /// Waits until each event in the inbox has had a try, and then publishes the changes.
     async fn catch_up(&self) -> Result<(), Problem> {
-        let (until, mut patience) = (Timestamp::now(), self.state.patience(PATIENCE));
-        let (_, caught_up) = patience.look_until(|| self.has_untried_events(until), |untried| !untried).await?;
+        let (until, mut wait_limit) = (Timestamp::now(), self.state.wait_limit(PATIENCE));
+        let (_, caught_up) = wait_limit.poll_until(|| self.has_untried_events(until), |untried| !untried).await?;
         if !caught_up {
             let problem = format!("checks are still waiting after {PATIENCE:?}; `entitled status` says why");
             return Err(Problem::new(Code::Unavailable, problem));

@@ -51,10 +51,10 @@ pub async fn register(
     Body(given): Body<Registration>,
 ) -> Result<HttpResponse, Problem> {
     let wait = input::wait(options.wait.as_deref().or(given.activate.then_some("30s")))?;
-    let mut patience = state.patience(wait);
+    let mut wait_limit = state.wait_limit(wait);
     let awaited = operations.register(&given, !wait.is_zero()).await?;
     state.wake(Some(given.store.trim()));
-    let (license, answered) = operations.await_verdict(awaited, &mut patience).await?;
+    let (license, answered) = operations.await_verdict(awaited, &mut wait_limit).await?;
     Ok(verdict_status(answered).json(license))
 }
 
@@ -72,7 +72,7 @@ pub async fn check(
     let wait = input::wait(options.wait.as_deref())?;
     let awaited = operations.check(id, HowToCheck { force: options.force, activate: options.activate }).await?;
     state.wake(Some(&operations.license(id).await?.store));
-    let (license, answered) = operations.await_verdict(awaited, &mut state.patience(wait)).await?;
+    let (license, answered) = operations.await_verdict(awaited, &mut state.wait_limit(wait)).await?;
     Ok(verdict_status(answered).json(license))
 }
 

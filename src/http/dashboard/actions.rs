@@ -25,7 +25,7 @@ pub async fn check(state: web::Data<State>, form: Form, customer: Customer) -> P
         };
         before.iter().for_each(|license| state.wake(Some(&license.store)));
         let look = || look_at_check(&operations, &customer, since);
-        let ((after, _), _) = state.patience(ANSWER_WITHIN).look_until(look, |(_, is_over)| *is_over).await?;
+        let ((after, _), _) = state.wait_limit(ANSWER_WITHIN).poll_until(look, |(_, is_over)| *is_over).await?;
         Ok(result_of_check(&before, &after, since))
     });
     form.session.report(&page, &notice.await?)
@@ -86,7 +86,7 @@ pub async fn activate(state: web::Data<State>, form: Form, customer: Customer) -
 async fn await_activation(state: &State, operations: &Operations, id: OurLicenseId, store: &str) -> Result<String> {
     let awaited = operations.check(id, HowToCheck { activate: true, force: false }).await?;
     state.wake(Some(store));
-    let (license, _) = operations.await_verdict(awaited, &mut state.patience(ACTIVATION_WITHIN)).await?;
+    let (license, _) = operations.await_verdict(awaited, &mut state.wait_limit(ACTIVATION_WITHIN)).await?;
     let activation = license.activation.clone().unwrap_or(ActivationOutcome::NotTried.into());
     Ok(match activation.outcome {
         ActivationOutcome::Activated => "The key was activated.".to_owned(),

@@ -4,7 +4,7 @@ use super::Failure;
 use super::search::TOO_LONG;
 use super::session::{REMEMBERED_FOR, Session, same};
 use crate::db::DbError;
-use crate::operations::{Operations, Result, invalid, waiting::Patience};
+use crate::operations::{Operations, Result, invalid, waiting::WaitLimit};
 use actix_web::error::UrlencodedError;
 use actix_web::{FromRequest, HttpRequest, ResponseError, dev::Payload, http::StatusCode, web};
 use futures_util::future::LocalBoxFuture;
@@ -55,11 +55,11 @@ impl Form {
         let (db, work) = (self.operations.db.clone(), work(self.operations.clone()));
         // A task of its own, since a second click makes the browser hang up on the first.
         let first_or_twin = actix::spawn(async move {
-            let mut patience = Patience::new(TWIN_ENDS_WITHIN, future::pending());
+            let mut wait_limit = WaitLimit::new(TWIN_ENDS_WITHIN, future::pending());
             while !db.set_mark(id, REMEMBERED_FOR).await? {
                 if let Some(result) = db.mark(id).await?.and_then(|mark| mark.result) {
                     return Ok(result);
-                } else if !patience.pause(Duration::from_millis(20)).await {
+                } else if !wait_limit.pause(Duration::from_millis(20)).await {
                     return Err(invalid("the form", "was sent already; reload its page to see what came of it"));
                 }
             }

@@ -39,7 +39,7 @@ const WHILE_BUSY: Duration = Duration::from_millis(100);
 /// in memory while the database is slow.
 const LARGE_ENTITLEMENTS: usize = 16 * 1024;
 
-pub struct Worker {
+pub struct SharedState {
     pub db: Db,
     pub settings: RefCell<(Arc<Store>, Checks)>,
     pub permits: Permits,
@@ -55,7 +55,7 @@ pub struct Worker {
     attempts: Batcher<(Lease, NoVerdict), ()>,
 }
 
-impl Worker {
+impl SharedState {
     pub fn new(db: Db, store: Arc<Store>, checks: Checks, scheduler: Addr<RetryScheduler>) -> Self {
         Self {
             db,
@@ -252,7 +252,7 @@ impl Worker {
     }
 }
 
-impl check::Store for Worker {
+impl check::Store for SharedState {
     fn settle(&self) -> Duration {
         self.checks().settle
     }
