@@ -236,7 +236,7 @@ impl<'a> Summary<'a> {
         };
         let gives = Vec::from_iter(self.offers.iter().map(named)).join("; ");
         let mut words = if self.offers.iter().all(|offer| offer.adds_nothing) {
-            format!("It would add nothing now, and only keep what they have: {gives}.")
+            format!("It adds nothing now, but keeps this if their access would end: {gives}.")
         } else if self.has_override() {
             format!("Giving it again sets a new end, counted from now. It gives: {gives}.")
         } else {

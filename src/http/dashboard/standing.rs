@@ -119,7 +119,7 @@ fn advice(license: &License, may_need_activation: bool) -> &'static str {
     match license.reason {
         Reason::Valid => "Nothing is needed. If something has just changed in the store, press Check now.",
         Reason::Grace => {
-            "Nothing is needed yet: the store is asked again by itself. If it is still silent when their access is \
+            "Nothing is needed yet: the store will be asked again automatically. If it has not answered when access is \
              about to end, give temporary access and tell an admin."
         }
         Reason::GraceExpired => {
@@ -128,7 +128,7 @@ fn advice(license: &License, may_need_activation: bool) -> &'static str {
         }
         Reason::Unverified => {
             "If you can see that they have paid, give temporary access. Otherwise ask them to wait: the store is \
-             asked again by itself, and they get access as soon as it says yes."
+             asked again automatically, and they get access as soon as it says yes."
         }
         Reason::Denied if license.store_status.as_deref() == Some(OTHER_PRODUCT) => {
             "Ask them for the key that came with this product."

@@ -66,7 +66,9 @@ fn temporary_access_says_what_it_will_give_and_what_it_gives() {
     set(1, "active", json!({"plan": "gold"}));
     set(2, "active", json!({"plan": "add-on"}));
     set(1, "cancelled", json!({}));
-    shows("It would add nothing now, and only keep what they have: plan: add-on by License #2. To give it for another");
+    shows(
+        "It adds nothing now, but keeps this if their access would end: plan: add-on by License #2. To give it for another",
+    );
     set(2, "expired", json!({}));
     shows("gives: plan: add-on by License #2.");
 
