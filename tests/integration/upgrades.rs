@@ -15,6 +15,7 @@ const BACKEND: &str = "CREATE ROLE backend; CREATE SCHEMA app AUTHORIZATION back
     GRANT USAGE ON SCHEMA entitled TO backend; GRANT SELECT ON ALL TABLES IN SCHEMA entitled TO backend;
     SET ROLE backend;
     CREATE TABLE app.users AS SELECT 'customer-2@example.com' COLLATE \"C\" AS account;
+    ANALYZE app.users;
     CREATE VIEW app.paying AS SELECT account FROM app.users JOIN entitled.entitlements USING (account) WHERE entitled;
     CREATE VIEW app.inbox AS SELECT * FROM entitled.webhook_inbox;
     RESET ROLE";
@@ -23,6 +24,8 @@ const LICENSE: &str = "SELECT entitled FROM entitled.entitlements WHERE id = 100
 const ACCOUNT: &str = "SELECT entitled FROM entitled.accounts WHERE account = 'customer-2@example.com'";
 const CHANGE: &str = "SELECT cursor FROM entitled.changes WHERE cursor = 1001";
 const FEED: &str = "SELECT head FROM entitled.change_feed";
+const JOINED: &str =
+    "SELECT head FROM entitled.change_feed, entitled.changes JOIN entitled.entitlements USING (id) WHERE cursor = 1001";
 const EVENT: &str = "SELECT status FROM entitled.webhook_inbox ORDER BY id LIMIT 1";
 
 /// The statements of each reader's transaction. Each statement must find a row.
@@ -32,7 +35,7 @@ fn readers(schema: u32) -> Vec<Vec<&'static str>> {
         vec![CHANGE],
         vec!["SELECT account FROM app.paying"],
         vec!["SELECT status FROM app.inbox ORDER BY id LIMIT 1"],
-        vec!["SELECT head FROM entitled.change_feed, entitled.changes JOIN entitled.entitlements USING (id) LIMIT 1"],
+        vec![JOINED],
         vec![EVENT, FEED, CHANGE, LICENSE],
         vec![LICENSE, CHANGE, FEED, EVENT],
     ];
