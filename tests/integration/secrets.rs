@@ -51,6 +51,8 @@ fn a_marked_key_secret_and_token_appear_in_no_log_metric_reply_or_stored_answer(
         world.store.misbehave(move |call| Some(echo(form, &call.key, &call.headers["x-allow"])));
         world.cli("store pause shop");
         let event = instance.notify("license.renewed", json!({"license_id": 1}));
+        // The last answer may have opened the breaker, and then only a probe would get this one.
+        world.sql("UPDATE entitled.stores SET down_since = NULL, probe_at = NULL");
         world.cli("store resume shop");
         world.await_event(&event, if form < 2 { "done|0" } else { "failed|1" });
         for path in ["licenses", "licenses/1", "changes", "events", &format!("events/{event}"), "stores"] {
