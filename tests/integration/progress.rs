@@ -141,7 +141,8 @@ fn checks_go_on_when_the_databases_clock_steps_back() {
     let postgres = Postgres::start_with_a_clock();
     let world = World::on(postgres);
     world.configure("checks.settle = '2s'\nstores.shop = { calls_per_second = 20, burst = 1 }");
-    let instance = world.serve_licenses(4);
+    // With fewer licenses, two revocations would raise the loss alarm, and `doctor` would fail.
+    let instance = world.serve_licenses(6);
     for (license, offset) in [(1, "-10"), (2, "-3610")] {
         world.postgres.set_clock(offset);
         world.store.set(&key(license), "revoked");
