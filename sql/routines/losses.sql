@@ -56,7 +56,13 @@ RETURNS TABLE (
 )
 LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     WITH lost AS (
-        SELECT s.store, count(*), min(lost_at) AS since
+        -- A customer's licenses are denied one after another, and only the last denial is the loss. `since` reaches
+        -- back a few minutes to the first denial, so that the alarm's remedy gives all of those licenses back.
+        SELECT s.store, count(*), min((
+            SELECT min(ended_at) FROM entitled.periods
+            WHERE customer = p.customer
+              AND ended_at >= least(p.lost_at, greatest(p.lost_at - interval '5 minutes', s.losses_after))
+        )) AS since
         FROM entitled.periods p JOIN entitled.stores s ON s.store = p.lost_in_store
         WHERE share IS NOT NULL
           AND lost_at >= (SELECT least(now() - interval '1 day', min(losing_since)) FROM entitled.stores)
@@ -70,7 +76,7 @@ LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog,
           AND NOT entitled.is_honoured(p.customer, p.licenses)
         GROUP BY 1
     ), judged AS MATERIALIZED (
-        SELECT s.store, s.losing_since IS NOT NULL AS raised, coalesce(s.losing_since, lost.since) AS since,
+        SELECT s.store, s.losing_since IS NOT NULL AS raised, least(s.losing_since, lost.since) AS since,
             coalesce(lost.count, 0) AS count,
             CASE
                 WHEN lost.count IS NULL THEN false

@@ -427,8 +427,11 @@ fn an_acknowledgement_counts_customers() {
     world.try_cli("license import -", format!("key,account\n{rows}")).succeeded();
     let _instance = world.serve_verified();
     world.await_published();
-    set(&world, 1..=18, "expired");
-    check_all(&world);
+    // Each customer loses two licenses first, which is no loss yet. The alarm's list has those licenses all the same.
+    for denied in [1..=12, 13..=18] {
+        set(&world, denied, "expired");
+        check_all(&world);
+    }
     assert_eq!(world.json("status")["stores"][0]["loss_alarm"]["licenses"], 18);
     assert!(world.cli("store acknowledge shop").contains("the loss of 6 customers"));
 }
