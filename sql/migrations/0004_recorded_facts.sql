@@ -149,8 +149,9 @@ WITH feed AS (
 )
 -- An account of many licenses keeps its past by the day, since the work grows with its licenses times its periods.
 SELECT customer, license, cause, product, store, lost_at,
-    CASE WHEN sum(pg_column_size(entitlements::text)) OVER of_customer > 8 * 1024 * 1024 THEN 'null' ELSE entitlements END
-        AS entitlements,
+    CASE WHEN sum(pg_column_size(entitlements::text)) OVER of_customer > 8 * 1024 * 1024
+        THEN 'null' ELSE entitlements
+    END AS entitlements,
     CASE WHEN count(*) OVER of_customer > 200 THEN date_trunc('day', began_at, 'UTC') ELSE began_at END AS began_at,
     CASE WHEN count(*) OVER of_customer > 200 THEN date_trunc('day', ended_at, 'UTC') ELSE ended_at END AS ended_at
 FROM named WINDOW of_customer AS (PARTITION BY customer);
@@ -163,7 +164,9 @@ INSERT INTO entitled.periods (
 )
 WITH bounds AS (
     SELECT customer, at AS began_at, lead(at) OVER (PARTITION BY customer ORDER BY at) AS ended_at
-    FROM (SELECT customer, began_at FROM entitled.spans UNION SELECT customer, ended_at FROM entitled.spans) b (customer, at)
+    FROM (
+        SELECT customer, began_at FROM entitled.spans UNION SELECT customer, ended_at FROM entitled.spans
+    ) b (customer, at)
 ), pieces AS (
     SELECT b.customer, b.began_at, b.ended_at, array_agg(license ORDER BY license) AS licenses,
         jsonb_agg(entitlements ORDER BY license) AS entitlements, array_agg(product ORDER BY license) AS products,
@@ -208,7 +211,8 @@ ALTER TABLE entitled.activations
     ADD approval jsonb;
 CREATE INDEX activations_with_secrets ON entitled.activations (license) WHERE token IS NOT NULL OR approval IS NOT NULL;
 
-UPDATE entitled.activations SET result = '{"outcome": "unclear", "message": "the call has not ended"}' WHERE result IS NULL;
+UPDATE entitled.activations SET result = '{"outcome": "unclear", "message": "the call has not ended"}'
+WHERE result IS NULL;
 UPDATE entitled.access a SET activation = last.result, activation_ended_at = last.ended_at
 FROM entitled.activations last WHERE last.license = a.license;
 

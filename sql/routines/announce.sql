@@ -37,7 +37,8 @@ BEGIN
         INSERT INTO entitled.change_log (id, store, license_id, subscription_id, account, cause, before, after)
         SELECT id, store, license_id, subscription_id, told.account, cause, before, told.after
         -- A transfer first tells the account that it leaves, in a change that leaves the license as it was.
-        FROM compared c, LATERAL (VALUES (true, c.before ->> 'account', c.before), (false, c.account, c.after)) AS told (leaving, account, after)
+        FROM compared c, LATERAL (VALUES (true, c.before ->> 'account', c.before), (false, c.account, c.after))
+            AS told (leaving, account, after)
         WHERE CASE WHEN leaving THEN told.account <> c.account ELSE before <> c.after END
         RETURNING *
     ), remembered AS (

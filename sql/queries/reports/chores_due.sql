@@ -17,6 +17,7 @@ SELECT now(), lease IS NOT NULL AS leases, webhook IS NOT NULL AS webhooks, revi
     (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL AS unpublished,
     (SELECT head FROM entitled.change_feed) AS head,
     -- A row lock is a write. So this fails on a read-only server, and its commit waits for any synchronous standby.
-    (SELECT true FROM entitled.change_feed WHERE current_setting('synchronous_standby_names') <> '' FOR KEY SHARE) AS replicated,
+    (SELECT true FROM entitled.change_feed WHERE current_setting('synchronous_standby_names') <> '' FOR KEY SHARE)
+        AS replicated,
     (SELECT coalesce(max(version), 0) FROM entitled.migrations WHERE breaking) AS last_breaking
 FROM oldest
