@@ -9,8 +9,8 @@ use tokio_postgres::Client;
 
 const PAUSE_FOR_READERS: Duration = Duration::from_secs(4);
 
-struct Migration {
-    sql: &'static str,
+pub(super) struct Migration {
+    pub sql: &'static str,
     /// Whether the release before it must stop running once it is applied.
     breaking: bool,
 }
@@ -24,7 +24,7 @@ impl Migration {
     }
 }
 
-const MIGRATIONS: [Migration; 4] = [
+pub(super) const MIGRATIONS: [Migration; 4] = [
     Migration { sql: include_str!("../../sql/migrations/0001_initial.sql"), breaking: false },
     Migration { sql: include_str!("../../sql/migrations/0002_owed_checks.sql"), breaking: true },
     Migration { sql: include_str!("../../sql/migrations/0003_one_row_a_license.sql"), breaking: true },

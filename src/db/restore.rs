@@ -4,7 +4,7 @@
 //! migrated, and only its rows are copied over.
 
 use super::dump::Dump;
-use super::migrate::KNOWN_VERSION;
+use super::migrate::{KNOWN_VERSION, MIGRATIONS};
 use super::pool::query;
 use super::statement::{FromRow, Only, Statement};
 use super::{Db, DbError};
@@ -13,14 +13,6 @@ use bytes::Bytes;
 use futures_util::SinkExt;
 use std::path::Path;
 use tokio_postgres::{Client, types::FromSql};
-
-/// The tables alone are migrated, because the present schema keeps its own routines.
-const MIGRATIONS: [&str; KNOWN_VERSION as usize] = [
-    include_str!("../../sql/migrations/0001_initial.sql"),
-    include_str!("../../sql/migrations/0002_owed_checks.sql"),
-    include_str!("../../sql/migrations/0003_one_row_a_license.sql"),
-    include_str!("../../sql/migrations/0004_recorded_facts.sql"),
-];
 
 /// A restore that has done everything but commit. Dropping it changes nothing.
 pub struct Restore {
@@ -66,8 +58,9 @@ impl Db {
         );
         ensure!(found <= KNOWN_VERSION, "the backup is from a later release; upgrade entitled on this machine");
         if present > 0 {
-            for (_, migration) in (1..).zip(MIGRATIONS).filter(|(version, _)| *version > found) {
-                run(client, migration).await?;
+            // The tables alone are migrated, because the present schema keeps its own routines.
+            for (_, migration) in (1..).zip(&MIGRATIONS).filter(|(version, _)| *version > found) {
+                run(client, migration.sql).await?;
             }
             run(client, sql!(Request, "restore/replace_rows").sql).await?;
             query(client, sql!(Request, "restore/mark")).await?;
