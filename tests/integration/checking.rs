@@ -89,10 +89,10 @@ fn an_event_backs_off_then_fails_with_an_alert_and_leaves_a_sweep() {
     let event = instance.notify("license.revoked", json!({"license_id": 1}));
     world.await_event(&event, "failed|5");
 
-    let calls = Vec::from_iter(world.store.calls().into_iter().filter(|call| call.key == key(1)));
-    for (pair, least) in calls.windows(2).zip([200, 400, 800, 1600]) {
-        assert!((pair[1].at - pair[0].at).as_millis() >= least);
-    }
+    // The attempts are timed by the audit trail, because the store also gets calls that the license's schedule makes.
+    let pauses = "SELECT lead(at) OVER (ORDER BY id) - at >= interval '100 ms' * 2 ^ row_number() OVER (ORDER BY id)
+        FROM entitled.audit WHERE action IN ('retry', 'failed') ORDER BY id LIMIT 4";
+    assert_eq!(world.sql(pauses), "t\nt\nt\nt");
     eventually_eq(|| instance.logged("failed after 5 attempts").len(), 1);
     let alert = &instance.logged("failed after 5 attempts")[0];
     assert_eq!(
