@@ -87,15 +87,15 @@ CREATE TABLE entitled.access (
     CONSTRAINT a_verdict_has_a_time CHECK ((valid IS NULL) = (verified_at IS NULL)),
     CONSTRAINT access_pkey PRIMARY KEY (license)
 ) WITH (fillfactor=85, autovacuum_vacuum_scale_factor=0.05);
-CREATE INDEX access_denied_last ON entitled.access (store, GREATEST(pasted_at,
+CREATE INDEX access_denied_last ON access (store, GREATEST(pasted_at,
 CASE
     WHEN last_valid_entitlements IS NOT NULL THEN denied_since
     ELSE NULL::timestamp with time zone
 END) DESC NULLS LAST, expires_at DESC NULLS LAST) WHERE NOT valid;
-CREATE INDEX access_exceptional ON entitled.access (license) WHERE valid IS NOT TRUE OR last_error IS NOT NULL OR
-        override_until IS NOT NULL OR due_at < review_at;
-CREATE INDEX access_missed ON entitled.access (missed_since) WHERE missed_since IS NOT NULL;
-CREATE INDEX access_to_review ON entitled.access (review_at);
+CREATE INDEX access_exceptional ON access (license) WHERE valid IS NOT TRUE OR last_error IS NOT NULL OR override_until
+        IS NOT NULL OR due_at < review_at;
+CREATE INDEX access_missed ON access (missed_since) WHERE missed_since IS NOT NULL;
+CREATE INDEX access_to_review ON access (review_at);
 
 -- Each license's latest call to `activate`. The row is written before the call, so that no request causes two.
 CREATE TABLE entitled.activations (
@@ -110,7 +110,7 @@ CREATE TABLE entitled.activations (
     approval jsonb,
     CONSTRAINT activations_pkey PRIMARY KEY (license)
 );
-CREATE INDEX activations_with_secrets ON entitled.activations (license) WHERE token IS NOT NULL OR approval IS NOT NULL;
+CREATE INDEX activations_with_secrets ON activations (license) WHERE token IS NOT NULL OR approval IS NOT NULL;
 
 -- The `after` of each license's latest change. A new change is logged when the license differs from it.
 CREATE TABLE entitled.announced (
@@ -132,10 +132,10 @@ CREATE TABLE entitled.audit (
     actor text COLLATE "C" DEFAULT NULLIF(current_setting('entitled.actor'::text, true), ''::text),
     CONSTRAINT audit_pkey PRIMARY KEY (id)
 );
-CREATE INDEX audit_by_action ON entitled.audit (action, id) WHERE action <> 'valid'::text;
-CREATE INDEX audit_by_actor ON entitled.audit (actor, id) WHERE actor IS NOT NULL;
-CREATE INDEX audit_by_event ON entitled.audit (inbox_id) WHERE inbox_id IS NOT NULL;
-CREATE INDEX audit_by_license ON entitled.audit (license, id) WHERE license IS NOT NULL;
+CREATE INDEX audit_by_action ON audit (action, id) WHERE action <> 'valid'::text;
+CREATE INDEX audit_by_actor ON audit (actor, id) WHERE actor IS NOT NULL;
+CREATE INDEX audit_by_event ON audit (inbox_id) WHERE inbox_id IS NOT NULL;
+CREATE INDEX audit_by_license ON audit (license, id) WHERE license IS NOT NULL;
 
 -- The one row that describes the feed. Its lock orders those who give out cursors.
 CREATE TABLE entitled.change_feed (
@@ -172,10 +172,9 @@ CREATE TABLE entitled.change_log (
     account_event text,
     CONSTRAINT change_log_pkey PRIMARY KEY (serial)
 );
-CREATE INDEX changes_by_account ON entitled.change_log (account, cursor) WHERE account IS NOT NULL AND cursor IS NOT
-        NULL;
-CREATE UNIQUE INDEX changes_by_cursor ON entitled.change_log (cursor) WHERE cursor IS NOT NULL;
-CREATE INDEX changes_unpublished ON entitled.change_log (serial) WHERE cursor IS NULL;
+CREATE INDEX changes_by_account ON change_log (account, cursor) WHERE account IS NOT NULL AND cursor IS NOT NULL;
+CREATE UNIQUE INDEX changes_by_cursor ON change_log (cursor) WHERE cursor IS NOT NULL;
+CREATE INDEX changes_unpublished ON change_log (serial) WHERE cursor IS NULL;
 
 -- How many licenses lost and gained access in each hour, for the dashboard's plot.
 CREATE TABLE entitled.hourly_access (
@@ -237,19 +236,19 @@ CREATE TABLE entitled.licenses (
     new_key_by_import boolean NOT NULL DEFAULT false,
     CONSTRAINT licenses_pkey PRIMARY KEY (id)
 ) WITH (autovacuum_vacuum_scale_factor=0.05);
-CREATE INDEX licenses_by_account ON entitled.licenses (account, id) WHERE account IS NOT NULL;
-CREATE INDEX licenses_by_account_in_any_case ON entitled.licenses (lower(account)) WHERE account IS NOT NULL;
-CREATE INDEX licenses_by_account_words ON entitled.licenses USING gin
+CREATE INDEX licenses_by_account ON licenses (account, id) WHERE account IS NOT NULL;
+CREATE INDEX licenses_by_account_in_any_case ON licenses (lower(account)) WHERE account IS NOT NULL;
+CREATE INDEX licenses_by_account_words ON licenses USING gin
         (array_to_tsvector(array_remove(regexp_split_to_array(lower(account), '[^a-z0-9]+'::text), ''::text))) WHERE
         account IS NOT NULL;
-CREATE UNIQUE INDEX licenses_by_key ON entitled.licenses (key_hash, store);
-CREATE INDEX licenses_by_license_id ON entitled.licenses (license_id, store) WHERE license_id IS NOT NULL;
-CREATE INDEX licenses_by_new_key ON entitled.licenses (new_key_hash) WHERE new_key_hash IS NOT NULL;
-CREATE INDEX licenses_by_store ON entitled.licenses (store, id);
-CREATE INDEX licenses_reached_by_account ON entitled.licenses (account, store, id) WHERE (subscription_id IS NULL OR
+CREATE UNIQUE INDEX licenses_by_key ON licenses (key_hash, store);
+CREATE INDEX licenses_by_license_id ON licenses (license_id, store) WHERE license_id IS NOT NULL;
+CREATE INDEX licenses_by_new_key ON licenses (new_key_hash) WHERE new_key_hash IS NOT NULL;
+CREATE INDEX licenses_by_store ON licenses (store, id);
+CREATE INDEX licenses_reached_by_account ON licenses (account, store, id) WHERE (subscription_id IS NULL OR
         subscription_from_renewal) AND account IS NOT NULL;
-CREATE INDEX licenses_without_license_id ON entitled.licenses (store, id) WHERE NOT license_id_confirmed;
-CREATE INDEX licenses_without_subscription ON entitled.licenses (store, id) WHERE NOT subscription_id_confirmed AND
+CREATE INDEX licenses_without_license_id ON licenses (store, id) WHERE NOT license_id_confirmed;
+CREATE INDEX licenses_without_subscription ON licenses (store, id) WHERE NOT subscription_id_confirmed AND
         has_subscription IS NOT FALSE;
 
 -- Dashboard sessions that have ended, and forms that have been sent.
@@ -292,7 +291,7 @@ CREATE TABLE entitled.periods (
     lost_in_store text COLLATE "C",
     CONSTRAINT periods_pkey PRIMARY KEY (customer, began_at)
 ) WITH (fillfactor=85);
-CREATE INDEX periods_lost ON entitled.periods (lost_at) WHERE lost_at IS NOT NULL;
+CREATE INDEX periods_lost ON periods (lost_at) WHERE lost_at IS NOT NULL;
 
 -- Deliveries that were refused, counted by their reason.
 CREATE TABLE entitled.rejections (
@@ -365,7 +364,7 @@ CREATE TABLE entitled.subscriptions (
     store text COLLATE "C" NOT NULL,
     CONSTRAINT subscriptions_pkey PRIMARY KEY (license, subscription_id)
 );
-CREATE INDEX subscriptions_by_id ON entitled.subscriptions (subscription_id, store, license);
+CREATE INDEX subscriptions_by_id ON subscriptions (subscription_id, store, license);
 
 -- For each store, the round of checks that events without a known license have asked for.
 CREATE TABLE entitled.unmapped_events (
@@ -428,19 +427,18 @@ CREATE TABLE entitled.webhook_inbox (
     CONSTRAINT webhook_inbox_pkey PRIMARY KEY (id)
 ) WITH (autovacuum_vacuum_scale_factor=0, autovacuum_vacuum_threshold=100000, autovacuum_analyze_scale_factor=0.02,
         vacuum_index_cleanup=on, fillfactor=65);
-CREATE INDEX inbox_done ON entitled.webhook_inbox (background, processed_at) WHERE status = 'done'::text;
-CREATE INDEX inbox_done_by_license ON entitled.webhook_inbox ("left"(payload #>> '{data,license_id}'::text[], 20)
-        COLLATE "C") WHERE status = 'done'::text AND (payload #>> '{data,license_id}'::text[]) IS NOT NULL;
-CREATE INDEX inbox_done_by_order ON entitled.webhook_inbox ("left"(payload #>> '{data,order_id}'::text[], 20) COLLATE
-        "C") WHERE status = 'done'::text AND (payload #>> '{data,order_id}'::text[]) IS NOT NULL;
-CREATE INDEX inbox_done_by_own ON entitled.webhook_inbox (target_id) WHERE status = 'done'::text AND target_kind =
-        'own'::text AND NOT background;
-CREATE INDEX inbox_done_by_subscription ON entitled.webhook_inbox ("left"(payload #>> '{data,subscription_id}'::text[],
-        20) COLLATE "C") WHERE status = 'done'::text AND (payload #>> '{data,subscription_id}'::text[]) IS NOT NULL;
-CREATE INDEX inbox_failed ON entitled.webhook_inbox (id) WHERE status = 'failed'::text;
-CREATE INDEX inbox_leased ON entitled.webhook_inbox (lease_expires_at) WHERE status = 'processing'::text;
-CREATE INDEX inbox_pending ON entitled.webhook_inbox (trusted_store_id, background, deadline, next_attempt_at) WHERE
-        status = 'pending'::text;
-CREATE INDEX inbox_unfinished ON entitled.webhook_inbox (noted, created_at) WHERE processed_at IS NULL OR NOT noted;
-CREATE INDEX inbox_unfinished_by_own ON entitled.webhook_inbox (target_id) WHERE outcome IS NULL AND target_kind =
-        'own'::text;
+CREATE INDEX inbox_done ON webhook_inbox (background, processed_at) WHERE status = 'done'::text;
+CREATE INDEX inbox_done_by_license ON webhook_inbox ("left"(payload #>> '{data,license_id}'::text[], 20) COLLATE "C")
+        WHERE status = 'done'::text AND (payload #>> '{data,license_id}'::text[]) IS NOT NULL;
+CREATE INDEX inbox_done_by_order ON webhook_inbox ("left"(payload #>> '{data,order_id}'::text[], 20) COLLATE "C") WHERE
+        status = 'done'::text AND (payload #>> '{data,order_id}'::text[]) IS NOT NULL;
+CREATE INDEX inbox_done_by_own ON webhook_inbox (target_id) WHERE status = 'done'::text AND target_kind = 'own'::text
+        AND NOT background;
+CREATE INDEX inbox_done_by_subscription ON webhook_inbox ("left"(payload #>> '{data,subscription_id}'::text[], 20)
+        COLLATE "C") WHERE status = 'done'::text AND (payload #>> '{data,subscription_id}'::text[]) IS NOT NULL;
+CREATE INDEX inbox_failed ON webhook_inbox (id) WHERE status = 'failed'::text;
+CREATE INDEX inbox_leased ON webhook_inbox (lease_expires_at) WHERE status = 'processing'::text;
+CREATE INDEX inbox_pending ON webhook_inbox (trusted_store_id, background, deadline, next_attempt_at) WHERE status =
+        'pending'::text;
+CREATE INDEX inbox_unfinished ON webhook_inbox (noted, created_at) WHERE processed_at IS NULL OR NOT noted;
+CREATE INDEX inbox_unfinished_by_own ON webhook_inbox (target_id) WHERE outcome IS NULL AND target_kind = 'own'::text;
