@@ -11,7 +11,7 @@ use std::{fs, path::Path};
 #[test]
 fn the_cutover_page_runs() {
     let world = World::new();
-    world.store.set("WNW-AAAA-1111-AAAA", "active");
+    world.store.set_record("WNW-AAAA-1111-AAAA", json!({"status": "active", "entitlements": {"sso": true}}));
     world.store.set("WNW-BBBB-2222-BBBB", "expired");
     let _instance = world.serve();
     let checked =
