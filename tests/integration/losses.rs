@@ -117,8 +117,9 @@ fn the_alarm_needs_its_share_and_lasts_until_they_are_back_or_acknowledged() {
     let said = || instances.iter().map(|instance| instance.logged("customers lost access").len()).sum::<usize>();
     eventually_eq(said, 1);
 
-    backdate_history(&world, "1 day");
+    // The alarm is moved first, because it would end if it saw no loss after its start.
     world.sql("UPDATE entitled.stores SET losing_since = losing_since - interval '1 day'");
+    backdate_history(&world, "1 day");
     set(&world, 1..=20, "active");
     check_all(&world);
     assert_eq!(alarm(&world), 6, "neither time nor some coming back ends it");
