@@ -20,6 +20,11 @@ const SPEED: f64 = 0.003;
 const SETTINGS: &str = "checks = { settle = false, backoff_base = false, lease = '100ms', timeout = '10m' }
     stores.shop = { calls_per_second = 1000000, burst = 1000000 }";
 
+/// Before version 15, Postgres sleeps while it waits for a table's statistics, and the slow clock stretches that sleep to
+/// seconds. These tables are tiny, so the poll need not ask whether they have grown.
+const READ_NO_STATISTICS: &str = "CREATE OR REPLACE FUNCTION entitled.outgrown_tables() RETURNS SETOF regclass
+    LANGUAGE sql AS 'SELECT NULL::regclass WHERE false'";
+
 /// A store has a `probe_at` only while it is down, and its rows then stay pending. A probe that is under way has moved
 /// `probe_at` on by three times `timeout`, which is further than any pause between probes.
 const WORK_LEFT: &str = "
@@ -50,6 +55,8 @@ impl<'a> Clock<'a> {
     pub fn take_over(world: &'a World) -> Self {
         world.configure(SETTINGS);
         world.postgres.set_slow_clock(Duration::ZERO, SPEED);
+        world.cli("migrate");
+        world.sql(READ_NO_STATISTICS);
         Self { world, now: Duration::ZERO }
     }
 
