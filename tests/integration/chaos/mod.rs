@@ -16,6 +16,8 @@ use std::time::Duration;
 use std::{env, thread};
 use traffic::{FAILING, Traffic};
 
+const MOST_ROUNDS: usize = 50;
+
 /// Notes how old each license's verdict was when it lost access.
 const WATCH_LOCKOUTS: &str = "CREATE TABLE public.lockouts (account text, reason text, verdict_age interval);
     CREATE FUNCTION public.note_lockout() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
@@ -86,10 +88,10 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
         traffic.send_unmapped(0, &mut random.clone());
         differences(&world, &traffic.truth.lock().unwrap(), licenses)
     };
-    await_none(|| wrong(&|license| !FAILING.contains(&license)));
+    await_agreement(|| wrong(&|license| !FAILING.contains(&license)));
     world.store.behave();
     world.cli("store resume shop");
-    await_none(|| wrong(&|_| true));
+    await_agreement(|| wrong(&|_| true));
     let wrongly = format!("account LIKE 'steady-%' AND (reason <> 'grace_expired' OR verdict_age < '{grace}s')");
     assert_eq!(
         world.sql(&format!("SELECT * FROM lockouts WHERE {wrongly}")),
@@ -117,6 +119,24 @@ fn nothing_is_lost_nobody_valid_is_locked_out_and_the_view_ends_equal_to_the_sto
         "{faults} faults, {} events acknowledged, {failed} failed and made up for, {lapses} ends of grace, {count} changes",
         acknowledged.len()
     );
+}
+
+/// Waits for a moment at which nothing is wrong. The follow-up checks of the large subscription come in waves, and on a
+/// slow machine each wave makes seats stale again. Progress is therefore judged on what was wrong when a round began.
+fn await_agreement(wrong: impl Fn() -> Vec<String>) {
+    let mut latest = BTreeSet::from_iter(wrong());
+    for _ in 0..MOST_ROUNDS {
+        let mut left = latest.clone();
+        await_none(|| {
+            latest = BTreeSet::from_iter(wrong());
+            left.retain(|line| latest.contains(line));
+            left.clone()
+        });
+        if latest.is_empty() {
+            return;
+        }
+    }
+    panic!("licenses keep going wrong: {latest:#?}");
 }
 
 /// Only unmapped events and sweeps concern these licenses, so each is due no sooner than its sweep.
