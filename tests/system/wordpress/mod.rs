@@ -175,17 +175,20 @@ fn two_products_a_limit_on_calls_and_a_denial_that_is_only_a_code() {
     let shop = Shop::open(&format!("/wp-json{ROUTE}"));
     let Shop { world, site, instance } = &shop;
     site.sql("UPDATE wp_woonoow_licenses SET product_id = IF(id = 2, 99, 12), status = IF(id = 3, 'lapsed', 'active')");
-    site.php("update_option('stand_in_calls_a_second', 1);");
+    // The limit refuses every call at first, because a slow machine would stay under any real limit by itself.
+    site.php("update_option('stand_in_calls_a_second', -1);");
     world.configure("checks.backoff_base = '3s'\nstores.shop = { products = [12], calls_per_second = 10, burst = 10 }");
     instance.reload();
 
     world.cli("license check --store shop --all");
+    crate::support::eventually("the store is throttled", || world.cli("status").contains("asked for fewer calls"));
+    site.php("update_option('stand_in_calls_a_second', 5);");
     crate::support::eventually_eq(
         || shop.view(),
         "valid:active denied:other_product denied:license_expired valid:active",
     );
     assert_eq!(instance.get("/v1/licenses/3")["store_message"], "Renew in your account.");
-    assert!(world.cli("status").contains("asked for fewer calls") && instance.logged("is down").is_empty());
+    assert!(instance.logged("is down").is_empty());
 }
 
 #[test]
