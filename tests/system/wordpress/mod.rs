@@ -149,9 +149,11 @@ fn the_cutover_page_takes_nothing_from_a_customer_who_has_paid() {
     let shell = Shell::new(world);
     let [_, import, review] = examples(CUTOVER, "Cut over", "sh")[..] else { panic!() };
     assert!(shell.run(import).starts_with("Imported: 2000 new"));
-    for done in (100..=2000).step_by(100) {
-        world.await_sql(&format!("SELECT count(verified_at) >= 4 + {done} FROM entitled.entitlements"), "t");
-    }
+    let owed = "SELECT license FROM entitled.access WHERE verified_at IS NULL OR activation_wanted_at IS NOT NULL";
+    crate::support::await_none(|| {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        Vec::from_iter(world.sql(owed).lines().map(str::to_owned))
+    });
     world.await_quiet();
     world.try_cli("status --nagios", "").failed(1, "Only an override keeps 50 customers in");
     let denied = shell.run(review);
