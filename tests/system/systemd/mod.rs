@@ -285,7 +285,7 @@ impl Server {
         self.machine.shell(backup[1]);
         assert_eq!(self.sql("SELECT entitled FROM entitled.entitlements WHERE id = 1"), "t");
         assert_eq!(self.renew(&self.secret("shop")), 200);
-        self.machine.shell(steps("A staging copy")[0]);
+        self.machine.shell(crate::support::manual::blocks(include_str!("../../../docs/staging.md"))[0].1);
     }
 
     fn leaves_only_its_database_when_purged(&self) {
