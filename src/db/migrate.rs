@@ -50,8 +50,9 @@ const ROUTINES: &[&str] = &routines! {
 };
 
 #[derive(Default)]
-struct Applied {
-    version: i32,
+pub(super) struct Applied {
+    /// Zero if there is no schema.
+    pub version: i32,
     last_breaking: i32,
 }
 
@@ -130,7 +131,7 @@ impl Db {
     }
 }
 
-async fn applied(client: &Client) -> Result<Applied> {
+pub(super) async fn applied(client: &Client) -> Result<Applied> {
     let exists = query(client, sql!(Request, "schema/migrations_exist")).await?;
     if !exists.iter().any(|row| Only::from_row(row).is_ok_and(|Only(exists)| exists)) {
         return Ok(Applied::default());

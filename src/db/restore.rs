@@ -4,7 +4,7 @@
 //! migrated, and only its rows are copied over.
 
 use super::dump::Dump;
-use super::migrate::{KNOWN_VERSION, MIGRATIONS};
+use super::migrate::{KNOWN_VERSION, MIGRATIONS, applied};
 use super::pool::query;
 use super::statement::{FromRow, Only, Statement};
 use super::{Db, DbError};
@@ -36,7 +36,7 @@ impl Db {
         run(client, sql!(Request, "restore/begin").sql).await?;
         query(client, sql!(Request, "schema/lock_migrations")).await?;
 
-        let present = version(client).await?;
+        let present = applied(client).await?.version;
         match present {
             0 => server.check_fit()?,
             KNOWN_VERSION => {
@@ -51,7 +51,7 @@ impl Db {
 
         run(client, sql!(Request, "restore/make_room").sql).await?;
         load(client, Dump::open(backup)?).await?;
-        let found = version(client).await?;
+        let found = applied(client).await?.version;
         ensure!(
             found > 0,
             "the file is no backup of entitled; make one with `pg_dump --format=custom --schema=entitled`"
@@ -104,15 +104,6 @@ async fn try_grant(client: &Client, grant: &str) -> super::Result<Option<String>
         Err(DbError::Refused(reason)) => run(client, "ROLLBACK TO granting").await.map(|()| Some(reason)),
         result => result.map(|()| None),
     }
-}
-
-/// Of the schema that is now named `entitled`. Zero is none.
-async fn version(client: &Client) -> super::Result<i32> {
-    if value(client, sql!(Request, "schema/migrations_exist")).await? != Some(true) {
-        return Ok(0);
-    }
-    let rows = query(client, sql!(Request, "schema/applied_migrations")).await?;
-    rows.first().map_or(Ok(0), |row| super::statement::field(row, "version"))
 }
 
 async fn value<T: for<'a> FromSql<'a>>(client: &Client, statement: Statement<'_>) -> super::Result<Option<T>> {
