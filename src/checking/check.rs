@@ -1,9 +1,9 @@
 //! Checks one license: calls the store, probes the store if need be, and decides which answer to believe.
 
 use super::evidence::Evidence;
-use super::finding::{Answer, Finding, LicenseToCheck, NoVerdict};
+use super::finding::{Call, Finding, LicenseToCheck, NoVerdict};
 use super::probe::{Probed, ask, probe};
-use super::row::Row;
+use super::row::LeasedRow;
 use crate::model::{Activation, ActivationOutcome, KeyState, Source};
 use crate::time::later;
 use crate::woonoow::answer::Verdict;
@@ -17,11 +17,11 @@ use std::time::Duration;
 const RECENT_SETTLES: u32 = 120;
 
 /// A store, and what the fleet knows about it.
-pub trait Store {
+pub trait StoreCalls {
     fn settle(&self) -> Duration;
     fn evidence(&self) -> &Evidence;
     /// Waits for a permit, and makes one call.
-    async fn call(&self, identity: &Identity, priority: Priority) -> Result<Answer>;
+    async fn call(&self, identity: &Identity, priority: Priority) -> Result<Call>;
     /// Returns licenses other than the suspect, with the valid licenses first. The suspect itself is returned only if
     /// the store has no other license.
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
@@ -29,7 +29,7 @@ pub trait Store {
     /// or if another activation call already answers the request.
     async fn activate(&self, license: &LicenseToCheck) -> Result<Option<Activation>>;
     /// Records that the store has refused the identity that is wanted.
-    async fn refuse(&self, license: &LicenseToCheck, answer: &Answer) -> Result<()>;
+    async fn refuse(&self, license: &LicenseToCheck, answer: &Call) -> Result<()>;
     async fn mark_down(&self, cause: &Fault) -> Result<()>;
     async fn mark_up(&self) -> Result<()>;
     /// Halves the store's rate, without holding calls back as `mark_down` does.
@@ -57,7 +57,7 @@ pub enum Priority {
 }
 
 /// What asking about a license has shown.
-struct Lookup {
+struct Inquiry {
     finding: Option<Finding>,
     may_need_activation: bool,
 }
@@ -67,14 +67,14 @@ struct Lookup {
 /// A license has a limited number of activations, so an owed activation is made only if the store's answer shows that
 /// it is needed. The store is then asked again, and only the second answer becomes the finding. Otherwise the customer
 /// would be recorded as denied between the two answers.
-pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Result<Option<Finding>> {
-    let Lookup { finding, may_need_activation } = look_up(store, license, row).await?;
+pub async fn check(store: &impl StoreCalls, license: &LicenseToCheck, row: &LeasedRow) -> Result<Option<Finding>> {
+    let Inquiry { finding, may_need_activation } = inquire(store, license, row).await?;
     if !(license.is_owed_activation && may_need_activation) {
         return Ok(finding);
     }
     let Some(Activation { outcome, message, .. }) = store.activate(license).await? else { return Ok(finding) };
     match outcome {
-        ActivationOutcome::Activated | ActivationOutcome::Unclear => Ok(look_up(store, license, row).await?.finding),
+        ActivationOutcome::Activated | ActivationOutcome::Unclear => Ok(inquire(store, license, row).await?.finding),
         // The store did not take the call, so the activation is still owed, and this check has failed.
         ActivationOutcome::NotTried => Ok(finding.map(|finding| {
             let cause = format!("activation not made: {}", message.unwrap_or_default());
@@ -85,20 +85,20 @@ pub async fn check(store: &impl Store, license: &LicenseToCheck, row: &Row) -> R
     }
 }
 
-impl From<Finding> for Lookup {
+impl From<Finding> for Inquiry {
     fn from(finding: Finding) -> Self {
         Self { may_need_activation: finding.may_need_activation, finding: Some(finding) }
     }
 }
 
-async fn look_up(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Result<Lookup> {
+async fn inquire(store: &impl StoreCalls, license: &LicenseToCheck, row: &LeasedRow) -> Result<Inquiry> {
     let (first, further) = match row {
-        Row { forced: true, .. } => (Priority::DespiteOutage, Priority::DespiteOutage),
-        Row { lease, .. } if lease.background => (Priority::Background, Priority::Continuing),
+        LeasedRow { forced: true, .. } => (Priority::DespiteOutage, Priority::DespiteOutage),
+        LeasedRow { lease, .. } if lease.background => (Priority::Background, Priority::Continuing),
         _ => (Priority::Urgent, Priority::Continuing),
     };
     let Some(wanted) = &license.wanted else {
-        return check_identity(store, license, row, first).await.map(Lookup::from);
+        return check_identity(store, license, row, first).await.map(Inquiry::from);
     };
 
     // Ask about the wanted identity first, because the old identity may well have stopped working.
@@ -112,7 +112,7 @@ async fn look_up(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Res
         // A row that only offers a new key does not check the old key. The old key's verdict stays while the customer
         // corrects or activates the new key.
         if row.lease.source == Source::Replacement {
-            return Ok(Lookup { finding: None, may_need_activation: answer.may_need_activation() });
+            return Ok(Inquiry { finding: None, may_need_activation: answer.may_need_activation() });
         }
     }
     let may_need_activation = answer.may_need_activation();
@@ -129,15 +129,15 @@ async fn look_up(store: &impl Store, license: &LicenseToCheck, row: &Row) -> Res
 }
 
 async fn check_identity(
-    store: &impl Store,
+    store: &impl StoreCalls,
     license: &LicenseToCheck,
-    row: &Row,
+    row: &LeasedRow,
     priority: Priority,
 ) -> Result<Finding> {
     let mut answer = ask(store, license, priority).await?;
     let mut denied_at = license.first_denied_at;
     let needs_confirming =
-        |answer: &Answer| answer.is_bare_denial() && license.is_valid() && !denial_is_expected(license, row);
+        |answer: &Call| answer.is_bare_denial() && license.is_valid() && !denial_is_expected(license, row);
 
     if needs_confirming(&answer) {
         // The seats of a subscription that has ended are all denied, and prove nothing about the store.
@@ -185,18 +185,18 @@ async fn check_identity(
 
 /// Returns whether a denial needs no confirmation, because a person has forced the check or the store has said that it
 /// revoked this very license.
-fn denial_is_expected(license: &LicenseToCheck, row: &Row) -> bool {
+fn denial_is_expected(license: &LicenseToCheck, row: &LeasedRow) -> bool {
     row.forced || row.revoked && license.license_id_confirmed
 }
 
-fn is_recent(store: &impl Store, at: Option<Timestamp>, answer: &Answer) -> bool {
+fn is_recent(store: &impl StoreCalls, at: Option<Timestamp>, answer: &Call) -> bool {
     at.is_some_and(|at| answer.began < later(at, store.settle().saturating_mul(RECENT_SETTLES)))
 }
 
 /// Returns whether a bare denial that is being accepted may still be the store's fault. Finding out costs a probe,
 /// which is made only for a customer who is waiting for access. The customer's first check makes no probe, since they
 /// may be about to activate the key.
-async fn is_doubted(store: &impl Store, license: &LicenseToCheck, row: &Row, denial: &Answer) -> bool {
+async fn is_doubted(store: &impl StoreCalls, license: &LicenseToCheck, row: &LeasedRow, denial: &Call) -> bool {
     if denial.distrusted || denial.store_finds_no_license {
         return true;
     }
@@ -212,7 +212,7 @@ async fn is_doubted(store: &impl Store, license: &LicenseToCheck, row: &Row, den
 /// Handles a throttled call. If the probe shows that the whole store is refusing calls, the check is interrupted,
 /// because the store has said nothing about the license. If the store answers about another license, only this key has
 /// to wait.
-async fn heed_throttle(store: &impl Store, license: &LicenseToCheck, throttle: &Answer) -> Result<()> {
+async fn heed_throttle(store: &impl StoreCalls, license: &LicenseToCheck, throttle: &Call) -> Result<()> {
     if let Probed::StoreIsDown(_) = probe(store, license, throttle, |_| true).await? {
         return Err(Interrupted::NoPermit);
     }
@@ -227,7 +227,12 @@ async fn heed_throttle(store: &impl Store, license: &LicenseToCheck, throttle: &
 }
 
 /// Returns a reason not to believe a bare denial yet, even though the probe found nothing wrong with the store.
-fn reason_to_wait(store: &impl Store, license: &LicenseToCheck, row: &Row, denial: &Answer) -> Option<NoVerdict> {
+fn reason_to_wait(
+    store: &impl StoreCalls,
+    license: &LicenseToCheck,
+    row: &LeasedRow,
+    denial: &Call,
+) -> Option<NoVerdict> {
     let said_again_at = later(license.first_denied_at.unwrap_or(denial.began), store.settle());
     let no_verdict = if denial.distrusted {
         NoVerdict::new(&FaultKind::Distrusted.because("it has called a valid license unknown"), denial.began)

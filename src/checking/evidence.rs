@@ -1,6 +1,6 @@
 //! What this instance's latest calls have shown about a store.
 
-use super::finding::Answer;
+use super::finding::Call;
 use crate::model::OurLicenseId;
 use jiff::Timestamp;
 use std::cell::Cell;
@@ -30,7 +30,7 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    pub fn record_found(&self, answer: &Answer, license: OurLicenseId) {
+    pub fn record_found(&self, answer: &Call, license: OurLicenseId) {
         if self.last_found().is_none_or(|last| last.sent <= answer.sent) {
             self.last_found.set(Some(Found { sent: answer.sent, began: answer.began, license }));
         }

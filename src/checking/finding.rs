@@ -1,6 +1,6 @@
 //! What a check starts from, and what it finds.
 
-use super::row::Row;
+use super::row::LeasedRow;
 use crate::model::{Cause, KeyState, OurEventId, OurLicenseId, Source, StoreLicenseId, SubscriptionId};
 use crate::woonoow::answer::Verdict;
 use crate::woonoow::client::Identity;
@@ -43,7 +43,7 @@ pub struct WantedIdentity {
 }
 
 /// One call to the store.
-pub struct Answer {
+pub struct Call {
     /// When the call began, by the database's clock. This time may be slightly early, but is never late.
     pub began: Timestamp,
     pub sent: Instant,
@@ -106,7 +106,7 @@ impl LicenseToCheck {
     }
 }
 
-impl Answer {
+impl Call {
     pub fn is_bare_denial(&self) -> bool {
         self.reading.as_ref().is_ok_and(|verdict| verdict.bare)
     }
@@ -148,7 +148,7 @@ impl NoVerdict {
 }
 
 impl Report {
-    pub fn new(license: &LicenseToCheck, row: &Row, finding: Finding) -> Self {
+    pub fn new(license: &LicenseToCheck, row: &LeasedRow, finding: Finding) -> Self {
         let accepted = license.wanted.as_ref().filter(|_| finding.accepts_wanted);
         Self {
             license: license.id,

@@ -1,4 +1,4 @@
-//! The logic of a check, and the records that a check reads and produces. The validator supplies the `check::Store`
+//! The logic of a check, and the records that a check reads and produces. The validator supplies the `check::StoreCalls`
 //! that a check talks to.
 
 pub mod backoff;

@@ -3,8 +3,8 @@
 //! A WordPress database error reads as "no such key" for every key, and a firewall may refuse one key or all. A probe's
 //! answers tell about the store alone, and none is saved as a verdict.
 
-use super::check::{Priority, Result, Store};
-use super::finding::{Answer, LicenseToCheck};
+use super::check::{Priority, Result, StoreCalls};
+use super::finding::{Call, LicenseToCheck};
 use crate::woonoow::fault::{Fault, FaultKind};
 use tokio::time::Instant;
 
@@ -23,9 +23,9 @@ pub enum Probed {
 /// down if the store finds no other license either. No call is made unless `can_speak` accepts at least one of the
 /// other licenses.
 pub async fn probe(
-    store: &impl Store,
+    store: &impl StoreCalls,
     suspect: &LicenseToCheck,
-    trouble: &Answer,
+    trouble: &Call,
     can_speak: impl Fn(&LicenseToCheck) -> bool,
 ) -> Result<Probed> {
     let (evidence, since) = (store.evidence(), Instant::now());
@@ -51,7 +51,7 @@ pub async fn probe(
 
 /// Probes a store that is down, and marks the store up if it works again. A single throttled call is enough to show
 /// that the store still wants no calls.
-pub async fn probe_for_recovery(store: &impl Store) -> Result<()> {
+pub async fn probe_for_recovery(store: &impl StoreCalls) -> Result<()> {
     let licenses = store.licenses_to_probe(None).await?;
     match ask_about(store, &licenses, Priority::DespiteOutage, THROTTLES_IN_A_ROW - 1).await? {
         Probed::StoreIsDown(_) => Ok(()),
@@ -64,7 +64,7 @@ pub async fn probe_for_recovery(store: &impl Store) -> Result<()> {
 /// Asks about `licenses` until the store finds a license, and marks the store down if it finds none. `throttles` is the
 /// number of calls that were throttled just before this probe.
 async fn ask_about(
-    store: &impl Store,
+    store: &impl StoreCalls,
     licenses: &[LicenseToCheck],
     priority: Priority,
     mut throttles: usize,
@@ -108,7 +108,7 @@ fn finds_no_license() -> Fault {
 }
 
 /// Asks about a license's working identity, and keeps what the answer shows about the store.
-pub(super) async fn ask(store: &impl Store, license: &LicenseToCheck, priority: Priority) -> Result<Answer> {
+pub(super) async fn ask(store: &impl StoreCalls, license: &LicenseToCheck, priority: Priority) -> Result<Call> {
     let answer = store.call(&license.identity, priority).await?;
     if answer.found_the_license() {
         store.evidence().record_found(&answer, license.id);

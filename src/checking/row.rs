@@ -16,12 +16,12 @@ pub struct Lease {
 
 /// The license or subscription that a row is about.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Target {
+pub struct RowTarget {
     pub kind: TargetKind,
     pub id: i64,
 }
 
-pub struct Row {
+pub struct LeasedRow {
     pub lease: Lease,
     pub created_at: Timestamp,
     /// When this attempt fell due.
@@ -31,7 +31,7 @@ pub struct Row {
     pub licenses: Vec<OurLicenseId>,
     /// At least one of `licenses` has the row's `license_id` confirmed.
     pub reaches_confirmed_id: bool,
-    pub target: Option<Target>,
+    pub target: Option<RowTarget>,
     /// The subscription that a renewal says its license belongs to.
     pub renewed_subscription: Option<SubscriptionId>,
     pub forced: bool,
@@ -45,10 +45,10 @@ pub struct Room {
     pub background: usize,
     /// The targets for which no more rows are claimed. Such rows stay in the inbox, because here they could only wait
     /// behind the rows that the validator already holds.
-    pub busy: Vec<Target>,
+    pub busy: Vec<RowTarget>,
 }
 
-impl Row {
+impl LeasedRow {
     pub fn subscription(&self) -> Option<SubscriptionId> {
         self.target.filter(|target| target.kind == TargetKind::Subscription).map(|target| SubscriptionId(target.id))
     }

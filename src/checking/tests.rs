@@ -1,10 +1,10 @@
 //! Each way to a verdict, to one key's trouble and to a store that is down, against a scripted store.
 
-use super::check::{Interrupted, Priority, Result, Store, check};
+use super::check::{Interrupted, Priority, Result, StoreCalls, check};
 use super::evidence::Evidence;
-use super::finding::{Answer, Finding, LicenseToCheck, WantedIdentity};
+use super::finding::{Call, Finding, LicenseToCheck, WantedIdentity};
 use super::probe::probe_for_recovery;
-use super::row::{Lease, Row, Target};
+use super::row::{Lease, LeasedRow, RowTarget};
 use crate::model::{Activation, ActivationOutcome, KeyState, OurLicenseId, Source, SubscriptionId, TargetKind};
 use crate::time::later;
 use crate::woonoow::answer::Verdict;
@@ -71,7 +71,7 @@ impl Scripted {
     }
 
     /// How the check ended, and then all that the fleet was told.
-    async fn outcome(&self, license: &LicenseToCheck, row: &Row) -> String {
+    async fn outcome(&self, license: &LicenseToCheck, row: &LeasedRow) -> String {
         let ended = check(self, license, row)
             .await
             .map_or_else(|why| format!("{why:?}"), |finding| finding.as_ref().map_or("no finding".into(), ending));
@@ -105,7 +105,7 @@ fn first_words(cause: &str) -> &str {
     cause.split(" (").next().unwrap()
 }
 
-impl Store for Scripted {
+impl StoreCalls for Scripted {
     fn settle(&self) -> Duration {
         SETTLE
     }
@@ -114,7 +114,7 @@ impl Store for Scripted {
         &self.evidence
     }
 
-    async fn call(&self, identity: &Identity, _: Priority) -> Result<Answer> {
+    async fn call(&self, identity: &Identity, _: Priority) -> Result<Call> {
         let (key, says) = self.script.borrow_mut().remove(0);
         assert_eq!(identity.license_key.expose_secret(), key);
         let sent = Instant::now();
@@ -130,7 +130,7 @@ impl Store for Scripted {
             Activates(_) => panic!("an activation was expected"),
             NoPermit => return Err(Interrupted::NoPermit),
         };
-        Ok(Answer {
+        Ok(Call {
             began: later(at(0), sent - self.started),
             sent,
             reading,
@@ -151,7 +151,7 @@ impl Store for Scripted {
         Ok(Some(outcome.into()))
     }
 
-    async fn refuse(&self, _: &LicenseToCheck, _: &Answer) -> Result<()> {
+    async fn refuse(&self, _: &LicenseToCheck, _: &Call) -> Result<()> {
         self.tell("refused".into())
     }
 
@@ -207,9 +207,9 @@ fn valid(key: &str) -> LicenseToCheck {
     LicenseToCheck { valid: Some(true), ..unverified(key) }
 }
 
-fn row(source: Source) -> Row {
+fn row(source: Source) -> LeasedRow {
     let background = source == Source::Sweep;
-    Row {
+    LeasedRow {
         lease: Lease { event: Default::default(), token: Default::default(), attempts: 0, background, source },
         created_at: at(-1),
         next_attempt_at: at(-1),
@@ -238,8 +238,8 @@ async fn a_bare_denial_counts_at_once_if_it_takes_nothing_away_or_is_expected() 
     let webhook = || row(Source::Webhook);
     for (license, row) in [
         (unverified("a"), webhook()),
-        (valid("a"), Row { revoked: true, ..webhook() }),
-        (valid("a"), Row { forced: true, ..row(Source::Sweep) }),
+        (valid("a"), LeasedRow { revoked: true, ..webhook() }),
+        (valid("a"), LeasedRow { forced: true, ..row(Source::Sweep) }),
     ] {
         assert_eq!(Scripted::new(&[("a", Unknown)]).outcome(&license, &row).await, "denied");
     }
@@ -255,7 +255,8 @@ async fn a_bare_denial_counts_when_it_is_repeated_after_the_store_has_found_anot
 #[tokio::test(start_paused = true)]
 async fn a_bare_denial_needs_no_probe_when_no_valid_license_could_speak_against_it() {
     let seat = |key| LicenseToCheck { subscription_id: Some(SubscriptionId(9)), ..valid(key) };
-    let cancelled = Row { target: Some(Target { kind: TargetKind::Subscription, id: 9 }), ..row(Source::Webhook) };
+    let cancelled =
+        LeasedRow { target: Some(RowTarget { kind: TargetKind::Subscription, id: 9 }), ..row(Source::Webhook) };
     for others in [vec![seat("a")], vec![unverified("b")], vec![seat("b"), unverified("c")]] {
         assert_eq!(
             Scripted::new(&[("a", Unknown)]).with_others(others).outcome(&seat("a"), &cancelled).await,
@@ -370,7 +371,7 @@ async fn the_wanted_identity_is_asked_about_first_and_never_keeps_the_working_on
 async fn a_revocation_of_an_id_that_was_only_claimed_spares_no_probe() {
     let license = LicenseToCheck { license_id_confirmed: false, ..valid("a") };
     let store = Scripted::new(&[("a", Unknown), ("b", Unknown), ("c", Unknown), ("d", Unknown)]);
-    let revoked = Row { revoked: true, ..row(Source::Webhook) };
+    let revoked = LeasedRow { revoked: true, ..row(Source::Webhook) };
     assert_eq!(store.outcome(&license, &revoked).await, "denial unconfirmed; down: denial unconfirmed");
 }
 
@@ -380,7 +381,7 @@ async fn a_dead_key_gives_no_verdict_while_its_replacement_has_had_no_answer() {
         let wanted = WantedIdentity { identity: identity("new"), has_new_key: true, by_settings: false };
         LicenseToCheck { wanted: Some(wanted), last_error: has_failed.then(String::new), ..valid("a") }
     };
-    let revoked = || Row { revoked: true, ..row(Source::Webhook) };
+    let revoked = || LeasedRow { revoked: true, ..row(Source::Webhook) };
     let unknown = [("new", BROKEN), ("a", Unknown), ("b", Valid), ("a", Unknown)];
     for (license, row, script, expected) in [
         (offered(true), row(Source::Replacement), &unknown[..], "server error"),
@@ -409,7 +410,7 @@ async fn a_waiting_customers_bare_denial_is_doubted_unless_the_store_finds_anoth
 
 #[tokio::test(start_paused = true)]
 async fn a_store_that_finds_no_license_still_gives_the_verdicts_that_need_no_probe() {
-    let revoked = || Row { revoked: true, ..row(Source::Webhook) };
+    let revoked = || LeasedRow { revoked: true, ..row(Source::Webhook) };
     for (license, row, says, expected) in [
         (valid("a"), row(Source::Webhook), Unknown, "denial unconfirmed"),
         (valid("a"), revoked(), Unknown, "denied but doubted"),

@@ -1,6 +1,6 @@
 use super::license::{self, Wait};
 use super::output::{self, Format, cell, one_line};
-use super::overrides::Change;
+use super::overrides::OverrideChange;
 use crate::model::{Account, HistoryFilter, OurLicenseId, Period, Selection};
 use crate::operations::{Operations, moment};
 use crate::time::words::{counted, time};
@@ -40,7 +40,7 @@ pub enum Command {
     Override {
         account: String,
         #[command(flatten)]
-        change: Change,
+        change: OverrideChange,
     },
     /// Give all its licenses to another account, or to a new name
     Merge {

@@ -1,6 +1,6 @@
 //! Checks an installation from its configuration to each store's answer. Changes nothing.
 
-use super::Session;
+use super::CommandContext;
 use super::output::{self, Format};
 use crate::config::{Config, Store};
 use crate::db::limits::ConnectionLimit;
@@ -25,7 +25,7 @@ const FEWEST_CONNECTIONS: i32 = 6;
 const SHORTEST_SECRET: usize = 16;
 
 #[derive(Serialize)]
-struct Finding {
+struct Diagnosis {
     health: Health,
     check: String,
     detail: String,
@@ -33,22 +33,22 @@ struct Finding {
     kind: Option<ProblemKind>,
 }
 
-fn finding(health: Health, check: impl Into<String>, detail: impl ToString) -> Finding {
-    Finding { health, check: check.into(), detail: detail.to_string(), kind: None }
+fn diagnosis(health: Health, check: impl Into<String>, detail: impl ToString) -> Diagnosis {
+    Diagnosis { health, check: check.into(), detail: detail.to_string(), kind: None }
 }
 
 #[derive(Serialize)]
-struct Report {
+struct DoctorReport {
     health: Health,
-    findings: Vec<Finding>,
+    findings: Vec<Diagnosis>,
 }
 
 pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
-    let session = Session::unchecked(Config::load(path)?, super::REPORT_TIMEOUT)?;
-    let operations = &session.operations;
+    let context = CommandContext::unchecked(Config::load(path)?, super::REPORT_TIMEOUT)?;
+    let operations = &context.operations;
     let mut findings = configuration(&operations.config);
     let statuses = database(operations, &mut findings).await.unwrap_or_else(|error| {
-        findings.push(finding(Critical, "database", error));
+        findings.push(diagnosis(Critical, "database", error));
         Vec::new()
     });
     let status_of = |store: &Store| statuses.iter().find(|report| *report.status.store == *store.id);
@@ -59,7 +59,7 @@ pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
     // This is also run just before a start, when no instance serves anything.
     let fails =
         findings.iter().any(|finding| finding.health == Critical && finding.kind != Some(ProblemKind::Unserved));
-    let report = Report { health: findings.iter().map(|finding| finding.health).max().unwrap_or(Fine), findings };
+    let report = DoctorReport { health: findings.iter().map(|finding| finding.health).max().unwrap_or(Fine), findings };
     format.print(&report, |report| {
         output::table(
             None,
@@ -72,14 +72,14 @@ pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
     Ok(if fails { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn configuration(config: &Config) -> Vec<Finding> {
-    let mut findings = vec![finding(Fine, "configuration", format!("{} is valid", config.path.display()))];
-    findings.extend(config.check_credentials().err().map(|error| finding(Critical, "secrets", error.problem)));
+fn configuration(config: &Config) -> Vec<Diagnosis> {
+    let mut findings = vec![diagnosis(Fine, "configuration", format!("{} is valid", config.path.display()))];
+    findings.extend(config.check_credentials().err().map(|error| diagnosis(Critical, "secrets", error.problem)));
     if config.stores.is_empty() {
-        findings.push(finding(Warning, "configuration", "no store is configured; add a [stores.NAME] table"));
+        findings.push(diagnosis(Warning, "configuration", "no store is configured; add a [stores.NAME] table"));
     }
     if config.api.listen.ip().is_unspecified() && config.api.tls.is_none() {
-        findings.push(finding(
+        findings.push(diagnosis(
             Warning,
             "configuration",
             "api.listen takes plain HTTP on every address; bind it to a private one, or set api.tls_cert_file",
@@ -87,7 +87,7 @@ fn configuration(config: &Config) -> Vec<Finding> {
     }
     let before = findings.len();
     for path in &config.missing_token_files {
-        findings.push(finding(
+        findings.push(diagnosis(
             Warning,
             "secrets",
             format!(
@@ -99,14 +99,14 @@ fn configuration(config: &Config) -> Vec<Finding> {
     for file in &config.secret_files {
         let path = file.path.display();
         if fs::metadata(&file.path).is_ok_and(|metadata| metadata.mode() & 0o004 != 0) {
-            findings.push(finding(
+            findings.push(diagnosis(
                 Warning,
                 "secrets",
                 format!("anyone on this machine can read {path}; run `chmod 600 {path}`"),
             ));
         }
         if file.shortest_line < SHORTEST_SECRET {
-            findings.push(finding(
+            findings.push(diagnosis(
                 Warning,
                 "secrets",
                 format!("{path} is short enough to guess; replace it with `openssl rand -hex 32`"),
@@ -114,22 +114,22 @@ fn configuration(config: &Config) -> Vec<Finding> {
         }
     }
     if findings.len() == before {
-        findings.push(finding(Fine, "secrets", "every secret and token is private and long enough"));
+        findings.push(diagnosis(Fine, "secrets", "every secret and token is private and long enough"));
     }
     findings
 }
 
-async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Result<Vec<StoreReport>> {
+async fn database(operations: &Operations, findings: &mut Vec<Diagnosis>) -> Result<Vec<StoreReport>> {
     let db = &operations.db;
     let (version, server) = (db.schema_version().await?, db.server_settings().await?);
-    findings.push(finding(Fine, "database", format!("Postgres {}", server.version)));
+    findings.push(diagnosis(Fine, "database", format!("Postgres {}", server.version)));
     if !server.autovacuum {
-        findings.push(finding(Warning, "database", "autovacuum is off, so the inbox will slow down; turn it on"));
+        findings.push(diagnosis(Warning, "database", "autovacuum is off, so the inbox will slow down; turn it on"));
     }
     if server.fsync && server.full_page_writes {
-        findings.push(finding(Fine, "durability", "fsync and full_page_writes are on"));
+        findings.push(diagnosis(Fine, "durability", "fsync and full_page_writes are on"));
     } else if !server.full_page_writes && !operations.config.durable_without_fsync {
-        findings.push(finding(
+        findings.push(diagnosis(
             Warning,
             "durability",
             "full_page_writes is off, which only some file systems make safe",
@@ -139,31 +139,31 @@ async fn database(operations: &Operations, findings: &mut Vec<Finding>) -> Resul
     if let Some(grant) = db.missing_temporary_grant().await? {
         let effect = "so imports fail, and /readyz misses a full disk or an absent standby";
         let detail = format!("the role may not make temporary tables, {effect}; as an administrator, run {grant}");
-        findings.push(finding(Warning, "database", detail));
+        findings.push(diagnosis(Warning, "database", detail));
     }
     if version < KNOWN_VERSION {
         if version == 0 {
             server.check_fit()?;
         }
         let detail = format!("version {version}; `entitled serve` or `entitled migrate` brings it to {KNOWN_VERSION}");
-        findings.push(finding(Warning, "schema", detail));
+        findings.push(diagnosis(Warning, "schema", detail));
         let problems = operations.database_problems().await?;
-        findings.extend(problems.iter().map(|problem| finding(problem.health, "database", problem)));
+        findings.extend(problems.iter().map(|problem| diagnosis(problem.health, "database", problem)));
         return Ok(Vec::new());
     }
-    findings.push(finding(Fine, "schema", format!("version {version}")));
+    findings.push(diagnosis(Fine, "schema", format!("version {version}")));
 
     let status = operations.status().await?;
-    findings.insert(0, finding(Fine, "access", &status.access));
+    findings.insert(0, diagnosis(Fine, "access", &status.access));
     for (store, problem) in status.all_problems() {
         let check = store.map_or("all stores".into(), |store| format!("store {store}"));
-        findings.push(Finding { kind: Some(problem.kind), ..finding(problem.health, check, problem) });
+        findings.push(Diagnosis { kind: Some(problem.kind), ..diagnosis(problem.health, check, problem) });
     }
     Ok(status.stores)
 }
 
 /// An instance needs `database.connections`, and a command needs one more.
-fn too_low(limit: &ConnectionLimit, config: &Config) -> Option<Finding> {
+fn too_low(limit: &ConnectionLimit, config: &Config) -> Option<Diagnosis> {
     let ConnectionLimit { scope, name, allowed, used_by_others } = limit;
     let pools = config.connections;
     // Deliveries and the watch on the database have one connection each.
@@ -183,14 +183,14 @@ fn too_low(limit: &ConnectionLimit, config: &Config) -> Option<Finding> {
         "the {scope}'s limit is {allowed}{others}, too few for database.connections = {wanted} and a command, so \
          requests and checks take turns; {lower}{raise}"
     );
-    Some(finding(Warning, "connections", detail))
+    Some(diagnosis(Warning, "connections", detail))
 }
 
-async fn examine(operations: &Operations, store: &Store, report: Option<&StoreReport>) -> Vec<Finding> {
+async fn examine(operations: &Operations, store: &Store, report: Option<&StoreReport>) -> Vec<Diagnosis> {
     let status = report.map(|report| &report.status);
     let check = format!("store {}", store.id);
     if status.is_some_and(|status| status.paused_at.is_some()) {
-        return vec![finding(
+        return vec![diagnosis(
             Warning,
             check,
             "paused, so it was not called; `entitled store probe` calls it all the same",
@@ -208,18 +208,24 @@ async fn examine(operations: &Operations, store: &Store, report: Option<&StoreRe
             let about_calls = [ProblemKind::StoreDown, ProblemKind::Throttled, ProblemKind::Stale];
             let known =
                 report.and_then(|report| report.problems.iter().find(|problem| about_calls.contains(&problem.kind)));
-            finding(known.map_or(Critical, |problem| problem.health), &check, cause)
+            diagnosis(known.map_or(Critical, |problem| problem.health), &check, cause)
         }
-        (None, None) if probe.read.reading == Reading::Valid => {
-            finding(Critical, &check, "it calls a made-up key valid; check validate_url, and any cache in front of it")
-        }
+        (None, None) if probe.read.reading == Reading::Valid => diagnosis(
+            Critical,
+            &check,
+            "it calls a made-up key valid; check validate_url, and any cache in front of it",
+        ),
         (None, Some(id)) if probe.read.bare && probe.was_valid == Some(true) => {
             let remedy =
                 format!("check that client_domain ({domain}) is what it was activated with, and the store's database");
-            finding(Critical, &check, format!("it denies license {id}, which was valid, and gives no status; {remedy}"))
+            diagnosis(
+                Critical,
+                &check,
+                format!("it denies license {id}, which was valid, and gives no status; {remedy}"),
+            )
         }
         (None, _) => {
-            finding(Fine, &check, format!("TLS and route are good: {} gave a verdict", store.client.endpoint().url))
+            diagnosis(Fine, &check, format!("TLS and route are good: {} gave a verdict", store.client.endpoint().url))
         }
     };
 
@@ -235,9 +241,9 @@ async fn examine(operations: &Operations, store: &Store, report: Option<&StoreRe
     let allowed = operations.config.checks.sweep_interval.mul_f64(7.0 / 8.0);
     let takes = format!("a sweep of {} takes {}", counted(licenses, "license"), duration::display(sweep));
     let pace = if sweep <= allowed {
-        finding(Fine, check, takes)
+        diagnosis(Fine, check, takes)
     } else {
-        finding(
+        diagnosis(
             Critical,
             check,
             format!("{takes}, too long for sweep_interval; raise that, calls_per_second or concurrency"),
@@ -253,7 +259,7 @@ async fn examine(operations: &Operations, store: &Store, report: Option<&StoreRe
             ),
             None => ("a made-up key".to_owned(), "register one that is, and run this again".to_owned()),
         };
-        finding(Warning, &route.check, format!("no key has ever been valid; {remedy}. About {key} it says: {answer}"))
+        diagnosis(Warning, &route.check, format!("no key has ever been valid; {remedy}. About {key} it says: {answer}"))
     });
     [route].into_iter().chain(never_valid).chain([pace]).collect()
 }

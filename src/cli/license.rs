@@ -18,9 +18,9 @@ pub enum Command {
     /// Register or update a license; its key comes from standard input or a file
     Add(Add),
     /// Register a CSV or TSV file of licenses, all or nothing
-    Import(transfer::Import),
+    Import(transfer::ImportArguments),
     /// Print licenses as CSV
-    Export(transfer::Export),
+    Export(transfer::ExportArguments),
     /// List licenses, oldest first
     List {
         #[command(flatten)]

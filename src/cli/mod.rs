@@ -109,15 +109,15 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
         Command::Serve(options) => serve::run(&path, &options).await?,
         Command::Demo(options) => demo::run(&options).await?,
         Command::Dev(options) => dev::run(&options).await?,
-        Command::Account(command) => account::run(&Session::open(&path).await?.operations, command).await?,
-        Command::Audit(command) => audit::run(&Session::open(&path).await?.operations, command).await?,
+        Command::Account(command) => account::run(&CommandContext::open(&path).await?.operations, command).await?,
+        Command::Audit(command) => audit::run(&CommandContext::open(&path).await?.operations, command).await?,
         Command::Migrate => serve::migrate(&path).await?,
         Command::Restore(options) => restore::run(&path, &options).await?,
         Command::Doctor(format) => return doctor::run(&path, format).await,
         Command::Status(options) => return status::run(&path, &options).await,
-        Command::License(command) => license::run(&Session::open(&path).await?.operations, command).await?,
-        Command::Event(command) => event::run(&Session::open(&path).await?.operations, command).await?,
-        Command::Store(command) => store::run(&Session::open(&path).await?.operations, command).await?,
+        Command::License(command) => license::run(&CommandContext::open(&path).await?.operations, command).await?,
+        Command::Event(command) => event::run(&CommandContext::open(&path).await?.operations, command).await?,
+        Command::Store(command) => store::run(&CommandContext::open(&path).await?.operations, command).await?,
         Command::Completions { shell } => reference::completions(shell)?,
         Command::Man => reference::man_page()?,
     }
@@ -125,13 +125,13 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
 }
 
 /// Commands go to the database, not to the daemon, so they work while it is stopped.
-struct Session {
+struct CommandContext {
     operations: Operations,
     /// Keeps an embedded cluster running.
     _cluster: Option<Cluster>,
 }
 
-impl Session {
+impl CommandContext {
     fn unchecked(config: Config, timeout: Duration) -> Result<Self> {
         let (server, cluster) = cluster::reach(&config.database)?;
         let db = Postgres::new(server).pool(2, timeout);
@@ -146,9 +146,9 @@ impl Session {
 
     /// Sets up an empty database, but leaves an upgrade to `serve` or `migrate`.
     async fn with(config: Config, timeout: Duration) -> Result<Self> {
-        let session = Self::unchecked(config, timeout)?;
-        match session.operations.db.schema_version().await? {
-            0 => drop(session.operations.db.migrate().await?),
+        let context = Self::unchecked(config, timeout)?;
+        match context.operations.db.schema_version().await? {
+            0 => drop(context.operations.db.migrate().await?),
             version if version < KNOWN_VERSION => {
                 Err(DbError::Schema(format!(
                     "the database's schema is version {version}, not {KNOWN_VERSION}; run `entitled migrate`"
@@ -156,7 +156,7 @@ impl Session {
             }
             _ => {}
         }
-        Ok(session)
+        Ok(context)
     }
 }
 

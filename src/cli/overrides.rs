@@ -25,12 +25,12 @@ pub struct Options {
     #[arg(long, value_name = "STATUS", conflicts_with = "id")]
     store_status: Option<String>,
     #[command(flatten)]
-    change: Change,
+    change: OverrideChange,
 }
 
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).args(["length", "clear"])))]
-pub struct Change {
+pub struct OverrideChange {
     /// How long it lasts, such as 7d; at most 366d
     #[arg(long = "for", value_name = "DURATION", requires = "note")]
     length: Option<String>,
@@ -62,7 +62,7 @@ pub async fn run(operations: &Operations, options: &Options) -> Result<()> {
     options.change.apply(operations, selection).await
 }
 
-impl Change {
+impl OverrideChange {
     pub async fn apply(&self, operations: &Operations, selection: Selection<'_>) -> Result<()> {
         let selection = Selection { dry_run: self.dry_run, ..selection };
         let would = if self.dry_run { " that would be" } else { "" };

@@ -1,4 +1,4 @@
-use super::Session;
+use super::CommandContext;
 use super::output::one_line;
 use crate::config::Config;
 use crate::db::Db;
@@ -16,8 +16,8 @@ pub struct Options {
 }
 
 pub async fn run(path: &Path, options: &Options) -> Result<()> {
-    let session = Session::unchecked(Config::load(path)?, super::COMMAND_TIMEOUT)?;
-    let db = &session.operations.db;
+    let context = CommandContext::unchecked(Config::load(path)?, super::COMMAND_TIMEOUT)?;
+    let db = &context.operations.db;
     match &options.file {
         Some(file) => restore(db, file).await,
         None => {

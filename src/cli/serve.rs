@@ -1,4 +1,4 @@
-use super::{Session, exit};
+use super::{CommandContext, exit};
 use crate::config::Config;
 use crate::daemon::{Daemon, Listeners};
 use crate::db::{DbError, migrate::KNOWN_VERSION};
@@ -33,9 +33,9 @@ fn end_process_on_panic() {
 }
 
 pub async fn migrate(path: &Path) -> Result<()> {
-    let session = Session::unchecked(Config::load(path)?, super::COMMAND_TIMEOUT)?;
+    let context = CommandContext::unchecked(Config::load(path)?, super::COMMAND_TIMEOUT)?;
     let found = loop {
-        match session.operations.db.migrate().await {
+        match context.operations.db.migrate().await {
             Err(error @ DbError::Locked(_)) => say!("{}", super::output::one_line(&error.to_string()))?,
             found => break found?,
         }

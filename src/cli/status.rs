@@ -1,5 +1,5 @@
 use super::output::{self, Format, one_line};
-use super::{Session, exit};
+use super::{CommandContext, exit};
 use crate::config::Config;
 use crate::model::{Health, ProblemKind, StoreStatus, Word};
 use crate::operations::stores::Status;
@@ -28,7 +28,7 @@ pub async fn run(path: &Path, options: &Options) -> Result<ExitCode> {
     let status = async {
         let config =
             if options.nagios || options.alerts { Config::load_without_secrets(path) } else { Config::load(path) };
-        anyhow::Ok(Session::with(config?, super::REPORT_TIMEOUT).await?.operations.status().await?)
+        anyhow::Ok(CommandContext::with(config?, super::REPORT_TIMEOUT).await?.operations.status().await?)
     };
     let status = status.await;
     if options.alerts {

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(clap::Args)]
-pub struct Import {
+pub struct ImportArguments {
     /// A table with a license_key column; - is standard input
     file: PathBuf,
     #[command(flatten)]
@@ -21,7 +21,7 @@ pub struct Import {
 }
 
 #[derive(clap::Args)]
-pub struct Export {
+pub struct ExportArguments {
     /// Only this store's
     #[arg(long)]
     store: Option<String>,
@@ -40,7 +40,7 @@ pub fn open(path: &Path) -> Result<(Box<dyn Read>, Option<u64>)> {
     Ok((Box::new(file), Some(size)))
 }
 
-pub async fn import(operations: &Operations, options: &Import) -> Result<()> {
+pub async fn import(operations: &Operations, options: &ImportArguments) -> Result<()> {
     let (file, size) = open(&options.file)?;
     let style = ProgressStyle::with_template("{spinner} importing {wide_bar} {bytes} read, {elapsed}")?;
     let progress = size
@@ -75,6 +75,6 @@ fn summary(imported: &Imported) -> io::Result<()> {
     Ok(())
 }
 
-pub async fn export(operations: &Operations, options: &Export) -> Result<()> {
+pub async fn export(operations: &Operations, options: &ExportArguments) -> Result<()> {
     operations.export(options.store.as_deref(), options.with_keys, io::stdout()).await
 }

@@ -21,7 +21,7 @@ pub struct Token {
 }
 
 impl Api {
-    pub(super) fn new(file: file::Api, files: &Files) -> Result<Self, Wrong> {
+    pub(super) fn new(file: file::ApiSettings, files: &Files) -> Result<Self, Wrong> {
         let mut named = Vec::new();
         for (role, path) in [(Role::Admin, file.admin_token_file), (Role::Read, file.read_token_file)] {
             let key = format!("api.{role}_token_file");
@@ -31,7 +31,7 @@ impl Api {
                     format!("is the name that {key} goes by; choose another"),
                 ));
             }
-            named.extend(path.map(|file| (key, role.to_string(), file::Token { file, role })));
+            named.extend(path.map(|file| (key, role.to_string(), file::TokenSettings { file, role })));
         }
         for (name, token) in file.tokens {
             Store::check_id(&name.replace('@', "")).map_err(|_| {
@@ -44,7 +44,7 @@ impl Api {
         }
 
         let mut tokens = Vec::<Token>::new();
-        for (key, name, file::Token { file, role }) in named {
+        for (key, name, file::TokenSettings { file, role }) in named {
             let holder = Caller { name: name.into(), role };
             for digest in files.tokens(&key, &file)?.iter().map(|token| Sha256::digest(token).into()) {
                 if let Some(other) =

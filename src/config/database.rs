@@ -1,7 +1,7 @@
 //! Which Postgres to use, and how to reach it.
 
 use super::{Files, Wrong, file, wrong};
-use crate::tls::{self, Check, Trust};
+use crate::tls::{self, Trust, Verification};
 use anyhow::{Context, anyhow, bail};
 use std::path::{Path, PathBuf};
 use std::{env, error::Error};
@@ -54,7 +54,7 @@ impl PartialEq for Server {
 }
 
 impl Database {
-    pub(super) fn new(file: file::Database, files: &Files) -> Result<Self, Wrong> {
+    pub(super) fn new(file: file::DatabaseSettings, files: &Files) -> Result<Self, Wrong> {
         let (key, url) = match (file.url, file.url_file, file.embedded_dir) {
             (None, None, Some(directory)) if directory.as_os_str().is_empty() => {
                 return Err(wrong("database.embedded_dir", "is empty; name a directory, such as \"data\""));
@@ -82,7 +82,7 @@ impl Server {
     pub fn on_socket(directory: &Path, user: &str, database: &str) -> Self {
         let mut connection = tokio_postgres::Config::new();
         connection.host_path(directory).user(user).dbname(database);
-        Self { connection, tls: tls::lax_client_config(Check::Nothing), tls_settings: (None, None) }
+        Self { connection, tls: tls::lax_client_config(Verification::Nothing), tls_settings: (None, None) }
     }
 
     /// The driver knows neither `sslrootcert` nor the verifying modes, so those are handled here, as libpq does.
@@ -120,12 +120,12 @@ impl Server {
         let trust = trust.transpose()?;
         let tls_settings = (mode.clone(), trust.clone());
         let weak = match &trust {
-            Some(trust) => Check::Chain(trust.clone()),
-            None if connection.get_channel_binding() == ChannelBinding::Require => Check::Signature,
-            None => Check::Nothing,
+            Some(trust) => Verification::Chain(trust.clone()),
+            None if connection.get_channel_binding() == ChannelBinding::Require => Verification::Signature,
+            None => Verification::Nothing,
         };
         let (ssl_mode, mut tls) = match (mode.as_deref().unwrap_or("prefer"), trust) {
-            ("disable", _) => (SslMode::Disable, tls::lax_client_config(Check::Nothing)),
+            ("disable", _) => (SslMode::Disable, tls::lax_client_config(Verification::Nothing)),
             // Anyone can get a certificate that the system's roots trust, so with these roots the host name must always
             // be verified too.
             ("allow" | "prefer" | "require" | "verify-ca", trust @ Some(Trust::System)) | ("verify-full", trust) => {

@@ -18,17 +18,17 @@ const MIN_RETENTION: Duration = Duration::from_secs(24 * HOUR);
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct File {
-    pub database: Database,
-    pub webhooks: Webhooks,
-    pub api: Api,
+    pub database: DatabaseSettings,
+    pub webhooks: WebhooksSettings,
+    pub api: ApiSettings,
     pub checks: Checks,
     pub log: Log,
-    pub stores: BTreeMap<String, Store>,
+    pub stores: BTreeMap<String, StoreSettings>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Database {
+pub struct DatabaseSettings {
     pub url: Option<String>,
     pub url_file: Option<PathBuf>,
     pub embedded_dir: Option<PathBuf>,
@@ -39,7 +39,7 @@ pub struct Database {
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Webhooks {
+pub struct WebhooksSettings {
     #[serde(deserialize_with = "address")]
     pub listen: SocketAddr,
     pub public_url: Option<String>,
@@ -48,7 +48,7 @@ pub struct Webhooks {
     pub max_backlog: usize,
 }
 
-impl Default for Webhooks {
+impl Default for WebhooksSettings {
     fn default() -> Self {
         let listen = (Ipv4Addr::LOCALHOST, 8080).into();
         Self { listen, public_url: None, tls_cert_file: None, tls_key_file: None, max_backlog: 2048 }
@@ -57,24 +57,24 @@ impl Default for Webhooks {
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Api {
+pub struct ApiSettings {
     #[serde(deserialize_with = "address")]
     pub listen: SocketAddr,
     pub admin_token_file: Option<PathBuf>,
     pub read_token_file: Option<PathBuf>,
-    pub tokens: BTreeMap<String, Token>,
+    pub tokens: BTreeMap<String, TokenSettings>,
     pub tls_cert_file: Option<PathBuf>,
     pub tls_key_file: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Token {
+pub struct TokenSettings {
     pub file: PathBuf,
     pub role: crate::model::Role,
 }
 
-impl Default for Api {
+impl Default for ApiSettings {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 8081).into(),
@@ -217,7 +217,7 @@ impl Log {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Store {
+pub struct StoreSettings {
     pub validate_url: String,
     pub secret_files: Vec<PathBuf>,
     pub client_domain: String,

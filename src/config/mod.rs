@@ -179,7 +179,7 @@ impl Webhooks {
         address.is_loopback() || address.is_unspecified()
     }
 
-    fn new(file: file::Webhooks, files: &Files) -> Result<Self, Wrong> {
+    fn new(file: file::WebhooksSettings, files: &Files) -> Result<Self, Wrong> {
         let tls = files.certificate("webhooks", file.tls_cert_file, file.tls_key_file)?;
         let public_url = file.public_url.map(|text| {
             let url = url::Url::parse(&text).ok().filter(|url| matches!(url.scheme(), "https" | "http"));

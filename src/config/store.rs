@@ -36,7 +36,7 @@ impl Store {
         if self.id.contains('.') { format!("\"{}\"", self.id) } else { self.id.to_string() }
     }
 
-    pub(super) fn new(id: &str, file: file::Store, checks: &Checks, files: &Files) -> Result<Self, Wrong> {
+    pub(super) fn new(id: &str, file: file::StoreSettings, checks: &Checks, files: &Files) -> Result<Self, Wrong> {
         Self::check_id(id).map_err(|problem| wrong(format!("stores.{id:?}"), problem))?;
         let key = |name: &str| format!("stores.{id}.{name}");
         if file.secret_files.is_empty() {
@@ -58,7 +58,7 @@ impl Store {
 }
 
 fn endpoint(
-    file: file::Store,
+    file: file::StoreSettings,
     checks: &Checks,
     files: &Files,
     key: &dyn Fn(&str) -> String,

@@ -13,13 +13,13 @@ const BEFORE_CANCELLING: Duration = Duration::from_millis(100);
 const CANCEL_WITHIN: Duration = Duration::from_millis(800);
 
 /// Holds a connection while a statement runs. If it is dropped before `finish`, the statement has been abandoned.
-pub struct Busy<'a> {
+pub struct RunningStatement<'a> {
     connection: Option<Connection>,
     /// A cancel request opens a connection of its own.
     connector: &'a Connector,
 }
 
-impl<'a> Busy<'a> {
+impl<'a> RunningStatement<'a> {
     pub fn new(connection: Connection, connector: &'a Connector) -> Self {
         Self { connection: Some(connection), connector }
     }
@@ -34,7 +34,7 @@ impl<'a> Busy<'a> {
     }
 }
 
-impl Drop for Busy<'_> {
+impl Drop for RunningStatement<'_> {
     fn drop(&mut self) {
         if let (Some(connection), Ok(runtime)) = (self.connection.take(), tokio::runtime::Handle::try_current()) {
             runtime.spawn(end_statement(connection, self.connector.clone()));

@@ -28,14 +28,14 @@ pub struct MatchingAccount {
 }
 
 /// A license of an account's last period.
-pub struct FormerGift {
+pub struct LastPeriodLicense {
     pub license: License,
     pub entitlements_then: Option<StoredJson>,
 }
 
 from_row!(Customers { count, entitled });
 from_row!(MatchingAccount { account, entitled, total });
-from_row!(FormerGift { entitlements_then; |row| license: License::from_row(row)? });
+from_row!(LastPeriodLicense { entitlements_then; |row| license: License::from_row(row)? });
 
 impl Db {
     pub async fn count_customers(&self) -> Result<Customers> {
@@ -67,7 +67,7 @@ impl Db {
     }
 
     /// The licenses that an override of the account is for.
-    pub async fn last_period(&self, account: &str, limit: i64) -> Result<Vec<FormerGift>> {
+    pub async fn last_period(&self, account: &str, limit: i64) -> Result<Vec<LastPeriodLicense>> {
         Ok(self.page(sql!(Request, "accounts/last_period", account, limit)).await?.rows)
     }
 

@@ -30,7 +30,7 @@ const POLL: Duration = Duration::from_millis(10);
 const SETTINGS: [&str; 3] = ["listen_addresses=", "port=5432", "log_error_verbosity=terse"];
 
 pub struct Cluster {
-    home: PathBuf,
+    embedded_dir: PathBuf,
     /// Every process that uses the cluster holds a shared lock on this file, so the last process can tell that it is
     /// last.
     data: File,
@@ -45,21 +45,21 @@ pub fn reach(database: &Database) -> Result<(Server, Option<Cluster>)> {
 }
 
 impl Cluster {
-    fn join(home: &Path) -> Result<Self> {
+    fn join(embedded_dir: &Path) -> Result<Self> {
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)
-            .create(home)
-            .with_context(|| format!("cannot create {}", home.display()))?;
-        let _lock = lock_exclusively(home)?;
-        let path = home.join("cluster");
+            .create(embedded_dir)
+            .with_context(|| format!("cannot create {}", embedded_dir.display()))?;
+        let _lock = lock_exclusively(embedded_dir)?;
+        let path = embedded_dir.join("cluster");
         if !path.exists() {
-            initialise(home, &path)?;
+            initialise(embedded_dir, &path)?;
         }
         let data = File::open(&path)
             .with_context(|| format!("cannot open {}; run as its owner or as root", path.display()))?;
         data.lock_shared()?;
-        let cluster = Self { home: home.to_owned(), data };
+        let cluster = Self { embedded_dir: embedded_dir.to_owned(), data };
         cluster.start_if_stopped()?;
         Ok(cluster)
     }
@@ -69,7 +69,7 @@ impl Cluster {
     }
 
     pub fn restart_if_stopped(&self) -> Result<()> {
-        let _lock = lock_exclusively(&self.home)?;
+        let _lock = lock_exclusively(&self.embedded_dir)?;
         self.start_if_stopped()
     }
 
@@ -96,7 +96,7 @@ impl Cluster {
     }
 
     fn spawn(&self) -> Result<Child> {
-        let directory = self.home.join("cluster");
+        let directory = self.embedded_dir.join("cluster");
         let version = fs::read_to_string(directory.join("PG_VERSION")).context("the cluster has no PG_VERSION")?;
         let (mut postgres, inherited) = program("postgres", Some(version.trim()), &directory)?;
         let log = File::options()
@@ -105,7 +105,7 @@ impl Cluster {
             .mode(0o600)
             .custom_flags(nix::libc::O_NOFOLLOW)
             .open(self.log_path())?;
-        std::os::unix::fs::fchown(&log, Some(fs::metadata(&self.home)?.uid()), None)?;
+        std::os::unix::fs::fchown(&log, Some(fs::metadata(&self.embedded_dir)?.uid()), None)?;
         postgres.arg("-k").arg(by_descriptor(&inherited)).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
         // Postgres gets its own process group, so that Ctrl-C reaches only the daemon, which still needs Postgres while
         // it drains.
@@ -113,7 +113,7 @@ impl Cluster {
     }
 
     fn log_path(&self) -> PathBuf {
-        self.home.join("postgres.log")
+        self.embedded_dir.join("postgres.log")
     }
 
     fn listening(&self) -> bool {
@@ -128,7 +128,7 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        let Ok(_lock) = lock_exclusively(&self.home) else { return };
+        let Ok(_lock) = lock_exclusively(&self.embedded_dir) else { return };
         let last_user = self.data.try_lock().is_ok() && self.listening();
         if let Some(pid) = self.pid_file_line(0).and_then(|pid| pid.parse().ok()).filter(|&pid| last_user && pid > 1) {
             let deadline = Instant::now() + PATIENCE;
@@ -144,9 +144,9 @@ impl Drop for Cluster {
 }
 
 /// Only one process at a time creates, starts or stops the cluster.
-fn lock_exclusively(home: &Path) -> Result<File> {
-    let lock =
-        File::open(home).with_context(|| format!("cannot open {}; run as its owner or as root", home.display()))?;
+fn lock_exclusively(embedded_dir: &Path) -> Result<File> {
+    let lock = File::open(embedded_dir)
+        .with_context(|| format!("cannot open {}; run as its owner or as root", embedded_dir.display()))?;
     lock.lock()?;
     Ok(lock)
 }
@@ -157,8 +157,8 @@ fn by_descriptor(directory: &File) -> PathBuf {
 
 /// Creates the cluster in a separate directory and then moves it into place, so that an interrupted start leaves no
 /// half-made cluster.
-fn initialise(home: &Path, path: &Path) -> Result<()> {
-    let draft = home.join("cluster.new");
+fn initialise(embedded_dir: &Path, path: &Path) -> Result<()> {
+    let draft = embedded_dir.join("cluster.new");
     if draft.exists() {
         fs::remove_dir_all(&draft)?;
     }
@@ -172,7 +172,7 @@ fn initialise(home: &Path, path: &Path) -> Result<()> {
     let output = initdb.args(["--username", ROLE, "--auth", "trust", "--encoding", "UTF8", "--no-locale"]).output()?;
     ensure!(output.status.success(), "initdb failed: {}", String::from_utf8_lossy(&output.stderr).trim());
     fs::rename(&draft, path)?;
-    Ok(File::open(home)?.sync_all()?)
+    Ok(File::open(embedded_dir)?.sync_all()?)
 }
 
 /// A Postgres program to be run on `directory` as its owner, and the descriptor that it inherits.

@@ -18,7 +18,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 const KEEPALIVES_IDLE: Duration = Duration::from_secs(30);
 
 /// A client, and the task that reads its socket. The pool aborts the task when it drops the client.
-type Session = (Client, JoinHandle<()>);
+type OpenConnection = (Client, JoinHandle<()>);
 
 #[derive(Clone)]
 pub struct Connector {
@@ -31,7 +31,7 @@ pub struct Connector {
 }
 
 impl Connect for Connector {
-    fn connect(&self, config: &Config) -> BoxFuture<'_, Result<Session, Error>> {
+    fn connect(&self, config: &Config) -> BoxFuture<'_, Result<OpenConnection, Error>> {
         Box::pin(self.try_each_address(config.clone()))
     }
 }
@@ -69,7 +69,7 @@ impl Connector {
     /// login, so a wrong password would be reported as the next host's outage.
     ///
     /// `Connect` can return only one error. It is that of the first address, which is the likeliest to be the primary.
-    async fn try_each_address(&self, config: Config) -> Result<Session, Error> {
+    async fn try_each_address(&self, config: Config) -> Result<OpenConnection, Error> {
         let limit = config.get_connect_timeout().copied().unwrap_or(DEFAULT_TIMEOUT);
         let count = config.get_hosts().len().max(config.get_hostaddrs().len());
         let preferred = self.preferred_host.load(Ordering::Relaxed);
@@ -99,7 +99,7 @@ impl Connector {
 
     /// With `sslmode=prefer`, `psql` goes on without TLS if the handshake fails or `pg_hba.conf` forbids TLS. The driver
     /// does so only if the server offers no TLS at all.
-    async fn log_in(&self, mut config: Config) -> Result<Session, Error> {
+    async fn log_in(&self, mut config: Config) -> Result<OpenConnection, Error> {
         let error = match self.open(&config).await {
             Ok(session) => return Ok(session),
             Err(error) => error,
@@ -118,7 +118,7 @@ impl Connector {
 
     /// A commit whose wait for a standby is cancelled succeeds with only a warning, which the pool's own task would
     /// pass over. This task closes the connection at that warning, so that the commit is not taken to be durable.
-    async fn open(&self, config: &Config) -> Result<Session, Error> {
+    async fn open(&self, config: &Config) -> Result<OpenConnection, Error> {
         let (client, mut socket) = config.connect(self.tls.clone()).await?;
         let session = self.record_session(config);
         let task = tokio::spawn(async move {

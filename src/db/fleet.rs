@@ -36,7 +36,7 @@ pub enum Bypass {
 
 /// The budget's answer.
 #[derive(Clone, Copy, Default)]
-pub struct Grant {
+pub struct PermitGrant {
     pub count: usize,
     /// The database's time, which is when a call on one of these permits counts as begun.
     pub at: Timestamp,
@@ -51,7 +51,7 @@ pub struct Grant {
     pub next_in: Duration,
 }
 
-from_row!(Grant {
+from_row!(PermitGrant {
     at, paused, down, finds_no_license, distrusted, slowed;
     |row| count: field::<i32>(row, "granted")?.unsigned_abs() as usize,
     next_in: Duration::try_from_secs_f64(field(row, "next_in_seconds")?).unwrap_or_default(),
@@ -101,7 +101,7 @@ impl Db {
     }
 
     /// A store that no instance has served has no budget, and counts as paused.
-    pub async fn take_permits(&self, store: &Store, requested: usize, bypass: Bypass) -> Result<Grant> {
+    pub async fn take_permits(&self, store: &Store, requested: usize, bypass: Bypass) -> Result<PermitGrant> {
         let grant = self
             .first(sql!(
                 Unflushed,
@@ -114,7 +114,7 @@ impl Db {
                 despite_pause = bypass == Bypass::OutageOrPause,
             ))
             .await?;
-        Ok(grant.unwrap_or(Grant { paused: true, ..Grant::default() }))
+        Ok(grant.unwrap_or(PermitGrant { paused: true, ..PermitGrant::default() }))
     }
 
     /// Whether a probe was due, and is now this instance's to make.

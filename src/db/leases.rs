@@ -4,7 +4,7 @@ use super::statement::{column, field};
 use super::types::Interval;
 use super::{Db, Result};
 use crate::checking::backoff::Retry;
-use crate::checking::row::{Lease, Room, Row, Target};
+use crate::checking::row::{Lease, LeasedRow, Room, RowTarget};
 use crate::model::{OurEventId, Outcome, StoreLicenseId, SubscriptionId};
 use jiff::Timestamp;
 use std::time::Duration;
@@ -36,10 +36,10 @@ pub struct DueWork {
 }
 
 from_row!(Lease { event, token, attempts, background, source });
-from_row!(Row {
+from_row!(LeasedRow {
     created_at, next_attempt_at, licenses, reaches_confirmed_id, forced, revoked;
     |row| lease: Lease::from_row(row)?,
-    target: Option::zip(field(row, "target_kind")?, field(row, "target_id")?).map(|(kind, id)| Target { kind, id }),
+    target: Option::zip(field(row, "target_kind")?, field(row, "target_id")?).map(|(kind, id)| RowTarget { kind, id }),
     renewed_subscription: field::<Option<&str>>(row, "renewed_subscription")?
         .and_then(|id| crate::woonoow::store_id(&id.into()))
         .map(SubscriptionId),
@@ -52,7 +52,13 @@ impl Db {
         self.all(sql!(Unflushed, "inbox/stores_with_work")).await
     }
 
-    pub async fn claim(&self, store: &str, room: &Room, low_waters: &LowWaters, lease: Duration) -> Result<Vec<Row>> {
+    pub async fn claim(
+        &self,
+        store: &str,
+        room: &Room,
+        low_waters: &LowWaters,
+        lease: Duration,
+    ) -> Result<Vec<LeasedRow>> {
         self.all(sql!(
             Unflushed,
             "inbox/claim",

@@ -1,6 +1,6 @@
 //! Connections, and the one way a statement is run.
 
-use super::abandoned::Busy;
+use super::abandoned::RunningStatement;
 use super::connect::Connector;
 use super::rationing::{Connection, Rationing, Share, is_young};
 use super::statement::{FromRow, Mode, Only, Statement};
@@ -195,10 +195,11 @@ impl Db {
     }
 
     pub(super) async fn attempt(&self, bytes: usize, statement: Statement<'_>) -> Result<Rows<Row>> {
-        let busy = Busy::new(self.connection().await?, &self.connector);
-        let result = match tokio::time::timeout(self.timeout, self.pipelined(busy.client(), bytes, statement)).await {
+        let running = RunningStatement::new(self.connection().await?, &self.connector);
+        let result = match tokio::time::timeout(self.timeout, self.pipelined(running.client(), bytes, statement)).await
+        {
             Ok(result) => {
-                busy.finish(!matches!(result, Err(DbError::Unavailable(_))));
+                running.finish(!matches!(result, Err(DbError::Unavailable(_))));
                 result
             }
             Err(_) => Err(DbError::Unavailable(format!(

@@ -22,7 +22,7 @@ const REFUSAL_HOLDS_FOR: Duration = Duration::from_secs(10);
 /// How long a process with no connection at all keeps trying. A closed connection takes a moment to free its place.
 const FIRST_CONNECTION_WITHIN: Duration = Duration::from_secs(2);
 const AFTER_REFUSAL: Duration = Duration::from_millis(100);
-const UNTIL_NEXT_LOOK: Duration = Duration::from_millis(10);
+const IDLE_CONNECTION_POLL: Duration = Duration::from_millis(10);
 
 pub fn is_young(metrics: &Metrics) -> bool {
     metrics.age() < MAX_CONNECTION_AGE
@@ -30,10 +30,10 @@ pub fn is_young(metrics: &Metrics) -> bool {
 
 /// What the pools of one server have in common.
 #[derive(Default)]
-pub struct Rationing(Mutex<State>);
+pub struct Rationing(Mutex<RationingState>);
 
 #[derive(Default)]
-struct State {
+struct RationingState {
     pools: Vec<WeakPool>,
     /// What the lowest of Postgres's limits leaves for entitled, once that has been read.
     limit: Option<usize>,
@@ -113,9 +113,9 @@ impl Share {
             match found {
                 Ok(Some(client)) => return Ok(Connection { client, _turn: turn, _place: place }),
                 Ok(None) if Instant::now() >= deadline => return Err(stayed_busy()),
-                Ok(None) => sleep(UNTIL_NEXT_LOOK).await,
+                Ok(None) => sleep(IDLE_CONNECTION_POLL).await,
                 Err(PoolError::Backend(error)) if refuses_more_connections(&error) => {
-                    let has_none = self.rationing.state().note_refusal() == 0;
+                    let has_none = self.rationing.state().record_refusal() == 0;
                     if Instant::now() >= deadline || has_none && began.elapsed() >= FIRST_CONNECTION_WITHIN {
                         return Err(DbError::at_login(&error));
                     }
@@ -161,7 +161,7 @@ impl Share {
     }
 }
 
-/// Counts in `State::logins` until it is dropped.
+/// Counts in `RationingState::logins` until it is dropped.
 struct Login<'a>(&'a Rationing);
 
 impl Drop for Login<'_> {
@@ -171,12 +171,12 @@ impl Drop for Login<'_> {
 }
 
 impl Rationing {
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, RationingState> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl State {
+impl RationingState {
     fn pools(&self) -> Vec<Pool> {
         self.pools.iter().filter_map(WeakPool::upgrade).collect()
     }
@@ -200,7 +200,7 @@ impl State {
     }
 
     /// Returns how many connections are open.
-    fn note_refusal(&mut self) -> usize {
+    fn record_refusal(&mut self) -> usize {
         let open = self.open();
         self.refusal = Some((open, Instant::now()));
         open

@@ -29,7 +29,7 @@ struct Gate {
 }
 
 /// A value by which licenses are looked up: a license's id or an account's name.
-trait Lookup: Clone + Hash + Ord + Send + Sync + 'static {
+trait ReadKey: Clone + Hash + Ord + Send + Sync + 'static {
     fn read(db: &Db, keys: Vec<Self>) -> impl Future<Output = Result<Rows<License>>> + Send;
     fn of(license: &License) -> Self;
 }
@@ -44,10 +44,10 @@ struct Batch<K> {
     /// The keys to read. The list is emptied when the statement is sent, and the batch then accepts no more keys.
     /// Otherwise a late read could be given data from before that read began.
     keys: Arc<Mutex<Vec<K>>>,
-    found: WeakShared<BoxFuture<'static, Result<Arc<Found<K>>>>>,
+    found: WeakShared<BoxFuture<'static, Result<Arc<BatchResult<K>>>>>,
 }
 
-struct Found<K> {
+struct BatchResult<K> {
     whole: HashMap<K, Vec<License>>,
     /// The result was cut short because of its size, so a key that is missing from `whole` may still have licenses.
     cut: bool,
@@ -77,7 +77,7 @@ impl SharedReads {
         self.read(&self.0.by_account, account).await
     }
 
-    async fn read<K: Lookup>(&self, reads: &Arc<Reads<K>>, key: K) -> Result<Rows<License>> {
+    async fn read<K: ReadKey>(&self, reads: &Arc<Reads<K>>, key: K) -> Result<Rows<License>> {
         let shared = reads.join(key.clone()).await?;
         match shared.whole.get(&key) {
             None if shared.cut => drop(shared),
@@ -88,7 +88,7 @@ impl SharedReads {
     }
 }
 
-impl Lookup for OurLicenseId {
+impl ReadKey for OurLicenseId {
     async fn read(db: &Db, keys: Vec<Self>) -> Result<Rows<License>> {
         db.licenses_by_id(keys).await
     }
@@ -98,7 +98,7 @@ impl Lookup for OurLicenseId {
     }
 }
 
-impl Lookup for String {
+impl ReadKey for String {
     async fn read(db: &Db, keys: Vec<Self>) -> Result<Rows<License>> {
         db.licenses_of_accounts(&keys, OurLicenseId(0), LICENSES_PER_ACCOUNT + 1).await
     }
@@ -108,12 +108,12 @@ impl Lookup for String {
     }
 }
 
-impl<K: Lookup> Reads<K> {
+impl<K: ReadKey> Reads<K> {
     fn new(db: Db) -> Arc<Self> {
         Arc::new(Self { db, permits: Semaphore::new(STATEMENTS_AT_ONCE), newest: Mutex::default() })
     }
 
-    fn join(self: &Arc<Self>, key: K) -> impl Future<Output = Result<Arc<Found<K>>>> + use<K> {
+    fn join(self: &Arc<Self>, key: K) -> impl Future<Output = Result<Arc<BatchResult<K>>>> + use<K> {
         let mut newest = lock(&self.newest);
         if let Some(batch) = &*newest
             && let Some(found) = batch.found.upgrade()
@@ -129,7 +129,7 @@ impl<K: Lookup> Reads<K> {
         found
     }
 
-    async fn send(self: Arc<Self>, keys: Arc<Mutex<Vec<K>>>) -> Result<Arc<Found<K>>> {
+    async fn send(self: Arc<Self>, keys: Arc<Mutex<Vec<K>>>) -> Result<Arc<BatchResult<K>>> {
         let _permit = self.permits.acquire().await;
         let mut keys = std::mem::take(&mut *lock(&keys));
         keys.sort();
@@ -139,7 +139,7 @@ impl<K: Lookup> Reads<K> {
         let unfinished = rows.last().filter(|_| cut).map(K::of);
         rows.into_iter().for_each(|license| whole.entry(K::of(&license)).or_default().push(license));
         unfinished.map(|key| whole.remove(&key));
-        Ok(Arc::new(Found { whole, cut }))
+        Ok(Arc::new(BatchResult { whole, cut }))
     }
 }
 

@@ -4,7 +4,7 @@
 use super::statement::{FromRow, Statement, column, field};
 use super::types::Interval;
 use super::{Db, DbError, Result};
-use crate::checking::finding::{Answer, LicenseToCheck, Report, WantedIdentity};
+use crate::checking::finding::{Call, LicenseToCheck, Report, WantedIdentity};
 use crate::checking::probe::LICENSES_PER_PROBE;
 use crate::config::{Checks, Store};
 use crate::model::{Action, Cause, OurEventId, OurLicenseId, StoreLicenseId, SubscriptionId, WriteResult};
@@ -75,7 +75,7 @@ fn license_to_check(row: &Row, store: &Store) -> Result<LicenseToCheck> {
 
 /// A report as `store_verdicts` and `store_faults` read it.
 #[derive(Serialize)]
-struct Record<'a> {
+struct ReportRecord<'a> {
     license: OurLicenseId,
     generation: i32,
     was_valid: bool,
@@ -111,7 +111,7 @@ enum RecordedResult<'a> {
     },
 }
 
-fn record(report: &Report) -> serde_json::Result<Record<'_>> {
+fn record(report: &Report) -> serde_json::Result<ReportRecord<'_>> {
     let &Report { license, generation, was_valid, ref identity, is_wanted, event, cause, ref finding, .. } = report;
     let result = match &finding.result {
         Ok(verdict) => RecordedResult::Verdict {
@@ -129,7 +129,7 @@ fn record(report: &Report) -> serde_json::Result<Record<'_>> {
         }
     };
     let (began, answer, inactive) = (finding.began, finding.answer.as_deref(), finding.may_need_activation);
-    Ok(Record {
+    Ok(ReportRecord {
         license,
         generation,
         was_valid,
@@ -261,7 +261,7 @@ impl Db {
             .await
     }
 
-    pub async fn refuse_identity(&self, license: &LicenseToCheck, answer: &Answer) -> Result<bool> {
+    pub async fn refuse_identity(&self, license: &LicenseToCheck, answer: &Call) -> Result<bool> {
         let is = |so: fn(&WantedIdentity) -> bool| license.wanted.as_ref().is_some_and(so);
         self.value(sql!(
             Durable,

@@ -14,10 +14,10 @@ const READY_WITHIN: Duration = Duration::from_secs(3);
 /// Under Prometheus's default timeout, so that a scrape still shows a database that is down.
 const GAUGES_WITHIN: Duration = Duration::from_secs(8);
 
-type Reading = fn(&StoreStatus) -> i64;
+type GaugeValue = fn(&StoreStatus) -> i64;
 
 /// These come from the database, so every instance of a fleet reports the same values.
-const GAUGES: [(&str, &str, Reading); 10] = [
+const GAUGES: [(&str, &str, GaugeValue); 10] = [
     ("loss_alarm", "Customers that have lost access, while so many have that the alarm is raised", |status| {
         status.loss_alarm.as_ref().map_or(0, |losses| losses.count)
     }),

@@ -1,7 +1,7 @@
 //! Letting licenses in for a while, whatever the store says.
 
 use super::{Operations, Result, invalid, line_of_text};
-use crate::db::{LICENSES_PER_ACCOUNT, accounts::FormerGift};
+use crate::db::{LICENSES_PER_ACCOUNT, accounts::LastPeriodLicense};
 use crate::model::{Action, Grant, Reason, Selection};
 use crate::time::duration;
 use crate::woonoow::json;
@@ -70,7 +70,7 @@ impl Operations {
     }
 
     /// The licenses that an override of this account would be for.
-    pub async fn last_period(&self, account: &str) -> Result<Vec<FormerGift>> {
+    pub async fn last_period(&self, account: &str) -> Result<Vec<LastPeriodLicense>> {
         let Some(account) = super::accounts::stored_name(account) else { return Ok(Vec::new()) };
         self.publish().await;
         Ok(self.db.last_period(&account, LICENSES_PER_ACCOUNT).await?)

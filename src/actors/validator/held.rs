@@ -3,15 +3,15 @@
 //! Rows about one license or subscription wait for the same check, so together they take one place. A flood of webhooks
 //! about a license whose calls hang therefore keeps no other row waiting.
 
-use crate::checking::row::{Lease, Room, Row, Target};
+use crate::checking::row::{Lease, LeasedRow, Room, RowTarget};
 use crate::model::{OurEventId, TargetKind};
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use uuid::Uuid;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Place {
-    Urgent(Target),
+enum HeldPlace {
+    Urgent(RowTarget),
     /// A background row, or a webhook that names no license or subscription, shares its place with no other row.
     Single {
         event: OurEventId,
@@ -22,15 +22,16 @@ enum Place {
 #[derive(Default)]
 pub struct HeldRows {
     /// A row whose lease ran out can be claimed again while its first task still runs, so the token is part of the key.
-    rows: HashMap<(OurEventId, Uuid), (Lease, Place)>,
-    rows_in_place: HashMap<Place, usize>,
+    rows: HashMap<(OurEventId, Uuid), (Lease, HeldPlace)>,
+    rows_in_place: HashMap<HeldPlace, usize>,
 }
 
 impl HeldRows {
     /// Returns whether the row has taken a new place.
-    pub fn insert(&mut self, row: &Row) -> bool {
+    pub fn insert(&mut self, row: &LeasedRow) -> bool {
         let Lease { event, token, background, .. } = row.lease;
-        let place = row.target.filter(|_| !background).map_or(Place::Single { event, background }, Place::Urgent);
+        let place =
+            row.target.filter(|_| !background).map_or(HeldPlace::Single { event, background }, HeldPlace::Urgent);
         self.rows.insert((event, token), (row.lease, place));
         let rows = self.rows_in_place.entry(place).or_default();
         *rows += 1;
@@ -61,13 +62,13 @@ impl HeldRows {
         let mut room = Room { urgent, background, busy: Vec::new() };
         for (&place, &rows) in &self.rows_in_place {
             let left = match place {
-                Place::Single { background: true, .. } => &mut room.background,
+                HeldPlace::Single { background: true, .. } => &mut room.background,
                 _ => &mut room.urgent,
             };
             *left = left.saturating_sub(1);
             // A license counts as busy only from its second row on. Otherwise `busy`, which is sent with every claim,
             // would list every license that is being checked.
-            if let Place::Urgent(target) = place
+            if let HeldPlace::Urgent(target) = place
                 && (rows > 1 || target.kind == TargetKind::Subscription)
             {
                 room.busy.push(target);

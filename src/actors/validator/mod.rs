@@ -11,7 +11,7 @@ use super::claimer::{LeaseClaimer, Wake};
 use super::scheduler::RetryScheduler;
 use crate::checking::check::Interrupted;
 use crate::checking::probe::{LICENSES_PER_PROBE, probe_for_recovery};
-use crate::checking::row::{Lease, Room, Row};
+use crate::checking::row::{Lease, LeasedRow, Room};
 use crate::config::{Checks, Store};
 use crate::db::Db;
 use actix::prelude::*;
@@ -34,7 +34,7 @@ pub struct AskRoom;
 /// Hands a validator newly claimed rows, along with the `Room` that the claim was made for.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct Work(pub Vec<Row>, pub Room);
+pub struct Work(pub Vec<LeasedRow>, pub Room);
 
 #[derive(Message)]
 #[rtype(result = "Vec<Lease>")]

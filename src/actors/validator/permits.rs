@@ -3,7 +3,7 @@
 use crate::checking::check::{Interrupted, Priority, Result};
 use crate::config::Store;
 use crate::db::Db;
-use crate::db::fleet::{Bypass, Grant};
+use crate::db::fleet::{Bypass, PermitGrant};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -34,14 +34,14 @@ pub struct Permits {
 
 struct Waiter {
     since: Instant,
-    permit: oneshot::Sender<Grant>,
+    permit: oneshot::Sender<PermitGrant>,
 }
 
 /// Counts as one call against the store's `concurrency` until the slot is dropped.
 pub struct Slot<'a>(&'a Permits);
 
 impl Permits {
-    pub async fn take(&self, priority: Priority) -> Result<(Grant, Slot<'_>)> {
+    pub async fn take(&self, priority: Priority) -> Result<(PermitGrant, Slot<'_>)> {
         let (permit, granted) = oneshot::channel();
         if self.closed.get() {
             return Err(Interrupted::NoPermit);
@@ -102,7 +102,7 @@ impl Permits {
         }
     }
 
-    async fn distribute(&self, grant: Grant, asked_at: Instant, concurrency: usize) {
+    async fn distribute(&self, grant: PermitGrant, asked_at: Instant, concurrency: usize) {
         for _ in 0..grant.count {
             while self.in_flight.get() >= concurrency {
                 self.changed.notified().await;

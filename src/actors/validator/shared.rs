@@ -6,8 +6,8 @@ use super::permits::Permits;
 use crate::actors::scheduler::{PollSoon, RetryScheduler, SpendAttempts};
 use crate::checking::check::{self, Interrupted, Priority, Result};
 use crate::checking::evidence::Evidence;
-use crate::checking::finding::{Answer, Finding, LicenseToCheck, NoVerdict, Report};
-use crate::checking::row::{Lease, Row};
+use crate::checking::finding::{Call, Finding, LicenseToCheck, NoVerdict, Report};
+use crate::checking::row::{Lease, LeasedRow};
 use crate::config::{Checks, Store};
 use crate::db::activations::Begun;
 use crate::db::verdicts::{Saved, SeatPage};
@@ -189,7 +189,7 @@ impl SharedState {
 
     /// Returns whether a webhook matched no license for certain. Matching an unconfirmed id is not enough, because that
     /// id may be wrong, and the license that the webhook is really about may have no id yet.
-    pub async fn is_unmapped(&self, row: &Row) -> bool {
+    pub async fn is_unmapped(&self, row: &LeasedRow) -> bool {
         let is_mapped = || Box::pin(self.db.is_mapped(row.lease.event, self.checks().settle));
         row.lease.source == Source::Webhook
             && !row.reaches_confirmed_id
@@ -252,7 +252,7 @@ impl SharedState {
     }
 }
 
-impl check::Store for SharedState {
+impl check::StoreCalls for SharedState {
     fn settle(&self) -> Duration {
         self.checks().settle
     }
@@ -261,7 +261,7 @@ impl check::Store for SharedState {
         &self.evidence
     }
 
-    async fn call(&self, identity: &Identity, priority: Priority) -> Result<Answer> {
+    async fn call(&self, identity: &Identity, priority: Priority) -> Result<Call> {
         let (permit, _slot) = self.permits.take(priority).await?;
         let (store, sent) = (self.store(), Instant::now());
         let reply = Box::pin(store.client.validate(identity)).await;
@@ -269,7 +269,7 @@ impl check::Store for SharedState {
         METRICS.calls.get_or_create(&ByResult { store: store.id.clone(), result }).inc();
         METRICS.call_seconds.get_or_create(&ByStore { store: store.id.clone() }).observe(sent.elapsed().as_secs_f64());
         tracing::debug!(store = &*store.id, answer = reply.answer, "called the store: {result}");
-        Ok(Answer {
+        Ok(Call {
             began: permit.at,
             sent,
             reading: reply.reading,
@@ -305,7 +305,7 @@ impl check::Store for SharedState {
         Ok(Some(activation))
     }
 
-    async fn refuse(&self, license: &LicenseToCheck, answer: &Answer) -> Result<()> {
+    async fn refuse(&self, license: &LicenseToCheck, answer: &Call) -> Result<()> {
         self.once_free("storing a refusal", || Box::pin(self.db.refuse_identity(license, answer))).await
     }
 

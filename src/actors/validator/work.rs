@@ -3,7 +3,7 @@
 use super::shared::SharedState;
 use crate::checking::check::{Interrupted, Result, check};
 use crate::checking::finding::{LicenseToCheck, NoVerdict, Report};
-use crate::checking::row::Row;
+use crate::checking::row::LeasedRow;
 use crate::model::{KeyState, OurLicenseId, Outcome, WriteResult};
 use crate::telemetry::journal::{About, Topic};
 
@@ -18,7 +18,7 @@ enum Progress {
     NoVerdict(NoVerdict),
 }
 
-pub async fn work(shared: &SharedState, row: &Row) {
+pub async fn work(shared: &SharedState, row: &LeasedRow) {
     let progress = shared.unless_given_up(check_licenses(shared, row)).await;
     match progress {
         Ok(Progress::NoLicense | Progress::Shared | Progress::Checked | Progress::LeftToSchedule)
@@ -44,7 +44,7 @@ pub async fn work(shared: &SharedState, row: &Row) {
 
 /// Checks every license that the row is about. A retried row needs no saved position, because it skips the licenses
 /// that have had a verdict since the row was created.
-async fn check_licenses(shared: &SharedState, row: &Row) -> Result<Progress> {
+async fn check_licenses(shared: &SharedState, row: &LeasedRow) -> Result<Progress> {
     let mut progress = Progress::NoLicense;
     for &license in &row.licenses {
         progress = progress.and(check_license(shared, row, license).await?);
@@ -70,7 +70,7 @@ async fn check_licenses(shared: &SharedState, row: &Row) -> Result<Progress> {
     Ok(progress)
 }
 
-async fn check_license(shared: &SharedState, row: &Row, id: OurLicenseId) -> Result<Progress> {
+async fn check_license(shared: &SharedState, row: &LeasedRow, id: OurLicenseId) -> Result<Progress> {
     // This lock only avoids duplicate calls within one instance. Across instances, `store_verdicts` keeps the data
     // right by refusing an answer that is older than the stored verdict.
     let _only_one = shared.license_locks.lock(id).await;
@@ -96,7 +96,7 @@ async fn check_license(shared: &SharedState, row: &Row, id: OurLicenseId) -> Res
 /// Decides what a check without a verdict means for its row. A row is retried, and may fail with an alert, only if a
 /// webhook or a person asked for the check. A key that the store has never found may well be mistyped, so such a key
 /// never makes a row fail.
-fn without_verdict(license: &LicenseToCheck, row: &Row, cause: NoVerdict) -> Progress {
+fn without_verdict(license: &LicenseToCheck, row: &LeasedRow, cause: NoVerdict) -> Progress {
     if row.lease.background || license.key_state == KeyState::Pasted {
         Progress::LeftToSchedule
     } else {
@@ -105,7 +105,7 @@ fn without_verdict(license: &LicenseToCheck, row: &Row, cause: NoVerdict) -> Pro
 }
 
 /// Returns the result of another row's check, if that check is recent enough to answer this row too.
-fn found_already(license: &LicenseToCheck, row: &Row) -> Option<Progress> {
+fn found_already(license: &LicenseToCheck, row: &LeasedRow) -> Option<Progress> {
     // The check that gave a recent verdict may not have known that an activation is owed.
     if license.verified_at > Some(row.created_at) && !license.is_owed_activation {
         return Some(Progress::Shared);

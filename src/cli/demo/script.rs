@@ -114,7 +114,7 @@ impl Script {
 
     /// Reads a listing until its first entry has this value in the field.
     async fn first_of(&self, listing: &str, field: &str, value: &str) -> Result<Value> {
-        let look = async {
+        let poll = async {
             loop {
                 let page: Value = self.call(Method::GET, listing).send().await?.json().await?;
                 if page["data"][0][field] == value {
@@ -123,7 +123,7 @@ impl Script {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
-        tokio::time::timeout(PATIENCE, look)
+        tokio::time::timeout(PATIENCE, poll)
             .await
             .with_context(|| format!("{field} never became {value} in {listing}"))?
     }

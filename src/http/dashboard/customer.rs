@@ -5,7 +5,7 @@ use super::standing::{self, Standing};
 use super::times::{AsProse, Moment};
 use super::widgets::HasBadge;
 use super::{Failure, PageReply, address, wording};
-use crate::db::accounts::FormerGift;
+use crate::db::accounts::LastPeriodLicense;
 use crate::model::{Account, Delay, HistoryFilter, License, OurLicenseId, Period, Power, Reason, Selection};
 use crate::operations::accounts::NO_SUCH_ACCOUNT;
 use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE};
@@ -70,7 +70,7 @@ struct AccountPage<'a> {
 
 #[derive(Template)]
 #[template(path = "license.html")]
-struct LicensePage<'a> {
+struct OneLicensePage<'a> {
     session: &'a Session,
     summary: Summary<'a>,
     story: &'a LicenseStory,
@@ -80,7 +80,7 @@ impl HtmlSafe for Summary<'_> {}
 
 impl Offer {
     /// It follows `set_overrides.sql`: what the license gives now, or else what it last gave.
-    fn new(FormerGift { license, entitlements_then }: &FormerGift) -> Self {
+    fn new(LastPeriodLicense { license, entitlements_then }: &LastPeriodLicense) -> Self {
         let former = entitlements_then.as_ref().or(license.last_valid_entitlements.as_ref());
         let is_without_verdict_or_denied = matches!(license.reason, Reason::Denied | Reason::Unverified);
         let entitlements = former.filter(|_| is_without_verdict_or_denied).unwrap_or(&license.entitlements);
@@ -117,7 +117,7 @@ impl Customer {
 
     /// What an override would give. `licenses` are this customer's.
     pub async fn offers(&self, operations: &Operations, licenses: &[License]) -> Result<Vec<Offer>> {
-        let as_it_is = |license: &License| FormerGift { license: license.clone(), entitlements_then: None };
+        let as_it_is = |license: &License| LastPeriodLicense { license: license.clone(), entitlements_then: None };
         let gifts = match self {
             Self::License(_) => licenses.iter().map(as_it_is).collect(),
             Self::Account(name) => operations.last_period(name).await?,
@@ -173,7 +173,7 @@ pub async fn page(operations: &Operations, session: &Session, customer: &Custome
             {
                 summary.by_another = Some(Customer::Account(name.clone()).address(""));
             }
-            session.show(&LicensePage { session, summary, story })
+            session.show(&OneLicensePage { session, summary, story })
         }
     }
 }
@@ -249,7 +249,7 @@ impl<'a> Summary<'a> {
     }
 }
 
-impl LicensePage<'_> {
+impl OneLicensePage<'_> {
     fn former_goods(&self) -> Option<String> {
         wording::goods(None, &self.story.license.last_valid_entitlements)
     }

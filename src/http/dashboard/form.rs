@@ -15,7 +15,7 @@ const MAX_FORM: usize = 16 * 1024;
 const FORM_WITHIN: Duration = Duration::from_secs(5);
 const TWIN_ENDS_WITHIN: Duration = Duration::from_secs(25);
 
-type Reading<T> = LocalBoxFuture<'static, actix_web::Result<T>>;
+type Extraction<T> = LocalBoxFuture<'static, actix_web::Result<T>>;
 
 /// A form's fields, whoever sent it.
 pub struct Fields(HashMap<String, String>);
@@ -76,7 +76,7 @@ impl Form {
 
 impl FromRequest for Fields {
     type Error = actix_web::Error;
-    type Future = Reading<Self>;
+    type Future = Extraction<Self>;
 
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
         // SameSite lets a sibling subdomain or another port through, and those can plant cookies too.
@@ -94,7 +94,7 @@ impl FromRequest for Fields {
 
 impl FromRequest for Form {
     type Error = actix_web::Error;
-    type Future = Reading<Self>;
+    type Future = Extraction<Self>;
 
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
         let parts = <(Session, Operations, Fields)>::from_request(request, payload);

@@ -2,7 +2,7 @@
 
 use super::customer::Draft;
 use super::filter::Filter;
-use super::losses::Losses;
+use super::losses::LossFilters;
 use super::session::Session;
 use super::times::{AsProse, Moment};
 use super::widgets::{HasBadge, Menu, Pager, total};
@@ -20,7 +20,7 @@ struct LicenseList<'a> {
     filter: Filter<LicenseFilter>,
     menus: [Menu; 2],
     count: i64,
-    losses: Option<Losses>,
+    losses: Option<LossFilters>,
     /// How many the list leaves out because they have temporary access.
     overridden: Option<String>,
     pager: Pager,
@@ -53,7 +53,7 @@ pub async fn page(
             Menu::of_words("reason", "Access", wording::reason, given.reason),
         ],
         count: place.total,
-        losses: page.losses.filter(|counts| !counts.is_empty()).map(|counts| Losses::new(&counts, &filter)),
+        losses: page.losses.filter(|counts| !counts.is_empty()).map(|counts| LossFilters::new(&counts, &filter)),
         overridden: (overridden > 0).then(|| total(overridden, MOST_COUNTED, "license")),
         pager: filter.pager(given.after, place.previous, page.licenses.next.as_deref()),
         licenses: page.licenses.data,

@@ -15,7 +15,7 @@ const WORST_HOURS: usize = 4;
 
 #[derive(Template)]
 #[template(path = "losses.html")]
-pub struct Losses {
+pub struct LossFilters {
     /// The commonest first.
     statuses: Vec<StatusTotal>,
     /// Both newest first.
@@ -38,9 +38,9 @@ struct HourTotal {
     link: String,
 }
 
-impl HtmlSafe for Losses {}
+impl HtmlSafe for LossFilters {}
 
-impl Losses {
+impl LossFilters {
     pub fn new(counts: &[LossCount], filter: &Filter<LicenseFilter>) -> Self {
         let statuses = Vec::from_iter(by_status(counts).into_iter().map(|(status, count)| StatusTotal {
             status: status.unwrap_or("no status").to_owned(),

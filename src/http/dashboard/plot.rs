@@ -10,7 +10,7 @@ const HOURS_PER_LABEL: usize = 6;
 #[template(path = "plot.html")]
 pub struct Plot {
     title: &'static str,
-    columns: Vec<Column>,
+    columns: Vec<HourColumn>,
     top: i64,
     /// Each series' class, and its total in words.
     legend: Vec<(&'static str, String)>,
@@ -19,7 +19,7 @@ pub struct Plot {
 /// What it counts, its class in the style sheet, and its count in an hour.
 type Series = (&'static str, &'static str, fn(&Hour) -> i64);
 
-struct Column {
+struct HourColumn {
     hour: jiff::Timestamp,
     labelled: bool,
     centre: f64,
@@ -36,7 +36,7 @@ struct Bar {
 
 impl HtmlSafe for Plot {}
 
-impl Column {
+impl HourColumn {
     /// A script puts the reader's own hour in its place.
     fn hour_in_utc(&self) -> String {
         self.hour.strftime("%H:%M UTC").to_string()
@@ -67,7 +67,7 @@ impl Plot {
                 }
             });
             let labelled = (hours.len() - 1 - index).is_multiple_of(HOURS_PER_LABEL);
-            Column { hour: hour.hour, labelled, centre, bars: bars.collect() }
+            HourColumn { hour: hour.hour, labelled, centre, bars: bars.collect() }
         };
         let legend = series.iter().map(|&(noun, class, count)| (class, many(hours.iter().map(count).sum(), noun)));
         Self { title, columns: hours.iter().enumerate().map(column).collect(), top, legend: legend.collect() }

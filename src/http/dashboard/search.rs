@@ -19,7 +19,7 @@ const NOTHING: &str = "/search?outcome=nothing";
 const MOST_MATCHES: usize = 40;
 
 #[derive(serde::Deserialize)]
-pub struct Query {
+pub struct SearchQuery {
     outcome: Option<String>,
     /// Part of some accounts' names.
     name: Option<String>,
@@ -84,7 +84,7 @@ async fn destination(operations: &Operations, text: &str) -> Result<String> {
     })
 }
 
-pub async fn show(operations: Operations, session: Session, query: Filter<Query>) -> PageReply {
+pub async fn show(operations: Operations, session: Session, query: Filter<SearchQuery>) -> PageReply {
     let (mut matches, mut accounts, mut pager) = (Vec::new(), Vec::new(), Pager { previous: None, next: None });
     for (kind, value) in query.pairs().take(MOST_MATCHES) {
         match (kind, value.parse()) {

@@ -30,7 +30,7 @@ pub const REMEMBERED_FOR: std::time::Duration = Duration::DAY.unsigned_abs();
 #[derive(Clone)]
 pub struct Pass {
     id: Uuid,
-    key: Key,
+    key: SigningKey,
     caller: Caller,
 }
 
@@ -44,9 +44,9 @@ pub struct Session {
 }
 
 #[derive(Clone, Copy)]
-struct Key([u8; 32]);
+struct SigningKey([u8; 32]);
 
-impl Key {
+impl SigningKey {
     /// `purpose` keeps one kind of signature from passing as another.
     fn sign(self, purpose: &str, text: &str) -> String {
         let mac = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes a key of any length");
@@ -66,12 +66,12 @@ impl Key {
 impl Pass {
     pub fn issue(request: &HttpRequest, token: &Token) -> Cookie<'static> {
         let claims = format!("{}.{}", Timestamp::now().as_second() + LIFETIME.whole_seconds(), Uuid::new_v4());
-        cookie(request, SESSION, Key(token.digest).seal(SESSION, &claims), LIFETIME)
+        cookie(request, SESSION, SigningKey(token.digest).seal(SESSION, &claims), LIFETIME)
     }
 
     pub async fn shown_by(request: &HttpRequest, state: &State) -> Result<Option<Self>, Refusal> {
         let opens = |token: &Token| {
-            let (key, sealed) = (Key(token.digest), request.cookie(SESSION)?);
+            let (key, sealed) = (SigningKey(token.digest), request.cookie(SESSION)?);
             let (expires, id) = key.open(SESSION, sealed.value())?.split_once('.')?;
             let good =
                 Timestamp::now().as_second() < expires.parse().ok()? && token.holder.role.may(Power::UseDashboard);

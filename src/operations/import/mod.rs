@@ -8,7 +8,7 @@ use super::registration::{Registration, conflict};
 use super::{Operations, Result, invalid};
 use crate::db::registration::{Import, ImportRules, Registered, ValidRegistration};
 use serde::Serialize;
-use sheet::{Column, Row, Sheet};
+use sheet::{Column, Sheet, SheetRow};
 use std::io::Read;
 
 const MAX_LINES_NAMED: usize = 1000;
@@ -203,7 +203,7 @@ async fn skip_conflicts(import: &Import, rules: ImportRules, bad: &mut BadFile) 
     Ok(())
 }
 
-fn registration(row: &Row, default_store: Option<&str>, options: &ImportOptions) -> Result<Registration> {
+fn registration(row: &SheetRow, default_store: Option<&str>, options: &ImportOptions) -> Result<Registration> {
     row.check_width()?;
     let text = |column| row.cell(column).map(|cell| cell.map(str::to_owned));
     // A spreadsheet writes 7.0 or 7,00 for a number in a column formatted with decimals.
@@ -228,7 +228,7 @@ fn registration(row: &Row, default_store: Option<&str>, options: &ImportOptions)
 }
 
 /// Marks a row's ids as confirmed, unless the row says that they are unconfirmed, as a file from `export` may.
-fn confirm_ids(given: ValidRegistration, row: &Row) -> Result<ValidRegistration> {
+fn confirm_ids(given: ValidRegistration, row: &SheetRow) -> Result<ValidRegistration> {
     let confirms = |column| row.cell(column)?.map_or(Ok(true), |cell| yes_or_no(column, cell));
     Ok(ValidRegistration {
         license_id_confirmed: given.license_id.is_some() && confirms(Column::LicenseIdConfirmed)?,
@@ -237,7 +237,7 @@ fn confirm_ids(given: ValidRegistration, row: &Row) -> Result<ValidRegistration>
     })
 }
 
-fn entitlements(row: &Row) -> Result<Option<String>> {
+fn entitlements(row: &SheetRow) -> Result<Option<String>> {
     // Text that is no JSON is refused along with JSON of the wrong kind.
     let given = row.cell(Column::Entitlements)?.map(|cell| cell.parse().unwrap_or_default());
     given.as_ref().map(super::overrides::storable_entitlements).transpose()

@@ -62,7 +62,7 @@ struct Header {
     places: [Option<usize>; NAMES.len()],
 }
 
-pub struct Row<'a> {
+pub struct SheetRow<'a> {
     pub line: i64,
     record: &'a ByteRecord,
     header: &'a Header,
@@ -90,7 +90,7 @@ impl<R: Read> Sheet<R> {
 
     /// Returns the next row of data. Blank rows, repeats of the header, and the borders and row count of a table drawn
     /// in text are skipped.
-    pub fn next_row(&mut self) -> anyhow::Result<Option<Row<'_>>> {
+    pub fn next_row(&mut self) -> anyhow::Result<Option<SheetRow<'_>>> {
         loop {
             self.csv.get_mut().begin_row();
             let read = self.csv.read_byte_record(&mut self.record);
@@ -102,7 +102,7 @@ impl<R: Read> Sheet<R> {
                 || self.record.len() == 1 && is_row_count(&self.record);
             if !decoration && !self.record.iter().map(<[u8]>::trim_ascii).eq(&self.header.record) {
                 let Lines { row: text, cut_short, .. } = self.csv.get_ref();
-                return Ok(Some(Row {
+                return Ok(Some(SheetRow {
                     line,
                     record: &self.record,
                     header: &self.header,
@@ -195,7 +195,7 @@ impl Header {
     }
 }
 
-impl Row<'_> {
+impl SheetRow<'_> {
     /// Refuses a row that has swallowed other rows, or shows that the file was cut off.
     pub fn check_whole(&self) -> Result<()> {
         let problem = if self.record.iter().any(|cell| cell.contains(&b'\n') && !self.quotes_properly(cell)) {

@@ -1,0 +1,77 @@
+//! The TLS clients of Postgres's weaker SSL modes, which verify less than a browser would.
+
+use super::{PROVIDER, Trust, client_builder};
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme, crypto};
+use std::sync::Arc;
+
+/// What is verified under Postgres's weaker SSL modes. None of these modes verifies the host name.
+#[derive(Debug)]
+pub enum Verification {
+    /// Nothing is verified, so even an X.509 v1 certificate works. The recipe in the Postgres manual makes such
+    /// certificates.
+    Nothing,
+    /// Verifies only that the server holds its certificate's private key, which channel binding relies on.
+    Signature,
+    Chain(Trust),
+}
+
+pub fn lax_client_config(verification: Verification) -> ClientConfig {
+    let verifier = Arc::new(verification);
+    client_builder().dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()
+}
+
+impl Verification {
+    fn passes_unread(&self, certificate: &CertificateDer) -> bool {
+        matches!(self, Self::Nothing) && ParsedCertificate::try_from(certificate).is_err()
+    }
+}
+
+impl ServerCertVerifier for Verification {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer,
+        intermediates: &[CertificateDer],
+        _name: &ServerName,
+        _ocsp: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        if let Self::Chain(trust) = self {
+            let certificate = ParsedCertificate::try_from(certificate)?;
+            let algorithms = PROVIDER.signature_verification_algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(&certificate, &trust.roots(), intermediates, now, algorithms)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        if self.passes_unread(certificate) {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        crypto::verify_tls12_signature(message, certificate, signed, &PROVIDER.signature_verification_algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        if self.passes_unread(certificate) {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        crypto::verify_tls13_signature(message, certificate, signed, &PROVIDER.signature_verification_algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}
