@@ -43,6 +43,7 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
             instance.get(&format!("/v1/accounts/{id}"));
             instance.get("/v1/changes?after=latest");
         }
+        world.await_noted();
         let settling = "SET LOCAL enable_seqscan = off;
             SELECT count(*) FROM entitled.licenses, LATERAL (SELECT * FROM entitled.access WHERE license = id OFFSET 0) a
             WHERE license_id < 1000 AND verified_at < webhook_at + '3s'";
@@ -52,8 +53,11 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
     world.sql(analyze);
     live_through(2);
 
-    // How many checks fall between the growth and its analysis would depend on the machine's speed.
+    // Until the grown tables are analyzed, any statement may read a whole table. How many statements fall into that
+    // second would depend on the machine's speed, so checks and follow-ups are held back.
     world.sql("UPDATE entitled.stores SET paused_at = now()");
+    world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE status = 'processing'", "0");
+    world.sql("UPDATE entitled.access SET retry_at = now() + '1 day'");
     world.sql(&format!(
         "WITH made AS (
              INSERT INTO entitled.licenses (store, license_key, key_hash, license_id, subscription_id, account,
@@ -77,6 +81,7 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
     );
     world.await_sql(&analyzed, "6");
     world.sql("UPDATE entitled.stores SET paused_at = NULL");
+    world.sql(&format!("UPDATE entitled.access SET retry_at = NULL WHERE license <= {}", early + 2));
     once_grown(&world);
     live_through(BUSY_LICENSES);
 
