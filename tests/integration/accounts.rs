@@ -101,8 +101,9 @@ fn a_transfer_tells_of_both_accounts() {
 fn an_account_is_checked_and_let_in_as_a_whole() {
     let world = World::new();
     give(&world, [1, 2].map(|id| (id, "acme".to_owned())));
+    world.try_cli("license import -", format!("key,subscription_id\n{},7\n{},7\n", key(1), key(2))).succeeded();
     let instance = world.serve_verified();
-    (1..=2).for_each(|id| world.store.set(&key(id), "expired"));
+    (1..=2).for_each(|id| world.store.set_record(&key(id), json!({"status": "expired"})));
     let (status, checked) = instance.call("POST /v1/accounts/acme/check?wait=60s", Value::Null);
     assert_eq!(json!([status, checked["count"], checked["entitled"]]), json!([200, 2, false]));
     assert!(world.cli("account show acme").starts_with("acme has no access."));

@@ -118,6 +118,37 @@ fn an_accounts_override_gives_exactly_its_last_period() {
 }
 
 #[test]
+fn seats_that_lapse_together_come_back_together_though_they_were_checked_in_turn() {
+    let world = World::new();
+    let instance = world.serve();
+    let seat = |account: &str, license: i64, subscription: i64, status: &str| {
+        let record = json!({"status": status, "subscription_id": subscription, "entitlements": {"seat": license}});
+        paste(&world, &instance, account, license, record);
+    };
+    // Each case is an account, its two licenses' subscriptions, and the status with which the first one ends.
+    let cases = [
+        ("together", [1, 1], "expired"),
+        ("revoked", [2, 2], "revoked"),
+        ("apart", [3, 4], "expired"),
+        ("long-ago", [5, 5], "expired"),
+    ];
+    for (first, (account, subscriptions, status)) in (1..).step_by(2).zip(cases) {
+        seat(account, first, subscriptions[0], "active");
+        seat(account, first + 1, subscriptions[1], "active");
+        seat(account, first, subscriptions[0], status);
+        world.sql(
+            "UPDATE entitled.periods SET began_at = began_at - interval '6 minutes', ended_at = ended_at - interval '6 minutes'
+             WHERE customer = 'long-ago'",
+        );
+        seat(account, first + 1, subscriptions[1], "expired");
+    }
+    assert_eq!(
+        json!(cases.map(|(account, ..)| allow(&instance, account))),
+        json!([[{"seat": 1}, {"seat": 2}], [{"seat": 4}], [{"seat": 6}], [{"seat": 8}]])
+    );
+}
+
+#[test]
 fn a_cancelled_plan_is_not_given_back_when_the_last_one_has_gone_to_another_account() {
     let world = World::new();
     let instance = world.serve();

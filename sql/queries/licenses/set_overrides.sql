@@ -2,6 +2,8 @@
 -- entitlements keeps the entitlements of the override that it replaces.
 locked AS MATERIALIZED (
     SELECT * FROM entitled.lock_licenses(ARRAY(SELECT id FROM selected WHERE NOT $dry_run)) AS license
+), last_period AS MATERIALIZED (
+    SELECT * FROM entitled.last_period($account) WHERE license IN (SELECT license FROM locked)
 ), changed AS (
     UPDATE entitled.access a
     SET override_until = now() + $length, override_note = $new_note,
@@ -10,8 +12,10 @@ locked AS MATERIALIZED (
             -- A valid license keeps giving whatever the store says, so that the override does not hold back an upgrade.
             -- A license that was never valid can have had entitlements only through an earlier override, so these
             -- entitlements are taken from the history.
-            CASE WHEN a.valid IS NOT TRUE AND ($last_period OR a.last_valid_entitlements IS NULL) THEN
-                entitled.last_given(a.license, in_last_period => $last_period)
+            CASE
+                WHEN a.valid THEN NULL
+                WHEN $last_period THEN (SELECT entitlements FROM last_period WHERE license = a.license)
+                WHEN a.last_valid_entitlements IS NULL THEN entitled.last_given(a.license)
             END,
             -- A valid license that has lost all its entitlements gets them back only if the request selected licenses
             -- by `denied_since`. In any other request, the loss may be a real downgrade.
