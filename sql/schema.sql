@@ -137,7 +137,7 @@ CREATE INDEX audit_by_actor ON audit (actor, id) WHERE actor IS NOT NULL;
 CREATE INDEX audit_by_event ON audit (inbox_id) WHERE inbox_id IS NOT NULL;
 CREATE INDEX audit_by_license ON audit (license, id) WHERE license IS NOT NULL;
 
--- The one row that describes the feed. Its lock orders those who give out cursors.
+-- The one row that describes the feed. A transaction must hold its lock to give out cursors.
 CREATE TABLE entitled.change_feed (
     singleton boolean NOT NULL DEFAULT true,
     -- The newest cursor.
@@ -145,7 +145,8 @@ CREATE TABLE entitled.change_feed (
     -- Changes up to this cursor have been deleted.
     pruned_through bigint NOT NULL DEFAULT 0,
     published_at timestamptz,
-    -- Identifies this copy of the data, so that a restore can be noticed.
+    -- A fingerprint of this copy of the data, by which `assume_restore` notices a restore. The column keeps its name
+    -- because operators' restore scripts set it to 'restored'.
     home text,
     -- Ranges that an earlier copy of the data may have given out. A cursor in one of them gets 410.
     lost_cursors int8range[] NOT NULL DEFAULT '{}'::int8range[],
@@ -251,14 +252,14 @@ CREATE INDEX licenses_without_license_id ON licenses (store, id) WHERE NOT licen
 CREATE INDEX licenses_without_subscription ON licenses (store, id) WHERE NOT subscription_id_confirmed AND
         has_subscription IS NOT FALSE;
 
--- Dashboard sessions that have ended, and forms that have been sent.
-CREATE TABLE entitled.marks (
+-- The random ids of dashboard sessions that have ended, and of forms that have been sent.
+CREATE TABLE entitled.used_nonces (
     id uuid NOT NULL,
     -- When the row may be deleted.
     until timestamptz NOT NULL,
     -- What came of a form, to show if it is sent again.
     result text,
-    CONSTRAINT marks_pkey PRIMARY KEY (id)
+    CONSTRAINT used_nonces_pkey PRIMARY KEY (id)
 );
 
 -- The migrations that have been applied.
@@ -379,7 +380,7 @@ CREATE TABLE entitled.unmapped_events (
     license_event_at timestamptz,
     subscription_event_at timestamptz,
     -- The licenses that were denied last have been told of the latest event.
-    noted boolean NOT NULL DEFAULT false,
+    recorded_on_licenses boolean NOT NULL DEFAULT false,
     round_began_at timestamptz,
     -- How many checks the latest round has queued.
     round_calls bigint NOT NULL DEFAULT 0,
@@ -419,7 +420,7 @@ CREATE TABLE entitled.webhook_inbox (
     -- Rows are claimed in this order.
     deadline timestamptz NOT NULL DEFAULT statement_timestamp(),
     -- The row's licenses have been told of it, or it is no webhook.
-    noted boolean NOT NULL DEFAULT false,
+    recorded_on_licenses boolean NOT NULL DEFAULT false,
     CONSTRAINT one_row_per_event UNIQUE (trusted_store_id, event_id),
     CONSTRAINT status_matches_lease_and_end CHECK ((status = ANY (ARRAY['pending'::text, 'processing'::text,
         'done'::text, 'failed'::text])) AND (lease_token IS NOT NULL) = (status = 'processing'::text) AND (processed_at
@@ -440,5 +441,6 @@ CREATE INDEX inbox_failed ON webhook_inbox (id) WHERE status = 'failed'::text;
 CREATE INDEX inbox_leased ON webhook_inbox (lease_expires_at) WHERE status = 'processing'::text;
 CREATE INDEX inbox_pending ON webhook_inbox (trusted_store_id, background, deadline, next_attempt_at) WHERE status =
         'pending'::text;
-CREATE INDEX inbox_unfinished ON webhook_inbox (noted, created_at) WHERE processed_at IS NULL OR NOT noted;
+CREATE INDEX inbox_unfinished ON webhook_inbox (recorded_on_licenses, created_at) WHERE processed_at IS NULL OR NOT
+        recorded_on_licenses;
 CREATE INDEX inbox_unfinished_by_own ON webhook_inbox (target_id) WHERE outcome IS NULL AND target_kind = 'own'::text;

@@ -1,6 +1,6 @@
-DROP FUNCTION IF EXISTS entitled.claim_rows, entitled.deadline, entitled.enqueue, entitled.is_former_plan,
-    entitled.last_access, entitled.losses, entitled.publish, entitled.read_to_check, entitled.review,
-    entitled.store_faults, entitled.store_verdicts, entitled.take_permits, entitled.typo_due_at;
+DROP FUNCTION IF EXISTS entitled.claim_rows, entitled.deadline, entitled.enqueue, entitled.home,
+    entitled.is_former_plan, entitled.last_access, entitled.losses, entitled.publish, entitled.read_to_check,
+    entitled.review, entitled.store_faults, entitled.store_verdicts, entitled.take_permits, entitled.typo_due_at;
 DROP VIEW IF EXISTS entitled.licenses_to_check;
 
 -- Other views and grants rest on this view, so it stays, as a row of nulls, while columns under it go.
@@ -56,7 +56,7 @@ CREATE INDEX access_denied_last ON entitled.access (
 ALTER TABLE entitled.unmapped_events
     ADD license_event_at timestamptz,
     ADD subscription_event_at timestamptz,
-    ADD noted boolean NOT NULL DEFAULT false,
+    ADD recorded_on_licenses boolean NOT NULL DEFAULT false,
     ADD round_began_at timestamptz,
     ADD round_calls bigint NOT NULL DEFAULT 0;
 
@@ -215,6 +215,12 @@ UPDATE entitled.activations SET result = '{"outcome": "unclear", "message": "the
 WHERE result IS NULL;
 UPDATE entitled.access a SET activation = last.result, activation_ended_at = last.ended_at
 FROM entitled.activations last WHERE last.license = a.license;
+
+-- Names that say what they hold ---------------------------------------------------------------------------------------
+
+ALTER TABLE entitled.webhook_inbox RENAME noted TO recorded_on_licenses;
+ALTER TABLE entitled.marks RENAME TO used_nonces;
+ALTER INDEX entitled.marks_pkey RENAME TO used_nonces_pkey;
 
 -- Columns that nothing uses any more ----------------------------------------------------------------------------------
 

@@ -2,7 +2,7 @@
 -- transaction. Restoring copied files changes the start time, cloning a template changes the oid, and loading a dump
 -- changes the transaction. Every update of `change_feed` must first check that the column `home` still matches this
 -- fingerprint, and must then set the column anew. Otherwise a restore would be missed, or wrongly assumed.
-CREATE OR REPLACE FUNCTION entitled.home(writer xid DEFAULT pg_current_xact_id()::xid) RETURNS text
+CREATE OR REPLACE FUNCTION entitled.fingerprint_of_copy(writer xid DEFAULT pg_current_xact_id()::xid) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || oid || '/' || writer
     FROM pg_catalog.pg_database WHERE datname = current_database()
@@ -26,14 +26,15 @@ BEGIN
     SELECT split_part(home, '/', 2) IS DISTINCT FROM f.xmin::text, now() - greatest(published_at, seen.at)
     INTO is_proved, unwatched
     FROM entitled.change_feed f, (SELECT max(seen_at) FROM entitled.instances) seen (at)
-    WHERE home IS DISTINCT FROM entitled.home(f.xmin) OR greatest(published_at, seen.at) < now() - interval '10 minutes'
+    WHERE home IS DISTINCT FROM entitled.fingerprint_of_copy(f.xmin)
+       OR greatest(published_at, seen.at) < now() - interval '10 minutes'
     FOR NO KEY UPDATE OF f;
     IF NOT FOUND THEN
         RETURN true;
     END IF;
 
     UPDATE entitled.change_feed
-    SET home = entitled.home(), published_at = now(), head = greatest(head + 1000000, by_the_clock),
+    SET home = entitled.fingerprint_of_copy(), published_at = now(), head = greatest(head + 1000000, by_the_clock),
         lost_cursors = ARRAY(SELECT gap FROM unnest(lost_cursors) gap WHERE upper(gap) > pruned_through)
             || int8range(head, greatest(head + 1000000, by_the_clock), '()');
     PERFORM setval(sequence, greatest(
@@ -49,5 +50,5 @@ END
 $$;
 
 -- Set the fingerprint of a database that was created in this transaction, or its first start would look like a restore.
-UPDATE entitled.change_feed SET home = entitled.home(), published_at = now()
+UPDATE entitled.change_feed SET home = entitled.fingerprint_of_copy(), published_at = now()
 WHERE (SELECT min(applied_at) FROM entitled.migrations) = now();

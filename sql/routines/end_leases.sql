@@ -29,6 +29,6 @@ BEGIN
     ON CONFLICT (store) DO UPDATE
     SET license_event_at = coalesce(excluded.license_event_at, u.license_event_at),
         subscription_event_at = coalesce(excluded.subscription_event_at, u.subscription_event_at),
-        noted = false, due_at = least(u.due_at, greatest(excluded.due_at, u.rests_until));
+        recorded_on_licenses = false, due_at = least(u.due_at, greatest(excluded.due_at, u.rests_until));
 END
 $$;

@@ -32,8 +32,8 @@ BEGIN
         FROM requested w WHERE i.id = w.waiting
     )
     INSERT INTO entitled.webhook_inbox (
-        trusted_store_id, event_type, source, background, target_kind, target_id, forced, deadline, noted,
-        created_at, next_attempt_at
+        trusted_store_id, event_type, source, background, target_kind, target_id, forced, deadline,
+        recorded_on_licenses, created_at, next_attempt_at
     )
     SELECT store, source, source, in_background, 'own', license, by_force, deadline, true,
         clock_timestamp(), clock_timestamp()

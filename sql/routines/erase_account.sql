@@ -38,9 +38,9 @@ BEGIN
     )
     UPDATE entitled.audit a
     SET detail = CASE WHEN h.id IS NOT NULL THEN 'erased' ELSE regexp_replace(a.detail, as_a_word, '[erased]', 'gi') END
-    FROM entitled.audit noted LEFT JOIN once_held h ON h.id = noted.license
-    WHERE a.id = noted.id AND noted.action = 'override'
-      AND (noted.at <= h.until OR noted.detail ~* as_a_word AND (is_distinctive OR h.id IS NOT NULL));
+    FROM entitled.audit entry LEFT JOIN once_held h ON h.id = entry.license
+    WHERE a.id = entry.id AND entry.action = 'override'
+      AND (entry.at <= h.until OR entry.detail ~* as_a_word AND (is_distinctive OR h.id IS NOT NULL));
 END
 $$;
 

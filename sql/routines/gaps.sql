@@ -31,7 +31,7 @@ BEGIN
             -- Such a webhook will make its licenses due from before the gap.
             SELECT n.license
             FROM entitled.webhook_inbox, entitled.named_licenses(trusted_store_id, target_kind, target_id) n
-            WHERE NOT noted
+            WHERE NOT recorded_on_licenses
         ))
         -- An instance may have told of a lapse after its last report.
         AND NOT EXISTS (

@@ -75,7 +75,7 @@ BEGIN
         ON CONFLICT (hour) DO UPDATE SET lost = h.lost + excluded.lost, gained = h.gained + excluded.gained
     )
     UPDATE entitled.change_feed
-    SET head = last_cursor + cardinality(serials), published_at = now(), home = entitled.home()
+    SET head = last_cursor + cardinality(serials), published_at = now(), home = entitled.fingerprint_of_copy()
     RETURNING head, is_cut, (SELECT coalesce(jsonb_agg(jsonb_build_array(store, cause, count)), '[]') FROM lost);
 END
 $$;

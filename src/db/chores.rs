@@ -60,7 +60,8 @@ from_row!(Rescheduled { more_after, skipped_some });
 
 impl Db {
     pub async fn chores_due(&self, checks: &Checks, low_water: Timestamp) -> Result<Due> {
-        self.one(sql!(Durable, "reports/chores_due", note_delay = Interval(checks.poll_interval()), low_water)).await
+        self.one(sql!(Durable, "reports/chores_due", recording_delay = Interval(checks.poll_interval()), low_water))
+            .await
     }
 
     pub async fn analyze_outgrown(&self) -> Result<()> {
@@ -68,18 +69,18 @@ impl Db {
     }
 
     /// Returns how many webhooks or licenses it got through, whichever is more.
-    pub async fn note_webhooks(&self, limit: i64, low_water: Timestamp, checks: &Checks) -> Result<i64> {
+    pub async fn record_webhooks(&self, limit: i64, low_water: Timestamp, checks: &Checks) -> Result<i64> {
         // By then most webhooks have their verdict, which would otherwise find its license locked by this statement.
         let delay = Interval(checks.poll_interval());
-        self.value(sql!(Unflushed, "inbox/note_webhooks", limit, low_water, delay)).await
+        self.value(sql!(Unflushed, "inbox/record_webhooks", limit, low_water, delay)).await
     }
 
     pub async fn review(&self, limit: i64, low_water: Timestamp) -> Result<Vec<Reviewed>> {
         self.all(sql!(Durable, "licenses/review", limit, low_water)).await
     }
 
-    pub async fn note_unmapped(&self, checks: &Checks) -> Result<()> {
-        self.run(sql!(Unflushed, "inbox/note_unmapped", sweep_interval = Interval(checks.sweep_interval))).await
+    pub async fn record_unmapped(&self, checks: &Checks) -> Result<()> {
+        self.run(sql!(Unflushed, "inbox/record_unmapped", sweep_interval = Interval(checks.sweep_interval))).await
     }
 
     /// Returns the store whose checks it has queued, if any were due.

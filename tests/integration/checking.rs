@@ -181,7 +181,7 @@ fn a_probe_that_overtakes_a_webhooks_call_does_not_cost_the_webhook_its_settle()
     world.await_event(&event, "done|0");
 
     world.store.set(&key(1), "revoked");
-    world.await_noted();
+    world.await_webhooks_recorded();
     world.let_pass("1h");
     world.await_sql("SELECT cause FROM entitled.changes WHERE id = 1 AND after ->> 'reason' = 'denied'", "settle");
 }
@@ -209,7 +209,7 @@ fn an_old_failed_webhook_that_has_been_answered_takes_no_access() {
         "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, status, created_at)
          VALUES ('shop', 'license.renewed', 'license', 1, 'failed', now() - interval '30 days')",
     );
-    world.await_noted();
+    world.await_webhooks_recorded();
     let mut import = world.postgres.hold("SELECT FROM entitled.access FOR UPDATE");
     world.store.set_record(&key(1), json!({"status": "active", "entitlements": {"seats": 2}}));
     instance.call("POST /v1/licenses/1/check", json!(null));
@@ -243,7 +243,7 @@ fn ten_thousand_events_about_a_hundred_licenses_cost_at_most_three_hundred_calls
     world.cli("store resume shop");
     world
         .await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status = 'done'", "10000");
-    world.await_noted();
+    world.await_webhooks_recorded();
     world.let_pass("1h");
     world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'settle'", "100");
     world.await_quiet();

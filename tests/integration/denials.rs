@@ -229,7 +229,7 @@ fn a_denial_that_the_store_takes_back_starts_distrust() {
     world.await_event(&instance.notify("license.renewed", json!({"license_id": 1})), "done|0");
     assert_eq!(world.state(1), "f|denied");
     world.store.set(&key(1), "active");
-    world.await_noted();
+    world.await_webhooks_recorded();
     world.let_pass("61 minutes");
     world.await_state(1, "t|valid");
 

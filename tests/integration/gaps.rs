@@ -40,7 +40,7 @@ fn make_due_for(world: &World, license: i64, time: &str) {
 }
 
 fn await_reviewed(world: &World) {
-    world.await_noted();
+    world.await_webhooks_recorded();
     world.await_sql("SELECT count(*) FROM entitled.access WHERE review_at <= now()", "0");
     world.await_published();
 }

@@ -51,7 +51,7 @@ fn the_feed_goes_on_under_a_publication_and_is_critical_when_it_stops() {
     // The feed's row keeps a true `home`, or the next instance to look would take this write for a restore.
     world.sql(
         "UPDATE entitled.change_log SET at = at - interval '1 minute' WHERE cursor IS NULL;
-         UPDATE entitled.change_feed SET published_at = NULL, home = entitled.home()",
+         UPDATE entitled.change_feed SET published_at = NULL, home = entitled.fingerprint_of_copy()",
     );
     world.try_cli("status --nagios", "").failed(2, "The change feed has stood still");
     assert_eq!(world.cli("status --alerts"), "feed_stopped\n");

@@ -43,7 +43,7 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
             instance.get(&format!("/v1/accounts/{id}"));
             instance.get("/v1/changes?after=latest");
         }
-        world.await_noted();
+        world.await_webhooks_recorded();
         let settling = "SET LOCAL enable_seqscan = off;
             SELECT count(*) FROM entitled.licenses, LATERAL (SELECT * FROM entitled.access WHERE license = id OFFSET 0) a
             WHERE license_id < 1000 AND verified_at < webhook_at + '3s'";
@@ -67,7 +67,7 @@ fn assert_hot_statements_read_little(early: i64, analyze: &str, once_grown: impl
          ), announced AS (INSERT INTO entitled.announced SELECT id, '{{}}' FROM made
          ), changed AS (INSERT INTO entitled.change_log (cursor, id, store, cause, before) SELECT -id, id, store, 'import', '{{}}' FROM made
          ), waiting AS (
-             INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at, deadline, noted)
+             INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at, deadline, recorded_on_licenses)
              SELECT store, 'license.renewed', 'license', license_id, now() + '1 day', now(), true FROM made
          )
          INSERT INTO entitled.access (license, store, valid, verified_at, owed_since, client_domain, installation_id)
@@ -133,7 +133,7 @@ fn when_a_backlog_follows_the_analysis_of_a_healthy_inbox() {
         );
         world.sql("VACUUM ANALYZE");
         world.sql(
-            "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at, noted, status)
+            "INSERT INTO entitled.webhook_inbox (trusted_store_id, event_type, target_kind, target_id, next_attempt_at, recorded_on_licenses, status)
              SELECT store, 'license.renewed', 'license', license_id, now() + '1 day', true, CASE WHEN id % 10 = 0 THEN 'failed' ELSE 'pending' END
              FROM entitled.licenses WHERE license_id > 1000",
         );

@@ -246,8 +246,8 @@ impl World {
 
     /// Waits until every webhook is recorded on its licenses, where the schedule sees it.
     #[track_caller]
-    pub fn await_noted(&self) {
-        self.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE NOT noted", "0");
+    pub fn await_webhooks_recorded(&self) {
+        self.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE NOT recorded_on_licenses", "0");
     }
 
     /// Waits until every change is in the feed and the history.
@@ -281,8 +281,8 @@ impl World {
     pub fn await_idle(&self) {
         self.await_sql(
             "SELECT (SELECT count(*) FROM entitled.access WHERE review_at <= now())
-                 + (SELECT count(*) FROM entitled.unmapped_events WHERE due_at <= now() OR NOT noted)
-                 + (SELECT count(*) FROM entitled.webhook_inbox WHERE status IN ('pending', 'processing') OR NOT noted)",
+                 + (SELECT count(*) FROM entitled.unmapped_events WHERE due_at <= now() OR NOT recorded_on_licenses)
+                 + (SELECT count(*) FROM entitled.webhook_inbox WHERE status IN ('pending', 'processing') OR NOT recorded_on_licenses)",
             "0",
         );
     }

@@ -20,7 +20,7 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     let daemons = [serve(&alone), serve(&beside)];
     beside.world.await_sql("SELECT down_since IS NOT NULL FROM entitled.stores WHERE store = 'dead'", "t");
     beside.world.await_sql(&format!("SELECT count(*) FROM {INBOX} WHERE status = 'processing'"), "0");
-    beside.await_noted();
+    beside.await_webhooks_recorded();
 
     let [rate_alone, rate] = plan.medians(["alone/s", "beside/s"], || {
         [alone.drain(&daemons[0], licenses, licenses).rate, beside.drain(&daemons[1], licenses, licenses).rate]

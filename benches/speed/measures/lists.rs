@@ -49,7 +49,7 @@ pub fn measure(plan: Plan) -> Vec<Row> {
 
     rig.world.sql(&format!("TRUNCATE {INBOX}"));
     rig.fill_pending("shop", rows, rows);
-    rig.await_noted();
+    rig.await_webhooks_recorded();
     rig.tidy();
     let [status, metrics] = plan.medians(["status ms", "metrics ms"], || {
         [

@@ -15,7 +15,7 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     rig.world.cli("store pause shop");
     let _daemon = rig.world.serve();
     rig.fill_pending("shop", licenses / 2, licenses);
-    rig.await_noted();
+    rig.await_webhooks_recorded();
 
     let pages = |query: &str| {
         let plan: Value = rig.world.sql(&format!("EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")).parse().unwrap();

@@ -22,7 +22,7 @@ impl Rig {
     pub fn drain(&self, daemon: &Instance, count: u64, licenses: u64) -> Drained {
         tell_shop(daemon, "pause");
         self.fill_pending("shop", count, licenses);
-        self.await_noted();
+        self.await_webhooks_recorded();
         self.world.sql(&format!("ANALYZE {INBOX}; CHECKPOINT"));
         let open = |status| format!("SELECT FROM {INBOX} WHERE status = '{status}' AND trusted_store_id = 'shop'");
         let open = format!("{} UNION ALL {}", open("pending"), open("processing"));

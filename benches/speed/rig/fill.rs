@@ -86,10 +86,10 @@ impl Rig {
     }
 
     /// A webhook that waits is written on its license within seconds, so no measure of a backlog should count that.
-    pub fn await_noted(&self) {
+    pub fn await_webhooks_recorded(&self) {
         let deadline = Instant::now() + 10 * PATIENCE;
-        while self.world.sql(&format!("SELECT EXISTS (SELECT FROM {INBOX} WHERE NOT noted)")) == "t" {
-            assert!(Instant::now() < deadline, "the webhooks were never noted");
+        while self.world.sql(&format!("SELECT EXISTS (SELECT FROM {INBOX} WHERE NOT recorded_on_licenses)")) == "t" {
+            assert!(Instant::now() < deadline, "the webhooks were never recorded on their licenses");
             std::thread::sleep(Duration::from_millis(500));
         }
     }
@@ -98,7 +98,7 @@ impl Rig {
     pub fn fill_finished(&self, count: u64, licenses: u64) {
         self.world.sql(&format!(
             "INSERT INTO {INBOX} (trusted_store_id, event_type, payload, target_kind, target_id,
-                 status, outcome, noted, created_at, next_attempt_at, processed_at)
+                 status, outcome, recorded_on_licenses, created_at, next_attempt_at, processed_at)
              SELECT 'shop', 'license.renewed', format('{{\"data\": {{\"license_id\": %s, \"subscription_id\": %1$s, \"order_id\": %s}}}}', 1 + n % {licenses}, n)::jsonb,
                  'license', 1 + n % {licenses},
                  'done', 'checked', true, at, at, at

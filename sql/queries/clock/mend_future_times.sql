@@ -31,7 +31,7 @@ WITH soon AS (
         lease_expires_at = CASE WHEN status = 'processing' THEN least(lease_expires_at, now() + $lease) END
     WHERE id = ANY (ARRAY(
         SELECT id FROM entitled.webhook_inbox
-        WHERE (processed_at IS NULL OR NOT noted)
+        WHERE (processed_at IS NULL OR NOT recorded_on_licenses)
           AND greatest(created_at, lease_expires_at - 2 * $lease) > (SELECT at FROM soon)
         LIMIT $limit FOR NO KEY UPDATE SKIP LOCKED
     ))

@@ -3,7 +3,8 @@
 -- from `assume_restore`.
 WITH locked AS MATERIALIZED (
     SELECT FROM entitled.change_feed
-    WHERE (SELECT at < now() - $retention FROM entitled.changes ORDER BY cursor LIMIT 1) AND home = entitled.home(xmin)
+    WHERE (SELECT at < now() - $retention FROM entitled.changes ORDER BY cursor LIMIT 1)
+      AND home = entitled.fingerprint_of_copy(xmin)
     FOR NO KEY UPDATE
 ), oldest AS (
     SELECT cursor, bool_and(at < now() - $retention) OVER (ORDER BY cursor) AS in_old_prefix
@@ -13,7 +14,8 @@ WITH locked AS MATERIALIZED (
     RETURNING cursor
 ), feed AS (
     UPDATE entitled.change_feed
-    SET home = entitled.home(), pruned_through = greatest(pruned_through, (SELECT max(cursor) FROM pruned))
+    SET home = entitled.fingerprint_of_copy(),
+        pruned_through = greatest(pruned_through, (SELECT max(cursor) FROM pruned))
     WHERE EXISTS (SELECT FROM pruned)
 )
 SELECT count(*) FROM pruned

@@ -4,11 +4,11 @@ WITH oldest AS MATERIALIZED (
         (SELECT min(lease_expires_at) FROM entitled.webhook_inbox
          WHERE status = 'processing' AND lease_expires_at BETWEEN $low_water AND now()) AS lease,
         (SELECT min(created_at) FROM entitled.webhook_inbox
-         WHERE NOT noted AND created_at BETWEEN $low_water AND now() - $note_delay) AS webhook,
+         WHERE NOT recorded_on_licenses AND created_at BETWEEN $low_water AND now() - $recording_delay) AS webhook,
         (SELECT min(review_at) FROM entitled.access WHERE review_at BETWEEN $low_water AND now()) AS review
 )
 SELECT now(), lease IS NOT NULL AS leases, webhook IS NOT NULL AS webhooks, review IS NOT NULL AS reviews,
-    EXISTS (SELECT FROM entitled.unmapped_events WHERE due_at <= now() OR NOT noted) AS unmapped,
+    EXISTS (SELECT FROM entitled.unmapped_events WHERE due_at <= now() OR NOT recorded_on_licenses) AS unmapped,
     EXISTS (SELECT FROM entitled.stores WHERE retry_wanted_at IS NOT NULL) AS retries,
     EXISTS (SELECT FROM entitled.outgrown_tables()) AS outgrown,
     EXISTS (SELECT FROM entitled.periods WHERE lost_at > now() - interval '10 seconds') AS new_losses,

@@ -7,8 +7,8 @@ WITH audit AS (
     DELETE FROM entitled.hourly_activity WHERE hour < now() - interval '2 days'
 ), access AS (
     DELETE FROM entitled.hourly_access WHERE hour < now() - interval '2 days'
-), marks AS (
-    DELETE FROM entitled.marks WHERE until < now()
+), nonces AS (
+    DELETE FROM entitled.used_nonces WHERE until < now()
 ), activations AS (
     -- No request waits for longer than a minute, so nobody will come for an older approval.
     UPDATE entitled.activations SET token = NULL, approval = NULL

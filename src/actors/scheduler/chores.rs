@@ -22,7 +22,7 @@ const RESCHEDULE_PAGE: i64 = 10_000;
 #[derive(Clone, Copy)]
 pub enum Job {
     Leases,
-    NoteWebhooks {
+    RecordWebhooks {
         low_water: Timestamp,
     },
     Review {
@@ -65,7 +65,7 @@ impl Job {
     pub fn chore(self) -> Chore {
         Chore(match self {
             Self::Leases => "reclaiming leases",
-            Self::NoteWebhooks { .. } => "noting webhooks on their licenses",
+            Self::RecordWebhooks { .. } => "recording webhooks on their licenses",
             Self::CheckForUnmapped => "enqueueing checks for unmapped events",
             Self::AskForRetries => "asking for retries",
             Self::Retry => "ending backoffs",
@@ -91,13 +91,13 @@ impl ChoreRunner {
             Job::Leases => attempts::reclaim_expired(db, checks, BATCH).await? >= BATCH,
             // While deliveries are arriving, only one batch runs per poll, so that this job does not slow down their
             // commits.
-            Job::NoteWebhooks { low_water } => {
-                db.note_webhooks(BATCH, low_water, checks).await? >= BATCH && !activity::has_deliveries()
+            Job::RecordWebhooks { low_water } => {
+                db.record_webhooks(BATCH, low_water, checks).await? >= BATCH && !activity::has_deliveries()
             }
             Job::AskForRetries => return db.retry_now(config.store_ids()).await.map(|()| Left::MoreChores),
             Job::Retry => db.retry_backed_off(BATCH).await? >= BATCH,
             Job::CheckForUnmapped => {
-                db.note_unmapped(checks).await?;
+                db.record_unmapped(checks).await?;
                 let store = db.check_for_unmapped(BATCH, checks).await?;
                 store.map(|store| self.claimer.do_send(Wake(store.into()))).is_some()
             }

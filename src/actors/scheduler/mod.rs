@@ -162,7 +162,7 @@ impl RetryScheduler {
             (is_due(|due| due.gap), Job::Maintenance(Maintenance::Serve)),
             (is_due(|due| due.outgrown), Job::Maintenance(Maintenance::Analyze)),
             (is_due(|due| due.leases), Job::Leases),
-            (is_due(|due| due.webhooks), Job::NoteWebhooks { low_water: earlier.low_water }),
+            (is_due(|due| due.webhooks), Job::RecordWebhooks { low_water: earlier.low_water }),
             (is_due(|due| due.unmapped), Job::CheckForUnmapped),
             (is_due(|due| due.retries), Job::Retry),
             (is_due(|due| due.reviews), Job::Review { low_water: earlier.low_water }),

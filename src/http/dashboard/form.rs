@@ -56,8 +56,8 @@ impl Form {
         // A task of its own, since a second click makes the browser hang up on the first.
         let first_or_twin = actix::spawn(async move {
             let mut wait_limit = WaitLimit::new(TWIN_ENDS_WITHIN, future::pending());
-            while !db.set_mark(id, REMEMBERED_FOR).await? {
-                if let Some(result) = db.mark(id).await?.and_then(|mark| mark.result) {
+            while !db.use_nonce(id, REMEMBERED_FOR).await? {
+                if let Some(result) = db.used_nonce(id).await?.and_then(|nonce| nonce.result) {
                     return Ok(result);
                 } else if !wait_limit.pause(Duration::from_millis(20)).await {
                     return Err(invalid("the form", "was sent already; reload its page to see what came of it"));
@@ -65,8 +65,8 @@ impl Form {
             }
             let result = work.await;
             match &result {
-                Ok(result) => db.set_marks_result(id, result).await?,
-                Err(_) => db.clear_mark(id).await?,
+                Ok(result) => db.set_nonce_result(id, result).await?,
+                Err(_) => db.release_nonce(id).await?,
             }
             result
         });

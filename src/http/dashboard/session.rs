@@ -78,7 +78,7 @@ impl Pass {
             good.then_some(Self { id: id.parse().ok()?, key, caller: token.holder.clone() })
         };
         let Some(pass) = state.config.borrow().api.tokens.iter().find_map(opens) else { return Ok(None) };
-        Ok(state.db.mark(pass.id).await?.is_none().then_some(pass))
+        Ok(state.db.used_nonce(pass.id).await?.is_none().then_some(pass))
     }
 }
 
@@ -112,7 +112,7 @@ pub async fn require(
 
 impl Session {
     pub async fn end(&self, operations: &Operations) -> Result<Cookie<'static>, Refusal> {
-        operations.db.set_mark(self.pass.id, REMEMBERED_FOR).await?;
+        operations.db.use_nonce(self.pass.id, REMEMBERED_FOR).await?;
         Ok(cookie(&self.request, SESSION, String::new(), Duration::ZERO))
     }
 

@@ -82,7 +82,7 @@ fn each_number_on_a_stores_page_says_what_it_counts() {
     super::check_all(&world);
     world.cli("store pause shop");
     (1..=40).for_each(|license| drop(instance.notify("license.renewed", json!({"license_id": license}))));
-    world.await_noted();
+    world.await_webhooks_recorded();
     world.cli("license check --store shop --all");
     world.let_pass("1h");
     let text = text_of(&Visitor::signed_in(&instance, READ_TOKEN).get("/stores/shop").body);

@@ -34,7 +34,8 @@ const WORK_LEFT: &str = "
     UNION SELECT 'a pending row' FROM entitled.webhook_inbox WHERE status = 'pending' AND next_attempt_at <= now()
         AND NOT EXISTS (SELECT FROM entitled.stores WHERE probe_at IS NOT NULL)";
 
-const WEBHOOKS_TO_NOTE: &str = "UNION SELECT 'a webhook to note' FROM entitled.webhook_inbox WHERE NOT noted";
+const WEBHOOKS_TO_RECORD: &str =
+    "UNION SELECT 'a webhook to record' FROM entitled.webhook_inbox WHERE NOT recorded_on_licenses";
 
 const LATEST_STATEMENT: &str =
     "SELECT max(query_start) FROM pg_stat_get_activity(NULL) WHERE application_name = 'entitled'
@@ -77,10 +78,11 @@ impl<'a> Clock<'a> {
     }
 
     pub fn await_idle(&self) {
-        self.await_no_rows(&format!("{WORK_LEFT} {WEBHOOKS_TO_NOTE}"));
+        self.await_no_rows(&format!("{WORK_LEFT} {WEBHOOKS_TO_RECORD}"));
     }
 
-    /// A webhook is noted only when it is a poll old, so a short step follows the work that the request caused.
+    /// A webhook is recorded on its licenses only when it is a poll old, so a short step follows the work that the
+    /// request caused.
     pub fn await_idle_after_request(&mut self) {
         self.await_no_rows(WORK_LEFT);
         self.step_to(self.now + Duration::from_secs(1));

@@ -1,12 +1,13 @@
 -- sql/README.md explains the planner hints in this file.
 -- Records one batch of webhooks on the licenses that the webhooks name, whether or not the inbox rows are done. This
--- statement is the only way in which a webhook reaches the schedule. A webhook is marked `noted` only once it is
+-- statement is the only way in which a webhook reaches the schedule. A webhook is marked only once it is
 -- recorded on all its licenses, so a locked license gets another try.
 WITH webhooks AS MATERIALIZED (
     SELECT trusted_store_id AS store, target_kind AS kind, target_id AS target, array_agg(id) AS ids,
         min(created_at) AS first, max(created_at) AS last
     FROM (
-        SELECT * FROM entitled.webhook_inbox WHERE NOT noted AND created_at BETWEEN $low_water AND now() - $delay
+        SELECT * FROM entitled.webhook_inbox
+        WHERE NOT recorded_on_licenses AND created_at BETWEEN $low_water AND now() - $delay
         ORDER BY created_at LIMIT $limit
     ) oldest
     GROUP BY 1, 2, 3
@@ -28,8 +29,8 @@ WITH webhooks AS MATERIALIZED (
         owed_since = CASE WHEN f.oldest_unanswered IS NULL THEN a.owed_since
             ELSE least(a.due_at, f.oldest_unanswered) END
     FROM free f WHERE a.license = f.license
-), noted AS (
-    UPDATE entitled.webhook_inbox SET noted = true
+), flagged AS (
+    UPDATE entitled.webhook_inbox SET recorded_on_licenses = true
     WHERE id = ANY (ARRAY(
         SELECT id FROM entitled.webhook_inbox WHERE id = ANY (ARRAY(
             SELECT unnest(ids) FROM webhooks
@@ -39,4 +40,4 @@ WITH webhooks AS MATERIALIZED (
     ))
     RETURNING id
 )
-SELECT greatest((SELECT count(*) FROM free), (SELECT count(*) FROM noted))
+SELECT greatest((SELECT count(*) FROM free), (SELECT count(*) FROM flagged))

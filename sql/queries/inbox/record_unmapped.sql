@@ -5,7 +5,7 @@ WITH events AS MATERIALIZED (
     SELECT store,
         license_event_at > now() - $sweep_interval AS about_a_license,
         subscription_event_at > now() - $sweep_interval AS about_a_subscription
-    FROM entitled.unmapped_events WHERE NOT noted FOR NO KEY UPDATE SKIP LOCKED
+    FROM entitled.unmapped_events WHERE NOT recorded_on_licenses FOR NO KEY UPDATE SKIP LOCKED
 ), denied_last AS MATERIALIZED (
     SELECT e.store, few.license
     FROM events e, LATERAL (
@@ -32,7 +32,7 @@ WITH events AS MATERIALIZED (
     ))
     RETURNING license
 )
--- A store's events stay unnoted if any of the chosen licenses was locked, so that the next poll tries again.
-UPDATE entitled.unmapped_events SET noted = true
+-- A store's events stay unrecorded if any of the chosen licenses was locked, so that the next poll tries again.
+UPDATE entitled.unmapped_events SET recorded_on_licenses = true
 WHERE store IN (SELECT store FROM events)
   AND store NOT IN (SELECT store FROM denied_last WHERE license NOT IN (SELECT license FROM written))

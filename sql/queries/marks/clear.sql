@@ -1,1 +1,0 @@
-DELETE FROM entitled.marks WHERE id = $id

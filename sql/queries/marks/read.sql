@@ -1,1 +1,0 @@
-SELECT result FROM entitled.marks WHERE id = $id

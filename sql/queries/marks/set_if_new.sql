@@ -1,1 +1,0 @@
-INSERT INTO entitled.marks (id, until) VALUES ($id, now() + $length) ON CONFLICT DO NOTHING RETURNING id

@@ -1,1 +1,0 @@
-UPDATE entitled.marks SET result = $result WHERE id = $id

@@ -1,0 +1,1 @@
+SELECT result FROM entitled.used_nonces WHERE id = $id

@@ -1,0 +1,1 @@
+DELETE FROM entitled.used_nonces WHERE id = $id

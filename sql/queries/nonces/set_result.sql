@@ -1,0 +1,1 @@
+UPDATE entitled.used_nonces SET result = $result WHERE id = $id

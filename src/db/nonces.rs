@@ -1,0 +1,31 @@
+//! Each dashboard session and each form has a random id, its nonce. The database remembers which nonces are used up, so
+//! that no instance accepts a session that has ended or does the work of a form twice.
+
+use super::statement::Only;
+use super::types::Interval;
+use super::{Db, Result};
+use std::time::Duration;
+use uuid::Uuid;
+
+pub struct UsedNonce {
+    pub result: Option<String>,
+}
+
+impl Db {
+    /// Records for the given time that the nonce `id` is used. Returns false if the nonce was used already.
+    pub async fn use_nonce(&self, id: Uuid, length: Duration) -> Result<bool> {
+        Ok(!self.rows(sql!(Durable, "nonces/use_if_unused", id, length = Interval(length))).await?.is_empty())
+    }
+
+    pub async fn used_nonce(&self, id: Uuid) -> Result<Option<UsedNonce>> {
+        Ok(self.first(sql!(Alone, "nonces/read", id)).await?.map(|Only(result)| UsedNonce { result }))
+    }
+
+    pub async fn set_nonce_result(&self, id: Uuid, result: &str) -> Result<()> {
+        self.run(sql!(Durable, "nonces/set_result", id, result)).await
+    }
+
+    pub async fn release_nonce(&self, id: Uuid) -> Result<()> {
+        self.run(sql!(Durable, "nonces/release", id)).await
+    }
+}
