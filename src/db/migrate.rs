@@ -44,9 +44,10 @@ macro_rules! routines {
 const ROUTINES: &[&str] = &routines! {
     reason, is_stale, customer, license_states, entitlements, accounts, account_history, changes, licenses_to_check,
     gaps, states_of, states_of_accounts, unverified_state, announce, announce_removal, insert_events, targets, schedule,
-    enqueue, take_permits, claim_rows, end_leases, rest_after_round, locks, store_verdicts, store_faults,
-    wanted_identity, activations, link_subscriptions, learn_ids, review, last_period, losses, assume_restore, record_history,
-    merge_history, publish, merge_accounts, erase_account, webhooks_naming, outgrown,
+    enqueue, take_permits, claim_rows, end_leases, rest_after_round, locks, judge_verdicts, store_verdicts,
+    store_faults, wanted_identity, activations, link_subscriptions, learn_ids, review, last_period, losses,
+    assume_restore, history_steps, record_history, merge_history, publish, merge_accounts, erase_account,
+    webhooks_naming, outgrown,
 };
 
 #[derive(Default)]

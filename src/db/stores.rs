@@ -134,7 +134,12 @@ impl Db {
         let (settings, loss_share) = (settings_of_stores(config), config.checks.loss_alarm);
         self.all(sql!(
             Request,
-            "reports/store_statuses",
+            "status/served"
+                + "status/inbox"
+                + "status/license_kinds"
+                + "status/license_counts"
+                + "status/webhook_reach"
+                + "status/report",
             settings,
             loss_share,
             down_alert = Interval(config.checks.down_alert),

@@ -150,7 +150,14 @@ fn assert_unmapped_events_start_no_grace(world: &World, sweep_seconds: u64, grac
 
 /// Both in one statement, so that they see the same rows at the same time.
 fn assert_status_agrees_with_the_view(world: &World) {
-    let status = include_str!("../../../sql/queries/reports/store_statuses.sql");
+    let status = concat!(
+        include_str!("../../../sql/queries/status/served.sql"),
+        include_str!("../../../sql/queries/status/inbox.sql"),
+        include_str!("../../../sql/queries/status/license_kinds.sql"),
+        include_str!("../../../sql/queries/status/license_counts.sql"),
+        include_str!("../../../sql/queries/status/webhook_reach.sql"),
+        include_str!("../../../sql/queries/status/report.sql")
+    );
     let status = status
         .replace("$settings", r#"'{"shop": {}}'"#)
         .replace("$down_alert", "interval '15m'")
