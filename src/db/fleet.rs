@@ -1,7 +1,7 @@
 //! What all instances share in a store's row: the call budget, and whether the store is down or distrusted.
 
 use super::pool::retrying_races;
-use super::statement::{FromRow, Only, field};
+use super::statement::{Only, field};
 use super::types::Interval;
 use super::{Db, Result};
 use crate::config::{Checks, Config, Store};
@@ -76,7 +76,7 @@ impl Db {
     }
 
     async fn gap(&self) -> Result<Option<Gap>> {
-        self.attempt(usize::MAX, sql!(Alone, "stores/gap")).await?.rows.first().map(Gap::from_row).transpose()
+        Ok(self.all_without_schema(sql!(Alone, "stores/gap")).await?.pop())
     }
 
     async fn report(&self, config: &Config, gap: Option<Gap>) -> Result<()> {

@@ -1,6 +1,6 @@
 //! What Postgres allows the role.
 
-use super::statement::{FromRow, Only};
+use super::statement::Only;
 use super::{Db, Result};
 
 pub struct ConnectionLimit {
@@ -23,10 +23,8 @@ impl ConnectionLimit {
 }
 
 impl Db {
-    /// Needs no schema.
     pub async fn connection_limits(&self) -> Result<Vec<ConnectionLimit>> {
-        let rows = self.attempt(usize::MAX, sql!(Alone, "schema/connection_limits")).await?.rows;
-        rows.iter().map(ConnectionLimit::from_row).collect()
+        self.all_without_schema(sql!(Alone, "schema/connection_limits")).await
     }
 
     /// Keeps all pools under the lowest limit. Waiting for a refusal would not do, because an instance that has taken
@@ -41,7 +39,7 @@ impl Db {
 
     /// The statement that grants the right to make temporary tables, if the role lacks it. Needs no schema.
     pub async fn missing_temporary_grant(&self) -> Result<Option<String>> {
-        let rows = self.attempt(usize::MAX, sql!(Alone, "schema/missing_temporary_grant")).await?.rows;
-        rows.first().map(|row| Only::from_row(row).map(|Only(grant)| grant)).transpose()
+        let mut grants = self.all_without_schema(sql!(Alone, "schema/missing_temporary_grant")).await?;
+        Ok(grants.pop().map(|Only(grant)| grant))
     }
 }

@@ -1,7 +1,7 @@
 //! Forward-only migrations of the tables, and the routines that go with the last of them, compiled in.
 
 use super::pool::query;
-use super::statement::{FromRow, Only, field};
+use super::statement::{FromRow, Only, column};
 use super::stores::ServerSettings;
 use super::{Db, DbError, Result};
 use std::time::Duration;
@@ -81,8 +81,8 @@ impl Db {
     pub(super) async fn apply_migrations(&self) -> Result<i32> {
         let result = super::pool::retrying_races(|| self.try_to_migrate()).await;
         let Err(DbError::Locked(_)) = result else { return result };
-        let holders = self.attempt(usize::MAX, sql!(Alone, "schema/lock_holders")).await?.rows;
-        let holders = holders.iter().map(|row| field(row, "holder")).collect::<Result<Vec<String>>>()?;
+        let holders = self.all_without_schema(sql!(Alone, "schema/lock_holders")).await?;
+        let holders: Vec<String> = column(holders, |Only(holder)| holder);
         tokio::time::sleep(PAUSE_FOR_READERS).await;
         let holders = if holders.is_empty() { "a transaction".to_owned() } else { holders.join(" and ") };
         Err(DbError::Locked(format!("the migration waits for {holders}; it is tried again until that has ended")))

@@ -148,6 +148,11 @@ impl Db {
         self.rows(statement).await?.iter().map(T::from_row).collect()
     }
 
+    /// Like `all`, for a statement that may run before the schema has been checked or even exists.
+    pub(super) async fn all_without_schema<T: FromRow>(&self, statement: Statement<'_>) -> Result<Vec<T>> {
+        retrying_races(|| self.attempt(usize::MAX, statement)).await?.rows.iter().map(T::from_row).collect()
+    }
+
     pub(super) async fn first<T: FromRow>(&self, statement: Statement<'_>) -> Result<Option<T>> {
         self.rows(statement).await?.first().map(T::from_row).transpose()
     }

@@ -121,8 +121,10 @@ pub(super) fn settings_of_stores(config: &Config) -> String {
         let Endpoint { client_domain, installation_id, products, .. } = store.client.endpoint();
         (
             id.to_string(),
-            json!({"store": id, "client_domain": client_domain, "installation_id": installation_id,
- "products": products.listed(), "calls_per_second": store.calls_per_second}),
+            json!({
+                "store": id, "client_domain": client_domain, "installation_id": installation_id,
+                "products": products.listed(), "calls_per_second": store.calls_per_second,
+            }),
         )
     });
     Value::from_iter(settings).to_string()
@@ -202,9 +204,8 @@ impl Db {
         }
     }
 
-    /// Needs no schema.
     pub async fn server_settings(&self) -> Result<ServerSettings> {
-        let rows = self.attempt(usize::MAX, sql!(Alone, "schema/server_settings")).await?.rows;
-        rows.first().map_or_else(|| Err(DbError::Refused("it returned no row".into())), ServerSettings::from_row)
+        let mut rows = self.all_without_schema(sql!(Alone, "schema/server_settings")).await?;
+        rows.pop().ok_or_else(|| DbError::Refused("it returned no row".into()))
     }
 }
