@@ -159,6 +159,14 @@ pub struct Delay {
     pub last_error: Option<String>,
 }
 
+impl Delay {
+    /// Returns whether the store is paused or down, so that a request would wait for its answer in vain. The wait that
+    /// a throttling store has asked for is often short, so a throttle does not count.
+    pub fn is_open_ended(&self) -> bool {
+        self.paused_at.is_some() || self.probe_at.is_some() && !self.throttled
+    }
+}
+
 /// The TLS certificate of a listener.
 pub struct Certificate {
     pub setting: String,

@@ -4,7 +4,7 @@
 use super::registration::Awaited;
 use super::waiting::WaitLimit;
 use super::{Operations, Result};
-use crate::model::{ActivationOutcome as Outcome, License};
+use crate::model::{ActivationOutcome as Outcome, Delay, License};
 
 impl Operations {
     /// Returns the license, and whether the activation has had its answer. The wait ends early if the store is down or
@@ -15,13 +15,13 @@ impl Operations {
         wait_limit: &mut WaitLimit<'_>,
     ) -> Result<(License, bool)> {
         loop {
-            let look = || async {
+            let read = || async {
                 let delays = self.db.delays(vec![awaited.id], Vec::new()).await?;
-                let is_held = delays.iter().any(|it| it.paused_at.is_some() || it.probe_at.is_some() && !it.throttled);
+                let is_held = delays.iter().any(Delay::is_open_ended);
                 Ok((self.license(awaited.id).await?, is_held))
             };
             let ends_the_wait = |(license, is_held): &(License, bool)| *is_held || has_ended(license, awaited);
-            let ((mut license, _), _) = wait_limit.poll_until(look, ends_the_wait).await?;
+            let ((mut license, _), _) = wait_limit.poll_until(read, ends_the_wait).await?;
             let ended = has_ended(&license, awaited);
             if !ended || outcome(&license) != Some(Outcome::OauthRequired) {
                 return Ok((license, ended));

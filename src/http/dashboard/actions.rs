@@ -24,24 +24,22 @@ pub async fn check(state: web::Data<State>, form: Form, customer: Customer) -> P
             Customer::Account(name) => operations.check_account(name, false).await?.1,
         };
         before.iter().for_each(|license| state.wake(Some(&license.store)));
-        let look = || look_at_check(&operations, &customer, since);
-        let ((after, _), _) = state.wait_limit(ANSWER_WITHIN).poll_until(look, |(_, is_over)| *is_over).await?;
+        let read = || progress_of_check(&operations, &customer, since);
+        let ((after, _), _) = state.wait_limit(ANSWER_WITHIN).poll_until(read, |(_, is_over)| *is_over).await?;
         Ok(result_of_check(&before, &after, since))
     });
     form.session.report(&page, &notice.await?)
 }
 
 /// The licenses, and whether waiting is over, because each has been asked about or its store gets no calls.
-async fn look_at_check(
+async fn progress_of_check(
     operations: &Operations,
     customer: &Customer,
     since: Option<Timestamp>,
 ) -> Result<(Vec<License>, bool)> {
     let licenses = customer.licenses(operations).await?;
     let delays = operations.db.delays(licenses.iter().map(|license| license.id).collect(), Vec::new()).await?;
-    let is_held = |license: &License| {
-        delays.iter().any(|delay| delay.store == license.store && delay.paused_at.or(delay.probe_at).is_some())
-    };
+    let is_held = |license: &License| delays.iter().any(|delay| delay.store == license.store && delay.is_open_ended());
     let is_over = licenses.iter().all(|license| license.asked_at > since || is_held(license));
     Ok((licenses, is_over))
 }
