@@ -1,6 +1,6 @@
--- Writes a change for each of these licenses that differs from its last one, and returns those. The
--- caller holds their locks, which orders one license's changes; being volatile, this sees what the
--- calling statement has written. `OFFSET 0` holds the lookups to their indexes, whatever the statistics.
+-- Logs a change for each of these licenses that differs from its last announced state, and returns the new changes. The
+-- caller must hold the licenses' locks, which keeps each license's changes in order. The function is volatile, so that
+-- it sees what the calling statement has written. sql/README.md explains the planner hints.
 CREATE OR REPLACE FUNCTION entitled.announce(ids bigint[], causes text[]) RETURNS SETOF entitled.change_log
 LANGUAGE plpgsql VOLATILE STRICT
 SET timezone = 'UTC' SET plan_cache_mode = force_generic_plan SET jit = off
@@ -26,7 +26,8 @@ BEGIN
                     (SELECT state FROM entitled.announced WHERE license = s.id), entitled.unverified_state(s.account)
                 ) OFFSET 0
             ) last (state),
-            -- A command may change a license while no instance runs. A lapse that a start will excuse is no news.
+            -- A command may change a license while no instance runs. If the license's grace ran out in that gap, the
+            -- next start gives the grace back, so the lapse is not logged.
             LATERAL (
                 SELECT (
                     s.reason = 'grace_expired' AND last.state ->> 'reason' <> 'grace_expired'
@@ -36,7 +37,7 @@ BEGIN
     ), logged AS (
         INSERT INTO entitled.change_log (id, store, license_id, subscription_id, account, cause, before, after)
         SELECT id, store, license_id, subscription_id, told.account, cause, before, told.after
-        -- A transfer first tells the account that it leaves, in a change that leaves the license as it was.
+        -- A transfer logs two changes. The first belongs to the old account, and has the same `before` and `after`.
         FROM compared c, LATERAL (VALUES (true, c.before ->> 'account', c.before), (false, c.account, c.after))
             AS told (leaving, account, after)
         WHERE CASE WHEN leaving THEN told.account <> c.account ELSE before <> c.after END

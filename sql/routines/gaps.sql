@@ -1,5 +1,6 @@
--- A gap is a time in which no instance ran, or none could write to Postgres. This gives the start of the present gap,
--- or NULL. Instances report every minute, so a restart is no gap, and nor is the start of one while another runs.
+-- Returns the start of the present gap, or NULL if there is none. A gap is a time in which no instance ran, or no
+-- instance could write to Postgres. Instances report every minute, so a quick restart is no gap, and neither is the
+-- start of an instance while another runs.
 CREATE OR REPLACE FUNCTION entitled.gap_began_at() RETURNS timestamptz
 LANGUAGE sql STABLE AS $$
     SELECT max(seen_at) FROM entitled.instances HAVING max(seen_at) < now() - interval '3 minutes'
@@ -8,7 +9,8 @@ $$;
 -- Gives each valid license the grace that it had left when the present gap began. The caller must record its instance
 -- in the same transaction, which ends the gap.
 --
--- It covers every store, because the first instance of a fleet also reviews the licenses that only later ones serve.
+-- The function covers every store. The first instance of a fleet also reviews licenses of stores that only later
+-- instances serve, and would otherwise end their grace.
 CREATE OR REPLACE FUNCTION entitled.excuse_gap() RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = on SET enable_hashjoin = on
 AS $$
@@ -18,7 +20,8 @@ BEGIN
     IF entitled.gap_began_at() IS NULL THEN
         RETURN true;
     END IF;
-    -- Of instances that start together, the first excuses the gap, and the others wait and then find none.
+    -- If instances start together, the first excuses the gap. The other instances wait for this lock, and then find no
+    -- gap.
     PERFORM FROM entitled.change_feed FOR NO KEY UPDATE;
     began_at := entitled.gap_began_at();
 
@@ -28,12 +31,12 @@ BEGIN
             + CASE WHEN excused_until > verified_at THEN least(grace / 24, now() - began_at) ELSE '0' END AS grace_used
         FROM entitled.access
         WHERE began_at IS NOT NULL AND valid AND (due_at < now() OR license IN (
-            -- Such a webhook will make its licenses due from before the gap.
+            -- A webhook that is not yet recorded on its licenses will make them due from before the gap.
             SELECT n.license
             FROM entitled.webhook_inbox, entitled.named_licenses(trusted_store_id, target_kind, target_id) n
             WHERE NOT recorded_on_licenses
         ))
-        -- An instance may have told of a lapse after its last report.
+        -- A lapse that is in the feed already stays. An instance may have logged the lapse after its last report.
         AND NOT EXISTS (
             SELECT FROM entitled.announced n WHERE n.license = access.license AND state ->> 'reason' = 'grace_expired'
         )

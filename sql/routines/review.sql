@@ -1,5 +1,5 @@
--- Does for one batch of licenses what time has brought: queues the checks that are due, and records the end of a
--- grace or an override.
+-- Reviews one batch of licenses whose `review_at` has come. The function queues the checks that are due, and records
+-- the end of a grace or an override.
 CREATE OR REPLACE FUNCTION entitled.review(batch bigint, low_water timestamptz)
 RETURNS TABLE (store text, count bigint, changes bigint, locked_out bigint)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
@@ -8,12 +8,14 @@ AS $$
 DECLARE
     due bigint[] := ARRAY(
         SELECT license FROM entitled.access WHERE review_at BETWEEN low_water AND now()
-        -- Until a gap has been excused, grace only seems to have ended.
+        -- No license is reviewed until a gap has been excused, because grace that ran out in the gap is given back
+        -- then.
         AND (SELECT entitled.gap_began_at()) IS NULL
         ORDER BY review_at LIMIT batch FOR NO KEY UPDATE SKIP LOCKED
     );
 BEGIN
-    -- A license needs no new row while it has an open one that is still unanswered, and as early in the queue.
+    -- A license needs no new inbox row if it has an open row that is still unanswered and is at least as early in the
+    -- queue.
     PERFORM entitled.enqueue(array_agg(license), NULL, in_background => true)
     FROM entitled.access a, entitled.schedule(a) s
     WHERE license = ANY (due) AND s.check_at <= now() AND (a.check_wanted OR NOT EXISTS (

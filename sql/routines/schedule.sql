@@ -10,7 +10,8 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
     END
 $$;
 
--- The one schedule. It derives everything from the facts in a license's row, so no writer needs to know its rules.
+-- Derives when a license is next checked. Everything follows from the facts in the license's row, so no writer needs to
+-- know these rules.
 --
 --   due_at     From when the license is owed a verdict. Its grace runs from then. A gap moves it later.
 --   check_at   When its next check is to be queued.
@@ -74,7 +75,7 @@ BEGIN
                 greatest(a.pasted_at, a.activation_wanted_at, CASE WHEN NOT a.valid THEN a.activation_ended_at END),
                 asked_at, a.settle
             ),
-            -- However many unmapped events come, they cost this license one call in a `settle`.
+            -- However many unmapped events come, they cause at most one call about this license in each `settle`.
             CASE WHEN a.unmapped_at IS NOT NULL THEN greatest(
                 entitled.follow_up_at(a.unmapped_at, asked_at, a.settle),
                 CASE WHEN asked_at < a.unmapped_at THEN asked_at + a.settle END
@@ -101,13 +102,15 @@ BEGIN
     END IF;
     check_at := CASE WHEN a.check_wanted THEN now() ELSE greatest(check_at, a.retry_at) END;
 
-    -- Whole years set the ranks apart, and the time orders the licenses of one rank.
+    -- The queue is ordered by `deadline`. Each rank is a whole year earlier than the next, and within a rank the time
+    -- decides.
     deadline := CASE
         WHEN grace_ends_at - a.grace / 4 <= now() THEN due_at - interval '3 years'
         WHEN waiting_since > now() - longest_pause THEN now() - interval '2 years'
         WHEN asked_at IS NULL THEN now() - interval '1 year'
         WHEN a.valid THEN fell_due_at
-        -- An old denial that is merely swept gives way for one interval. One that someone has asked about does not.
+        -- A long-denied license that is due only for its sweep waits behind other work for one interval. A license that
+        -- a webhook has named lately does not wait.
         WHEN check_at <= now() AND (expected_since > now() - longest_pause) IS NOT TRUE THEN now() + longest_pause
         ELSE now()
     END;

@@ -42,7 +42,7 @@ pub struct WantedIdentity {
     pub by_settings: bool,
 }
 
-/// One call to the store.
+/// One call to the store, with its answer as entitled has read it.
 pub struct Call {
     /// When the call began, by the database's clock. This time may be slightly early, but is never late.
     pub began: Timestamp,

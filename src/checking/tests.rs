@@ -47,7 +47,7 @@ struct Scripted {
 }
 
 impl Scripted {
-    /// Its other licenses are `b`, `c` and `d`, all valid.
+    /// Returns a store that expects the calls of `script`. Its other licenses are `b`, `c` and `d`, all valid.
     fn new(script: &[(&'static str, Says)]) -> Self {
         Self {
             script: RefCell::new(script.to_vec()),
@@ -70,7 +70,7 @@ impl Scripted {
         Ok(())
     }
 
-    /// How the check ended, and then all that the fleet was told.
+    /// Runs a check, and describes how the check ended and everything that the fleet was told.
     async fn outcome(&self, license: &LicenseToCheck, row: &LeasedRow) -> String {
         let ended = check(self, license, row)
             .await
@@ -173,7 +173,7 @@ impl StoreCalls for Scripted {
     }
 }
 
-/// Checks begin at 0.
+/// Returns a time in seconds from the start of the check.
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(1_000_000 + second).unwrap()
 }
@@ -222,7 +222,7 @@ fn row(source: Source) -> LeasedRow {
     }
 }
 
-/// Of the valid license `a`, after a webhook.
+/// Returns the outcome of a check of the valid license `a`, after a webhook.
 async fn outcome(script: &[(&'static str, Says)]) -> String {
     Scripted::new(script).outcome(&valid("a"), &row(Source::Webhook)).await
 }

@@ -19,7 +19,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// List the periods in which it had access, newest first
+    /// List the periods in which an account had access, newest first
     History {
         account: String,
         #[command(flatten)]
@@ -27,7 +27,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Ask the stores about all its licenses now
+    /// Ask the stores about all of an account's licenses now
     Check {
         account: String,
         /// Count its licenses and check none
@@ -36,13 +36,13 @@ pub enum Command {
         #[command(flatten)]
         wait: Wait,
     },
-    /// Give it for a while the access that it last had, whatever the store says
+    /// Give an account for a while the access that it last had, whatever the store says
     Override {
         account: String,
         #[command(flatten)]
         change: OverrideChange,
     },
-    /// Give all its licenses to another account, or to a new name
+    /// Give all of an account's licenses to another account, or to a new name
     Merge {
         from: String,
         into: String,
@@ -52,7 +52,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Remove its licenses, keys and history, and its name and notes from the audit trail and past changes
+    /// Remove an account's licenses, keys and history, and its name and notes from the audit trail and past changes
     Erase {
         account: String,
         /// Count its licenses and erase nothing

@@ -56,7 +56,7 @@ pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
     findings.extend(stream::iter(stores).buffered(STORES_AT_ONCE).concat().await);
 
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.health));
-    // This is also run just before a start, when no instance serves anything.
+    // `doctor` is also run just before a start, when no instance serves any store, so that is no failure here.
     let fails =
         findings.iter().any(|finding| finding.health == Critical && finding.kind != Some(ProblemKind::Unserved));
     let report = DoctorReport { health: findings.iter().map(|finding| finding.health).max().unwrap_or(Fine), findings };
@@ -204,7 +204,8 @@ async fn examine(operations: &Operations, store: &Store, report: Option<&StoreRe
     let (call_took, domain) = (started.elapsed(), &store.client.endpoint().client_domain);
     let route = match (&probe.read.cause, probe.license) {
         (Some(cause), _) => {
-            // Calls that `status` has seen fail are no graver for being tried once more.
+            // If `status` already reports that calls to this store fail, one more failed call does not make the problem
+            // any graver.
             let about_calls = [ProblemKind::StoreDown, ProblemKind::Throttled, ProblemKind::Stale];
             let known =
                 report.and_then(|report| report.problems.iter().find(|problem| about_calls.contains(&problem.kind)));

@@ -25,7 +25,7 @@ pub enum Command {
     List {
         #[command(flatten)]
         filter: LicenseFilter,
-        /// Every one that matches, not only a page
+        /// Every license that matches, not only a page
         #[arg(long, conflicts_with = "limit")]
         all: bool,
         #[command(flatten)]

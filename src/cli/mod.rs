@@ -33,9 +33,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// A command may be asked to go through every license.
+/// The time limit of a command's statements. It is long, because a command may be asked to go through every license.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
-/// For `status` and `doctor`, which must tell of a database that hangs.
+/// The time limit for `status` and `doctor`. It is short, because these commands must report a database that hangs.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Keeps a SaaS backend's view of WooNooW licenses true
@@ -124,7 +124,8 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Commands go to the database, not to the daemon, so they work while it is stopped.
+/// What a command works with. Commands talk to the database and not to the daemon, so they work while the daemon is
+/// stopped.
 struct CommandContext {
     operations: Operations,
     /// Keeps an embedded cluster running.

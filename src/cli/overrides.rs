@@ -15,13 +15,13 @@ pub struct Options {
     /// Select among this store's licenses
     #[arg(long)]
     store: Option<String>,
-    /// Those that have this reason now, such as grace_expired
+    /// The licenses that have this reason now, such as grace_expired
     #[arg(long, conflicts_with_all = ["id", "clear"])]
     reason: Option<Reason>,
-    /// Those of customers who have lost access, or all entitlements, since this time: an age like 2h, or a date
+    /// The licenses of customers who have lost access, or all entitlements, since this time: an age like 2h, or a date
     #[arg(long, value_name = "TIME", conflicts_with_all = ["id", "clear"])]
     denied_since: Option<String>,
-    /// Those for which the store last gave this status, such as expired
+    /// The licenses for which the store last gave this status, such as expired
     #[arg(long, value_name = "STATUS", conflicts_with = "id")]
     store_status: Option<String>,
     #[command(flatten)]

@@ -61,7 +61,7 @@ fn nagios(status: Result<Status>) -> io::Result<u8> {
     let status = match status {
         Ok(status) => status,
         Err(error) => {
-            // Without its database the daemon refuses every delivery.
+            // A database that cannot be reached is critical, because the daemon then refuses every delivery.
             let (word, code) = if exit::code(&error) == exit::UNAVAILABLE {
                 ("CRITICAL", Health::Critical as u8)
             } else {
@@ -71,7 +71,7 @@ fn nagios(status: Result<Status>) -> io::Result<u8> {
         }
     };
     let total = |count: fn(&StoreStatus) -> i64| status.stores.iter().map(|store| count(&store.status)).sum::<i64>();
-    // To Nagios a bar starts the performance data.
+    // Nagios reads everything after a `|` as performance data, so that character is replaced.
     let mut lines = problems(&status).map(|problem| problem.replace('|', "/"));
     say!(
         "ENTITLED {} - {} | backlog={} failed={} stale={}",
@@ -122,7 +122,7 @@ fn report(status: &Status) -> io::Result<()> {
     let rejections =
         by_store.chain([(UNKNOWN_STORE, &status.unknown_store_rejections)]).flat_map(|(store, rejections)| {
             rejections.iter().map(move |rejection| {
-                // The count is of all unknown ids together, so the latest id must not stand over it.
+                // The count covers all unknown store ids together, so the latest id is named apart from the count.
                 let latest = rejection.named_store.as_ref().map(|id| format!(", the latest being {id}"));
                 let reason = format!("{}{}", rejection.reason, latest.unwrap_or_default());
                 [store.to_owned(), rejection.count.to_string(), ago(Some(rejection.last_at)), reason]

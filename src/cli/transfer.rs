@@ -22,7 +22,7 @@ pub struct ImportArguments {
 
 #[derive(clap::Args)]
 pub struct ExportArguments {
-    /// Only this store's
+    /// Only this store's licenses
     #[arg(long)]
     store: Option<String>,
     /// Include the keys, so that the file can be imported

@@ -85,7 +85,8 @@ impl Server {
         Self { connection, tls: tls::lax_client_config(Verification::Nothing), tls_settings: (None, None) }
     }
 
-    /// The driver knows neither `sslrootcert` nor the verifying modes, so those are handled here, as libpq does.
+    /// The driver knows neither `sslrootcert` nor the SSL modes that verify a certificate, so this function handles
+    /// both as libpq does.
     fn parse(url: &str, resolve: &dyn Fn(&Path) -> PathBuf) -> anyhow::Result<Self> {
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
             bail!("is not a Postgres URL; write it like \"postgres://user:password@host/database\"");

@@ -1,5 +1,6 @@
-//! A statement that nobody waits for any more is ended before its connection's place in the pool is given to another.
-//! Closing the connection would not do: Postgres goes on waiting for a lock or a standby without its client.
+//! Ends a statement whose caller has stopped waiting, before the statement's place in the pool is given to another
+//! caller. Closing the connection would not be enough, because Postgres goes on waiting for a lock or a standby without
+//! its client.
 
 use super::cancel;
 use super::connect::Connector;
@@ -7,9 +8,9 @@ use super::rationing::Connection;
 use std::time::Duration;
 use tokio::time::timeout;
 
-/// Most statements end by themselves this soon, and their connections are kept.
+/// Most abandoned statements end by themselves within this time. Their connections then go back to the pool.
 const BEFORE_CANCELLING: Duration = Duration::from_millis(100);
-/// A server that has not reacted by then is taken to be out of reach.
+/// A server that has not ended the statement within this time is taken to be out of reach.
 const CANCEL_WITHIN: Duration = Duration::from_millis(800);
 
 /// Holds a connection while a statement runs. If it is dropped before `finish`, the statement has been abandoned.
@@ -47,7 +48,7 @@ async fn end_statement(connection: Connection, connector: Connector) {
     if is_idle().await {
         return;
     }
-    // A cancel that comes between two statements is ignored, so it is repeated.
+    // Postgres ignores a cancel request that arrives between two statements, so the request is repeated.
     let token = connection.client.cancel_token();
     let cancel = async {
         cancel::send(&token, &connector).await;
@@ -56,6 +57,6 @@ async fn end_statement(connection: Connection, connector: Connector) {
         }
     };
     timeout(CANCEL_WITHIN, cancel).await.ok();
-    // A cancel that is still on its way would hit the connection's next user.
+    // The connection is closed, because a cancel request that is still on its way would hit the connection's next user.
     drop(connection.detach());
 }

@@ -23,7 +23,7 @@ pub struct Customers {
 pub struct MatchingAccount {
     pub account: String,
     pub entitled: bool,
-    /// How many match, on all pages.
+    /// How many accounts match, on all pages together.
     pub total: i64,
 }
 
@@ -42,13 +42,14 @@ impl Db {
         self.one(sql!(Request, "accounts/count")).await
     }
 
-    /// Without regard to the case of ASCII letters.
+    /// Returns the accounts that have one of these names, ignoring the case of ASCII letters.
     pub async fn accounts_named(&self, names: &[&str], limit: i64) -> Result<Vec<String>> {
         let names = column(names, |name| name.to_ascii_lowercase());
         Ok(column(self.all(sql!(Unflushed, "accounts/named", names, limit)).await?, |Only(account)| account))
     }
 
-    /// Those that hold each word of `name`, in any letter case. It counts no further than `most`.
+    /// Returns the accounts whose name contains each word of `name`, in any letter case. The count of matches stops at
+    /// `most`.
     pub async fn accounts_containing(
         &self,
         name: &str,
@@ -66,12 +67,12 @@ impl Db {
             .await
     }
 
-    /// The licenses that an override of the account is for.
+    /// Returns the licenses that an override of the account would apply to.
     pub async fn last_period(&self, account: &str, limit: i64) -> Result<Vec<LastPeriodLicense>> {
         Ok(self.page(sql!(Request, "accounts/last_period", account, limit)).await?.rows)
     }
 
-    /// Up to `limit` of each.
+    /// Returns up to `limit` licenses of each account.
     pub async fn licenses_of_accounts(
         &self,
         accounts: &[String],
@@ -85,7 +86,8 @@ impl Db {
         self.first(sql!(Request, "accounts/summary", account)).await
     }
 
-    /// Newest first: the periods that began `before`, or the one `at` a time.
+    /// Returns an account's periods, newest first. `before` selects the periods that began earlier, and `at` selects
+    /// the period that covers that time.
     pub async fn history(
         &self,
         account: &str,
@@ -109,8 +111,8 @@ impl Db {
     }
 }
 
-/// The last word may be cut short. After a mailbox's name it is left out, since the start of a domain is common to
-/// very many.
+/// Builds a `tsquery` for the words of `name`. The last word may be incomplete, so it matches as a prefix. In an e-mail
+/// address the last word is left out instead, because the start of a domain such as `com` matches very many accounts.
 fn text_search_query(name: &str) -> String {
     let mut words = Vec::from_iter(name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()));
     if name.find('@').is_some_and(|at| at > 0) && words.len() > 1 {

@@ -20,12 +20,13 @@ const DEFAULT_PORT: u16 = 5432;
 /// Twice as long as PgBouncer, by default, lets a cancel request wait.
 const CLOSED_WITHIN: Duration = Duration::from_secs(20);
 
-/// The driver does not tell where a connection leads, so the request goes to each address at which one is open. That is
-/// nearly always one address, and a server ignores a request with another server's key.
+/// Asks Postgres to cancel a connection's statement. The driver does not tell which address a connection leads to, so
+/// the request goes to every address at which a connection is open. That is nearly always one address, and a server
+/// ignores a request that carries another server's key.
 pub async fn send(token: &CancelToken, connector: &Connector) {
     let requests = connector.addresses_in_use().into_iter().map(|address| {
         let request = send_to(address, token.clone(), connector.tls.clone());
-        // As a task, the request keeps its socket open when the caller stops waiting.
+        // The request runs as a separate task, so that its socket stays open even if the caller stops waiting.
         tokio::spawn(tokio::time::timeout(CLOSED_WITHIN, request))
     });
     join_all(requests).await;
@@ -55,7 +56,7 @@ where
     token.cancel_query_raw(Lingering(socket), LingeringTls(handshake)).await.map_err(io::Error::other)
 }
 
-/// A stream whose shutdown sends nothing, and waits for the other side's.
+/// A stream whose shutdown sends nothing, and waits until the server has closed the stream.
 struct Lingering<S>(S);
 
 /// TLS announces its own shutdown, which PgBouncer takes for a closed socket, so the encrypted stream must linger too.

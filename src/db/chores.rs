@@ -1,4 +1,4 @@
-//! The work that time makes. Each call does one bounded batch.
+//! The statements of the scheduler's chores. Each call does one bounded batch.
 
 use super::statement::Only;
 use super::stores::settings_of_stores;
@@ -21,7 +21,7 @@ pub struct Due {
     pub new_losses: bool,
     /// No instance has reported for minutes, as after an outage of the database.
     pub gap: bool,
-    /// No lease, webhook or review that is due is older.
+    /// No expired lease, unrecorded webhook or due review is older than this time.
     pub low_water: Timestamp,
     pub unpublished: bool,
     pub head: i64,
@@ -68,9 +68,11 @@ impl Db {
         self.run(sql!(Unflushed, "schema/analyze_outgrown")).await
     }
 
-    /// Returns how many webhooks or licenses it got through, whichever is more.
+    /// Records one batch of webhooks on their licenses. Returns the number of webhooks or of licenses in the batch,
+    /// whichever is larger.
     pub async fn record_webhooks(&self, limit: i64, low_water: Timestamp, checks: &Checks) -> Result<i64> {
-        // By then most webhooks have their verdict, which would otherwise find its license locked by this statement.
+        // A webhook is recorded only after this delay. By then most checks have stored their verdicts, and so do not
+        // find their license locked by this statement.
         let delay = Interval(checks.poll_interval());
         self.value(sql!(Unflushed, "inbox/record_webhooks", limit, low_water, delay)).await
     }
@@ -83,7 +85,8 @@ impl Db {
         self.run(sql!(Unflushed, "inbox/record_unmapped", sweep_interval = Interval(checks.sweep_interval))).await
     }
 
-    /// Returns the store whose checks it has queued, if any were due.
+    /// Queues one batch of a round of checks for unmapped events. Returns the store of that round, or `None` if no
+    /// round is due.
     pub async fn check_for_unmapped(&self, limit: i64, checks: &Checks) -> Result<Option<String>> {
         let [settle, sweep_interval] = [checks.settle, checks.sweep_interval].map(Interval);
         let queued = self.first(sql!(Durable, "inbox/check_for_unmapped", limit, settle, sweep_interval)).await?;
@@ -116,7 +119,8 @@ impl Db {
         self.value(sql!(Unflushed, "feed/prune", retention = Interval(retention), limit)).await
     }
 
-    /// Of these stores, the ones that no instance has raised this alert about for `quiet`.
+    /// Returns the stores about which no instance has raised this alert for the time `quiet`, and records that this
+    /// instance raises it now.
     pub async fn take_reminders(&self, stores: Vec<&str>, alert: &str, quiet: Duration) -> Result<Vec<String>> {
         let due =
             self.all(sql!(Unflushed, "reports/take_reminders_if_due", stores, alert, quiet = Interval(quiet))).await?;

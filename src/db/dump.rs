@@ -12,13 +12,14 @@ const ROWS_CHUNK_BYTES: usize = 64 * 1024;
 pub struct Dump {
     pg_restore: Child,
     sql: BufReader<ChildStdout>,
-    /// A file, since `pg_restore` would wait for ever if nobody emptied a pipe.
+    /// The standard error of `pg_restore`. This is a file, because `pg_restore` would wait for ever on a pipe that
+    /// nobody empties.
     complaints: File,
     /// Whether the session settings that open the dump have all been read.
     past_settings: bool,
 }
 
-/// Statements, and the `COPY` that follows them. Its rows come from `Dump::rows`.
+/// A run of statements, and the `COPY` statement that follows them. `Dump::rows` gives the rows of that `COPY`.
 #[derive(Default)]
 pub struct Part {
     pub statements: String,
@@ -67,7 +68,8 @@ impl Dump {
             } else if self.past_settings && !line.starts_with("\\unrestrict ") {
                 part.statements += &line;
             } else if let Some(encoding) = line.strip_prefix("SET client_encoding ") {
-                // The other settings would outlive the transaction behind a pooler, and an older server lacks some.
+                // Only the encoding is taken from the dump's settings. The other settings would outlive the transaction
+                // behind a pooler, and an older server lacks some of them.
                 part.statements += &format!("SET LOCAL client_encoding {encoding}");
             }
         }

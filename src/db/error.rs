@@ -7,19 +7,20 @@ pub type Result<T> = std::result::Result<T, DbError>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum DbError {
-    /// Down, slow, read-only or out of room. The same statement may work later.
+    /// Postgres is down, slow, read-only or out of room. The same statement may work later.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
     #[error("the database refuses the login: {0}; correct the [database] settings, or create the role and database")]
     Login(String),
     #[error("{0}")]
     Schema(String),
-    /// The remedy is no grant, since the table that is named may hold the keys.
+    /// The role lacks a right. The message suggests no `GRANT`, because the table that Postgres names may hold the
+    /// keys.
     #[error("the database role lacks a right ({0}); connect as the role that owns the database")]
     Denied(String),
     #[error("a lock is in the way: {0}")]
     Locked(String),
-    /// Another transaction got there first.
+    /// The statement conflicted with another transaction, and can be tried again.
     #[error("another change got in the way ({0}); try again")]
     Raced(String),
     #[error("the database refused a statement: {0}")]
@@ -40,7 +41,7 @@ impl From<&tokio_postgres::Error> for DbError {
             let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
             return Self::Unavailable(format!("{error}{cause}"));
         };
-        // Never the detail, which may quote a row with its key.
+        // Only the message is kept. The error's detail may quote a whole row, with its key.
         let (state, message) = (reported.code(), reported.message().to_owned());
         match state.code().get(..2) {
             Some("08" | "25" | "53" | "57" | "58") => Self::Unavailable(message),
@@ -74,12 +75,12 @@ pub(super) fn refuses_more_connections(error: &tokio_postgres::Error) -> bool {
 }
 
 impl DbError {
-    /// Whether the same statement may work later, with nothing mended.
+    /// Returns whether the same statement may work later, without anybody mending anything.
     pub fn may_pass(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::Locked(_) | Self::Raced(_))
     }
 
-    /// Either `Login` or `Unavailable`.
+    /// Classifies an error from a login, as either `Login` or `Unavailable`.
     pub(super) fn at_login(error: &tokio_postgres::Error) -> Self {
         // The driver keeps an error's kind private, so only the text tells a timeout.
         if error.to_string() == timed_out().to_string() {

@@ -13,20 +13,20 @@ use uuid::Uuid;
 
 static INSTANCE: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 
-/// Excusing a gap may write every license.
+/// Excusing a gap may write every license, so it gets far longer than other statements.
 const EXCUSE_GAP_WITHIN: Duration = Duration::from_secs(10 * 60);
 
 /// A time in which no instance has run.
 #[derive(Clone, Copy)]
 struct Gap {
     began_at: Timestamp,
-    /// Some license's grace has run out in it.
+    /// The grace of at least one license has run out during the gap.
     locks_out: bool,
 }
 
 from_row!(Gap { began_at, locks_out });
 
-/// What does not hold a call back.
+/// Says which conditions a call may ignore when it asks for a permit.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Bypass {
     Nothing,
@@ -34,7 +34,7 @@ pub enum Bypass {
     OutageOrPause,
 }
 
-/// The budget's answer.
+/// The permits that a store's call budget has granted, and the store's state at that moment.
 #[derive(Clone, Copy, Default)]
 pub struct PermitGrant {
     pub count: usize,
@@ -47,7 +47,7 @@ pub struct PermitGrant {
     pub distrusted: bool,
     /// The rate has not climbed back since the store last asked for fewer calls.
     pub slowed: bool,
-    /// Until there is another permit.
+    /// How long it takes until the budget has another permit.
     pub next_in: Duration,
 }
 
@@ -58,7 +58,8 @@ from_row!(PermitGrant {
 });
 
 impl Db {
-    /// Migrates, and records this instance. No read is answered before that, or a gap would show as a lockout.
+    /// Migrates the schema and records this instance. No read is answered until that is done, because licenses whose
+    /// grace ran out during a gap would otherwise read as locked out.
     pub async fn start_serving(&self, config: &Config) -> Result<()> {
         self.apply_migrations().await?;
         let gap = self.gap().await?;
@@ -100,7 +101,7 @@ impl Db {
         self.value(sql!(Alone, "stores/is_served", store)).await
     }
 
-    /// A store that no instance has served has no budget, and counts as paused.
+    /// Takes up to `requested` permits. A store that no instance has served yet has no budget, and counts as paused.
     pub async fn take_permits(&self, store: &Store, requested: usize, bypass: Bypass) -> Result<PermitGrant> {
         let grant = self
             .first(sql!(
@@ -117,14 +118,15 @@ impl Db {
         Ok(grant.unwrap_or(PermitGrant { paused: true, ..PermitGrant::default() }))
     }
 
-    /// Whether a probe was due, and is now this instance's to make.
+    /// Claims a store's probe if it is due. Returns true if this instance is now to make the probe.
     pub async fn take_probe(&self, store: &str, lease: Duration) -> Result<bool> {
         Ok(!self.rows(sql!(Unflushed, "stores/take_probe_if_due", store, lease = Interval(lease))).await?.is_empty())
     }
 
-    /// This and the next two return whether it is news. Of a fleet, exactly one instance hears so.
+    /// `mark_down`, `mark_up` and `distrust` return whether the store's state has changed. In a fleet, exactly one
+    /// instance gets true, and that instance writes the journal entry.
     pub async fn mark_down(&self, store: &Store, cause: &Fault, checks: &Checks) -> Result<bool> {
-        // The store's own word stands in for the first pause.
+        // If the store has sent `Retry-After`, that time replaces our own shortest pause.
         let shortest_pause = if cause.retry_after.is_some() { Duration::ZERO } else { checks.backoff_base };
         let is_news = self
             .first(sql!(
@@ -161,7 +163,8 @@ impl Db {
         self.run(sql!(Durable, "stores/slow_down", store = &*store.id, calls_per_second, rate_doubles_in)).await
     }
 
-    /// Asks for all that is backing off at these stores to be made due, and for a probe of those that are down.
+    /// Requests that every check which is backing off at these stores is made due, and that each store which is down is
+    /// probed.
     pub async fn retry_now(&self, stores: Vec<&str>) -> Result<()> {
         self.run(sql!(Durable, "stores/retry_now", stores)).await
     }

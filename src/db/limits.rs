@@ -1,4 +1,4 @@
-//! What Postgres allows the role.
+//! Reads the limits and rights that Postgres has set for our role.
 
 use super::statement::Only;
 use super::{Db, Result};
@@ -6,7 +6,7 @@ use super::{Db, Result};
 pub struct ConnectionLimit {
     /// `role`, `database` or `server`.
     pub scope: String,
-    /// Of the role or the database, quoted for SQL.
+    /// The name of the role or the database, quoted for SQL.
     pub name: String,
     pub allowed: i32,
     /// Connections of other applications that count against the limit.
@@ -27,8 +27,8 @@ impl Db {
         self.all_without_schema(sql!(Alone, "schema/connection_limits")).await
     }
 
-    /// Keeps all pools under the lowest limit. Waiting for a refusal would not do, because an instance that has taken
-    /// exactly the last place is refused nothing, and yet keeps `status` out.
+    /// Reads the limits, and keeps all pools together under the lowest limit. Waiting for a refused login would not be
+    /// enough: an instance that has taken exactly the last connection is refused nothing, and yet keeps `status` out.
     pub async fn heed_connection_limits(&self) -> Result<()> {
         let lowest = self.connection_limits().await?.iter().map(ConnectionLimit::left).min();
         if let Some(lowest) = lowest {
@@ -37,7 +37,8 @@ impl Db {
         Ok(())
     }
 
-    /// The statement that grants the right to make temporary tables, if the role lacks it. Needs no schema.
+    /// Returns the `GRANT` statement that the role needs to make temporary tables, or `None` if the role has that
+    /// right.
     pub async fn missing_temporary_grant(&self) -> Result<Option<String>> {
         let mut grants = self.all_without_schema(sql!(Alone, "schema/missing_temporary_grant")).await?;
         Ok(grants.pop().map(|Only(grant)| grant))

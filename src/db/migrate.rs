@@ -1,4 +1,5 @@
-//! Forward-only migrations of the tables, and the routines that go with the last of them, compiled in.
+//! Migrates the schema. The migrations only go forward, and are compiled into the binary along with the views and
+//! functions.
 
 use super::pool::query;
 use super::statement::{FromRow, Only, column};
@@ -11,12 +12,14 @@ const PAUSE_FOR_READERS: Duration = Duration::from_secs(4);
 
 pub(super) struct Migration {
     pub sql: &'static str,
-    /// Whether the release before it must stop running once it is applied.
+    /// Whether the previous release must stop running once this migration is applied.
     breaking: bool,
 }
 
 impl Migration {
-    /// A released file cannot be edited, so the step that keeps it off the locks of a backend's views is put in here.
+    /// Returns the migration's SQL, with a guard before each attempt to drop an unused column. Without the guard, the
+    /// attempt deadlocks with readers of a backend's view that selects the column. The guard is inserted here because a
+    /// released migration cannot be edited.
     fn statements(&self) -> String {
         let drop_column = "EXECUTE format('ALTER TABLE entitled.%I DROP %I', unused.name, unused.column_name);";
         let skip_selected = sql!(Request, "schema/skip_selected_column").sql;
@@ -39,8 +42,8 @@ macro_rules! routines {
     };
 }
 
-/// Each after those that it builds on. They are installed only along with a migration, so a release
-/// never puts its own in the place of a later one's.
+/// The views and functions, each listed after the routines that it uses. They are installed only along with a
+/// migration, so that an older release never overwrites a later release's routines.
 const ROUTINES: &[&str] = &routines! {
     reason, is_stale, customer, license_states, entitlements, accounts, account_history, changes, licenses_to_check,
     gaps, states_of, states_of_accounts, unverified_state, announce, announce_removal, insert_events, targets, schedule,
@@ -59,7 +62,7 @@ pub(super) struct Applied {
 
 from_row!(Applied { version, last_breaking });
 
-/// A newer schema will do, unless one of its migrations says that it will not.
+/// Refuses a schema that is newer than this release, but only if one of the newer migrations is marked breaking.
 pub fn refuse_if_breaking(last_breaking: i32) -> Result<()> {
     if last_breaking <= KNOWN_VERSION {
         return Ok(());
@@ -71,13 +74,14 @@ pub fn refuse_if_breaking(last_breaking: i32) -> Result<()> {
 }
 
 impl Db {
-    /// Applies what is missing, and returns the version that it found. If it is `Locked` out, it names by whom, and
-    /// returns only after a pause, so that a caller can try again at once.
+    /// Applies the missing migrations, and returns the version that the schema had before. If another transaction holds
+    /// a lock, the error `Locked` names the holder. That error comes only after a pause, so the caller can try again at
+    /// once.
     pub async fn migrate(&self) -> Result<i32> {
         self.apply_migrations().await.inspect(|_| self.trust_schema())
     }
 
-    /// As `migrate`, but other statements are still refused afterwards.
+    /// Like `migrate`, but other statements are still refused afterwards, until the caller calls `trust_schema`.
     pub(super) async fn apply_migrations(&self) -> Result<i32> {
         let result = super::pool::retrying_races(|| self.try_to_migrate()).await;
         let Err(DbError::Locked(_)) = result else { return result };
@@ -91,7 +95,8 @@ impl Db {
     async fn try_to_migrate(&self) -> Result<i32> {
         let connection = self.long_transaction().await?;
         let client = &connection;
-        // Unlocked first, so that a role that may only use the schema can still start.
+        // The version is first read without the migration lock, so that a role that may only use the schema can still
+        // start.
         let mut found = applied(client).await?;
         if found.version < KNOWN_VERSION {
             query(client, sql!(Request, "schema/lock_migrations")).await?;
@@ -115,7 +120,7 @@ impl Db {
         Ok(found.version)
     }
 
-    /// Changes nothing. Zero is a database without the schema.
+    /// Returns the schema's version without migrating it. Zero means that the database has no schema.
     pub async fn schema_version(&self) -> Result<i32> {
         let connection = self.long_transaction().await?;
         let found = applied(&connection).await?;
@@ -126,7 +131,8 @@ impl Db {
         Ok(found.version)
     }
 
-    /// Reads nothing that a later schema could have changed.
+    /// Fails if a later release has applied a breaking migration. Only the table `migrations` is read, because any
+    /// other table may have changed.
     pub async fn check_schema(&self) -> Result<()> {
         refuse_if_breaking(self.one::<Applied>(sql!(Unflushed, "schema/applied_migrations")).await?.last_breaking)
     }

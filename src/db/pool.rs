@@ -18,19 +18,21 @@ const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
 const PAGE_BYTES: usize = 2 * 1024 * 1024;
 pub(super) const RACE_RETRIES: usize = 3;
 
-/// Settings are made for each transaction, because a pooler does not keep a session's. The idle
-/// timeout frees the locks of an instance that froze between two messages.
+/// Settings are made anew for each transaction, because a pooler does not keep a session's settings. The idle timeout
+/// frees the locks of an instance that has frozen between two messages.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off;
     SET LOCAL idle_in_transaction_session_timeout = '10s';";
-/// A queue's statistics are always out of date, and only an index scan unlinks dead rows as it goes.
+/// Holds the planner to index scans. A queue's statistics are always out of date, and only an index scan marks dead
+/// rows so that later scans skip them.
 const INDEX_PLANS: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashjoin = off;";
-/// Leaves a stronger setting, such as `remote_apply`, alone.
+/// Makes the commit wait for the disk. A stronger setting, such as `remote_apply`, is left alone.
 const DURABLE: &str =
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';";
 const NOT_DURABLE: &str = "SET LOCAL synchronous_commit = off;";
 
-/// A server, from which each part of the daemon makes a pool that no other can exhaust.
+/// A Postgres server. Each part of the daemon makes its own pool from it, so that no part can use up another part's
+/// connections.
 pub struct Postgres {
     config: Config,
     connector: Connector,
@@ -42,7 +44,7 @@ pub struct Postgres {
 /// As many of a statement's rows as fit in a page's bytes, and at least one.
 pub struct Rows<T> {
     pub rows: Vec<T>,
-    /// There were more.
+    /// True if the statement returned more rows than fit.
     pub cut: bool,
 }
 
@@ -53,13 +55,13 @@ pub struct Db {
     refused_login: Arc<OnceLock<DbError>>,
     timeout: Duration,
     schema_known: Arc<AtomicBool>,
-    /// Whom the audit trail names for what is written through this.
+    /// The actor that the audit trail names for whatever is written through this `Db`.
     actor: Option<Arc<str>>,
     searching: Arc<Semaphore>,
 }
 
 impl Postgres {
-    /// Connects to nothing yet.
+    /// No connection is opened until a statement needs one.
     pub fn new(server: Server) -> Self {
         Self {
             config: server.connection,
@@ -75,7 +77,8 @@ impl Postgres {
         self.build_pool(size, timeout, true)
     }
 
-    /// One connection. Its statements need no turn, so they wait for no other part even when Postgres allows too few.
+    /// Returns a pool of one connection. Its statements need no turn, so they wait for no other part even when
+    /// connections are rationed.
     pub fn pool_for_deliveries(&self, timeout: Duration) -> Db {
         self.build_pool(1, timeout, false)
     }
@@ -117,7 +120,7 @@ impl Db {
         self.schema_known.load(Ordering::Relaxed)
     }
 
-    /// Set once any of the server's pools has been refused a login.
+    /// Returns the error if Postgres has refused a login from any of the server's pools.
     pub fn refused_login(&self) -> Option<DbError> {
         self.refused_login.get().cloned()
     }
@@ -170,7 +173,7 @@ impl Db {
         self.rows(statement).await.map(drop)
     }
 
-    /// For rows that hold a store's JSON.
+    /// Returns as many rows as fit in `PAGE_BYTES`. Use this for rows that hold a store's JSON, which can be large.
     pub(super) async fn page<T: FromRow>(&self, statement: Statement<'_>) -> Result<Rows<T>> {
         let Rows { rows, cut } = self.raw_page(statement).await?;
         Ok(Rows { rows: rows.into_iter().map(|row| T::from_row(&row)).collect::<Result<_>>()?, cut })
@@ -213,13 +216,15 @@ impl Db {
             ))),
         };
         if let Err(DbError::Unavailable(_)) = result {
-            // A dead link or a demoted primary looks healthy to the pool, and its idle connections are no better.
+            // A connection over a dead link, or to a demoted primary, looks healthy to the pool. The pool's idle
+            // connections lead to the same place, so they are closed too.
             self.reconnect();
         }
         result
     }
 
-    /// One round trip, in which no lock waits on this process.
+    /// Sends `BEGIN`, the statement and `COMMIT` in one round trip, so that no lock is held while Postgres waits for
+    /// this process.
     async fn pipelined(&self, client: &Client, bytes: usize, statement: Statement<'_>) -> Result<Rows<Row>> {
         if statement.mode == Mode::Alone {
             return query_within(client, bytes, statement).await;
@@ -249,7 +254,8 @@ impl Db {
         format!("{BEGIN} SET LOCAL statement_timeout = {}; {plans} {commit}", self.timeout.as_millis())
     }
 
-    /// For the jobs that take several statements. The connection leaves the pool, so dropping it rolls back.
+    /// Begins a transaction for a job of several statements. The connection leaves the pool, so dropping it closes it
+    /// and rolls the transaction back.
     pub(super) async fn long_transaction(&self) -> Result<ClientWrapper> {
         let connection = self.connection().await?.detach();
         let begin = format!("{} SET LOCAL statement_timeout = 0;", self.begin(Mode::Request));

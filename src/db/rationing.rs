@@ -1,8 +1,9 @@
-//! Where a statement gets its connection.
+//! Gives each statement its connection.
 //!
 //! Each part of the daemon normally uses only its own pool. If Postgres allows fewer connections than the pools may
-//! open, connections are rationed: statements take turns, in the order of their coming, on the idle connections of any
-//! pool. Deliveries need no turn, and one connection is left for them. One of Postgres's places is left for commands.
+//! open, connections are rationed: statements take turns, first come first served, on the idle connections of any pool.
+//! Deliveries need no turn, and one connection is kept for them. One connection of Postgres's limit is left free for
+//! commands.
 
 use super::error::refuses_more_connections;
 use super::{DbError, Result};
@@ -15,9 +16,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 /// Connections are replaced at this age, so that a moved name or a changed password is noticed before an outage.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(15 * 60);
-/// One for deliveries, and one for everything else.
+/// The fewest connections that an instance works with: one for deliveries, and one for everything else.
 const SMALLEST_RATION: usize = 2;
-/// Other clients come and go, so more connections are tried this long after a refusal.
+/// How long a refused login keeps the ration low. Other clients come and go, so more connections are tried after this
+/// time.
 const REFUSAL_HOLDS_FOR: Duration = Duration::from_secs(10);
 /// How long a process with no connection at all keeps trying. A closed connection takes a moment to free its place.
 const FIRST_CONNECTION_WITHIN: Duration = Duration::from_secs(2);
@@ -28,19 +30,20 @@ pub fn is_young(metrics: &Metrics) -> bool {
     metrics.age() < MAX_CONNECTION_AGE
 }
 
-/// What the pools of one server have in common.
+/// The state that all pools of one Postgres server share.
 #[derive(Default)]
 pub struct Rationing(Mutex<RationingState>);
 
 #[derive(Default)]
 struct RationingState {
     pools: Vec<WeakPool>,
-    /// What the lowest of Postgres's limits leaves for entitled, once that has been read.
+    /// How many connections the lowest of Postgres's limits leaves for entitled. This is `None` until the limits have
+    /// been read.
     limit: Option<usize>,
     /// How many connections were open at the latest refusal, and when that was.
     refusal: Option<(usize, Instant)>,
     ration: Option<Ration>,
-    /// Logins under way within the ration, which no pool counts yet.
+    /// How many logins are under way. They count against the ration, although no pool counts them yet.
     logins: usize,
 }
 
@@ -49,17 +52,19 @@ struct Ration {
     turns: Arc<Semaphore>,
 }
 
-/// One part's pool.
+/// The pool of one part of the daemon.
 #[derive(Clone)]
 pub struct Share {
     pool: Pool,
-    /// A permit for each of the pool's connections, which bounds the part also while it borrows from other pools.
+    /// One permit for each connection of the pool. The permits bound this part even while it borrows connections from
+    /// other pools.
     places: Arc<Semaphore>,
     needs_turn: bool,
     rationing: Arc<Rationing>,
 }
 
-/// The fields are dropped in this order, so whoever gets the permits finds the connection idle.
+/// A connection in use. The fields are dropped in this order, so the connection is back in its pool before the next
+/// statement gets the permits.
 pub struct Connection {
     pub client: Object,
     _turn: Option<OwnedSemaphorePermit>,
@@ -126,8 +131,8 @@ impl Share {
         }
     }
 
-    /// An idle connection of any pool, or else a new one. There is none for a moment after the ration has changed,
-    /// while statements that began before that still run.
+    /// Returns an idle connection of any pool, or else a new connection if the ration has room. Returns `None` for a
+    /// moment after the ration has shrunk, while statements from before that are still running.
     async fn within_ration(&self) -> std::result::Result<Option<Object>, PoolError> {
         let at_once = Timeouts { wait: Some(Duration::ZERO), ..Timeouts::default() };
         let (pools, _login) = {
@@ -136,7 +141,8 @@ impl Share {
             let mut pools = state.pools();
             pools.sort_by_key(|pool| !std::ptr::eq::<Manager>(pool.manager(), self.pool.manager()));
             for pool in &pools {
-                // The pool would replace a connection that is closed or old by a login, which must be counted.
+                // Closed and old connections are dropped first. Otherwise the pool would replace such a connection with
+                // a login that the ration has not counted.
                 if pool.retain(|client, metrics| !client.is_closed() && is_young(&metrics)).retained > 0
                     && let Some(Ok(idle)) = pool.timeout_get(&at_once).now_or_never()
                 {
@@ -150,7 +156,8 @@ impl Share {
             state.logins += 1;
             (pools, Login(&self.rationing))
         };
-        // This part's own pool is full if its connections are lent to others.
+        // This part's own pool may be full of connections that other parts have borrowed. The login then uses another
+        // pool.
         for pool in pools {
             match pool.timeout_get(&at_once).await {
                 Err(PoolError::Timeout(_)) => {}
@@ -161,7 +168,7 @@ impl Share {
     }
 }
 
-/// Counts in `RationingState::logins` until it is dropped.
+/// A login under way, which counts in `RationingState::logins` until this value is dropped.
 struct Login<'a>(&'a Rationing);
 
 impl Drop for Login<'_> {
@@ -185,7 +192,7 @@ impl RationingState {
         self.pools().iter().map(|pool| pool.status().size).sum()
     }
 
-    /// `None` while every pool may be filled.
+    /// Returns the present ration, or `None` if Postgres has room for all pools to be full.
     fn ration(&mut self) -> Option<&Ration> {
         self.refusal = self.refusal.filter(|(_, at)| at.elapsed() < REFUSAL_HOLDS_FOR);
         let wanted: usize = self.pools().iter().map(|pool| pool.status().max_size).sum();
@@ -199,7 +206,7 @@ impl RationingState {
         self.ration.as_ref()
     }
 
-    /// Returns how many connections are open.
+    /// Records that Postgres has refused a login. Returns how many connections are open.
     fn record_refusal(&mut self) -> usize {
         let open = self.open();
         self.refusal = Some((open, Instant::now()));

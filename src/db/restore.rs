@@ -1,4 +1,4 @@
-//! Puts a backup's data in the place of the present data, in one transaction.
+//! Replaces the present data with a backup's data, in one transaction.
 //!
 //! A database without the schema takes the backup as it is. Otherwise the backup is loaded beside the present schema and
 //! migrated, and only its rows are copied over.
@@ -14,10 +14,10 @@ use futures_util::SinkExt;
 use std::path::Path;
 use tokio_postgres::{Client, types::FromSql};
 
-/// A restore that has done everything but commit. Dropping it changes nothing.
+/// A restore that has done everything but commit. Dropping the `Restore` rolls it back.
 pub struct Restore {
     connection: deadpool_postgres::ClientWrapper,
-    /// The backup's grants that were tried, each with the reason if it was refused.
+    /// Each `GRANT` from the backup that was tried, with the reason if Postgres refused it.
     pub grants: Vec<(String, Option<String>)>,
 }
 
@@ -58,7 +58,7 @@ impl Db {
         );
         ensure!(found <= KNOWN_VERSION, "the backup is from a later release; upgrade entitled on this machine");
         if present > 0 {
-            // The tables alone are migrated, because the present schema keeps its own routines.
+            // Only the backup's tables are migrated, because the present schema keeps its own views and functions.
             for (_, migration) in (1..).zip(&MIGRATIONS).filter(|(version, _)| *version > found) {
                 run(client, migration.sql).await?;
             }
@@ -98,7 +98,8 @@ async fn load(client: &Client, mut dump: Dump) -> Result<()> {
     Ok(run(client, "SET LOCAL client_encoding = 'UTF8'").await?)
 }
 
-/// Returns why it was refused, as when this server lacks the role.
+/// Runs a `GRANT`. If Postgres refuses it, as when this server lacks the role, returns the reason and lets the
+/// transaction go on.
 async fn try_grant(client: &Client, grant: &str) -> super::Result<Option<String>> {
     match run(client, &format!("SAVEPOINT granting; {grant} RELEASE granting")).await {
         Err(DbError::Refused(reason)) => run(client, "ROLLBACK TO granting").await.map(|()| Some(reason)),

@@ -20,7 +20,7 @@ pub struct CheckRequest {
 #[derive(Default)]
 pub struct Selected {
     pub count: i64,
-    /// When the first checks were asked for.
+    /// When the checks of the first page were requested.
     pub at: Option<Timestamp>,
     more_after: Option<OurLicenseId>,
 }

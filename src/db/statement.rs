@@ -1,5 +1,5 @@
-//! Statements and their rows. Statements are sent unnamed, with their types, because a pooler in
-//! transaction mode does not keep named ones.
+//! Statements and their rows. Statements are sent unnamed, along with their parameters' types, because a pooler in
+//! transaction mode does not keep named statements.
 
 use super::types::Parameter;
 use super::{DbError, Result};

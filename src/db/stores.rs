@@ -1,4 +1,4 @@
-//! Stores and the server, for an operator.
+//! The statements that report on stores and on Postgres, and an operator's changes to a store.
 
 use super::statement::{FromRow, field};
 use super::types::Interval;
@@ -13,9 +13,9 @@ const WRITE_WITHIN: std::time::Duration = std::time::Duration::from_secs(4);
 
 pub struct AlarmChange {
     pub store: String,
-    /// Whether it had been raised already.
+    /// Whether the alarm was raised already before this change.
     pub raised: bool,
-    /// None once it has ended.
+    /// The losses that the alarm is about, or `None` if the alarm has ended.
     pub losses: Option<Losses>,
 }
 
@@ -39,7 +39,7 @@ pub struct ServerSettings {
 }
 
 impl ServerSettings {
-    /// For a schema that is yet to be made.
+    /// Checks that this database is fit to have the schema created in it.
     pub fn check_fit(&self) -> Result<()> {
         let problem = if self.encoding != "UTF8" {
             format!(
@@ -131,7 +131,7 @@ pub(super) fn settings_of_stores(config: &Config) -> String {
 }
 
 impl Db {
-    /// Every store that is configured or has data.
+    /// Returns the status of every store that is configured or has data.
     pub async fn store_statuses(&self, config: &Config) -> Result<Vec<StoreStatus>> {
         let (settings, loss_share) = (settings_of_stores(config), config.checks.loss_alarm);
         self.all(sql!(
@@ -156,17 +156,17 @@ impl Db {
             .await
     }
 
-    /// Returns how many losses the alarm was about, or 0 without one.
+    /// Ends a store's loss alarm. Returns how many customers the alarm was about, or 0 if there was no alarm.
     pub async fn acknowledge_losses(&self, store: &str, share: Option<f64>) -> Result<i64> {
         self.value(sql!(Request, "stores/acknowledge", store, share)).await
     }
 
-    /// One for each store at which a check of one of these waits.
+    /// Returns a `Delay` for each store at which one of these licenses or events is waiting for a check.
     pub async fn delays(&self, licenses: Vec<OurLicenseId>, events: Vec<OurEventId>) -> Result<Vec<Delay>> {
         self.all(sql!(Unflushed, "stores/read_delays", licenses, events)).await
     }
 
-    /// The one that ends first, of all instances that are running.
+    /// Returns the certificate that expires first, among the certificates of all running instances.
     pub async fn first_certificate_to_end(&self) -> Result<Option<Certificate>> {
         self.first(sql!(Alone, "stores/first_certificate_to_end")).await
     }
@@ -195,8 +195,8 @@ impl Db {
         self.run(sql!(Request, "stores/remove", store)).await
     }
 
-    /// Fails while the database is read-only, its disk is full or its synchronous standby is away. A role that may not
-    /// try it learns nothing.
+    /// Tries a write, and fails if the database is read-only, its disk is full or its synchronous standby is away. If
+    /// the role has no right to make that write, the function succeeds, because nothing is known.
     pub async fn check_writes(&self) -> Result<()> {
         match self.within(WRITE_WITHIN).attempt(0, sql!(Durable, "schema/check_writes")).await {
             Err(error @ DbError::Unavailable(_)) => Err(error),

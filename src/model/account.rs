@@ -16,9 +16,9 @@ pub struct AccountAccess {
     pub entitled_until: Option<Timestamp>,
     /// Whether any of its licenses is stale.
     pub stale: bool,
-    /// Those of each license that is entitled.
+    /// The entitlements of each license that is entitled.
     pub entitlements: Vec<super::StoredJson>,
-    /// True when they are over 8 MiB together. The list is then empty; page through `licenses` instead.
+    /// True when the entitlements are over 8 MiB together. The list is then empty; page through `licenses` instead.
     pub entitlements_cut: bool,
 }
 
@@ -26,7 +26,7 @@ pub struct AccountAccess {
 pub struct Account {
     #[serde(flatten)]
     pub access: AccountAccess,
-    /// One page, oldest first.
+    /// One page of the account's licenses, oldest first.
     pub licenses: Vec<License>,
     /// Pass it as `after` for more licenses. Null on the last page.
     pub next: Option<String>,
@@ -38,13 +38,13 @@ pub struct Period {
     pub account: String,
     #[schema(value_type = String, format = DateTime)]
     pub began_at: Timestamp,
-    /// Null while it lasts.
+    /// Null while the period lasts.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub ended_at: Option<Timestamp>,
-    /// Those of each license that gave access. Empty if they were over 8 MiB together.
+    /// The entitlements of each license that gave access. Empty if they were over 8 MiB together.
     pub entitlements: Vec<super::StoredJson>,
     pub products: Vec<String>,
-    /// What ended it.
+    /// What ended the period.
     pub cause: Option<Cause>,
 }
 
@@ -59,7 +59,7 @@ pub struct HistoryFilter {
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
     pub after: Option<i64>,
-    /// How many at most, up to 1000 [default: 100]
+    /// How many periods at most, up to 1000 [default: 100]
     #[arg(long)]
     #[param(minimum = 1, maximum = 1000)]
     pub limit: Option<i64>,

@@ -33,7 +33,7 @@ pub struct AuditFilter {
     /// Only what this token or user did
     #[arg(long)]
     pub actor: Option<String>,
-    /// Only this store's
+    /// Only this store's entries
     #[arg(long)]
     pub store: Option<String>,
     /// Only entries of this kind
@@ -46,7 +46,7 @@ pub struct AuditFilter {
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
     pub after: Option<i64>,
-    /// How many at most, up to 1000 [default: 100]
+    /// How many entries at most, up to 1000 [default: 100]
     #[arg(long)]
     #[param(minimum = 1, maximum = 1000)]
     pub limit: Option<i64>,

@@ -53,16 +53,16 @@ impl Event {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct EventFilter {
-    /// Only this store's
+    /// Only this store's events
     #[arg(long)]
     pub store: Option<String>,
-    /// Only those that have this status
+    /// Only events that have this status
     #[arg(long)]
     pub status: Option<EventStatus>,
-    /// Only those from this source
+    /// Only events from this source
     #[arg(long)]
     pub source: Option<Source>,
-    /// All that concern the license with this id of ours: its webhooks, its subscriptions', and its checks
+    /// Only events that concern the license with this id of ours: its webhooks, its subscriptions' webhooks and its checks
     #[arg(long, value_name = "ID")]
     pub license: Option<OurLicenseId>,
     /// Webhooks that name this license of the store's
@@ -84,7 +84,7 @@ pub struct EventFilter {
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
     pub after: Option<OurEventId>,
-    /// How many at most, up to 1000 [default: 100]
+    /// How many events at most, up to 1000 [default: 100]
     #[arg(long)]
     #[param(minimum = 1, maximum = 1000)]
     pub limit: Option<i64>,

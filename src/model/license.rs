@@ -13,16 +13,16 @@ pub struct License {
     pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
     pub account: Option<String>,
-    /// The field to gate on.
+    /// Whether the license gives access. This is the field to gate on.
     pub entitled: bool,
     pub reason: Reason,
     /// When access would end if the store never answered again.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub entitled_until: Option<Timestamp>,
     pub store_status: Option<String>,
-    /// The store's own words with its last verdict, for the customer. It is outside text.
+    /// The store's own words with its last verdict, for the customer. Escape this text before you show it.
     pub store_message: Option<String>,
-    /// The product that the store's last verdict named. A denial that names none leaves it as it was.
+    /// The product that the store's last verdict named. A denial that names no product leaves this field as it was.
     pub product: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
@@ -30,30 +30,31 @@ pub struct License {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub verified_at: Option<Timestamp>,
     pub stale: bool,
-    /// Set while the store denies it: the first denial since it was last valid.
+    /// While the store denies the license, the time of the first denial since the license was last valid.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub denied_since: Option<Timestamp>,
-    /// Set while the store denies it, if it was ever valid.
+    /// While the store denies the license, the entitlements of its last valid verdict, if it ever had one.
     #[schema(value_type = Value)]
     pub last_valid_entitlements: Option<super::StoredJson>,
     /// Whether `reached_by` has any event.
     pub reachable_by_webhook: bool,
-    /// The events that name one of its ids. Others reach it later, if at all.
+    /// The types of webhook that name one of the license's ids. Other types reach the license later, if at all.
     pub reached_by: Vec<WebhookType>,
-    /// False when it was registered as having none.
+    /// False when the license was registered as having no subscription.
     pub has_subscription: Option<bool>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub override_until: Option<Timestamp>,
     pub override_note: Option<String>,
-    /// An override allows it while the store denies it.
+    /// An override allows the license while the store denies it.
     pub store_disagrees: bool,
     /// Set while a key from `replace_key` waits for the store to call it valid.
     pub new_key: Option<NewKey>,
-    /// The store has refused the key, domain or installation id that was last asked for, so the old one stays.
+    /// The store has refused the key, domain or installation id that was last asked for, so the license keeps its
+    /// earlier identity.
     pub identity_refused: bool,
     #[serde(skip)]
     pub refused_at: Option<Timestamp>,
-    /// What came of the last request to activate it.
+    /// What came of the last request to activate the license.
     pub activation: Option<Activation>,
     /// When the last activation's call ended, or until when it may still be under way.
     #[serde(skip)]
@@ -80,7 +81,7 @@ pub struct LicenseDetails {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct LicenseFilter {
-    /// Only this store's
+    /// Only this store's licenses
     #[arg(long)]
     pub store: Option<String>,
     /// The store's id of the license
@@ -92,32 +93,32 @@ pub struct LicenseFilter {
     /// Your own name for the customer
     #[arg(long)]
     pub account: Option<String>,
-    /// Only those with, or without, access
+    /// Only licenses with, or without, access
     #[arg(long)]
     pub entitled: Option<bool>,
-    /// Only those that have this reason
+    /// Only licenses that have this reason
     #[arg(long)]
     pub reason: Option<Reason>,
-    /// Only those that are, or are not, stale
+    /// Only licenses that are, or are not, stale
     #[arg(long)]
     pub stale: Option<bool>,
-    /// Only those that an override allows while the store denies them
+    /// Only licenses that an override allows while the store denies them
     #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
     pub store_disagrees: Option<bool>,
-    /// Only those of customers who have lost access, or all entitlements, since this time: an age like 2h, or a date
+    /// Only licenses of customers who have lost access, or all entitlements, since this time: an age like 2h, or a date
     #[arg(long, value_name = "TIME")]
     pub denied_since: Option<String>,
-    /// Only those for which the store last gave this status, such as expired
+    /// Only licenses for which the store last gave this status, such as expired
     #[arg(long, value_name = "STATUS")]
     pub store_status: Option<String>,
-    /// Only this product's
+    /// Only this product's licenses
     #[arg(long, value_name = "ID")]
     pub product: Option<String>,
     /// The cursor that the previous page gave
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
     pub after: Option<OurLicenseId>,
-    /// How many at most, up to 1000 [default: 100]
+    /// How many licenses at most, up to 1000 [default: 100]
     #[arg(long)]
     #[param(minimum = 1, maximum = 1000)]
     pub limit: Option<i64>,

@@ -12,9 +12,9 @@ const OVERDUE_TOO_LONG_SECONDS: i64 = 15 * 60;
 #[derive(Clone, Serialize, ToSchema)]
 pub struct StoreStatus {
     pub store: String,
-    /// Whether this configuration has it.
+    /// Whether the store is in this instance's configuration.
     pub configured: bool,
-    /// When an instance that has it in its configuration last reported. They do so every minute.
+    /// When an instance that serves the store last reported. Instances report every minute.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub served_at: Option<Timestamp>,
     #[serde(skip)]
@@ -26,10 +26,10 @@ pub struct StoreStatus {
     pub down_since: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub probe_at: Option<Timestamp>,
-    /// Why it is down, or else the commonest reason why checks of its licenses give no verdict.
+    /// Why the store is down, or else the commonest reason why checks of its licenses give no verdict.
     pub last_error: Option<String>,
     pub denials_unconfirmed: bool,
-    /// Set while its bare denials are no verdict, because it has contradicted itself.
+    /// Set while the store's bare denials are no verdict, because the store has contradicted itself.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub distrusted_until: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -37,11 +37,11 @@ pub struct StoreStatus {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub last_verdict_at: Option<Timestamp>,
     pub has_licenses: bool,
-    /// How many have each `reason`.
+    /// How many licenses have each `reason`.
     pub licenses: BTreeMap<Reason, i64>,
     /// How many valid licenses have each `product`.
     pub products: BTreeMap<String, i64>,
-    /// Set while the store has asked for fewer calls than `calls_per_second`: how many it gets a second.
+    /// While the store has asked for fewer calls than `calls_per_second`, how many calls it gets each second.
     pub throttled_to: Option<f64>,
     /// When the first license in grace loses access, unless the store answers.
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -72,19 +72,19 @@ pub struct StoreStatus {
     /// nobody chose them individually.
     #[serde(skip)]
     pub unattended_overrides_ending: i64,
-    /// Valid only under a domain or installation id that the settings no longer name.
+    /// Licenses that are valid only under a domain or installation id that the settings no longer name.
     pub identity_refused: i64,
     /// An example of a setting behind `identity_refused`, such as `client_domain "old.example"`.
     #[serde(skip)]
     pub old_setting: Option<String>,
-    /// Valid, though over 30 days past their expiry.
+    /// Licenses that are valid, though over 30 days past their expiry.
     pub long_expired: i64,
     #[serde(skip)]
     pub never_valid: bool,
-    /// Open inbox rows, background ones included.
+    /// Open inbox rows, including background rows.
     pub backlog: i64,
     pub background_backlog: i64,
-    /// The age of the oldest open row that is not a background one.
+    /// The age of the oldest open row that is not a background row.
     pub backlog_age_seconds: i64,
     #[serde(skip)]
     pub overdue_seconds: i64,
@@ -122,9 +122,9 @@ pub struct Losses {
     #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
     pub count: i64,
-    /// All licenses with such a loss since then, which `denied_since` lists.
+    /// How many licenses have had such a loss since then. `denied_since` lists them.
     pub licenses: i64,
-    /// The commonest among them.
+    /// The commonest store status among those licenses.
     pub store_status: Option<String>,
 }
 

@@ -82,7 +82,7 @@ words! {
         Coalesced = "coalesced",
         Unmapped = "unmapped",
         Removed = "removed",
-        /// Its check gave no verdict, and the license is asked about again later.
+        /// The event's check gave no verdict, and the license is asked about again later.
         NoVerdict = "no_verdict",
     }
 
@@ -95,12 +95,13 @@ words! {
         Sweep = "sweep",
         Expiry = "expiry",
         Import = "import",
-        /// Only changes that an earlier release made have it.
+        /// Only changes that an earlier release made have this cause.
         Probe = "probe",
         Override = "override",
         OverrideCleared = "override_cleared",
         OverrideEnded = "override_ended",
         GraceEnded = "grace_ended",
+        /// Only changes that an earlier release made have this cause.
         IdentityChanged = "identity_changed",
         AccountChanged = "account_changed",
         Removed = "removed",
@@ -108,13 +109,13 @@ words! {
 
     /// What a change means for its account.
     AccountEvent {
-        /// It had no access, and now has.
+        /// The account had no access, and now has.
         Gained = "gained",
-        /// It keeps access, with other entitlements or products.
+        /// The account keeps access, with other entitlements or products.
         Changed = "changed",
-        /// It had access, and now has none.
+        /// The account had access, and now has none.
         Lost = "lost",
-        /// It has been merged into another, so its name has no access but its customer does.
+        /// The account has been merged into another, so its name has no access but its customer does.
         Merged = "merged",
     }
 
@@ -161,7 +162,8 @@ words! {
         Admin = "admin",
     }
 
-    /// The kind of a problem that `status` reports. Of those with the same health, the graver comes first.
+    /// The kind of a problem that `status` reports. Among problems of the same health, a kind that is listed earlier is
+    /// graver.
     ProblemKind {
         Database = "database",
         DeliveriesRefused = "deliveries_refused",

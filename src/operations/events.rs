@@ -14,16 +14,16 @@ const NO_SUCH_EVENT: Refusal =
 pub struct EventStory {
     #[serde(flatten)]
     pub event: Event,
-    /// The licenses that it is about, as they are now.
+    /// The licenses that the event is about, as they are now.
     pub licenses: Vec<License>,
-    /// Oldest first.
+    /// The audit entries of the event, oldest first.
     pub timeline: Vec<AuditEntry>,
 }
 
 #[derive(Default, Deserialize, ToSchema, clap::Args)]
 #[serde(default, deny_unknown_fields)]
 pub struct RetrySelection {
-    /// Only this store's
+    /// Only this store's events
     #[arg(long)]
     pub store: Option<String>,
     /// failed, pending or done [default: failed]
@@ -35,7 +35,7 @@ pub struct RetrySelection {
     /// Before this time
     #[arg(long)]
     pub until: Option<String>,
-    /// Count them and change nothing
+    /// Count the events and change nothing
     #[arg(long)]
     pub dry_run: bool,
 }
@@ -48,7 +48,7 @@ impl Operations {
         Ok(Page::new(events, size, |event| event.id))
     }
 
-    /// Counts no further than `most`.
+    /// Returns where a page stands among the events of a filter. The count of events stops at `most`.
     pub async fn place_of_events(&self, filter: &EventFilter, most: i64) -> Result<Place> {
         Ok(self
             .db
@@ -56,7 +56,7 @@ impl Operations {
             .await?)
     }
 
-    /// By our id, or by the store's `event_id`.
+    /// Finds an event by our id, or by the store's `event_id`.
     pub async fn event(&self, name: &str, store: Option<&str>) -> Result<Event> {
         self.known_store(store).await?;
         let scope =

@@ -19,7 +19,8 @@ pub const NO_SUCH_LICENSE: Refusal =
     Refusal::Missing(Code::LicenseNotFound, "no such license is registered; this is not a denial");
 const MOST_LOSS_COUNTS: i64 = 200;
 
-/// Which of a store's licenses to check, in the background. Without `all`, `reason` or `store_status`, those that are stale or due.
+/// Which of a store's licenses to check, in the background. Without `all`, `reason` or `store_status`, the licenses
+/// that are stale or due are checked.
 #[derive(Default, Deserialize, IntoParams, clap::Args)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
@@ -27,10 +28,10 @@ pub struct StoreCheck {
     /// Every license
     #[arg(long, requires = "store", conflicts_with = "id")]
     pub all: bool,
-    /// Those that have this reason now
+    /// The licenses that have this reason now
     #[arg(long, requires = "store", conflicts_with = "id")]
     pub reason: Option<Reason>,
-    /// Those for which the store last gave this status
+    /// The licenses for which the store last gave this status
     #[arg(long, requires = "store", conflicts_with = "id", value_name = "STATUS")]
     pub store_status: Option<String>,
     /// Believe a bare denial without a probe, also while the store is down

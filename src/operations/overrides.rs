@@ -12,7 +12,8 @@ const LONGEST: Duration = Duration::from_secs(366 * 86_400);
 const MAX_NOTE_BYTES: usize = 1000;
 const MAX_ENTITLEMENTS_BYTES: usize = 16 * 1024;
 
-/// Without `entitlements`, each license gets its last valid ones.
+/// Validates the fields of an override. Without `entitlements`, each license gets the entitlements of its last valid
+/// verdict.
 pub fn grant(length: &str, note: &str, entitlements: Option<&Value>) -> Result<Grant> {
     let length = self::length("for", length)?;
     let note = self::note(note)?;
@@ -31,7 +32,7 @@ pub(super) fn storable_entitlements(given: &Value) -> Result<String> {
     })
 }
 
-/// Pasted text may have tabs and line breaks.
+/// Validates a note. Pasted text may have tabs and line breaks, so these are accepted.
 pub(super) fn note(given: &str) -> Result<Option<String>> {
     line_of_text("note", Some(&given.replace(['\t', '\r', '\n'], " ")), MAX_NOTE_BYTES)
 }
@@ -45,7 +46,7 @@ pub(super) fn length(field: &str, text: &str) -> Result<Duration> {
 }
 
 impl Operations {
-    /// Returns how many licenses it now allows.
+    /// Sets an override on the selected licenses, and returns how many licenses got one.
     pub async fn set_override(&self, selection: &Selection<'_>, grant: &Grant) -> Result<i64> {
         if matches!(
             selection,
@@ -58,9 +59,10 @@ impl Operations {
         self.admin_only("entitlements", grant.entitlements.is_some())?;
         self.check_selection(selection).await?;
         let grant = Grant { note: self.without_keys(&grant.note).await?, ..grant.clone() };
-        // What an account last had, and who has lost access, are read from the history.
+        // An account's last period and the list of losses are read from the history, so the history is first brought up
+        // to date.
         self.publish().await;
-        // An override of many must not cut short one that support has given a customer.
+        // An override of many licenses must not shorten an override that support has given to one customer.
         let spares_overrides_past =
             selection.is_for_an_incident().then(|| crate::time::later(jiff::Timestamp::now(), grant.length));
         let selection = &Selection { last_period: selection.account.is_some(), spares_overrides_past, ..*selection };
@@ -69,7 +71,7 @@ impl Operations {
         Ok(count)
     }
 
-    /// The licenses that an override of this account would be for.
+    /// Returns the licenses that an override of this account would apply to.
     pub async fn last_period(&self, account: &str) -> Result<Vec<LastPeriodLicense>> {
         let Some(account) = super::accounts::stored_name(account) else { return Ok(Vec::new()) };
         self.publish().await;

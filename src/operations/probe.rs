@@ -1,4 +1,4 @@
-//! One call to a store for a person, with its answer and how that is read.
+//! A probe that a person has asked for: one call to a store, with the store's answer and how entitled reads it.
 
 use super::{Operations, Result, licenses::NO_SUCH_LICENSE};
 use crate::config::Store;
@@ -10,14 +10,14 @@ use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-/// Shows whether the plugin answers when there is no real key to ask about.
+/// The key to ask about when no license is registered. The answer still shows whether the plugin is there.
 const NO_SUCH_KEY: &str = "entitled-probe-no-such-key";
 
 #[derive(Serialize, ToSchema)]
 pub struct Probe {
     /// The license that was asked about. Null when a made-up key was used.
     pub license: Option<OurLicenseId>,
-    /// Its last verdict.
+    /// Whether the last verdict of that license was valid.
     #[serde(skip)]
     pub was_valid: Option<bool>,
     /// The status and the start of the body, with the key scrubbed.
@@ -30,7 +30,7 @@ pub struct Probe {
 
 #[derive(Serialize, ToSchema)]
 pub struct ProposedSettings {
-    /// To paste into the configuration, in place of the store's present table.
+    /// The settings as TOML, to paste into the configuration in place of the store's present table.
     pub toml: String,
     #[serde(flatten)]
     pub read: ReadAnswer,
@@ -53,7 +53,8 @@ pub struct ReadAnswer {
 }
 
 impl Operations {
-    /// As `try_store`, but an answer that shows the store to work also closes the breaker.
+    /// Makes one call to a store. Unlike `try_store`, this ends the store's outage if the answer shows that the store
+    /// works.
     pub async fn probe(&self, store: &str, license: Option<OurLicenseId>) -> Result<Probe> {
         let probe = self.audited_probe(store, license).await?;
         if probe.shows_that_the_store_works() {
@@ -77,7 +78,7 @@ impl Operations {
         Ok(probe)
     }
 
-    /// Changes nothing but the store's budget.
+    /// Makes the call of a probe. This uses one permit of the store's budget, and changes nothing else.
     pub async fn ask_store(&self, store: &str, license: Option<OurLicenseId>) -> Result<Probe> {
         let store = self.configured_store(store)?;
         let chosen = self.db.license_to_ask_about(store, license).await?;
@@ -103,7 +104,8 @@ impl Operations {
 }
 
 impl Probe {
-    /// A store that does not find a valid license may be as broken as before.
+    /// Returns whether the answer is reason enough to end an outage. A store that calls a valid license unknown may be
+    /// as broken as before.
     pub fn shows_that_the_store_works(&self) -> bool {
         self.read.reading != Reading::NoVerdict && !(self.read.bare && self.was_valid == Some(true))
     }

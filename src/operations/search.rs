@@ -8,29 +8,30 @@ use crate::woonoow::scrub;
 use std::ops::Range;
 
 pub const MOST_ACCOUNTS_COUNTED: i64 = 10_000;
-/// `possible_keys` reads no further, so a key after these would be missed.
+/// The most words in a text. `possible_keys` reads no further, so a key after that many words would be missed.
 const MOST_WORDS: usize = 800;
-/// Of the keys, the addresses and the numbers of one text, so many each are looked up.
+/// The most keys that one search looks up. The same limit applies to e-mail addresses, and to numbers.
 const MOST_OF_A_KIND: usize = 10;
 const MOST_WORDS_OF_A_NAME: usize = 5;
-/// A shorter part of a name would match too much.
+/// The fewest characters of a search by name. A shorter text would match too many accounts.
 const SHORTEST_NAME: usize = 2;
 
 pub struct KeyOf {
     pub license: OurLicenseId,
-    /// False if the text goes on, as in `KEY-2`, so that it may hold a longer key which is not registered.
+    /// False if the key is followed or preceded by what looks like more of a key, as in `KEY-2`. The text may then hold
+    /// a longer key that is not registered.
     pub is_exact: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Number {
     Order(i64),
-    /// Of a license, a subscription or an order.
+    /// A number that may be the id of a license, a subscription or an order.
     Any(i64),
 }
 
 impl Operations {
-    /// Each registered key that stands in this text.
+    /// Returns each registered key that this text contains.
     async fn keys_in(&self, text: &str) -> Result<Vec<KeyInText>> {
         let mut found = Vec::from_iter(self.db.keys_in(&[text]).await?.into_iter().flatten());
         // The whole text may be a key that is short, or that has to be found as typed.
@@ -45,7 +46,8 @@ impl Operations {
 
     pub async fn licenses_of_keys_in(&self, text: &str) -> Result<Vec<KeyOf>> {
         let mut keys = self.keys_in(text).await?;
-        // Customers paste words and addresses in place of a key, which must not capture everyone else's searches.
+        // Customers sometimes paste a word or an e-mail address in place of a key. Such a "key" must not become the
+        // answer to every search that contains the word.
         keys.retain(|key| {
             let typed = &text[key.place.clone()];
             let looks_like_a_key = typed == text || typed.contains(|c: char| c.is_ascii_digit());
@@ -82,7 +84,7 @@ impl Operations {
     }
 }
 
-/// Whether the characters beside a key, nearest first, look like another of its groups.
+/// Returns whether the characters beside a key, nearest first, look like a further group of the same key.
 fn goes_on(mut beside: impl Iterator<Item = char>) -> bool {
     matches!((beside.next(), beside.next()), (Some('-' | '_'), Some(next)) if next.is_alphanumeric())
 }
@@ -91,7 +93,8 @@ pub fn is_too_long(text: &str) -> bool {
     text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).count() > MOST_WORDS
 }
 
-/// The text as part of an account's name, unless it is a message or only figures.
+/// Returns the text as something to look for in accounts' names, or `None` if the text is a whole message or only
+/// digits.
 pub fn name_in(text: &str) -> Option<&str> {
     let name = text.trim_matches(|c: char| !c.is_alphanumeric() && c != '@');
     let is_a_name = name.contains(char::is_alphabetic)
@@ -111,7 +114,8 @@ fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// A number that is the whole text, or that follows `#` or "order". Any other may be a date, a sum or part of a key.
+/// Returns the number that is the whole text, or the numbers that follow `#` or "order". Any other number may be a
+/// date, a sum of money or part of a key.
 pub fn numbers_in(text: &str) -> Vec<Number> {
     let spaced = text.to_lowercase().replace('#', " # ");
     let words = spaced.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric() && c != '#'));

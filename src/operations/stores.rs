@@ -1,4 +1,4 @@
-//! The health of stores, and an operator's hold on them.
+//! Reports on the health of stores, and lets an operator pause, resume and remove a store.
 
 use super::health::{self, Inbox, Problem};
 use super::{Operations, Result, overrides, refuse};
@@ -20,10 +20,10 @@ pub struct StoreReport {
     /// What is wrong and what to do, worst first.
     #[schema(value_type = Vec<String>)]
     pub problems: Vec<Problem>,
-    /// What to set in WordPress.
+    /// The webhook URL to set in WordPress.
     pub webhook_url: Option<String>,
     pub secrets: Vec<SecretReport>,
-    /// Each reason that was seen in the last week, newest first.
+    /// Each reason for which deliveries were rejected in the last week, newest first.
     pub rejections: Vec<Rejection>,
 }
 
@@ -49,23 +49,23 @@ pub struct Status {
     /// Whether customers have access, and until when.
     pub access: String,
     pub health: Health,
-    /// Those that belong to no one store.
+    /// The problems that belong to no single store.
     pub problems: Vec<Problem>,
-    /// By their ids.
+    /// The stores, in the order of their ids.
     pub stores: Vec<StoreReport>,
     /// Deliveries to a store id that is not configured.
     pub unknown_store_rejections: Vec<Rejection>,
 }
 
 impl StoreReport {
-    /// Sorts the worst first.
+    /// Returns a sort key that puts the store with the worst health first.
     pub fn rank(&self) -> impl Ord + use<> {
         (self.problems.is_empty(), self.problems.first().map(Problem::rank))
     }
 }
 
 impl Status {
-    /// Each with its store, if it has one. Worst first.
+    /// Returns all problems, worst first, each with its store if it has one.
     pub fn all_problems(&self) -> Vec<(Option<&str>, &Problem)> {
         let of_stores = self
             .stores
@@ -127,12 +127,12 @@ impl Operations {
         })
     }
 
-    /// Needs no schema.
+    /// Returns the problems of the Postgres server itself. This works without the schema.
     pub async fn database_problems(&self) -> Result<Vec<Problem>> {
         Ok(health::of_database(&self.db.server_settings().await?, self.db.check_writes().await.err(), &self.config))
     }
 
-    /// `note` says why, for the audit trail, and may be blank.
+    /// Pauses a store's checks. `note` gives the reason for the audit trail, and may be blank.
     pub async fn pause(&self, store: &str, note: &str) -> Result<()> {
         self.known_store(Some(store)).await?;
         let note = match overrides::note(note)? {
@@ -144,7 +144,8 @@ impl Operations {
         Ok(())
     }
 
-    /// Also ends every backoff. A store that is down is probed at once, and its outage ends only if it answers.
+    /// Resumes a store's checks, and ends every backoff. A store that is down is probed at once, and its outage ends
+    /// only if the store answers.
     pub async fn resume(&self, store: &str) -> Result<()> {
         self.known_store(Some(store)).await?;
         self.db.set_paused(store, false, None).await?;
@@ -152,7 +153,7 @@ impl Operations {
         Ok(self.db.retry_now(vec![store]).await?)
     }
 
-    /// The latest few of each thing that people have done to a store, newest first.
+    /// Returns the latest few pauses, resumes, probes and ended alarms of a store, newest first.
     pub async fn store_history(&self, store: &str) -> Result<Vec<AuditEntry>> {
         let mut entries = Vec::new();
         for action in [Action::Paused, Action::Resumed, Action::Acknowledged, Action::Probed] {
@@ -178,7 +179,7 @@ impl Operations {
         Ok(())
     }
 
-    /// Returns what there was.
+    /// Deletes the data of a store that is no longer configured, and returns how much data the store had.
     pub async fn remove_store(&self, store: &str, dry_run: bool) -> Result<StoreData> {
         self.known_store(Some(store)).await?;
         let data = self.db.count_store_data(store).await?;
@@ -195,7 +196,7 @@ impl Operations {
         Ok(data)
     }
 
-    /// For a sandbox: deletes the data of its only store, the changes that this makes, and the history.
+    /// Empties a sandbox: deletes the data of its only store, the changes that this deletion logs, and the history.
     pub async fn start_afresh(&self, store: &str) -> Result<()> {
         self.db.remove_store(store).await?;
         self.db.serve_stores(&self.config).await?;

@@ -1,6 +1,6 @@
--- One page of the accounts whose name holds every part, and how many there are, up to `most`.
--- The newest licenses are read whole, which finds any part of a name among them. Older ones are found by their words.
--- `lower` knows only ASCII under the C locale, so `translate` does the rest.
+-- Returns one page of the accounts whose name contains every pattern, and the number of such accounts, up to `most`.
+-- The newest licenses are scanned, which finds any part of a name. Older licenses are found through the index on the
+-- words of their account. `lower` knows only ASCII under the C locale, so `translate` handles other letters.
 WITH candidates AS (
     (SELECT account FROM entitled.licenses ORDER BY id DESC LIMIT CASE WHEN $words <> '' THEN $newest END)
     UNION ALL

@@ -1,4 +1,5 @@
--- The one statement of an idle poll. Under an old transaction, the indexes below the low water are full of dead rows.
+-- Returns which chores have work to do. This is the only statement of an idle poll. The lookups start at `low_water`,
+-- because an old open transaction leaves the start of each index full of dead rows.
 WITH oldest AS MATERIALIZED (
     SELECT
         (SELECT min(lease_expires_at) FROM entitled.webhook_inbox
@@ -16,7 +17,8 @@ SELECT now(), lease IS NOT NULL AS leases, webhook IS NOT NULL AS webhooks, revi
     least(lease, webhook, review, now()) - interval '15 seconds' AS low_water,
     (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL AS unpublished,
     (SELECT head FROM entitled.change_feed) AS head,
-    -- A row lock is a write. So this fails on a read-only server, and its commit waits for any synchronous standby.
+    -- Taking a row lock counts as a write. This statement therefore fails on a read-only server, and its commit waits
+    -- for any synchronous standby, so a poll notices both.
     (SELECT true FROM entitled.change_feed WHERE current_setting('synchronous_standby_names') <> '' FOR KEY SHARE)
         AS replicated,
     (SELECT coalesce(max(version), 0) FROM entitled.migrations WHERE breaking) AS last_breaking

@@ -1,4 +1,4 @@
--- Whether anybody but its owner has a right to a table, a view or a column.
+-- Returns whether any role other than the owner has a right to one of the schema's tables, views or columns.
 SELECT EXISTS (
     SELECT FROM pg_catalog.pg_class c, LATERAL (
         SELECT c.relacl UNION ALL SELECT attacl FROM pg_catalog.pg_attribute WHERE attrelid = c.oid

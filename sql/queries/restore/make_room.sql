@@ -1,4 +1,5 @@
--- A dump and the migrations both name the schema `entitled`. No other session sees it under another name.
+-- Renames the present schema out of the way, because a dump and the migrations both name the schema `entitled`. The
+-- name is restored before the commit, so no other session sees the change.
 DO $$
 BEGIN
     IF to_regclass('entitled.migrations') IS NOT NULL THEN

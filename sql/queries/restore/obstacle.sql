@@ -1,5 +1,6 @@
--- Why the data of the present schema cannot be replaced. Instances report every minute. One that was killed leaves a
--- recent report but no connection, and a command or a pooler has a connection but no report.
+-- Returns the reason, if there is any, why the present data cannot be replaced. An instance counts as running only if
+-- it has both a recent report and a connection. An instance that was killed leaves only the report, and a command or a
+-- pooler has only a connection.
 SELECT 'an instance is running; stop them all, and try again'
 FROM entitled.instances
 WHERE NOT stopped AND seen_at > now() - interval '3 minutes' AND EXISTS (

@@ -1,7 +1,8 @@
 -- Takes every lock that a migration can need before any migration runs, or else gives way with `lock_not_available`.
 --
--- A reader that has waited for `deadlock_timeout` looks for a deadlock, and is ended if it finds one. So an attempt
--- that holds a lock waits for others only in the first half of that time, and then lets go of all.
+-- A reader that has waited for `deadlock_timeout` looks for a deadlock, and fails if it finds one. An attempt that
+-- holds any lock therefore waits for further locks only during the first half of that time, and then releases all its
+-- locks.
 DO $$
 DECLARE
     deadlock_timeout interval := current_setting('deadlock_timeout');
@@ -30,7 +31,8 @@ BEGIN
         GROUP BY oid, relkind HAVING min(depth) = 0 ORDER BY relkind = 'r', max(depth), oid
     );
 
-    -- Autovacuum gives way only after `deadlock_timeout`. This lock waits that out, and is in no reader's way.
+    -- Autovacuum gives up its lock only after `deadlock_timeout`. This weak lock waits for that, and blocks no reader
+    -- meanwhile.
     PERFORM set_config('lock_timeout', ceil(extract(epoch FROM deadlock_timeout) + 1) || 's', true);
     FOR relation IN SELECT oid FROM pg_catalog.pg_class WHERE oid = ANY (relations) AND relkind = 'r' ORDER BY oid LOOP
         EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', relation);
@@ -39,7 +41,8 @@ BEGIN
     PERFORM set_config('lock_timeout', wait_for_first_lock, true);
     FOR attempt IN 1..most_attempts LOOP
         BEGIN
-            -- No wait helps if the reader in the way is waiting for this attempt, so most attempts are short.
+            -- Waiting is useless if the reader that holds a lock is itself waiting for this attempt, so only every
+            -- tenth attempt waits long.
             deadline := clock_timestamp() + wait_while_holding / CASE WHEN attempt % 10 = 0 THEN 1 ELSE 20 END;
             FOREACH relation IN ARRAY relations LOOP
                 IF relation <> relations[1] THEN
@@ -50,8 +53,8 @@ BEGIN
                     END IF;
                     PERFORM set_config('lock_timeout', milliseconds_left::text, true);
                 END IF;
-                -- This changes nothing, and locks the relation alone. LOCK TABLE would go on to the tables under a
-                -- view, ahead of the other views that rest on them.
+                -- This ALTER changes nothing, but locks just this relation. LOCK TABLE on a view would also lock the
+                -- tables under the view, before the other views that read those tables.
                 EXECUTE format(
                     'ALTER TABLE %s OWNER TO %s',
                     relation, (SELECT relowner::regrole FROM pg_catalog.pg_class WHERE oid = relation)
@@ -62,13 +65,14 @@ BEGIN
             IF relation = relations[1] OR attempt = most_attempts THEN
                 RAISE;
             END IF;
-            -- A backend's transaction may read in any order. What it held is locked first in the next attempt.
+            -- A backend's transaction may read in any order. The next attempt first locks the relation that this
+            -- attempt failed on.
             relations := relation || array_remove(relations, relation);
         END;
-        -- The readers that have queued get through.
+        -- This pause lets the readers through that have queued behind the attempt.
         PERFORM pg_sleep(0.05 + random() / 20);
     END LOOP;
-    -- Readers are waiting from now on, so a lock that was not foreseen is hardly waited for.
+    -- Readers are blocked from now on, so the migration hardly waits for any lock that was not taken above.
     PERFORM set_config('lock_timeout', '20ms', true);
 END
 $$

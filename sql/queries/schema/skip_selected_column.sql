@@ -1,5 +1,6 @@
--- A step of the loop in which a migration drops unused columns, and keeps any that a backend's view selects. Even a
--- DROP that fails waits for the lock of that view, which a reader holds while it waits for the migration.
+-- The migrator inserts this guard into the loop in which a migration drops unused columns. The guard skips a column
+-- that a backend's view selects. Even a DROP that then fails would wait for the view's lock, which a reader holds while
+-- it waits for the migration.
 CONTINUE WHEN EXISTS (
     SELECT FROM pg_catalog.pg_depend
     JOIN pg_catalog.pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)

@@ -27,15 +27,16 @@ pub struct OverrideSelection {
     store: String,
     /// The licenses that have this `reason` now.
     reason: Option<Reason>,
-    /// Those of customers who have lost access, or all entitlements, since this time: an age like `2h`, or a date.
+    /// The licenses of customers who have lost access, or all entitlements, since this time: an age like `2h`, or a
+    /// date.
     denied_since: Option<String>,
-    /// Those for which the store last gave this status, such as `expired`.
+    /// The licenses for which the store last gave this status, such as `expired`.
     store_status: Option<String>,
     r#for: String,
     #[schema(min_length = 1, max_length = 1000)]
     note: String,
     entitlements: Option<Value>,
-    /// Count them and change nothing.
+    /// Count the licenses and change nothing.
     #[serde(default)]
     dry_run: bool,
 }
@@ -49,7 +50,7 @@ pub struct OfStore {
     note: Option<String>,
     /// Only where the store last gave this status.
     store_status: Option<String>,
-    /// Count them and change nothing.
+    /// Count the licenses and change nothing.
     #[serde(default)]
     dry_run: bool,
 }

@@ -1,4 +1,4 @@
-//! What can be done for one customer. Each action reports what came of it.
+//! The buttons on a customer's page. Each action ends with a notice that says what came of it.
 
 use super::confirm::Question;
 use super::customer::{self, Customer, Draft};
@@ -31,7 +31,8 @@ pub async fn check(state: web::Data<State>, form: Form, customer: Customer) -> P
     form.session.report(&page, &notice.await?)
 }
 
-/// The licenses, and whether waiting is over, because each has been asked about or its store gets no calls.
+/// Reads the customer's licenses, and returns whether the wait for their checks is over. The wait is over once each
+/// license has been asked about, or belongs to a store that is paused or down.
 async fn progress_of_check(
     operations: &Operations,
     customer: &Customer,
@@ -90,7 +91,7 @@ async fn await_activation(state: &State, operations: &Operations, id: OurLicense
         ActivationOutcome::Activated => "The key was activated.".to_owned(),
         ActivationOutcome::NotNeeded => format!("No activation was used. {}", standing::verdict(&license)),
         ActivationOutcome::NotTried => "The store had not answered yet. The key is activated once it does.".to_owned(),
-        // The address for that may hold the key, so it is not shown.
+        // The URL of the store's approval page may contain the key, so the URL is not shown.
         ActivationOutcome::OauthRequired => {
             "The key was not activated: the store wants the customer to approve that. Ask them to enter it again."
                 .to_owned()
@@ -112,7 +113,7 @@ pub async fn clear_override(state: web::Data<State>, form: Form, customer: Custo
     change_override(&state, form, customer, None).await
 }
 
-/// `wanted` is its length and its note.
+/// Sets an override, or clears the overrides if `wanted` is `None`. `wanted` holds the override's length and its note.
 async fn change_override(
     state: &State,
     mut form: Form,

@@ -1,4 +1,5 @@
-//! What an admin can do for all licenses of a list. Each action has the list's own filter, and so covers what it shows.
+//! The buttons that act on all licenses of a list. Each button sends the list's own filter, so the action covers
+//! exactly the licenses that the list shows.
 
 use super::confirm::Question;
 use super::customer::Draft;
@@ -11,7 +12,8 @@ use crate::model::{LicenseFilter, Reason, Selection};
 use crate::operations::{Refusal, Result, invalid, moment, overrides::grant};
 use actix_web::web;
 
-/// The same licenses as the list, where a selection can say that.
+/// Turns the list's filter into a `Selection` of the same licenses. A filter that no `Selection` can express is
+/// refused.
 pub fn selection(filter: &Filter<LicenseFilter>) -> Result<Selection<'_>> {
     let LicenseFilter { store, reason, denied_since, store_status, .. } = &filter.given;
     if store.is_none() || !filter.has_only(&["store", "reason", "denied_since", "store_status", "limit"]) {

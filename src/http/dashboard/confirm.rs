@@ -1,4 +1,5 @@
-//! The question that comes before what cannot be undone. Its answer sends the same form again, marked as confirmed.
+//! The page that asks before an action that cannot be undone. Its button sends the same form again, marked as
+//! confirmed.
 
 use super::PageReply;
 use super::form::Form;
@@ -10,9 +11,9 @@ pub struct Question {
     pub title: String,
     pub consequence: String,
     pub button: String,
-    /// The page that has the form.
+    /// The address of the page to go back to if the reader declines.
     pub back: String,
-    /// What the form sends when it is confirmed.
+    /// The fields that the form sends again when the reader confirms.
     pub fields: Vec<(&'static str, String)>,
 }
 

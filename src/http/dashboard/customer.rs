@@ -1,4 +1,4 @@
-//! The page of an account or of one license: whether they have access, why, and what can be done about it.
+//! The page of an account or of one license. It says whether the customer has access, why, and what the reader can do.
 
 use super::session::Session;
 use super::standing::{self, Standing};
@@ -20,11 +20,13 @@ pub const LENGTHS: [(&str, &str); 4] = [("1h", "1 hour"), ("1d", "1 day"), ("7d"
 #[derive(Clone)]
 pub enum Customer {
     License(OurLicenseId),
-    /// In the query, where a browser leaves `..` alone.
+    /// An account's name goes into the URL's query and not its path, because a browser would rewrite a name such as
+    /// `..` in a path.
     Account(String),
 }
 
-/// An override that was refused, to be shown again as it was typed.
+/// What the reader had typed into an override form that was refused, so that the form can be shown again with that
+/// text.
 #[derive(Default)]
 pub struct Draft {
     pub note: String,
@@ -32,7 +34,7 @@ pub struct Draft {
     pub problem: Option<String>,
 }
 
-/// What an override would give by one license.
+/// What an override would give through one license.
 #[derive(Debug)]
 pub struct Offer {
     license: String,
@@ -41,17 +43,18 @@ pub struct Offer {
     adds_nothing: bool,
 }
 
-/// The top of both pages: whether they have access, why, and what the reader can do.
+/// The top of the account's page and of the license's page: whether the customer has access, why, and what the reader
+/// can do.
 #[derive(Template)]
 #[template(path = "summary.html")]
 struct Summary<'a> {
     session: &'a Session,
     customer: &'a Customer,
     licenses: &'a [License],
-    /// The license that explains the access.
+    /// The license that best explains why the customer has access, or has none.
     telling: Option<&'a License>,
     standing: Standing,
-    /// The account's page, if this license gives no access but another does.
+    /// A link to the account's page, if this license gives no access but another license of the account does.
     by_another: Option<String>,
     to_activate: Option<OurLicenseId>,
     offers: Vec<Offer>,
@@ -79,7 +82,8 @@ struct OneLicensePage<'a> {
 impl HtmlSafe for Summary<'_> {}
 
 impl Offer {
-    /// It follows `set_overrides.sql`: what the license gives now, or else what it last gave.
+    /// Predicts what an override would give: the license's present entitlements, or its last ones if it has no valid
+    /// verdict. This must agree with `set_overrides.sql`.
     fn new(LastPeriodLicense { license, entitlements_then }: &LastPeriodLicense) -> Self {
         let former = entitlements_then.as_ref().or(license.last_valid_entitlements.as_ref());
         let is_without_verdict_or_denied = matches!(license.reason, Reason::Denied | Reason::Unverified);
@@ -93,7 +97,8 @@ impl Offer {
 }
 
 impl Customer {
-    /// Of its page, or of a form such as `/check`.
+    /// Returns the address of the customer's page if `form` is empty, or else the address of that form, such as
+    /// `/check`.
     pub fn address(&self, form: &str) -> String {
         match self {
             Self::License(id) => format!("/licenses/{id}{form}"),
@@ -115,7 +120,7 @@ impl Customer {
         }
     }
 
-    /// What an override would give. `licenses` are this customer's.
+    /// Returns what an override would give this customer. `licenses` must be the customer's own.
     pub async fn offers(&self, operations: &Operations, licenses: &[License]) -> Result<Vec<Offer>> {
         let as_it_is = |license: &License| LastPeriodLicense { license: license.clone(), entitlements_then: None };
         let gifts = match self {
@@ -143,7 +148,8 @@ impl FromRequest for Customer {
     }
 }
 
-/// Stands for these licenses, their overrides and what a new one gives, so that a form can say what its page showed.
+/// Returns a digest of the licenses, their overrides and what a new override would give. The form sends the digest
+/// back, so that an override is refused if any of that has changed since the page was shown.
 pub fn fingerprint(licenses: &[License], offers: &[Offer]) -> String {
     let overrides =
         Vec::from_iter(licenses.iter().map(|license| (license.id, &license.account, license.override_until)));
@@ -208,7 +214,7 @@ impl<'a> Summary<'a> {
         self.telling.map_or("good", |license| license.badge().tone)
     }
 
-    /// Only where it could be any of several.
+    /// Names the license that explains the access. A customer with one license needs no name for it, and gets `None`.
     fn name_of_telling(&self) -> Option<String> {
         self.telling.filter(|_| self.licenses.len() > 1).map(wording::license)
     }
@@ -225,7 +231,7 @@ impl<'a> Summary<'a> {
         fingerprint(self.licenses, &self.offers)
     }
 
-    /// What the override form gives, before it is sent.
+    /// Says what the override form will give, so that the reader knows before sending the form.
     fn offer(&self) -> String {
         let is_one_of_several = self.licenses.len() > 1;
         let named = |offer: &Offer| match (&offer.goods, is_one_of_several) {

@@ -22,9 +22,10 @@ struct EventList<'a> {
     filter: Filter<EventFilter>,
     menus: [Menu; 3],
     total: String,
-    /// How many of the list have failed, and the newest of those, after which the form retries none.
+    /// How many events of the list have failed, and the id of the newest failed event. The retry button leaves later
+    /// events alone, because the reader has not seen them.
     failed: Option<(String, OurEventId)>,
-    /// Those of the checks on this page.
+    /// The licenses that the checks on this page are about.
     licenses: Vec<License>,
     delays: Vec<Delay>,
     pager: Pager,
@@ -128,13 +129,15 @@ impl EventList<'_> {
 }
 
 impl EventPage<'_> {
-    /// Laid out, unless it has a number that only Postgres can hold.
+    /// Returns the payload as indented JSON. A payload with a number too large for `serde_json` is returned as it is
+    /// stored.
     fn payload(&self) -> String {
         let text = self.event.payload.to_string();
         text.parse::<serde_json::Value>().map_or(text, |tree| format!("{tree:#}"))
     }
 
-    /// It has failed, but each of its licenses has had an answer since, or is gone.
+    /// Returns whether the event has failed without lasting harm, because each of its licenses has had an answer since
+    /// or has been removed.
     fn is_made_up_for(&self) -> bool {
         self.event.status == EventStatus::Failed
             && self.licenses.iter().all(|license| license.is_answered(Some(self.event.created_at)))

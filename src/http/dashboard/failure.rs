@@ -1,4 +1,4 @@
-//! A request that gets an error page, or is sent to sign in.
+//! What a request gets in place of its page: an error page, or a redirect.
 
 use super::{html, redirect};
 use crate::http::refusal;
@@ -8,7 +8,7 @@ use askama::Template;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// To sign in, or to a page that says what to do.
+    /// A redirect to the sign-in page, or to a page that says what to do.
     #[error("go to another page")]
     Redirect(String),
     #[error("{message}")]
@@ -30,8 +30,8 @@ impl Failure {
     }
 }
 
-/// For a form that the database has failed. The page must not keep trying, since it would then turn into the form's
-/// own page, as if the form had worked.
+/// Returns the error page for a form that met a database error. Unlike other error pages, this page does not refresh
+/// itself, because it would then turn into the customer's page as if the form had worked.
 pub fn of_form(status: StatusCode, has_begun: bool) -> HttpResponse {
     let (title, message) = if has_begun {
         ("That may not have been done", "the database failed meanwhile. Go back, look at the page, and try again")

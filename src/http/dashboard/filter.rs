@@ -1,4 +1,5 @@
-//! The query of a listing. Every part of it shows on the page, and stays when another is changed.
+//! The URL query that narrows a list. The page shows every parameter of the query, and its links keep the other
+//! parameters when they change one.
 
 use super::widgets::Pager;
 use super::{Failure, address, wording};
@@ -8,13 +9,13 @@ use std::future::{Ready, ready};
 
 #[derive(Clone)]
 pub struct Filter<T> {
-    /// A field that was left empty filters nothing.
+    /// The parsed filter. A parameter with an empty value counts as absent.
     pub given: T,
-    /// Without the cursor.
+    /// The query's parameters as they were sent, except for the page's cursor.
     pairs: Vec<(String, String)>,
 }
 
-/// A part that the page has no field for.
+/// A parameter for which the page has no input field. The page shows the parameter as a label instead.
 pub struct Chip<'a> {
     pub name: &'a str,
     pub value: &'a str,
@@ -42,7 +43,7 @@ impl<T> Filter<T> {
         self.pairs.iter().any(|(_, value)| !value.is_empty())
     }
 
-    /// Also when it is empty.
+    /// Returns whether the query has this parameter, even with an empty value.
     pub fn names(&self, field: &str) -> bool {
         self.pairs.iter().any(|(name, _)| name == field)
     }
@@ -57,21 +58,22 @@ impl<T> Filter<T> {
         }))
     }
 
-    /// `after` is this page's cursor, and the others are its neighbours'. The first page has none.
+    /// Builds the links to the neighbouring pages. `after` is this page's cursor, and `previous` and `next` are its
+    /// neighbours' cursors. The first page has no cursor.
     pub fn pager(&self, after: Option<impl Sized>, previous: Option<impl ToString>, next: Option<&str>) -> Pager {
         let page = |cursor: Option<&str>| address("", self.pairs().chain(cursor.map(|cursor| ("after", cursor))));
         let previous = previous.map(|cursor| cursor.to_string());
         Pager { previous: after.map(|_| page(previous.as_deref())), next: next.map(|cursor| page(Some(cursor))) }
     }
 
-    /// For a list whose cursor is the number of rows that came `before`.
+    /// Builds the pager of a list whose cursor is simply the number of rows `before` this page.
     pub fn pager_by_count(&self, before: i64, size: i64, total: i64) -> Pager {
         let next = Some(before + size).filter(|&next| next < total).map(|next| next.to_string());
         let previous = Some(before.min(total) - size).filter(|&previous| previous > 0);
         self.pager((before > 0).then_some(before), previous, next.as_deref())
     }
 
-    /// Whether it is narrowed by no other fields than these.
+    /// Returns whether the query has no parameters other than `fields`.
     pub fn has_only(&self, fields: &[&str]) -> bool {
         self.chips(fields).is_empty()
     }
@@ -80,7 +82,7 @@ impl<T> Filter<T> {
         address("", self.pairs())
     }
 
-    /// The query with one field set anew.
+    /// Returns the query with one parameter set to a new value.
     pub fn with(&self, name: &str, value: &str) -> String {
         address("", self.pairs().filter(|(other, _)| *other != name).chain([(name, value)]))
     }

@@ -1,4 +1,5 @@
-//! Forms, and doing what one asks only once. No error quotes a value, which may be a key or a token.
+//! Reads forms, and makes sure that a form's work is done only once. No error quotes a field's value, because the value
+//! may be a key or a token.
 
 use super::Failure;
 use super::search::TOO_LONG;
@@ -17,10 +18,10 @@ const TWIN_ENDS_WITHIN: Duration = Duration::from_secs(25);
 
 type Extraction<T> = LocalBoxFuture<'static, actix_web::Result<T>>;
 
-/// A form's fields, whoever sent it.
+/// The fields of a form, before its session and CSRF token have been checked.
 pub struct Fields(HashMap<String, String>);
 
-/// One that a page of the session sent.
+/// A form that was sent from a page of the signed-in session, as its CSRF token shows.
 pub struct Form {
     pub session: Session,
     pub operations: Operations,
@@ -45,7 +46,8 @@ impl Fields {
 }
 
 impl Form {
-    /// However often it is sent, and to whichever instance, the work is done once and each gets its result.
+    /// Does the form's work once, however often the form is sent and whichever instances get it. Every copy of the
+    /// request gets the same result.
     pub async fn once<W>(&self, work: impl FnOnce(Operations) -> W) -> Result<String>
     where
         W: Future<Output = Result<String>> + 'static,
@@ -53,7 +55,8 @@ impl Form {
         let id: Uuid =
             self.fields.get("once").parse().map_err(|_| invalid("the form", "is out of date; reload its page"))?;
         let (db, work) = (self.operations.db.clone(), work(self.operations.clone()));
-        // A task of its own, since a second click makes the browser hang up on the first.
+        // The work runs as a separate task. A second click makes the browser hang up on the first request, which would
+        // otherwise cancel the work halfway.
         let first_or_twin = actix::spawn(async move {
             let mut wait_limit = WaitLimit::new(TWIN_ENDS_WITHIN, future::pending());
             while !db.use_nonce(id, REMEMBERED_FOR).await? {
@@ -79,7 +82,8 @@ impl FromRequest for Fields {
     type Future = Extraction<Self>;
 
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
-        // SameSite lets a sibling subdomain or another port through, and those can plant cookies too.
+        // A `SameSite` cookie is also sent from a sibling subdomain or another port, and such a site can plant cookies
+        // too. The form must therefore come from exactly this origin.
         let foreign = request.headers().get("sec-fetch-site").is_some_and(|site| site != "same-origin");
         let form = tokio::time::timeout(FORM_WITHIN, web::Form::<HashMap<_, _>>::from_request(request, payload));
         Box::pin(async move {

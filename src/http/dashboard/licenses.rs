@@ -21,7 +21,7 @@ struct LicenseList<'a> {
     menus: [Menu; 2],
     count: i64,
     losses: Option<LossFilters>,
-    /// How many the list leaves out because they have temporary access.
+    /// How many licenses the list leaves out because they have temporary access.
     overridden: Option<String>,
     pager: Pager,
     licenses: Vec<License>,
@@ -71,7 +71,8 @@ impl LicenseList<'_> {
         self.session.may(Power::Administer) && self.count > 0 && bulk::selection(&self.filter).is_ok()
     }
 
-    /// Never all that the store denies, most of which have rightly ended.
+    /// Returns whether to show the button for temporary access. The list of all denied licenses has no such button,
+    /// because most of those licenses have ended for good reason.
     fn offers_override(&self) -> bool {
         let LicenseFilter { denied_since, reason, .. } = &self.filter.given;
         self.offers_actions()

@@ -1,4 +1,5 @@
-//! When the licenses of a list lost access, and with which status. Both narrow the list.
+//! Counts a list's licenses by the hour in which they lost access and by the store's status. Each count is a link that
+//! narrows the list.
 
 use super::filter::Filter;
 use super::times::Moment;
@@ -10,15 +11,16 @@ use jiff::Timestamp;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// The other hours are folded away, so that ordinary churn does not bury an incident.
+/// How many of the hours with the most losses are shown. The other hours are folded away, so that ordinary churn does
+/// not bury an incident.
 const WORST_HOURS: usize = 4;
 
 #[derive(Template)]
 #[template(path = "losses.html")]
 pub struct LossFilters {
-    /// The commonest first.
+    /// The losses for each store status, with the commonest status first.
     statuses: Vec<StatusTotal>,
-    /// Both newest first.
+    /// The hours with the most losses. This list and the next have the newest hour first.
     worst_hours: Vec<HourTotal>,
     other_hours: Vec<HourTotal>,
     most_per_hour: i64,
@@ -27,7 +29,8 @@ pub struct LossFilters {
 struct StatusTotal {
     status: String,
     count: i64,
-    /// None for licenses without a status, which no filter selects.
+    /// The link that narrows the list to this status. Licenses without a status get no link, because no filter selects
+    /// them.
     link: Option<String>,
 }
 
@@ -74,7 +77,7 @@ impl LossFilters {
     }
 }
 
-/// The commonest first.
+/// Sums the losses by store status, with the commonest status first.
 fn by_status(counts: &[LossCount]) -> Vec<(Option<&str>, i64)> {
     let mut totals = BTreeMap::new();
     for count in counts {

@@ -36,7 +36,7 @@ const PAGE_SIZE: i64 = 50;
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-/// Takes every path that is left, so it is configured last.
+/// Adds the dashboard's routes. Call this last, because the dashboard takes every path that has no route yet.
 pub fn routes(app: &mut web::ServiceConfig) {
     let headers = DefaultHeaders::new()
         .add((header::CONTENT_SECURITY_POLICY, CONTENT_POLICY))
@@ -92,7 +92,8 @@ fn at(
     guarded::<Failure>(path, routes).wrap(from_fn(session::require))
 }
 
-/// A form's address. A browser that loads it again, as after an error, is sent to the page that has the form.
+/// Adds the route of a form. A browser that loads the form's address with GET, as after an error, is sent to the page
+/// that has the form.
 fn action(path: &'static str, power: Power, route: Route) -> impl HttpServiceFactory + 'static {
     let to_its_page = |request: HttpRequest| async move {
         let page = request

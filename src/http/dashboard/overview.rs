@@ -59,7 +59,7 @@ impl Overview<'_> {
         self.status.stores.iter().all(|store| store.status.last_webhook_at.is_none() && store.rejections.is_empty())
     }
 
-    /// Worst first.
+    /// Returns the stores that have problems, with the worst first.
     fn troubled(&self) -> Vec<&StoreReport> {
         let mut stores = Vec::from_iter(self.status.stores.iter().filter(|store| store.health != Health::Ok));
         stores.sort_by_key(|store| store.rank());
@@ -71,7 +71,8 @@ impl Overview<'_> {
     }
 
     fn tiles(&self) -> Tiles {
-        // The buttons of a list need its store.
+        // A list offers its buttons only when it is narrowed to one store, so the links name the store if there is only
+        // one.
         let only_store = if let [store] = &self.status.stores[..] { Some(&*store.status.store) } else { None };
         Tiles::new(only_store, |reason| self.status.stores.iter().map(|store| store.status.count(reason)).sum())
     }

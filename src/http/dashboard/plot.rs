@@ -1,4 +1,5 @@
-//! A day as bars. Positions are percentages, so the plot fits any width while its text keeps its size.
+//! A bar chart of the last 24 hours. Positions are percentages, so the chart fits any width while its text keeps its
+//! size.
 
 use super::wording::many;
 use crate::db::activity::Hour;
@@ -12,11 +13,11 @@ pub struct Plot {
     title: &'static str,
     columns: Vec<HourColumn>,
     top: i64,
-    /// Each series' class, and its total in words.
+    /// The CSS class of each series, and the series' total in words.
     legend: Vec<(&'static str, String)>,
 }
 
-/// What it counts, its class in the style sheet, and its count in an hour.
+/// A series of bars: its name, its CSS class, and the function that gives its count in an hour.
 type Series = (&'static str, &'static str, fn(&Hour) -> i64);
 
 struct HourColumn {
@@ -37,7 +38,7 @@ struct Bar {
 impl HtmlSafe for Plot {}
 
 impl HourColumn {
-    /// A script puts the reader's own hour in its place.
+    /// Returns the column's label. `times.js` replaces the label with the hour in the reader's zone.
     fn hour_in_utc(&self) -> String {
         self.hour.strftime("%H:%M UTC").to_string()
     }
@@ -56,7 +57,7 @@ impl Plot {
             let centre = (index as f64 + 0.5) * slot;
             let bars = series.iter().enumerate().map(|(place, &(noun, class, count))| {
                 let count = count(hour);
-                // One event in a busy day still shows.
+                // A bar is at least 1% high, so that a single event still shows in a busy day.
                 let height = if count == 0 { 0.0 } else { (count as f64 * 100.0 / top as f64).max(1.0) };
                 Bar {
                     class,
@@ -83,7 +84,7 @@ impl Plot {
     }
 }
 
-/// A round number that holds the tallest bar, and whose half is whole.
+/// Returns the top of the axis: a round number that is at least the tallest bar, and whose half is a whole number.
 fn axis_top(tallest: i64) -> i64 {
     let step = 2 * 10_u64.pow((tallest / 2).max(1).ilog10());
     tallest.max(1).unsigned_abs().next_multiple_of(step).try_into().unwrap_or(i64::MAX)

@@ -1,4 +1,5 @@
-//! Problems, by what they mean for customers. Their causes and remedies are for engineers, and only admins see those.
+//! Shows problems by what they mean for customers. The causes and remedies are written for engineers, so only admins
+//! see them.
 
 use super::address;
 use super::session::Session;
@@ -12,7 +13,7 @@ use askama::{Template, filters::HtmlSafe};
 #[derive(Template)]
 #[template(path = "problems.html")]
 pub struct ProblemList<'a> {
-    /// Where the list stands, which keeps the ids of several lists apart.
+    /// The store that the list is about, if any. It goes into HTML ids, to keep several lists on one page apart.
     place: &'a str,
     lines: Vec<Line>,
     for_engineers: &'a [Problem],
@@ -21,7 +22,7 @@ pub struct ProblemList<'a> {
 #[derive(PartialEq)]
 struct Line {
     meaning: String,
-    /// The words and the address of a page on which it can be dealt with.
+    /// The text and the address of a link to the page on which the problem can be dealt with.
     link: Option<(String, String)>,
 }
 
@@ -45,7 +46,7 @@ impl<'a> ProblemList<'a> {
     }
 }
 
-/// For the problems that are told with a store's figures.
+/// Says what a problem means for customers, for the kinds of problem whose sentence needs the store's figures.
 fn meaning_at(kind: ProblemKind, store: &StoreStatus) -> Option<String> {
     let access_lasts = || {
         let first_end = store.access_until.into_iter().chain(store.first_grace_ends_at).min();
@@ -125,7 +126,7 @@ fn next_page(kind: ProblemKind, status: &StoreStatus) -> Option<(String, String)
     }
 }
 
-/// Parts a remedy from its command, where it ends with one.
+/// Splits a remedy into its advice and the command that it ends with, if there is a command.
 fn advice(remedy: &str) -> (&str, Option<&str>) {
     let colon = [": entitled ", ": systemctl ", ": products = "].into_iter().find_map(|command| remedy.rfind(command));
     colon.map_or((remedy, None), |at| (&remedy[..=at], Some(&remedy[at + 2..])))

@@ -1,5 +1,5 @@
-//! One box finds a customer. What was typed may be a key, so it comes by POST, and only what it was found to be goes
-//! into the address of the results.
+//! The search box. The text may be a key, so the text is sent by POST. The URL of the results holds only what the text
+//! was found to name, and never the text itself.
 
 use super::customer::Customer;
 use super::filter::Filter;
@@ -21,9 +21,9 @@ const MOST_MATCHES: usize = 40;
 #[derive(serde::Deserialize)]
 pub struct SearchQuery {
     outcome: Option<String>,
-    /// Part of some accounts' names.
+    /// Text to look for inside the names of accounts.
     name: Option<String>,
-    /// How many accounts came before.
+    /// How many matching accounts the earlier pages have shown.
     after: Option<u32>,
 }
 
@@ -38,10 +38,10 @@ struct Results<'a> {
     pager: Pager,
 }
 
-/// One thing that the text names.
+/// One thing that the text names, such as an account or an order.
 struct Match {
     what: String,
-    /// Where all of it is.
+    /// The address of the page that shows this match in full.
     link: String,
     licenses: Vec<License>,
     more: bool,
@@ -158,7 +158,7 @@ async fn by_number(operations: &Operations, number: Number) -> Result<Vec<Match>
         }
     }
     matches.extend(of_order(operations, id).await?);
-    // No customer knows our own id, but commands and the journal name it.
+    // Only admins can search by our own id. No customer knows that id, but commands and the journal print it.
     if operations.caller.role.may(Power::Administer) {
         let what = format!("For engineers: id {id} in entitled");
         matches.extend(of(operations, what, Customer::License(OurLicenseId(id))).await?);

@@ -1,5 +1,6 @@
-//! Who is signed in. A cookie holds an id and an expiry, signed under the digest of a token, so it is good on every
-//! instance that has that token and for no longer than they have it. The database knows only which have signed out.
+//! Dashboard sessions. A session is a cookie with an id and an expiry, signed under the digest of the token that signed
+//! in. The cookie therefore works on every instance that has that token, and stops working when the token is removed.
+//! The database records only the sessions that have signed out.
 
 use super::{Failure, PageReply, failure, html, redirect, sign_in};
 use crate::config::Token;
@@ -20,13 +21,14 @@ use uuid::Uuid;
 const SESSION: &str = "entitled_session";
 /// Carries a notice across the redirect that follows an action.
 const NOTICE: &str = "entitled_notice";
-/// Browsers drop a cookie of over 4 KiB, and this one is in hex.
+/// The most bytes of a notice. Browsers drop a cookie of over 4 KiB, and hex encoding doubles the notice's size.
 const LONGEST_NOTICE: usize = 1500;
 const LIFETIME: Duration = Duration::hours(12);
-/// Outlasts a session, and so its forms, also where clocks differ.
+/// How long a used nonce is remembered. This is longer than a session and its forms can live, even if the instances'
+/// clocks differ.
 pub const REMEMBERED_FOR: std::time::Duration = Duration::DAY.unsigned_abs();
 
-/// What a good cookie says.
+/// The contents of a session cookie whose signature has been verified.
 #[derive(Clone)]
 pub struct Pass {
     id: Uuid,
@@ -37,9 +39,10 @@ pub struct Pass {
 pub struct Session {
     pass: Pass,
     request: HttpRequest,
-    /// Where the page refreshes itself from.
+    /// The address that the page's script fetches to refresh the page.
     pub address: String,
-    /// In the past tense, so that it stays true.
+    /// The result of the reader's last action. It is worded in the past tense, so that it stays true while the page
+    /// refreshes.
     pub notice: Option<String>,
 }
 
@@ -47,7 +50,8 @@ pub struct Session {
 struct SigningKey([u8; 32]);
 
 impl SigningKey {
-    /// `purpose` keeps one kind of signature from passing as another.
+    /// Signs `text`. `purpose` is signed along with it, so that a signature made for one purpose is useless for
+    /// another.
     fn sign(self, purpose: &str, text: &str) -> String {
         let mac = Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes a key of any length");
         hex::encode(mac.chain_update(format!("{purpose}\n{text}")).finalize().into_bytes())
@@ -124,7 +128,7 @@ impl Session {
         self.caller().role.may(power)
     }
 
-    /// What every form of this session sends back.
+    /// Returns the CSRF token, which every form of this session must send back.
     pub fn csrf(&self) -> String {
         self.pass.key.sign("csrf", &self.pass.id.to_string())
     }
@@ -165,7 +169,8 @@ impl FromRequest for Session {
     }
 }
 
-/// `Lax`, so that a link from a ticket arrives signed in. No GET changes anything.
+/// Builds a cookie. It is `SameSite=Lax`, so that a link from a support ticket opens signed in. That is safe, because
+/// no GET request changes anything.
 pub fn cookie(request: &HttpRequest, name: &'static str, value: String, lifetime: Duration) -> Cookie<'static> {
     let by_https = request.connection_info().scheme().eq_ignore_ascii_case("https");
     let cookie = Cookie::build(name, value).path("/").max_age(lifetime);

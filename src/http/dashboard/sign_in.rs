@@ -1,4 +1,4 @@
-//! Trading a token for a session.
+//! The sign-in page, which exchanges a token for a session.
 
 use super::form::{Fields, Form};
 use super::session::{Pass, cookie};
@@ -24,7 +24,8 @@ pub fn on_the_way_to(page: &str) -> String {
     if is_page(page) { address("/sign-in", [("next", page)]) } else { "/sign-in".to_owned() }
 }
 
-/// Anything looser could lead off the site, or to a form's address.
+/// Returns whether it is safe to redirect to `address` after the sign-in. A looser test could lead the reader off the
+/// site, or to the address of a form.
 fn is_page(address: &str) -> bool {
     let path = address.split('?').next().unwrap_or_default();
     address.bytes().all(|byte| byte.is_ascii_graphic())
@@ -45,7 +46,7 @@ fn visitor(request: &HttpRequest) -> Option<String> {
 }
 
 fn ask(request: &HttpRequest, status: StatusCode, problem: Option<&str>) -> HttpResponse {
-    // Keeping the value lets a form that is open in another tab work too.
+    // An existing cookie is kept, so that a sign-in form that is open in another tab works too.
     let csrf = visitor(request).unwrap_or_else(|| Uuid::new_v4().to_string());
     let page = SignInPage { csrf: &csrf, address: on_the_way_to(&destination(request)), problem };
     html(HttpResponse::build(status).cookie(cookie(request, VISITOR, csrf.clone(), Duration::DAY)), &page)

@@ -1,4 +1,5 @@
-//! What a customer's page says first: whether they have access and to what, why, and what the reader can do.
+//! The first sentences of a customer's page: whether the customer has access and to what, why, and what the reader can
+//! do.
 
 use super::wording;
 use crate::config::Config;
@@ -14,7 +15,8 @@ pub struct Standing {
     pub advice: String,
 }
 
-/// Of an account's licenses, the one that explains its access best. None if that one is not among these.
+/// Returns the license that best explains why the account has access, or has none. Returns `None` if no license in
+/// `licenses` agrees with `has_access`, as when the explaining license is on a later page.
 pub fn most_telling(licenses: &[License], has_access: bool) -> Option<&License> {
     licenses.iter().filter(|license| license.entitled == has_access).max_by_key(|license| {
         (
@@ -53,7 +55,8 @@ pub fn verdict(license: &License) -> String {
 }
 
 impl Standing {
-    /// `telling` explains the access, and `licenses` are all that may give some.
+    /// `telling` is the license that explains the access. `licenses` are all of the customer's licenses, whose products
+    /// and entitlements are listed.
     pub fn new(telling: &License, licenses: &[License], config: &Config) -> Self {
         let giving = || licenses.iter().filter(|license| license.entitled);
         let mut products = Vec::from_iter(giving().filter_map(|license| license.product.as_ref()));
@@ -67,7 +70,7 @@ impl Standing {
         }
     }
 
-    /// For an account with so many licenses that those which give access are not on its page.
+    /// The sentences for an account with so many licenses that no license which gives access is on its first page.
     pub fn by_a_later_license() -> Self {
         Self {
             headline: wording::reason(Reason::Valid).to_owned(),

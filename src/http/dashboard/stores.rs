@@ -1,4 +1,4 @@
-//! The stores, troubled ones first, and each one's address, state and history, with an admin's hold on it.
+//! The list of stores, with troubled stores first, and each store's page with an admin's buttons.
 
 use super::confirm::Question;
 use super::filter::Filter;
@@ -22,7 +22,7 @@ const MOST_COUNTED: i64 = 10_000;
 
 #[derive(serde::Deserialize)]
 pub struct Paging {
-    /// How many came before.
+    /// How many stores the earlier pages have shown.
     after: Option<u32>,
 }
 
@@ -41,11 +41,11 @@ struct StoreList<'a> {
 struct StorePage<'a> {
     session: &'a Session,
     store: StoreReport,
-    /// None for a store that is not configured here.
+    /// The store's validate URL, or `None` if this instance's configuration lacks the store.
     address: Option<String>,
     last_answer: LastAnswer,
     webhooks_waiting: String,
-    /// What people have done to it, newest first.
+    /// What people have done to the store, newest first.
     history: Vec<AuditEntry>,
     url_is_local: bool,
 }
@@ -73,7 +73,7 @@ pub async fn show(operations: Operations, session: Session, id: web::Path<String
         ..EventFilter::default()
     };
     let waiting = operations.place_of_events(&waiting, MOST_COUNTED + 1).await?.total;
-    // The query is left out, because it may hold a secret for a firewall.
+    // The URL's query is left out, because it may hold a secret for a firewall.
     let address = operations.config.stores.get(id.as_str()).map(|store| &store.client.endpoint().url);
     session.show(&StorePage {
         session: &session,
@@ -156,13 +156,13 @@ impl StorePage<'_> {
         ProblemList::new(self.session, &self.store.problems, Some(&self.store.status))
     }
 
-    /// The entry that began the present pause.
+    /// Returns the audit entry that began the present pause.
     fn pause(&self) -> Option<&AuditEntry> {
         let paused_at = self.store.status.paused_at?;
         self.history.iter().rfind(|entry| entry.action == Action::Paused && entry.at >= paused_at)
     }
 
-    /// The address of the list that an alarm had when this entry ended it.
+    /// If this audit entry ended a loss alarm, returns the address of the list of customers that the alarm was about.
     fn list_of_alarm(&self, entry: &AuditEntry) -> Option<String> {
         let (_, since) =
             entry.detail.as_ref().filter(|_| entry.action == Action::Acknowledged)?.split_once(" since ")?;

@@ -11,12 +11,12 @@ use jiff::Timestamp;
 )]
 pub struct Time {
     at: Timestamp,
-    /// Tells the script how to write it.
+    /// The name of the format in which `times.js` writes this time.
     style: &'static str,
     words: String,
 }
 
-/// A sentence in which each time is shown as a `Time`, and all else as text.
+/// A sentence whose timestamps are shown as `Time`s. The rest of the sentence is escaped as text.
 #[derive(Template)]
 #[template(
     ext = "html",
@@ -76,7 +76,7 @@ impl AsProse for str {
     }
 }
 
-/// The time that this text begins with, as `words::time` or Postgres writes one, and its length.
+/// If `text` begins with a time, as `words::time` or Postgres writes one, returns that time and its length in bytes.
 fn leading_time(text: &str) -> Option<(Timestamp, usize)> {
     const LENGTHS: [usize; 3] =
         ["2027-01-07 02:54:46+05:30".len(), "2027-01-07 02:54:46+00".len(), "2027-01-07 02:54:46Z".len()];
@@ -84,7 +84,7 @@ fn leading_time(text: &str) -> Option<(Timestamp, usize)> {
     LENGTHS.into_iter().find_map(|length| Some((text.get(..length)?.parse().ok()?, length)))
 }
 
-/// In the nearest whole unit. `seconds` is negative for the past.
+/// Words a distance in time, rounded to the nearest whole unit. `seconds` is negative for the past.
 fn distance(seconds: i64) -> String {
     let (unit, name) = match seconds.abs() {
         ..45 => return if seconds > 0 { "in a moment" } else { "just now" }.to_owned(),

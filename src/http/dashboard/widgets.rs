@@ -5,7 +5,7 @@ use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, Reas
 use crate::time::words::Figure;
 use askama::{Template, filters::HtmlSafe};
 
-/// The words carry the meaning, and the colour only repeats it.
+/// A state, shown as coloured text. The text carries the meaning, so that a reader need not tell colours apart.
 #[derive(Template)]
 #[template(ext = "html", source = r#"<span class="badge {{ tone }}">{{ words|capitalize }}</span>"#)]
 pub struct Badge {
@@ -18,7 +18,7 @@ pub struct Badge {
 pub struct Menu {
     name: &'static str,
     label: &'static str,
-    /// Each value with its words.
+    /// Each option's value and label.
     options: Vec<(String, String)>,
     chosen: String,
 }
@@ -30,7 +30,8 @@ pub struct Pager {
     pub next: Option<String>,
 }
 
-/// A store's licenses, or all stores', by their reason. Each count leads to its list.
+/// The number of licenses for each reason, at one store or at all stores. Each number links to the list of those
+/// licenses.
 #[derive(Template)]
 #[template(path = "tiles.html")]
 pub struct Tiles(Vec<Tile>);
@@ -169,7 +170,7 @@ impl Menu {
     }
 
     pub fn of_stores(configured: &[&str], chosen: Option<&str>) -> Self {
-        // One that is no longer configured can still be filtered by.
+        // A store that is no longer configured may still have data, so the menu keeps it while the filter names it.
         let unlisted = chosen.filter(|chosen| !configured.contains(chosen));
         Self::new("store", "Store", configured.iter().copied().chain(unlisted).map(|store| (store, store)), chosen)
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 const LONGEST_FEATURES: usize = 300;
 
-/// Each says by itself whether there is access.
+/// Returns the label of a reason. Each label says whether there is access, without any help from the rest of the page.
 pub fn reason(reason: Reason) -> &'static str {
     match reason {
         Reason::Valid => "Has access",
@@ -91,18 +91,19 @@ pub fn many(count: i64, noun: &str) -> String {
     format!("{} {noun}{}", count.grouped(), if count == 1 { "" } else { "s" })
 }
 
-/// By the store's number, which is the only one that a customer knows.
+/// Names a license by the store's id, which is the only id that a customer knows.
 pub fn license(license: &License) -> String {
     license.license_id.map_or("License without a number".to_owned(), |id| format!("License #{id}"))
 }
 
-/// What access is to, as in `pro (seats: 5, sso)`. None if the store has named nothing.
+/// Says what a customer has access to, as in `pro (seats: 5, sso)`. Returns `None` if the store has named no product
+/// and no entitlement.
 pub fn goods<'a>(
     products: impl IntoIterator<Item = &'a String>,
     entitlements: impl IntoIterator<Item = &'a StoredJson>,
 ) -> Option<String> {
     let products = Vec::from_iter(products.into_iter().map(String::as_str)).join(", ");
-    // JSON can hold a number that only Postgres reads, and is then shown as it is.
+    // Entitlements with a number too large for `serde_json` are shown as they are stored.
     let in_words = |json: &StoredJson| json.to_string().parse().map_or_else(|_| json.to_string(), |it| features(&it));
     let mut features = listed(entitlements.into_iter().map(in_words));
     if features.len() > LONGEST_FEATURES {
@@ -170,7 +171,7 @@ pub fn result(event: &Event) -> &'static str {
     event.outcome.map(outcome).or(event.last_error.as_deref().map(fault)).unwrap_or("–")
 }
 
-/// What everybody is shown of an entry's detail.
+/// Returns the part of an audit entry's detail that is worded for support staff.
 pub fn detail(entry: &AuditEntry) -> Option<String> {
     let detail = entry.detail.as_deref()?;
     match entry.action {
@@ -192,7 +193,7 @@ pub fn detail(entry: &AuditEntry) -> Option<String> {
     }
 }
 
-/// The detail as it was recorded, where `detail` leaves something out.
+/// Returns an audit entry's detail as it was recorded, if `detail` leaves part of it out.
 pub fn technical_detail(entry: &AuditEntry) -> Option<&str> {
     use Action::*;
     let is_technical = matches!(entry.action, NoVerdict | Retry | Failed | Updated | Mapped | KeyRefused);
@@ -220,7 +221,7 @@ pub fn filter(name: &str, value: &str) -> String {
     format!("{name}: {value}")
 }
 
-/// Why checks wait, and until when, in one line however many stores that is.
+/// Says why checks are waiting, and until when. This takes one line, however many stores are concerned.
 pub fn delays(delays: &[Delay]) -> Option<String> {
     let when = |at: Timestamp| if at > Timestamp::now() { format!("on {}", time(at)) } else { "in a moment".into() };
     Some(match delays {

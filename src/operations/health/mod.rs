@@ -15,7 +15,7 @@ use std::{fmt, time::Duration};
 
 const REJECTIONS_MATTER_FOR: Duration = Duration::from_secs(24 * 3600);
 
-/// In JSON, only its words.
+/// Something that needs attention. In JSON, a problem is written as one sentence.
 pub struct Problem {
     pub health: Health,
     pub kind: ProblemKind,
@@ -25,7 +25,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// Sorts the worst first.
+    /// Returns a sort key that puts the worst problem first.
     pub fn rank(&self) -> (Reverse<Health>, ProblemKind) {
         (Reverse(self.health), self.kind)
     }

@@ -11,22 +11,25 @@ use crate::woonoow::answer::Products;
 use jiff::Timestamp;
 use std::time::Duration;
 
-/// Longer than the store waits between its first retries.
+/// How long a refused delivery counts as a problem. This is longer than the store waits between its first retries.
 const REFUSALS_MATTER_FOR: Duration = Duration::from_secs(15 * 60);
 const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
-/// Fewer may be mistyped keys.
+/// How many licenses a store must have denied, with none ever valid, before that is a problem. Fewer denials may just
+/// be mistyped keys.
 const MANY: i64 = 20;
-/// As many customers as the loss alarm needs.
+/// How many customers must be on the last day of an override before that is critical. The loss alarm needs the same
+/// number.
 const LEAST_FOR_AN_ALARM: i64 = 5;
-/// One may be an admin's edit, for which no webhook is sent.
+/// How many missed webhooks make a problem. A single change without a webhook may be an admin's edit, for which the
+/// store sends none.
 const LEAST_MISSED_WEBHOOKS: i64 = 2;
 const MOST_PRODUCTS: usize = 20;
 
-/// How deliveries fare, at all stores together.
+/// The state of deliveries, at all stores together.
 #[derive(Clone, Copy)]
 pub struct Inbox {
     pub last_stored_at: Option<Timestamp>,
-    /// Deliveries have been refused lately, and a trial has just failed too.
+    /// Deliveries have been refused lately, and a trial write to the inbox has just failed too.
     pub still_refuses: bool,
 }
 
@@ -194,12 +197,13 @@ fn of_work(status: &StoreStatus, found: &mut Problems) {
     }
 }
 
-/// Whether it was no fault of the sender's.
+/// Returns whether a delivery failed because entitled could not store it, and not through any fault of the sender.
 fn is_refusal(seen: &Rejection) -> bool {
     matches!(Rejected::from_word(&seen.reason), Some(Rejected::NotCommitted | Rejected::BacklogFull))
 }
 
-/// All stores share the database, so a later delivery for any of them shows that it works again.
+/// Returns the latest refusal that still matters. All stores share the database, so a later delivery from any store
+/// shows that the database works again.
 pub fn recent_refusal(rejections: &[Rejection], last_stored_at: Option<Timestamp>) -> Option<&Rejection> {
     let latest = rejections.iter().find(|seen| is_refusal(seen));
     latest.filter(|seen| Some(seen.last_at) > last_stored_at && age(seen.last_at) < REFUSALS_MATTER_FOR)

@@ -4,7 +4,7 @@
 import { localize } from "./times.js";
 
 const PATIENCE_MS = 10_000;
-/** So long after a form is sent, a second click still sends the same one. */
+/** For this long after a form is sent, a second click sends the same nonce, so the work is done only once. */
 const SENDING_MS = 5_000;
 
 /** @returns {HTMLInputElement | null} */
@@ -14,7 +14,7 @@ function note() {
 
 /** @param {Element} element @param {string} attribute */
 function isTheUsers(element, attribute) {
-  // A note goes with the state in which it was begun, so a change since then is not overwritten unnoticed.
+  // While a note is being typed, the form keeps its old fingerprint, so the server refuses it if the customer has changed.
   if (element.matches("#set-override [name=seen]")) return Boolean(note()?.value);
   return attribute === "open" || attribute === "selected" || (attribute === "value" && element.matches("input:not([type=hidden])"));
 }
@@ -68,11 +68,11 @@ async function refresh() {
   const fresh = page.getElementById("live");
   if (!fresh) return response.status === 404 ? "gone" : "outdated";
   if (performance.now() - sentAt < SENDING_MS) return;
-  // Someone else has signed in in another tab, and must not find what was typed here.
+  // If someone else has signed in in another tab, reload, so that they do not find what was typed here.
   if (signedInAs(page) !== signedInAs(document)) return location.reload();
   localize(fresh);
   patch(live, fresh);
-  // It differs after a new sign-in.
+  // The CSRF token differs after a new sign-in, so the forms need the new token.
   const csrf = page.querySelector("[name=csrf]")?.getAttribute("value") ?? "";
   document.querySelectorAll("[name=csrf]").forEach((field) => field.setAttribute("value", csrf));
 }
@@ -88,7 +88,7 @@ addEventListener("input", () => {
 
 addEventListener("submit", (event) => {
   if (!(event.target instanceof Element)) return;
-  // A form that cannot arrive would take its text with it.
+  // While the server is out of reach, a form is held back, because sending it would lose its text.
   if (live?.classList.contains("old") && live.contains(event.target)) {
     document.getElementById("unsent")?.removeAttribute("hidden");
     return event.preventDefault();
@@ -110,7 +110,7 @@ const [typed, chosen] = JSON.parse(sessionStorage.getItem(draftName) ?? "[]");
 if (typed) note()?.setAttribute("value", typed);
 for (const option of length()?.options ?? []) option.selected ||= option.value === chosen;
 
-// A page that answers a form is not to be sent again by Back or Reload.
+// Replace the history entry, so that Back or Reload does not send the form again that this page answers.
 if (live) history.replaceState(null, "", address + location.hash);
 
 while (live ? live.dataset.seconds !== "0" : document.getElementById("retrying")) {
