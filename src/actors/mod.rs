@@ -17,9 +17,12 @@ use scheduler::{LatestPoll, RetryScheduler};
 use std::time::Duration;
 use tokio::sync::watch;
 
-/// Short enough for a second try on a fresh connection before the sender gives up.
+/// The time limit of the statement that stores deliveries. It is short enough for a second try on a fresh connection
+/// before the store gives up. If that fails too, the delivery gets 500 and the store retries.
 const INGEST_TIMEOUT: Duration = Duration::from_secs(3);
+/// The time limit of a check's statement. A statement that exceeds it is tried again later.
 const WORK_TIMEOUT: Duration = Duration::from_secs(8);
+/// The time limit of a chore's statement. A chore that exceeds it runs again at the next poll.
 const CHORE_TIMEOUT: Duration = Duration::from_secs(8);
 /// Two statements in a row must fail before the database counts as lost.
 const POLL_TIMEOUT: Duration = Duration::from_secs(4);

@@ -13,6 +13,8 @@ from_row!(Period {
     |row| entitlements: field::<Json<_>>(row, "entitlements")?.0
 });
 
+/// A search finds any part of a name among this many of the newest licenses. It finds older licenses only by the start
+/// of a word.
 const LICENSES_READ_WHOLE: i64 = 50_000;
 
 pub struct Customers {

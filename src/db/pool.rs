@@ -15,6 +15,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_postgres::{Client, Config, Row, types::FromSql};
 
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
+/// A page of rows ends early once it has this many bytes, so it can be larger by one row at most.
 const PAGE_BYTES: usize = 2 * 1024 * 1024;
 pub(super) const RACE_RETRIES: usize = 3;
 

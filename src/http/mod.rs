@@ -24,7 +24,9 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, thread};
 
+/// A request whose head takes longer than this gets 408.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
+/// The most open connections to one listener. Further connections wait to be accepted.
 const MAX_CONNECTIONS: usize = 8192;
 const MAX_WEBHOOK_THREADS: usize = 4;
 /// How long a shutdown waits for open requests. Every delivery is answered within this time.

@@ -10,6 +10,7 @@ use tokio::sync::Semaphore;
 /// A reply up to this size, such as the usual answer about access, fits in its connection's own buffer and does not
 /// count against the budget.
 const PIECE: usize = 16 * 1024;
+/// The most bytes of large replies that clients have yet to read. A reply that does not fit gets 503.
 static UNSENT_BYTES: Semaphore = Semaphore::const_new(32 * 1024 * 1024);
 
 pub async fn hold(request: ServiceRequest, next: Next<BoxBody>) -> actix_web::Result<ServiceResponse> {

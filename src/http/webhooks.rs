@@ -16,6 +16,7 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
+/// A delivery whose body takes longer than this gets 408.
 const BODY_WITHIN: Duration = Duration::from_secs(5);
 /// A delivery is answered within this time, because the store gives up after 10 s.
 const ANSWER_WITHIN: Duration = Duration::from_secs(7);
@@ -23,6 +24,7 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(7);
 /// A body above this size needs a permit from `LARGE_BODIES`. Real deliveries are far smaller, so strangers who send
 /// large bodies slowly crowd out only each other.
 const SMALL_BODY: u64 = 4096;
+/// One permit for each large delivery that is arriving. A delivery that finds no permit gets 503 with `Retry-After`.
 static LARGE_BODIES: Semaphore = Semaphore::const_new(256);
 
 pub struct Receiver {

@@ -17,6 +17,7 @@ use utoipa::{IntoParams, ToSchema};
 
 pub const NO_SUCH_LICENSE: Refusal =
     Refusal::Missing(Code::LicenseNotFound, "no such license is registered; this is not a denial");
+/// The most rows of a list's `losses`. Losses in older hours are listed but not counted.
 const MOST_LOSS_COUNTS: i64 = 200;
 
 /// Which of a store's licenses to check, in the background. Without `all`, `reason` or `store_status`, the licenses

@@ -7,6 +7,7 @@ use crate::model::{Key, OurLicenseId};
 use crate::woonoow::scrub;
 use std::ops::Range;
 
+/// A search counts and lists this many accounts at most, and then says "over".
 pub const MOST_ACCOUNTS_COUNTED: i64 = 10_000;
 /// The most words in a text. `possible_keys` reads no further, so a key after that many words would be missed.
 const MOST_WORDS: usize = 800;

@@ -10,6 +10,7 @@ use serde::Serialize;
 use std::collections::HashMap;
 use utoipa::ToSchema;
 
+/// How many pauses, resumes, probes and ended alarms a store's page shows. `entitled audit` has the older entries.
 const HISTORY_PER_ACTION: i64 = 5;
 
 #[derive(Serialize, ToSchema)]

@@ -20,6 +20,7 @@ const USER_AGENT: &str = concat!("entitled/", env!("CARGO_PKG_VERSION"));
 /// Connections are replaced after this time. A busy connection would otherwise keep using a store's old IP address
 /// forever after the store's DNS record has changed.
 const CONNECTIONS_LAST: Duration = Duration::from_secs(60);
+/// How much of the store's latest answer is kept with a license.
 const KEPT_ANSWER_BYTES: usize = 1024;
 
 pub struct Endpoint {

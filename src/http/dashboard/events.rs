@@ -13,6 +13,7 @@ use crate::operations::{Operations, Refusal};
 use actix_web::web;
 use askama::Template;
 
+/// The page counts this many events at most, and then says "over".
 const MOST_COUNTED: i64 = 10_000;
 
 #[derive(Template)]

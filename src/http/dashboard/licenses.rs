@@ -11,6 +11,7 @@ use crate::model::{License, LicenseFilter, Power, Reason};
 use crate::operations::Operations;
 use askama::Template;
 
+/// The page counts this many licenses at most, and then says "over".
 const MOST_COUNTED: i64 = 100_000;
 
 #[derive(Template)]

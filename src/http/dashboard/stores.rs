@@ -18,6 +18,7 @@ use actix_web::{http::StatusCode, web};
 use askama::Template;
 
 const STORES_PER_PAGE: i64 = 25;
+/// The page counts this many events at most, and then says "over".
 const MOST_COUNTED: i64 = 10_000;
 
 #[derive(serde::Deserialize)]
