@@ -252,16 +252,6 @@ CREATE INDEX licenses_without_license_id ON licenses (store, id) WHERE NOT licen
 CREATE INDEX licenses_without_subscription ON licenses (store, id) WHERE NOT subscription_id_confirmed AND
         has_subscription IS NOT FALSE;
 
--- The random ids of dashboard sessions that have ended, and of forms that have been sent.
-CREATE TABLE entitled.used_nonces (
-    id uuid NOT NULL,
-    -- When the row may be deleted.
-    until timestamptz NOT NULL,
-    -- What came of a form, to show if it is sent again.
-    result text,
-    CONSTRAINT used_nonces_pkey PRIMARY KEY (id)
-);
-
 -- The migrations that have been applied.
 CREATE TABLE entitled.migrations (
     version integer NOT NULL,
@@ -385,6 +375,16 @@ CREATE TABLE entitled.unmapped_events (
     -- How many checks the latest round has queued.
     round_calls bigint NOT NULL DEFAULT 0,
     CONSTRAINT unmapped_events_pkey PRIMARY KEY (store)
+);
+
+-- The random ids of dashboard sessions that have ended, and of forms that have been sent.
+CREATE TABLE entitled.used_nonces (
+    id uuid NOT NULL,
+    -- When the row may be deleted.
+    until timestamptz NOT NULL,
+    -- What came of a form, to show if it is sent again.
+    result text,
+    CONSTRAINT used_nonces_pkey PRIMARY KEY (id)
 );
 
 -- The only durable source of work: deliveries, and the checks that the daemon asks for itself.
