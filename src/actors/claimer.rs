@@ -1,4 +1,5 @@
-//! Leases due inbox rows to each store's validator, as many as the validator has room for, and renews the leases.
+//! Claims the inbox rows that are due, hands each store's validator as many rows as it has room for, and renews the
+//! leases on those rows.
 
 use super::scheduler::RetryScheduler;
 use super::validator::{AskRoom, Drain, HeldLeases, ProbeDue, Reconfigure, StoreValidator, Work};
@@ -29,7 +30,7 @@ pub struct Wake(pub StoreId);
 #[rtype(result = "()")]
 pub struct Reload;
 
-/// Stop claiming, and say when every lease has been finished or handed back.
+/// Tells the claimer to stop claiming. The claimer signals the channel once every validator has drained and stopped.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Shutdown(pub oneshot::Sender<()>);
@@ -48,8 +49,8 @@ struct Served {
     claiming: bool,
     woken: bool,
     rest: Duration,
-    /// The earliest deadlines that a claim looks at. A row with an earlier deadline waits until the next poll sets the
-    /// low waters again.
+    /// The earliest deadlines that a claim looks at: one for urgent rows and one for background rows. A row with an
+    /// earlier deadline waits until a poll sets `low_waters` again.
     low_waters: LowWaters,
     /// While this is false, `renew` does not ask the store's validator for its leases, so idle stores cost nothing.
     may_hold_leases: bool,

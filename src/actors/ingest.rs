@@ -1,4 +1,5 @@
-//! Group commit: deliveries that arrive while one statement runs go into the next.
+//! Stores webhook deliveries in the inbox with a group commit: the deliveries that arrive while one statement runs are
+//! stored together by the next statement.
 
 use super::Ping;
 use super::claimer::{LeaseClaimer, Wake};

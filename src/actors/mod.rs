@@ -1,5 +1,5 @@
-//! The four actors. The inbox is the only durable source of work: every message here is a hint,
-//! and losing one costs at most a lease and a poll.
+//! The four actors. The inbox is the only durable source of work, and a message that tells an actor about work is only
+//! a hint. If such a message is lost, the work is delayed by at most the length of a lease plus one poll interval.
 
 pub mod claimer;
 pub mod ingest;
@@ -17,17 +17,19 @@ use scheduler::{LatestPoll, RetryScheduler};
 use std::time::Duration;
 use tokio::sync::watch;
 
-/// The time limit of the statement that stores deliveries. It is short enough for a second try on a fresh connection
-/// before the store gives up. If that fails too, the delivery gets 500 and the store retries.
+/// The time limit of the statement that stores deliveries. The limit is short enough for a second try on a fresh
+/// connection before the store stops waiting for the answer. If the second try fails too, the delivery gets 500 and the
+/// store retries.
 const INGEST_TIMEOUT: Duration = Duration::from_secs(3);
 /// The time limit of a check's statement. A statement that exceeds it is tried again later.
 const WORK_TIMEOUT: Duration = Duration::from_secs(8);
 /// The time limit of a chore's statement. A chore that exceeds it runs again at the next poll.
 const CHORE_TIMEOUT: Duration = Duration::from_secs(8);
-/// Two statements in a row must fail before the database counts as lost.
+/// The time limit of a statement in the scheduler's poll. If the query for due chores fails, the database counts as
+/// lost only if `check_deliveries` then fails too.
 const POLL_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Answered by an actor whose thread is turning, whatever the state of the database.
+/// Asks whether an actor is alive. The answer needs only the actor's thread, so it also comes while Postgres is down.
 #[derive(Message)]
 #[rtype(result = "Result<(), MailboxError>")]
 struct Ping;
@@ -52,7 +54,8 @@ impl Actors {
         let scheduler = RetryScheduler::new(poll_db, chores, config.clone(), claimer.clone(), latest_sender).start();
         claimer_context.run(LeaseClaimer::new(checks, config.clone(), scheduler.clone()));
 
-        // Its own thread and connection, so that no amount of checking delays an acknowledgement.
+        // `Ingest` gets its own thread and database connection, so that checks do not keep the acknowledgement of a
+        // webhook waiting for either.
         let ingest = Ingest::new(
             postgres.pool_for_deliveries(INGEST_TIMEOUT),
             config.clone(),
@@ -71,7 +74,9 @@ impl Actors {
     }
 }
 
-/// An outage is the scheduler's to report, once.
+/// Logs a database error that occurred while `doing` something. An error that may go away by itself, such as a lost
+/// connection or a lock timeout, is logged only at debug level. If Postgres is down, the scheduler's poll reports that
+/// once for all actors.
 fn report(doing: &str, store: Option<&str>, error: &DbError) {
     if error.may_pass() {
         tracing::debug!(store, "{doing}: {error}");

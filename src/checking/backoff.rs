@@ -15,7 +15,8 @@ pub struct Retry {
 }
 
 /// Returns the retry after a failed attempt. `chance` is a random number in `0.0..1.0` that sets the jitter. A
-/// background row gets here only when its lease has expired. Such a row never fails, because nobody asked for it.
+/// background row gets here only when its lease has expired. Such a row never fails, because no webhook or person is
+/// waiting for it.
 pub fn retry(checks: &Checks, lease: &Lease, chance: f64) -> Retry {
     let attempts = lease.attempts.saturating_add(1);
     let longest = if lease.background { checks.sweep_interval } else { checks.sweep_interval.max(DAY) };

@@ -16,19 +16,19 @@ use std::time::Duration;
 /// function `schedule` uses the same number.
 const RECENT_SETTLES: u32 = 120;
 
-/// A store, and what the fleet knows about it.
+/// What a check needs from outside: calls to one store, and the state of that store that all instances share.
 pub trait StoreCalls {
     fn settle(&self) -> Duration;
     fn evidence(&self) -> &Evidence;
     /// Waits for a permit, and makes one call.
     async fn call(&self, identity: &Identity, priority: Priority) -> Result<Call>;
-    /// Returns licenses other than the suspect, with the valid licenses first. The suspect itself is returned only if
-    /// the store has no other license.
+    /// Returns the licenses that a probe should ask about, with the valid licenses first. `suspect` is the license
+    /// whose answer caused the probe, and is returned only if the store has no other license.
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
     /// Waits for a permit, and makes the activation that is owed. Returns `None` if the activation is no longer owed,
     /// or if another activation call already answers the request.
     async fn activate(&self, license: &LicenseToCheck) -> Result<Option<Activation>>;
-    /// Records that the store has refused the identity that is wanted.
+    /// Records that the store has refused `license.wanted`, the identity that was to replace the current identity.
     async fn refuse(&self, license: &LicenseToCheck, answer: &Call) -> Result<()>;
     async fn mark_down(&self, cause: &Fault) -> Result<()>;
     async fn mark_up(&self) -> Result<()>;
@@ -48,7 +48,7 @@ pub enum Interrupted {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Priority {
-    /// A probe of a store that is down, or a forced check. No other call is made during an outage.
+    /// A probe of a store that is down, or a forced check. Only these calls are made while the store is marked down.
     DespiteOutage,
     /// A further call of a check that has begun.
     Continuing,
@@ -62,11 +62,12 @@ struct Inquiry {
     may_need_activation: bool,
 }
 
-/// Checks a license. Returns `None` if the row was only about a new key and the store has refused that key.
+/// Checks a license. Returns `None` if the row only offered a new identity, such as a new key, and the store has
+/// refused that identity.
 ///
 /// A license has a limited number of activations, so an owed activation is made only if the store's answer shows that
-/// it is needed. The store is then asked again, and only the second answer becomes the finding. Otherwise the customer
-/// would be recorded as denied between the two answers.
+/// it is needed. If the activation has or may have succeeded, the store is asked again, and only the second answer
+/// becomes the finding. Otherwise the customer would be recorded as denied between the two answers.
 pub async fn check(store: &impl StoreCalls, license: &LicenseToCheck, row: &LeasedRow) -> Result<Option<Finding>> {
     let Inquiry { finding, may_need_activation } = inquire(store, license, row).await?;
     if !(license.is_owed_activation && may_need_activation) {
@@ -117,12 +118,12 @@ async fn inquire(store: &impl StoreCalls, license: &LicenseToCheck, row: &Leased
     }
     let may_need_activation = answer.may_need_activation();
     let finding = Finding { may_need_activation, ..check_identity(store, license, row, further).await? };
-    // An activation that has moved is unknown under the old domain, and a replaced key may be unknown or revoked. So
-    // until the plugin has answered about the wanted identity, such a denial of the old identity must not take access
-    // away.
+    // If an activation has moved to a new domain, the store calls the old identity unknown. If a key was replaced, the
+    // store may call the old key unknown or revoked. So until the plugin has answered about the wanted identity, an
+    // unexpected denial of the old identity is set aside if such a move could explain it.
     let may_have_moved = !answer.is_from_the_plugin() && license.is_valid() && !denial_is_expected(license, row);
-    // A lifecycle denial is put off for only one retry. Otherwise a customer could keep access by offering a new key
-    // that the store's firewall refuses.
+    // A denial of the old key that is not bare, such as `revoked`, is set aside for only one retry. Otherwise a
+    // customer could keep access by offering a new key that the store's firewall refuses.
     let is_explained = |old: &Verdict| old.bare || !old.valid && wanted.has_new_key && license.last_error.is_none();
     let shows_nothing = may_have_moved && finding.result.as_ref().is_ok_and(is_explained);
     Ok(if shows_nothing { answer.into_finding() } else { finding }.into())
@@ -140,7 +141,8 @@ async fn check_identity(
         |answer: &Call| answer.is_bare_denial() && license.is_valid() && !denial_is_expected(license, row);
 
     if needs_confirming(&answer) {
-        // The seats of a subscription that has ended are all denied, and prove nothing about the store.
+        // If the row is about a subscription, that subscription's other licenses do not justify a probe. They may all
+        // have ended together, so their denials would prove nothing about the store.
         let is_seat = |other: &LicenseToCheck| {
             row.subscription().is_some() && other.subscription_id.is_some_and(|id| Some(id) == license.subscription_id)
         };
@@ -166,8 +168,9 @@ async fn check_identity(
         return Ok(answer.into_no_verdict(no_verdict));
     }
 
-    // A store that denies a license and then calls it valid has contradicted itself, unless a webhook or a paste
-    // between the two answers explains the change.
+    // A store that gives a bare denial and soon afterwards calls the license valid has contradicted itself, and is
+    // distrusted. The exception is a change that was reported between the two answers, such as by a webhook or a newly
+    // pasted key.
     let is_unexplained = denied_at > license.change_reported_at.max(row.change_reported_at());
     let mut doubted = false;
     match &answer.reading {
@@ -193,9 +196,10 @@ fn is_recent(store: &impl StoreCalls, at: Option<Timestamp>, answer: &Call) -> b
     at.is_some_and(|at| answer.began < later(at, store.settle().saturating_mul(RECENT_SETTLES)))
 }
 
-/// Returns whether a bare denial that is being accepted may still be the store's fault. Finding out costs a probe,
-/// which is made only for a customer who is waiting for access. The customer's first check makes no probe, since they
-/// may be about to activate the key.
+/// Returns whether a bare denial that is being accepted may still be the store's fault. That is always so if the store
+/// is distrusted or currently finds no license. Otherwise finding out costs a probe, which is made only in a background
+/// check for a customer who is waiting for access. The customer's first check makes no probe, since the customer may be
+/// about to activate the key.
 async fn is_doubted(store: &impl StoreCalls, license: &LicenseToCheck, row: &LeasedRow, denial: &Call) -> bool {
     if denial.distrusted || denial.store_finds_no_license {
         return true;
@@ -226,7 +230,7 @@ async fn heed_throttle(store: &impl StoreCalls, license: &LicenseToCheck, thrott
     Ok(())
 }
 
-/// Returns a reason not to believe a bare denial yet, even though the probe found nothing wrong with the store.
+/// Returns a reason not to believe a bare denial yet, even though no probe has found the store to be down.
 fn reason_to_wait(
     store: &impl StoreCalls,
     license: &LicenseToCheck,

@@ -7,17 +7,18 @@ use std::cell::Cell;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-/// Each throttled key adds this much to `throttle_score`, and each license that the store finds subtracts 1.
+/// Each throttled key adds this much to `throttle_score`, and each answer in which the store finds the license
+/// subtracts 1.
 const THROTTLE_SCORE: u32 = 4;
-/// The rate is halved at this score. A store that steadily refuses over a fifth of its calls reaches the score, but
-/// stray refusals do not add up to it.
+/// The store's call rate is halved when `throttle_score` reaches this number. A store that steadily throttles over a
+/// fifth of its calls reaches the number, but an occasional throttled call does not.
 const SCORE_TO_SLOW_DOWN: u32 = 12;
 
-/// A call whose license the store found.
+/// A call in which the store found the license that it was asked about.
 #[derive(Clone, Copy)]
 pub struct Found {
     pub sent: Instant,
-    /// When the call began, by the database's clock, which all times of the schedule use.
+    /// When the call began, by the database's clock. The schedule of checks uses that clock too.
     pub began: Timestamp,
     pub license: OurLicenseId,
 }

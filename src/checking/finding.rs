@@ -25,7 +25,8 @@ pub struct LicenseToCheck {
     pub subscription_id_confirmed: bool,
     pub valid: Option<bool>,
     pub verified_at: Option<Timestamp>,
-    /// When a webhook, a paste, an unmapped event or an activation last suggested that the license may have changed.
+    /// When a webhook, a pasted key, an unmapped event or an activation last suggested that the license may have
+    /// changed.
     pub change_reported_at: Option<Timestamp>,
     /// When the first bare denial came since the license was last valid, whether or not that denial was believed.
     pub first_denied_at: Option<Timestamp>,
@@ -48,7 +49,7 @@ pub struct Call {
     pub began: Timestamp,
     pub sent: Instant,
     pub reading: Result<Verdict, Fault>,
-    /// The status and the start of the body.
+    /// The answer's HTTP status and the start of its body.
     pub text: Option<String>,
     /// The store has lately called a valid license unknown.
     pub distrusted: bool,
@@ -84,10 +85,10 @@ pub struct NoVerdict {
 pub struct Report {
     pub license: OurLicenseId,
     pub generation: i32,
-    /// The check knew that the license was valid.
+    /// The license's stored verdict was valid when the check began.
     pub was_valid: bool,
     pub identity: Identity,
-    /// `identity` is the identity that the license should have, so no change of identity is left pending.
+    /// True if `identity` is the identity that the license should have, so that no change of identity is left pending.
     pub is_wanted: bool,
     pub event: OurEventId,
     pub cause: Cause,
@@ -111,7 +112,8 @@ impl Call {
         self.reading.as_ref().is_ok_and(|verdict| verdict.bare)
     }
 
-    /// Returns whether the store knows the license: the answer is valid, or is a denial with a lifecycle status.
+    /// Returns whether the store knows the license: the answer is valid, or is a denial that is not bare, such as
+    /// `expired`.
     pub fn found_the_license(&self) -> bool {
         self.reading.as_ref().is_ok_and(|verdict| !verdict.bare)
     }

@@ -1,5 +1,5 @@
-//! The logic of a check, and the records that a check reads and produces. The validator supplies the `check::StoreCalls`
-//! that a check talks to.
+//! The logic of a check, and the records that a check reads and produces. A check reaches the store and the database
+//! through the trait `check::StoreCalls`, which the validator implements.
 
 pub mod backoff;
 pub mod check;

@@ -1,7 +1,7 @@
-//! The probe, which tells one key's trouble from the store's by asking about other licenses.
+//! The probe, which asks about other licenses to find out whether a problem affects one key or the whole store.
 //!
-//! A WordPress database error reads as "no such key" for every key, and a firewall may refuse one key or all. A probe's
-//! answers tell about the store alone, and none is saved as a verdict.
+//! A WordPress database error reads as "no such key" for every key, and a firewall may refuse one key or all keys. A
+//! probe's answers are used only to judge the store, and are never saved as verdicts.
 
 use super::check::{Priority, Result, StoreCalls};
 use super::finding::{Call, LicenseToCheck};
@@ -15,7 +15,7 @@ const THROTTLES_IN_A_ROW: usize = 3;
 pub enum Probed {
     StoreWorks,
     StoreIsDown(Fault),
-    /// No other license could speak for or against a denial.
+    /// No call was made, because the store has no suitable license to ask about.
     NothingToCompare,
 }
 
@@ -37,8 +37,8 @@ pub async fn probe(
     if !others.iter().any(can_speak) {
         return Ok(Probed::NothingToCompare);
     }
-    // The store is already known to call every key unknown, and `probe_for_recovery` will notice when that ends.
-    // Another probe for each denial would only waste calls.
+    // Make no call if the store is already known to call every key unknown. `probe_for_recovery` will notice when that
+    // ends, so another probe for each denial would only waste calls.
     if trouble.store_finds_no_license && trouble.is_bare_denial() {
         return Ok(Probed::StoreIsDown(finds_no_license()));
     }
@@ -78,7 +78,8 @@ async fn ask_about(
         if answer.found_the_license() || none_is_valid && answer.is_from_the_plugin() {
             return Ok(Probed::StoreWorks);
         }
-        // The store may have moved all its activations to the new domain.
+        // Ask about the license's wanted identity too, because the store may have moved all its activations to a new
+        // domain.
         if let Some(wanted) = license.wanted.as_ref().filter(|_| answer.is_from_the_plugin())
             && store.call(&wanted.identity, priority).await?.found_the_license()
         {
@@ -107,7 +108,8 @@ fn finds_no_license() -> Fault {
     FaultKind::DenialUnconfirmed.because("the store finds no other license either")
 }
 
-/// Asks about a license's working identity, and keeps what the answer shows about the store.
+/// Asks about a license's current identity. If the store finds the license, that is recorded in `Evidence`, and a store
+/// that was down for finding no license is marked up.
 pub(super) async fn ask(store: &impl StoreCalls, license: &LicenseToCheck, priority: Priority) -> Result<Call> {
     let answer = store.call(&license.identity, priority).await?;
     if answer.found_the_license() {

@@ -26,8 +26,8 @@ pub struct LeasedRow {
     pub created_at: Timestamp,
     /// When this attempt fell due.
     pub next_attempt_at: Timestamp,
-    /// The licenses that the row names, which is none if the row is about a subscription. There can be more than one,
-    /// because several licenses may claim the same `license_id`.
+    /// The licenses that the row names. The list is empty if the row is about a subscription. It can hold several
+    /// licenses, because more than one may claim the same `license_id`.
     pub licenses: Vec<OurLicenseId>,
     /// At least one of `licenses` has the row's `license_id` confirmed.
     pub reaches_confirmed_id: bool,
@@ -43,8 +43,8 @@ pub struct LeasedRow {
 pub struct Room {
     pub urgent: usize,
     pub background: usize,
-    /// The targets for which no more rows are claimed. Such rows stay in the inbox, because here they could only wait
-    /// behind the rows that the validator already holds.
+    /// The licenses and subscriptions for which no more rows are claimed. Their rows stay in the inbox, because in the
+    /// validator they could only wait behind the rows that are already held.
     pub busy: Vec<RowTarget>,
 }
 
@@ -53,7 +53,8 @@ impl LeasedRow {
         self.target.filter(|target| target.kind == TargetKind::Subscription).map(|target| SubscriptionId(target.id))
     }
 
-    /// When the store or a customer said that something has changed, if this row says so.
+    /// Returns when the row was created, if the row suggests that the license has changed. A webhook, a registration
+    /// and a replacement key all suggest that.
     pub fn change_reported_at(&self) -> Option<Timestamp> {
         matches!(self.lease.source, Source::Webhook | Source::Registration | Source::Replacement)
             .then_some(self.created_at)

@@ -1,4 +1,5 @@
-//! Each way to a verdict, to one key's trouble and to a store that is down, against a scripted store.
+//! Tests checks against a scripted store. The tests cover the ways in which a check can end: with a verdict, with a
+//! problem of one key, or with the store marked down.
 
 use super::check::{Interrupted, Priority, Result, StoreCalls, check};
 use super::evidence::Evidence;
@@ -34,13 +35,13 @@ enum Says {
 const BROKEN: Says = Fails(FaultKind::ServerError);
 
 struct Scripted {
-    /// The calls that are expected, in order, each by its key.
+    /// The expected calls in order, each as the license key that is asked about and the answer to give.
     script: RefCell<Vec<(&'static str, Says)>>,
     others: Vec<LicenseToCheck>,
     distrusted: bool,
     finds_no_license: bool,
     slowed: bool,
-    /// What the fleet was told.
+    /// What the check has asked to record in the database, such as that the store is down.
     told: RefCell<Vec<String>>,
     evidence: Evidence,
     started: Instant,
@@ -70,7 +71,7 @@ impl Scripted {
         Ok(())
     }
 
-    /// Runs a check, and describes how the check ended and everything that the fleet was told.
+    /// Runs a check, and returns a text that says how the check ended, followed by the entries of `told`.
     async fn outcome(&self, license: &LicenseToCheck, row: &LeasedRow) -> String {
         let ended = check(self, license, row)
             .await
@@ -173,7 +174,7 @@ impl StoreCalls for Scripted {
     }
 }
 
-/// Returns a time in seconds from the start of the check.
+/// Returns the time that is `second` seconds after the start of the check.
 fn at(second: i64) -> Timestamp {
     Timestamp::from_second(1_000_000 + second).unwrap()
 }

@@ -28,7 +28,7 @@ const HEARTBEAT: Duration = Duration::from_secs(1);
 const API_TIMEOUT: Duration = Duration::from_secs(20);
 /// Lets connections that were already accepted send their request before the workers stop.
 const AFTER_LAST_ACCEPT: Duration = Duration::from_millis(200);
-/// After the drain's deadline, for handing leases back.
+/// How long a shutdown waits beyond the `drain` time, so that the validators can hand their leases back.
 const HAND_BACK_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +44,7 @@ pub struct Daemon {
     signals: Signals,
     cluster: Option<Arc<Cluster>>,
     cluster_restart: Option<JoinHandle<()>>,
-    /// The API's pool, which is free again by the end.
+    /// The API's connection pool. The shutdown also uses this pool for `stop_serving`, after the API has stopped.
     db: Db,
 }
 
@@ -55,7 +55,8 @@ struct Signals {
 }
 
 impl Daemon {
-    /// A database that is down does not stop this: the scheduler migrates it when it comes.
+    /// Starts the actors and the HTTP servers. The start succeeds even if Postgres is down, and the scheduler then
+    /// migrates the schema once Postgres is back.
     pub async fn start(config: Config, listeners: Listeners, shop: Option<Arc<Shop>>) -> Result<Self> {
         let signals = Signals {
             terminate: signal(SignalKind::terminate())?,
@@ -135,7 +136,8 @@ impl Daemon {
             Topic::OutOfFiles.say(About::default(), message);
         }
         journal::summarise_floods(false);
-        // Connections that are open would hide it for a while. A start reads the password anew.
+        // End the process if Postgres has refused a login. The connections that are already open would otherwise hide
+        // the problem for a while, and the next start reads the password again.
         self.db.refused_login().map_or(Ok(()), Err)?;
         let Ok(answered) = timeout(HEARTBEAT, self.actors.ping()).await else { return Ok(()) };
         answered.map_err(ActorDied)?;
@@ -163,7 +165,8 @@ impl Daemon {
                 self.config.send_replace(loaded.clone());
                 self.actors.claimer.do_send(claimer::Reload);
                 self.actors.scheduler.do_send(PollSoon);
-                // Whoever reads this line may count on the new settings.
+                // Log the reload only after the new settings are published, so that a reader of the log can rely on
+                // them.
                 tracing::info!(stores = loaded.stores.len(), "reloaded {}", loaded.path.display());
                 warn_of_missing_tokens(&loaded);
                 systemd::reloaded("");
@@ -179,7 +182,8 @@ impl Daemon {
         }
     }
 
-    /// Answers what is in flight, and at the same time drains the checks.
+    /// Stops the daemon. The HTTP servers finish the requests in flight, while the validators finish or hand back their
+    /// rows.
     async fn shut_down(self) {
         systemd::stopping();
         self.stopping.send_replace(true);
@@ -211,7 +215,8 @@ fn warn_of_missing_tokens(config: &Config) {
     }
 }
 
-/// It is tried again and again, since a full disk may be given room.
+/// Restarts the embedded Postgres if it has stopped, and logs a failure. `supervise` keeps calling this while the
+/// database is unusable, because the cause, such as a full disk, may be fixed in the meantime.
 fn restart(cluster: &Cluster) {
     if let Err(error) = cluster.restart_if_stopped() {
         Topic::WorkFailed.say(About::default(), format_args!("{error:#}"));
@@ -241,7 +246,8 @@ mod tests {
     use actix::AsyncContext;
     use std::{fs, future};
 
-    /// No request can kill an actor, so this puts a dead one's address in a live one's place.
+    /// No request can kill an actor, so the test replaces each actor's address in turn with an address whose mailbox is
+    /// closed.
     #[test]
     fn a_dead_actor_ends_the_daemon_with_an_error() {
         crate::tls::install_provider();

@@ -66,7 +66,8 @@ pub fn ready() {
     notify(&[NotifyState::Ready]);
 }
 
-/// Feeds the watchdog, so call it only when every actor has answered.
+/// Resets systemd's watchdog timer, and sets the line that `systemctl status` shows. Call this only when every actor
+/// has answered a ping, so that systemd notices a daemon that is stuck.
 pub fn alive(status: &str) {
     notify(&[NotifyState::Watchdog, NotifyState::Status(&status.replace(char::is_control, " "))]);
 }

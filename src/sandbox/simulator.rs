@@ -1,5 +1,5 @@
-//! A WooNooW store on loopback, with real TLS. The demo, the tests and the benchmarks each compile
-//! this file, so it uses nothing else of the crate's and signs with code of its own.
+//! A simulated WooNooW store on loopback, with real TLS. The demo, the tests and the benchmarks each compile this file,
+//! so the file imports nothing from the rest of the crate and has its own code to sign webhooks.
 
 use actix_web::dev::ServerHandle;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, rt, web};
@@ -45,7 +45,7 @@ impl Certificates {
     }
 }
 
-/// Runs on threads of its own until it is dropped.
+/// The simulated store's HTTPS server, which runs on its own threads until this value is dropped.
 pub struct SimulatedStore {
     pub validate_url: String,
     /// The certificate authority in PEM, to be used as the store's `ca_file`.
@@ -54,7 +54,8 @@ pub struct SimulatedStore {
 }
 
 impl SimulatedStore {
-    /// `answer` gets each call to validate or activate, with its JSON body.
+    /// Starts the server on a free loopback port. The server passes each validate or activate request, with its JSON
+    /// body, to `answer`.
     pub fn start<F, R>(answer: F) -> anyhow::Result<Self>
     where
         F: Fn(HttpRequest, Value) -> R + Clone + Send + 'static,
@@ -113,13 +114,14 @@ pub struct Updated {
 }
 
 impl Ledger {
-    /// A ledger that calls a valid key `expired` while its `expires_at` is in the past, as a store's cron would.
+    /// Returns a ledger that calls a valid key `expired` while its `expires_at` is in the past, as a store's cron
+    /// would.
     pub fn expiring() -> Self {
         Self { expires_keys: true, ..Self::default() }
     }
 
-    /// `record` holds `status`, and any other field that validate is to answer with. With `"activated": false`,
-    /// the key is denied until it is activated.
+    /// Sets the record of a key. `record` holds `status`, and any other fields for the validate endpoint to answer
+    /// with. With `"activated": false`, the key is denied until it is activated.
     pub fn set(&self, key: &str, record: Value) {
         self.records().insert(key.to_owned(), record);
     }
@@ -145,8 +147,8 @@ impl Ledger {
         Some(Updated { record: self.as_of_now(&record), replaced_key })
     }
 
-    /// Returns the record as the store would report it now. The status `expired` is computed here and never stored, so
-    /// the ledger does not depend on when the store was last asked.
+    /// Returns the record as the store would report it now. An expiry by `expires_at` is computed here and not stored,
+    /// so the ledger does not depend on when the store was last asked.
     fn as_of_now(&self, record: &Value) -> Value {
         let mut record = record.clone();
         let text = record["expires_at"].as_str().unwrap_or_default();
@@ -195,7 +197,7 @@ pub fn has_valid_status(record: &Value) -> bool {
     VALID_STATUSES.contains(&status.as_str())
 }
 
-/// The body of a webhook, under a fresh id.
+/// Returns the body of a webhook, with a new random `event_id`.
 pub fn webhook(event: &str, data: Value) -> Value {
     json!({
         "event_id": uuid::Uuid::new_v4(),
@@ -207,7 +209,7 @@ pub fn webhook(event: &str, data: Value) -> Value {
     })
 }
 
-/// The value of `X-Woonoow-Signature`.
+/// Signs a webhook's body, and returns the value for the header `X-Woonoow-Signature`.
 pub fn sign(secret: &str, body: &[u8]) -> String {
     let mac = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length");
     format!("sha256={}", hex::encode(mac.chain_update(body).finalize().into_bytes()))

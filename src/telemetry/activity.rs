@@ -1,5 +1,5 @@
-//! Counts traffic in memory until the scheduler's next round writes the counts. This keeps the writes off the ingest
-//! path, and keeps each unsigned request from causing a write.
+//! Counts traffic in memory until the scheduler writes the counts to the database after its next poll. This keeps the
+//! writes off the ingest path, and keeps each unsigned request from causing a write.
 
 use crate::config::StoreId;
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,10 +17,10 @@ pub struct Traffic {
 #[derive(Default)]
 pub struct Activity {
     pub traffic: BTreeMap<StoreId, Traffic>,
-    /// Each store with the label of a secret that signed for it.
+    /// Pairs of a store and the label of a secret that has signed a delivery for that store.
     pub signers: BTreeSet<(StoreId, Arc<str>)>,
     pub rejections: BTreeMap<(StoreId, &'static str), i64>,
-    /// The latest id under which a signed delivery found no store.
+    /// The latest store id that was named in the URL of a signed delivery but is not configured.
     pub named_store: Option<String>,
 }
 

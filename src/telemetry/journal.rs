@@ -1,5 +1,6 @@
-//! Everything the daemon says more than once. What is worth acting on has a fixed `MESSAGE_ID`,
-//! which `systemd/entitled.catalog` explains. A flood becomes one summary a minute.
+//! Writes the log entries that can recur, and limits how often. Beyond a topic's allowance, entries are replaced by one
+//! summary a minute for each store. The topics that an operator should watch have a fixed `MESSAGE_ID`, which
+//! `systemd/entitled.catalog` explains.
 
 use crate::model::{OurLicenseId, StoreLicenseId};
 use std::collections::BTreeMap;
@@ -66,7 +67,8 @@ impl Topic {
         }
     }
 
-    /// How many entries about one store are written in a window before the rest are only counted.
+    /// Returns how many entries of this topic about one store are written per `WINDOW`. Further entries are only
+    /// counted.
     fn allowance(self) -> u64 {
         match self {
             Self::SignaturesRejected

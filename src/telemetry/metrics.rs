@@ -1,4 +1,5 @@
-//! This instance's counters. Every label is a configured store or a word from this code.
+//! This instance's Prometheus counters and histograms. A label's value is a configured store id or a fixed word from
+//! the code, never text from a request.
 
 use crate::config::StoreId;
 use crate::model::{Cause, Reading, Word};
@@ -66,7 +67,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 });
 
 impl Metrics {
-    /// Creates a store's series with the value zero. Prometheus would miss the first increase of a series that only
+    /// Creates a store's counters with the value zero. Prometheus would miss the first increase of a counter that only
     /// appears with its first count.
     pub fn start_at_zero(&self, store: &StoreId) {
         let outcomes = [

@@ -1,4 +1,5 @@
-//! What the daemon tells the outside about itself. No key, secret or token is ever passed in here.
+//! The daemon's logs, metrics and traffic counts. Callers must never pass a license key, a secret or a token to this
+//! module.
 
 pub mod activity;
 pub mod journal;

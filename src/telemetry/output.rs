@@ -1,4 +1,5 @@
-//! Where log entries go: the journal under systemd, else standard error.
+//! Chooses where log entries go. The daemon writes to the journal if the log format is `auto` and standard error is
+//! connected to the journal. Otherwise the daemon writes to standard error.
 
 use crate::config::{Log, LogFormat};
 use std::os::unix::fs::MetadataExt;
@@ -30,7 +31,8 @@ fn journal() -> io::Result<tracing_journald::Layer> {
     Ok(tracing_journald::layer()?.with_field_prefix(None).with_priority_mappings(priorities))
 }
 
-/// Libraries stay silent at every level: the Postgres driver would log bound parameters, keys included.
+/// Returns a filter that passes only this crate's log entries, at `level` or more severe. Libraries are silenced
+/// because the Postgres driver would log bound parameters, including license keys.
 fn only_ours(level: Level) -> Targets {
     Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
 }

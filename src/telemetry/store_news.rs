@@ -1,4 +1,4 @@
-//! What the journal says when a store goes down, comes back or contradicts itself.
+//! Logs that a store has gone down, asked for fewer calls, come back or contradicted itself.
 
 use super::journal::{About, Topic};
 use crate::woonoow::fault::{Fault, FaultKind};

@@ -18,7 +18,7 @@ pub fn parse(text: &str) -> Result<Duration, String> {
         })
 }
 
-/// The two largest units, as in `3h 12m`.
+/// Formats a duration in its two largest units, as in `3h 12m`. A duration under a minute is shown in whole seconds.
 pub fn display(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..60 => format!("{seconds}s"),

@@ -10,7 +10,7 @@ pub fn later(time: Timestamp, by: Duration) -> Timestamp {
     time.saturating_add(by).unwrap_or(Timestamp::MAX)
 }
 
-/// Zero when `to` is not after `from`.
+/// Returns the time from `from` until `to`, or zero if `to` is not after `from`.
 pub fn between(from: Timestamp, to: Timestamp) -> Duration {
     from.duration_until(to).try_into().unwrap_or_default()
 }

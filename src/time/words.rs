@@ -12,7 +12,7 @@ pub fn ago(at: Option<Timestamp>) -> String {
     at.map_or_else(|| "never".to_owned(), |at| format!("{} ago", duration::display(between(at, Timestamp::now()))))
 }
 
-/// As in `1 license` or `2 licenses`.
+/// Returns the count with the noun in the singular or plural, as in `1 license` or `2 licenses`.
 pub fn counted(count: i64, noun: &str) -> String {
     match (count, noun.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o']))) {
         (1, _) => format!("1 {noun}"),
@@ -22,7 +22,7 @@ pub fn counted(count: i64, noun: &str) -> String {
 }
 
 pub trait Figure {
-    /// With commas between thousands.
+    /// Formats the number's absolute value with commas between thousands, as in `12,345`.
     fn grouped(&self) -> String;
 }
 

@@ -52,15 +52,15 @@ impl Trust {
         }
     }
 
-    /// Verifies the chain and the host name.
+    /// Returns a client configuration that verifies both the server's certificate chain and its host name.
     pub fn client_config(&self) -> ClientConfig {
         client_builder().with_root_certificates(self.roots()).with_no_client_auth()
     }
 }
 
-/// Why a certificate was refused, if that is what caused `error`.
+/// Returns why a certificate was refused, or `None` if `error` has another cause.
 pub fn certificate_refusal(error: &(dyn Error + 'static)) -> Option<String> {
-    // `io::Error::source` would skip the error that it wraps.
+    // Step into an `io::Error` with `get_ref`, because `io::Error::source` would skip the wrapped error.
     let mut causes = iter::successors(Some(error), |&error| match error.downcast_ref::<io::Error>() {
         Some(wrapper) => wrapper.get_ref().map(|wrapped| wrapped as _),
         None => error.source(),

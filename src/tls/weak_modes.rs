@@ -11,8 +11,8 @@ use std::sync::Arc;
 /// What is verified under Postgres's weaker SSL modes. None of these modes verifies the host name.
 #[derive(Debug)]
 pub enum Verification {
-    /// Nothing is verified, so even an X.509 v1 certificate works. The recipe in the Postgres manual makes such
-    /// certificates.
+    /// Accepts any certificate, even an X.509 v1 certificate such as the recipe in the Postgres manual makes. The
+    /// handshake's signature is verified only if the certificate can be parsed.
     Nothing,
     /// Verifies only that the server holds its certificate's private key, which channel binding relies on.
     Signature,

@@ -1,5 +1,6 @@
-//! The background jobs that are not about checking licenses: publishing the feed, pruning, statistics and reminders.
-//! This is no actor. The scheduler's poll says when a job is due, and runs it beside its own jobs.
+//! The background jobs that are not about checking licenses, such as publishing the feed, pruning, statistics and
+//! reminders. This module is not an actor. The scheduler decides when these jobs are due, and runs them beside its own
+//! jobs.
 
 mod reminders;
 

@@ -1,5 +1,5 @@
-//! Raises alerts about conditions that last. Only one instance of a fleet raises each alert, and the alert is repeated
-//! after a quiet period.
+//! Raises alerts about conditions that last. Only one instance of a fleet raises each alert. A reminder is repeated
+//! after `quiet_for` if its condition still holds, whereas a loss alarm is logged only when it begins and ends.
 
 use crate::config::Config;
 use crate::db::{self, Db, stores::AlarmChange};
@@ -46,7 +46,8 @@ const REMINDERS: [Reminder; 2] = [
     },
 ];
 
-/// Reports when a loss alarm begins, and when the alarm ends because the customers have access again.
+/// Logs the beginning and the end of each store's loss alarm, which warns that many of the store's licenses have lost
+/// access.
 pub async fn watch_losses(db: &Db, config: &Config) -> db::Result<()> {
     for AlarmChange { store, raised, losses } in db.watch_losses(config).await? {
         let about = About::store(&store);

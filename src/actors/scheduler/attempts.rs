@@ -44,8 +44,9 @@ pub async fn spend(db: &Db, checks: &Checks, spent: Vec<(Lease, NoVerdict)>, lea
     Ok(())
 }
 
-/// Takes back the rows whose leases have expired. Each expiry counts as an attempt, so that a row which crashes its
-/// instance every time ends as failed and is not retried forever.
+/// Takes back up to `limit` rows whose leases have expired, and returns how many expired leases were found. Each expiry
+/// counts as an attempt, so that an urgent row which crashes its instance every time ends as failed. A background row
+/// never fails, and only backs off further.
 pub async fn reclaim_expired(db: &Db, checks: &Checks, limit: i64) -> db::Result<i64> {
     let leases = db.expired_leases(limit).await?;
     let count = leases.len() as i64;

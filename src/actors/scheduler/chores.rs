@@ -16,7 +16,8 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 const BATCH: i64 = 1000;
-/// This page can be larger than `BATCH`, because most of its licenses are only read and not written.
+/// How many licenses one `Reschedule` job looks at. The number can be larger than `BATCH`, because most of the licenses
+/// are only read and not written.
 const RESCHEDULE_PAGE: i64 = 10_000;
 
 #[derive(Clone, Copy)]
@@ -33,7 +34,7 @@ pub enum Job {
     /// cause of the failures.
     AskForRetries,
     Retry,
-    /// Brings checks forward where new settings ask for it.
+    /// Moves scheduled checks to an earlier time if the current settings require that.
     Reschedule {
         after: OurLicenseId,
         skipped_some: bool,

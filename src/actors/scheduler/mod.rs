@@ -1,4 +1,5 @@
-//! The RetryScheduler actor. It polls the database for work that time has made due, and runs each kind of job by itself.
+//! The `RetryScheduler` actor. It polls the database for work that has become due, and runs each kind of job (a chore)
+//! independently of the other kinds.
 
 mod attempts;
 mod chores;
@@ -22,18 +23,21 @@ use tokio::sync::watch;
 /// The pause between polls while work is left. The pause gathers a stream of changes into batches.
 const BUSY_INTERVAL: Duration = Duration::from_millis(25);
 const POLLS_PER_SURVEY: u32 = 60;
-/// After this many polls, one poll ignores `low_water`, in case older work has turned up behind that time.
+/// Once in this many poll intervals, a poll ignores `low_water`, to find any work that has appeared with an earlier
+/// time than `low_water`.
 const POLLS_PER_FULL_SCAN: u32 = 10;
 const WRITE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
-/// If the database's clock steps back by less than this, nothing is mended, because the delay is harmless.
+/// If the database's clock steps back by more than this, stored times that now lie in the future are corrected at once.
+/// A smaller step only causes a harmless delay.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
-/// Rows whose attempt gave no verdict, from the holder of their leases.
+/// Tells the scheduler to count a failed attempt for each of these rows, whose checks gave no verdict. The validator
+/// that holds the rows' leases sends this message.
 #[derive(Message)]
 #[rtype(result = "db::Result<()>")]
 pub struct SpendAttempts(pub Vec<(Lease, NoVerdict)>);
 
-/// Something is waiting for the next poll, such as a change to publish.
+/// Asks the scheduler to poll early, because there is work for it, such as a change to publish.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct PollSoon;
@@ -53,7 +57,8 @@ pub struct LatestPoll {
 }
 
 impl LatestPoll {
-    /// Wakes the followers of the feed, but only if the head has moved.
+    /// Records the newest cursor of the change feed. The followers of the feed are woken only if that cursor has
+    /// changed.
     pub fn set_head(latest: &watch::Sender<Self>, head: i64) {
         latest.send_if_modified(|latest| std::mem::replace(&mut latest.head, head) != head);
     }
@@ -71,12 +76,14 @@ pub struct RetryScheduler {
     poll_requested: bool,
 }
 
-/// Each chore runs by itself, so one that is slow or fails holds up no other.
+/// The state of one chore. Chores run concurrently, so the scheduler does not wait for a slow or failing chore before
+/// it starts the other chores.
 #[derive(Default)]
 struct ChoreState {
     pending: Option<Job>,
     running: bool,
-    /// How many times in a row the chore has failed while the database as a whole was working.
+    /// Counts the chore's failures in a row while the database as a whole was working. A refused or denied statement,
+    /// or a timeout, counts as two failures.
     failures: u32,
     unreported_error: Option<(DbError, Duration)>,
 }
@@ -86,7 +93,8 @@ struct ChoreState {
 struct EarlierPolls {
     config: Option<Arc<Config>>,
     now: Timestamp,
-    /// Polls look for no work older than this, because dead rows make the start of an index slow to read.
+    /// The lookups for expired leases, unrecorded webhooks and due checks start at this time, because dead rows make
+    /// the start of an index slow to read.
     low_water: Timestamp,
     full_scan: Option<Instant>,
     survey: Option<Instant>,
@@ -154,7 +162,8 @@ impl RetryScheduler {
         }
         want(Job::Maintenance(Maintenance::RecordActivity));
 
-        // If the query for due chores has failed, every chore runs and finds out for itself.
+        // If the query for due chores has failed, every chore in `jobs` is run, and finds out for itself whether it has
+        // work.
         let due = due.inspect_err(|error| super::report("looking for chores", None, error)).ok();
         let is_due = |flag: fn(&Due) -> bool| due.as_ref().is_none_or(flag);
         earlier.low_water = due.as_ref().map_or(Timestamp::UNIX_EPOCH, |due| due.low_water);
@@ -240,8 +249,9 @@ impl RetryScheduler {
 }
 
 impl ChoreState {
-    /// Reports a chore's lasting failure, once. A chore that only lost its connection gets a second chance first. Call
-    /// this after a poll has shown that the database works, so that an outage is not blamed on the chore.
+    /// Counts the chore's latest error, and logs it when `failures` first reaches two. A chore that only lost its
+    /// connection therefore gets a second chance first. Call this after a poll has shown that the database works, so
+    /// that an outage of Postgres is not blamed on the chore.
     fn report_failure(&mut self, chore: Chore) {
         let Some((error, took)) = self.unreported_error.take() else { return };
         let before = self.failures;

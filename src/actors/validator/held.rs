@@ -1,7 +1,7 @@
 //! Tracks the rows whose leases a validator holds, and how much room is left for more rows.
 //!
-//! Rows about one license or subscription wait for the same check, so together they take one place. A flood of webhooks
-//! about a license whose calls hang therefore keeps no other row waiting.
+//! Room is counted in places. Urgent rows about one license or subscription wait for the same check, so together they
+//! take one place. A flood of webhooks about a license whose calls hang therefore cannot use up the room.
 
 use crate::checking::row::{Lease, LeasedRow, Room, RowTarget};
 use crate::model::{OurEventId, TargetKind};
@@ -27,7 +27,8 @@ pub struct HeldRows {
 }
 
 impl HeldRows {
-    /// Returns whether the row has taken a new place.
+    /// Adds a row. Returns true if the row takes a new place, and false if it shares the place of a row that is already
+    /// held.
     pub fn insert(&mut self, row: &LeasedRow) -> bool {
         let Lease { event, token, background, .. } = row.lease;
         let place =

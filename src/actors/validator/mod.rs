@@ -40,7 +40,7 @@ pub struct Work(pub Vec<LeasedRow>, pub Room);
 #[rtype(result = "Vec<Lease>")]
 pub struct HeldLeases;
 
-/// The store is down, and a probe may be due.
+/// Tells a validator that its store is down, and that a probe for recovery may be due.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct ProbeDue;
@@ -93,8 +93,8 @@ impl StoreValidator {
     }
 
     /// Returns how many rows are needed to keep the store's connections busy while database statements run. Any further
-    /// rows would only wait here, where other instances cannot take them and where they would run ahead of rows with an
-    /// earlier deadline.
+    /// rows would only wait in this validator. Other instances could not take those rows, and they would run ahead of
+    /// inbox rows with an earlier deadline.
     fn queue_length(&self) -> usize {
         let store = self.shared.store();
         ((store.calls_per_second / 4.0) as usize).min(16 * store.concurrency).min(512).max(2 * store.concurrency)

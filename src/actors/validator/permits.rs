@@ -1,4 +1,5 @@
-//! The one queue in which every call to a store waits for a free connection and for the fleet's budget.
+//! The queue in which a validator's calls to its store wait. A call needs a free slot within the store's `concurrency`,
+//! and a permit from the rate limit that all instances share through the database.
 
 use crate::checking::check::{Interrupted, Priority, Result};
 use crate::config::Store;
@@ -19,7 +20,8 @@ const PERMIT_LIFE: Duration = Duration::from_millis(250);
 const PERMITS_AHEAD: Duration = Duration::from_millis(20);
 /// The queue sleeps no longer than this, so that it soon notices a pause or a higher rate.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-/// Background checks get every fifth call that begins a check, so that urgent checks cannot starve them.
+/// A waiting background check goes ahead of urgent checks at every fifth call that begins a check, so that urgent
+/// checks cannot starve background checks.
 const BACKGROUND_SHARE: u64 = 5;
 const PRIORITIES: usize = Priority::Background as usize + 1;
 
@@ -57,7 +59,7 @@ impl Permits {
         Slot(self)
     }
 
-    /// Refuses every call that has not begun.
+    /// Refuses all waiting and future calls. A call that already has its permit goes on.
     pub fn close(&self) {
         self.closed.set(true);
         self.queues.take();
@@ -94,8 +96,8 @@ impl Permits {
             self.queues.borrow_mut()[held..].iter_mut().for_each(VecDeque::clear);
             timeout_at(Instant::now() + PERMIT_LIFE, self.distribute(grant, asked_at, store.concurrency)).await.ok();
             if grant.count < requested && !grant.paused {
-                // The instance that asks first gets the next token. A random delay keeps the same instance from always
-                // being first.
+                // Wait for the next permit, plus a random delay. The instance that asks first gets that permit, and the
+                // delay keeps the same instance from always being first.
                 let lateness = Duration::from_secs_f64(0.1 * fastrand::f64() / store.calls_per_second.max(1.0));
                 sleep((grant.next_in + lateness).min(LONGEST_SLEEP)).await;
             }
@@ -112,8 +114,9 @@ impl Permits {
         }
     }
 
-    /// Returns the next waiter that was already queued at `asked_at`. A later waiter must not get one of these permits,
-    /// because its call would count as having begun before its inbox row was created.
+    /// Returns the next waiter that was already queued at `asked_at`, when the permits were requested. A call counts as
+    /// beginning when its permit was granted. A later waiter must not get one of these permits, because its call could
+    /// then count as having begun before its inbox row was created.
     fn next_waiter(&self, asked_at: Instant) -> Option<Waiter> {
         use Priority::*;
         let order = match self.begun.get() % BACKGROUND_SHARE {

@@ -35,8 +35,8 @@ use tokio::time::{Instant, sleep};
 const AFTER_DATABASE_ERROR: Duration = Duration::from_millis(250);
 /// How long to wait before trying again when another transaction, most likely an import, has locked the license.
 const WHILE_BUSY: Duration = Duration::from_millis(100);
-/// Entitlements above this size count as a call in flight until they are stored. Otherwise large answers could pile up
-/// in memory while the database is slow.
+/// A verdict whose entitlements exceed this many bytes counts as a call in flight until the verdict is stored.
+/// Otherwise large answers could pile up in memory while the database is slow.
 const LARGE_ENTITLEMENTS: usize = 16 * 1024;
 
 pub struct SharedState {
@@ -105,8 +105,9 @@ impl SharedState {
         self.once_free("learning ids", || Box::pin(self.db.learn_ids(license, None, subscription, true))).await
     }
 
-    /// Scrubs and writes all that a check has found, and waits for the commit. No answer is saved in any other way.
-    /// Returns the report as it was scrubbed.
+    /// Masks license keys in a check's report, stores the report, and waits for the commit. Returns the result of the
+    /// write, and the masked report. If the store has accepted a new key, only that key is stored and the result is
+    /// `Void`, so that the caller checks the license again.
     pub async fn save(&self, license: &LicenseToCheck, mut report: Report) -> Result<(WriteResult, Rc<Report>)> {
         self.scrub_other_keys(license.id, &mut report.finding).await?;
         let report = Rc::new(report);
@@ -187,8 +188,9 @@ impl SharedState {
         self.scheduler.do_send(PollSoon);
     }
 
-    /// Returns whether a webhook matched no license for certain. Matching an unconfirmed id is not enough, because that
-    /// id may be wrong, and the license that the webhook is really about may have no id yet.
+    /// Returns true if the row is a webhook that cannot be tied to any license with certainty. Matching an unconfirmed
+    /// id is not enough, because that id may be wrong, and the license that the webhook is really about may have no id
+    /// yet.
     pub async fn is_unmapped(&self, row: &LeasedRow) -> bool {
         let is_mapped = || Box::pin(self.db.is_mapped(row.lease.event, self.checks().settle));
         row.lease.source == Source::Webhook
@@ -220,7 +222,8 @@ impl SharedState {
         self.persist("spending attempts", || self.attempts.submit((lease, cause.clone()), write)).await.ok();
     }
 
-    /// Repeats a statement until the database has been reached.
+    /// Runs a statement, and repeats it after each error that may go away by itself, such as a lost connection or a
+    /// lock timeout. Any other error returns `DatabaseRefused`.
     pub async fn persist<T, F: Future<Output = db::Result<T>>>(
         &self,
         doing: &str,
@@ -239,7 +242,8 @@ impl SharedState {
         }
     }
 
-    /// Repeats a statement that returns false while its license is locked.
+    /// Repeats a statement until it returns true. The statement must return false while another transaction has locked
+    /// the license.
     async fn once_free<F: Future<Output = db::Result<bool>>>(
         &self,
         doing: &str,

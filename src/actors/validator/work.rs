@@ -37,7 +37,8 @@ pub async fn work(shared: &SharedState, row: &LeasedRow) {
         Ok(Progress::LeftToSchedule) => shared.finish(row.lease, Outcome::NoVerdict).await,
         Ok(Progress::NoVerdict(cause)) => shared.spend_attempt(row.lease, cause).await,
         Err(Interrupted::NoPermit) => shared.hand_back(row.lease).await,
-        // Let the lease expire, which counts as an attempt. A row that the database always refuses then ends as failed.
+        // Let the lease expire, which counts as an attempt. An urgent row whose statements the database always refuses
+        // then ends as failed.
         Err(Interrupted::DatabaseRefused) => {}
     }
 }
@@ -50,8 +51,8 @@ async fn check_licenses(shared: &SharedState, row: &LeasedRow) -> Result<Progres
         progress = progress.and(check_license(shared, row, license).await?);
     }
     let Some(subscription) = row.subscription() else { return Ok(progress) };
-    // Rows about one subscription take turns. A row that has waited here learns from one read per page that the seats
-    // have fresh verdicts, and does not have to read each seat separately.
+    // Rows about one subscription take turns. A row that has waited here learns from one read per page that the
+    // subscription's licenses (its seats) have fresh verdicts, and does not have to read each seat separately.
     let _only_one = shared.subscription_locks.lock(subscription).await;
     let mut next_page = Some(OurLicenseId(0));
     while let Some(after) = next_page {
@@ -85,7 +86,8 @@ async fn check_license(shared: &SharedState, row: &LeasedRow, id: OurLicenseId) 
 
         let Some(finding) = Box::pin(check(shared, &license, row)).await? else { return Ok(Progress::Checked) };
         let (write_result, report) = shared.save(&license, Report::new(&license, row, finding)).await?;
-        // A finding is void if the license changed during the check. The loop then checks the license again.
+        // A finding is void if the license changed during the check, or if `save` has just stored a new key. The loop
+        // then checks the license again.
         if write_result != WriteResult::Void {
             let no_verdict = report.finding.result.as_ref().err();
             return Ok(no_verdict.map_or(Progress::Checked, |cause| without_verdict(&license, row, cause.clone())));
@@ -93,9 +95,9 @@ async fn check_license(shared: &SharedState, row: &LeasedRow, id: OurLicenseId) 
     }
 }
 
-/// Decides what a check without a verdict means for its row. A row is retried, and may fail with an alert, only if a
-/// webhook or a person asked for the check. A key that the store has never found may well be mistyped, so such a key
-/// never makes a row fail.
+/// Decides what a check without a verdict means for its row. An urgent row is retried, and may fail with an alert. For
+/// a background row, the license's own schedule says when to ask again. The same goes for a pasted key that the store
+/// has never found, because such a key may well be mistyped and should not make a row fail.
 fn without_verdict(license: &LicenseToCheck, row: &LeasedRow, cause: NoVerdict) -> Progress {
     if row.lease.background || license.key_state == KeyState::Pasted {
         Progress::LeftToSchedule
@@ -106,7 +108,8 @@ fn without_verdict(license: &LicenseToCheck, row: &LeasedRow, cause: NoVerdict) 
 
 /// Returns the result of another row's check, if that check is recent enough to answer this row too.
 fn found_already(license: &LicenseToCheck, row: &LeasedRow) -> Option<Progress> {
-    // The check that gave a recent verdict may not have known that an activation is owed.
+    // A verdict that is newer than the row answers the row, unless an activation is owed. The check that gave the
+    // verdict may not have known about that activation.
     if license.verified_at > Some(row.created_at) && !license.is_owed_activation {
         return Some(Progress::Shared);
     }
