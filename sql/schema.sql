@@ -1,16 +1,18 @@
--- Today's tables, for reading. Nothing runs this file: a test generates its statements from a migrated database, and
--- keeps its comments. The views and functions are in routines/.
+-- This file shows today's tables, and is only for reading. A test generates the statements from a migrated database,
+-- and keeps the comments. The views and functions are in routines/.
 
--- What decides a license's access: its verdict, its override, and the facts from which its next check is derived. It is
--- apart from `licenses` so that a verdict writes few indexes. Whoever changes a license locks this row first.
+-- Holds what decides a license's access: its verdict, its override, and the facts from which its next check is derived.
+-- The table is separate from `licenses` so that storing a verdict updates few indexes. Whoever changes a license locks
+-- this row first.
 CREATE TABLE entitled.access (
     -- The `id` in `licenses`.
     license bigint NOT NULL,
     -- Counts changes of the key, domain or installation id. An answer to a call of an earlier generation is discarded.
     generation integer NOT NULL DEFAULT 0,
-    -- From when the license is owed a verdict. Grace runs from then. Only the trigger `apply_schedule` writes it.
+    -- From when the license is owed a verdict. Grace runs from then. Only the trigger `apply_schedule` writes this
+    -- column.
     due_at timestamptz NOT NULL DEFAULT now(),
-    -- When `review` must next look at the license. Only the trigger `apply_schedule` writes it.
+    -- When `review` must next look at the license. Only the trigger `apply_schedule` writes this column.
     review_at timestamptz NOT NULL DEFAULT now(),
     -- When the check that gave the present verdict began.
     verified_at timestamptz,
@@ -21,34 +23,38 @@ CREATE TABLE entitled.access (
     valid boolean,
     store_status text,
     expires_at timestamptz,
-    -- The setting as it was at the last verdict. NULL is forever.
+    -- The `grace` setting as it was at the last verdict. NULL means that grace never ends.
     grace interval,
-    -- When a bare denial of a valid license was first heard. Such a denial counts once the store repeats it.
+    -- When the store first gave a bare denial of this license while the license was valid. An unexpected bare denial
+    -- becomes a verdict only if the store repeats the denial.
     first_denied_at timestamptz,
-    -- The first denial since the license was last valid.
+    -- When the present run of denials began. A valid verdict clears this column.
     denied_since timestamptz,
     override_until timestamptz,
-    -- The override also ends when the store gives the license its access.
+    -- If true, a valid verdict ends the override early. A verdict without entitlements does not, if the license had
+    -- entitlements before.
     override_until_valid boolean NOT NULL DEFAULT false,
     override_note text,
     override_entitlements jsonb,
     entitlements jsonb NOT NULL DEFAULT '{}'::jsonb,
-    -- Kept while the license is denied, or has lost all its entitlements.
+    -- The entitlements that the license had before it was denied or lost all its entitlements. The column is NULL again
+    -- once the store has restored the license.
     last_valid_entitlements jsonb,
     -- Why the latest check gave no verdict.
     last_error text,
-    -- The start of the store's latest answer, without the key.
+    -- The first part of the text of the store's latest answer, with the license key removed.
     last_answer text,
-    -- The license gets one more check, which starts no grace.
+    -- If true, the next `review` queues a check. That check does not make the license due, so it uses no grace.
     check_wanted boolean NOT NULL DEFAULT false,
-    -- The license is not checked again before this time, except for an event that comes later.
+    -- After a check without a verdict, the store is not asked about the license again before this time. A forced check
+    -- does not wait, and neither does an inbox row whose `next_attempt_at` is at or after this time.
     retry_at timestamptz,
     -- The identity under which the verdict was given. `licenses` has the identity that is wanted.
     client_domain text,
     installation_id text,
     -- When the store last refused the identity that is wanted.
     refused_at timestamptz,
-    -- The refused identity came from the settings, and not from a request.
+    -- True if the refused identity came from the settings, and not from a request.
     settings_refused boolean NOT NULL DEFAULT false,
     -- When a verdict last differed from the one before.
     changed_at timestamptz,
@@ -56,30 +62,35 @@ CREATE TABLE entitled.access (
     key_state text NOT NULL DEFAULT 'known'::text,
     product text,
     store_message text,
-    -- A sweep found a change that a webhook should have told. This is the time of the verdict before it.
+    -- Set when a scheduled check finds a change that no webhook reported. The value is the time of the last verdict
+    -- before that change.
     missed_since timestamptz,
     -- Since when a verdict has been owed for a new license or an unanswered webhook.
     owed_since timestamptz DEFAULT now(),
-    -- When a customer pasted a key that the store has not yet called valid.
+    -- When a customer last pasted the key of a license that was not valid, or a registration last asked for a new
+    -- identity. A valid verdict about the wanted identity clears this column.
     pasted_at timestamptz,
-    -- When an unmapped event came that may have been this customer's payment.
+    -- When this denied license was last picked for a check because of an unmapped event, which is a webhook that
+    -- matched no license. Such a webhook may have been about this customer's payment.
     unmapped_at timestamptz,
-    -- The first and the latest of a run of checks without a verdict.
+    -- When the first and the latest check began, in the present run of checks without a verdict.
     failing_since timestamptz,
     failed_at timestamptz,
-    -- When `review` last looked at the license since its last answer.
+    -- When `review` last looked at the license. Storing the result of a check clears this column.
     reviewed_at timestamptz,
     -- Copies of three settings, so that the schedule can be derived from this row alone.
     settle interval NOT NULL DEFAULT '00:00:30'::interval,
     backoff_base interval NOT NULL DEFAULT '00:00:30'::interval,
     sweep_interval interval,
-    -- The denial came while the store was not trusted to find keys, so it is followed up.
+    -- True if the verdict is a bare denial that may be the store's fault. `schedule` then plans further checks.
     denial_doubted boolean NOT NULL DEFAULT false,
-    -- The store's expiry follows the clock, so it is no reason for a check.
+    -- True if the `expires_at` that the store reports moves on with the clock. `schedule` then plans no check for the
+    -- expiry.
     expiry_recedes boolean NOT NULL DEFAULT false,
-    -- Being due before this time uses no grace, because no instance ran.
+    -- `due_at` is never earlier than this time. `excuse_gap` sets the column, so that a time in which no instance ran
+    -- uses no grace.
     excused_until timestamptz,
-    -- Set while an activation is owed.
+    -- When an activation was requested. The column is NULL unless a call to `activate` is still to be made.
     activation_wanted_at timestamptz,
     activation_ended_at timestamptz,
     -- The outcome of the last activation, as the API shows it.
@@ -97,22 +108,23 @@ CREATE INDEX access_exceptional ON access (license) WHERE valid IS NOT TRUE OR l
 CREATE INDEX access_missed ON access (missed_since) WHERE missed_since IS NOT NULL;
 CREATE INDEX access_to_review ON access (review_at);
 
--- Each license's latest call to `activate`. The row is written before the call, so that no request causes two.
+-- Each license's latest call to `activate`. The row is written before the call, so that no request causes two calls.
 CREATE TABLE entitled.activations (
     license bigint NOT NULL,
     -- A digest of the key, domain and installation id.
     identity bytea,
     began_at timestamptz,
     result jsonb,
-    -- The token that the request gave for the call. It is deleted once it has been used.
+    -- The activation token that the request supplied. The token is deleted once the store has taken the call.
     token text,
-    -- Where the customer must approve the activation. It is kept only until the waiting request takes it.
+    -- Where the customer must approve the activation. The value is deleted once the waiting request has read it, or by
+    -- pruning if no request does.
     approval jsonb,
     CONSTRAINT activations_pkey PRIMARY KEY (license)
 );
 CREATE INDEX activations_with_secrets ON activations (license) WHERE token IS NOT NULL OR approval IS NOT NULL;
 
--- The `after` of each license's latest change. A new change is logged when the license differs from it.
+-- The `after` of each license's latest change. A new change is logged when the license differs from this state.
 CREATE TABLE entitled.announced (
     license bigint NOT NULL,
     state jsonb NOT NULL,
@@ -128,7 +140,7 @@ CREATE TABLE entitled.audit (
     inbox_id bigint,
     action text NOT NULL,
     detail text,
-    -- A request sets its actor once for its transaction, so that no statement can forget it.
+    -- A request sets its actor once for its transaction, so that no statement can forget to record the actor.
     actor text COLLATE "C" DEFAULT NULLIF(current_setting('entitled.actor'::text, true), ''::text),
     CONSTRAINT audit_pkey PRIMARY KEY (id)
 );
@@ -137,7 +149,7 @@ CREATE INDEX audit_by_actor ON audit (actor, id) WHERE actor IS NOT NULL;
 CREATE INDEX audit_by_event ON audit (inbox_id) WHERE inbox_id IS NOT NULL;
 CREATE INDEX audit_by_license ON audit (license, id) WHERE license IS NOT NULL;
 
--- The one row that describes the feed. A transaction must hold its lock to give out cursors.
+-- The one row that describes the feed. A transaction must lock this row to give out cursors.
 CREATE TABLE entitled.change_feed (
     singleton boolean NOT NULL DEFAULT true,
     -- The newest cursor.
@@ -148,7 +160,7 @@ CREATE TABLE entitled.change_feed (
     -- A fingerprint of this copy of the data, by which `assume_restore` notices a restore. The column keeps its name
     -- because operators' restore scripts set it to 'restored'.
     home text,
-    -- Ranges that an earlier copy of the data may have given out. A cursor in one of them gets 410.
+    -- Ranges of cursors that may have been given out before a restore. A request with such a cursor gets HTTP 410.
     lost_cursors int8range[] NOT NULL DEFAULT '{}'::int8range[],
     CONSTRAINT change_feed_pkey PRIMARY KEY (singleton),
     CONSTRAINT change_feed_singleton_check CHECK (singleton)
@@ -185,7 +197,7 @@ CREATE TABLE entitled.hourly_access (
     CONSTRAINT hourly_access_pkey PRIMARY KEY (hour)
 );
 
--- Traffic, for `status` and the dashboard. Instances write it in batches, and a crash loses the last batch.
+-- Traffic, for `status` and the dashboard. Instances write the counts in batches, and a crash loses the last batch.
 CREATE TABLE entitled.hourly_activity (
     hour timestamptz NOT NULL,
     store text COLLATE "C" NOT NULL,
@@ -194,26 +206,26 @@ CREATE TABLE entitled.hourly_activity (
     CONSTRAINT hourly_activity_pkey PRIMARY KEY (hour, store)
 );
 
--- Which stores each instance serves, and when it last reported.
+-- Which stores each instance serves, and when the instance last reported.
 CREATE TABLE entitled.instances (
     id uuid NOT NULL,
     stores text[] NOT NULL,
     seen_at timestamptz NOT NULL,
     stopped boolean NOT NULL DEFAULT false,
-    -- The setting that names the instance's certificate which ends first.
+    -- The name of the setting for whichever of the instance's certificates expires first.
     certificate_setting text,
     certificate_ends_at timestamptz,
     CONSTRAINT instances_pkey PRIMARY KEY (id)
 );
 
--- Who has which key, and the store's ids for it.
+-- Each license's key and account, and the store's ids for the license.
 CREATE TABLE entitled.licenses (
     -- Our id. `license_id` and `subscription_id` are the store's.
     id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
     store text COLLATE "C" NOT NULL,
     license_key text NOT NULL,
-    -- A digest of the key without case and punctuation. It is indexed in the key's place, so that no error quotes a
-    -- key.
+    -- A digest of the key without case and punctuation. The digest is indexed instead of the key, so that no error from
+    -- Postgres quotes a key.
     key_hash bytea NOT NULL,
     license_id bigint,
     subscription_id bigint,
@@ -222,7 +234,7 @@ CREATE TABLE entitled.licenses (
     client_domain text,
     installation_id text,
     created_at timestamptz NOT NULL DEFAULT now(),
-    -- The subscription was only learned from a renewal's webhook, so any other may take its place.
+    -- True if `subscription_id` came only from a renewal webhook. An id from any source may then replace it.
     subscription_from_renewal boolean NOT NULL DEFAULT false,
     -- False for a lifetime license, and NULL if unknown.
     has_subscription boolean,
@@ -233,7 +245,7 @@ CREATE TABLE entitled.licenses (
     -- An id is confirmed once the store's answer or an import has given it. Until then it is a claim.
     license_id_confirmed boolean NOT NULL DEFAULT false,
     subscription_id_confirmed boolean NOT NULL DEFAULT false,
-    -- An import gave `new_key`, so `license_id` is confirmed for that key too.
+    -- True if an import gave `new_key`. `license_id` is then confirmed for the new key too.
     new_key_by_import boolean NOT NULL DEFAULT false,
     CONSTRAINT licenses_pkey PRIMARY KEY (id)
 ) WITH (autovacuum_vacuum_scale_factor=0.05);
@@ -255,7 +267,7 @@ CREATE INDEX licenses_without_subscription ON licenses (store, id) WHERE NOT sub
 -- The migrations that have been applied.
 CREATE TABLE entitled.migrations (
     version integer NOT NULL,
-    -- The release before this migration must stop running.
+    -- If true, a release that does not know this migration must stop running.
     breaking boolean NOT NULL,
     applied_at timestamptz NOT NULL DEFAULT now(),
     CONSTRAINT migrations_pkey PRIMARY KEY (version)
@@ -268,9 +280,10 @@ CREATE TABLE entitled.periods (
     began_at timestamptz NOT NULL,
     -- NULL while the period lasts.
     ended_at timestamptz,
-    -- Equal to `ended_at` if the end was a loss, and not something that a person did on purpose.
+    -- Equal to `ended_at` if the customer lost access or all entitlements then. NULL if a person ended the period on
+    -- purpose, or if the period ended in any other way.
     lost_at timestamptz,
-    -- The period began before products were recorded, so learning them is no change.
+    -- True if the period began before products were recorded. Learning the products then starts no new period.
     products_unknown boolean NOT NULL DEFAULT false,
     -- The licenses that give the access. `entitlements` and `products` are in the same order.
     licenses bigint[] NOT NULL,
@@ -278,7 +291,7 @@ CREATE TABLE entitled.periods (
     products text[] NOT NULL,
     -- The `cause` of the change that ended the period.
     cause text,
-    -- The store whose loss alarm counts the loss.
+    -- The store whose loss alarm counts this customer, if `lost_at` is set.
     lost_in_store text COLLATE "C",
     CONSTRAINT periods_pkey PRIMARY KEY (customer, began_at)
 ) WITH (fillfactor=85);
@@ -290,12 +303,12 @@ CREATE TABLE entitled.rejections (
     reason text NOT NULL,
     count bigint NOT NULL,
     last_at timestamptz NOT NULL,
-    -- The latest id under which a delivery came for a store that is not configured.
+    -- For deliveries to stores that are not configured, the store id that the latest such delivery named.
     named_store text,
     CONSTRAINT rejections_pkey PRIMARY KEY (store, reason)
 );
 
--- When each lasting condition was last told, so that only one instance tells it.
+-- When the alert about each lasting condition was last sent, so that only one instance sends each reminder.
 CREATE TABLE entitled.reminders (
     store text COLLATE "C" NOT NULL,
     alert text NOT NULL,
@@ -306,13 +319,13 @@ CREATE TABLE entitled.reminders (
 -- When each webhook secret last signed a delivery, which shows when a rotation is over.
 CREATE TABLE entitled.secret_uses (
     store text COLLATE "C" NOT NULL,
-    -- The file's name and a 16-bit fingerprint.
+    -- The name of the secret's file, and a 16-bit fingerprint of the secret.
     secret text NOT NULL,
     last_signed_at timestamptz NOT NULL,
     CONSTRAINT secret_uses_pkey PRIMARY KEY (store, secret)
 );
 
--- What all instances share about a store. Its settings are in the configuration file.
+-- What all instances share about a store. The store's settings are in the configuration file.
 CREATE TABLE entitled.stores (
     store text COLLATE "C" NOT NULL,
     paused_at timestamptz,
@@ -323,23 +336,24 @@ CREATE TABLE entitled.stores (
     -- Set while the breaker is open. The next probe is at `probe_at`.
     down_since timestamptz,
     probe_at timestamptz,
-    -- The store calls every license unknown, so its bare denials are not believed.
+    -- True while the store calls every license unknown. The store's bare denials are then not believed.
     denials_unconfirmed boolean NOT NULL DEFAULT false,
     last_webhook_at timestamptz,
     last_verdict_at timestamptz,
-    -- Set while the loss alarm is raised, to the time of the first loss that it counts.
+    -- Set while the loss alarm is raised, to the time when the first customer whom the alarm counts lost access.
     losing_since timestamptz,
-    -- The most customers who were out at once during this alarm.
+    -- The most customers who were without access at once during this alarm.
     most_lost bigint NOT NULL DEFAULT 0,
-    -- Earlier losses belong to an alarm that has ended.
+    -- Losses of access before this time do not count towards a new alarm, because an earlier alarm covered them.
     losses_after timestamptz,
-    -- The store has contradicted itself, so until then its bare denials are no verdict.
+    -- Until this time the store's bare denials are distrusted, because the store has contradicted itself.
     distrusted_until timestamptz,
-    -- Set until everything that is backing off at the store has been made due.
+    -- When a retry was requested for the store's inbox rows and licenses that are backing off. The column is cleared
+    -- once all their backoffs have been ended.
     retry_wanted_at timestamptz,
-    -- The breaker is open only because the store has asked for fewer calls.
+    -- True if the breaker is open only because the store has asked for fewer calls.
     throttled boolean NOT NULL DEFAULT false,
-    -- The calls a second that were allowed at `rate_at`, after a throttle. `allowed_rate` lets it climb back.
+    -- The calls a second that were allowed at `rate_at`, after a throttle. `allowed_rate` lets the rate climb back.
     rate double precision,
     rate_at timestamptz,
     rate_doubles_in interval,
@@ -347,7 +361,8 @@ CREATE TABLE entitled.stores (
     CONSTRAINT stores_pkey PRIMARY KEY (store)
 ) WITH (fillfactor=50);
 
--- The last few subscriptions that were named for a license. An event of any of them reaches it.
+-- The last few subscriptions that were named for a license. A webhook about any of these subscriptions causes a check
+-- of the license.
 CREATE TABLE entitled.subscriptions (
     license bigint NOT NULL,
     subscription_id bigint NOT NULL,
@@ -369,7 +384,7 @@ CREATE TABLE entitled.unmapped_events (
     -- When the latest unmapped event of each kind came.
     license_event_at timestamptz,
     subscription_event_at timestamptz,
-    -- The licenses that were denied last have been told of the latest event.
+    -- True once the latest event has been recorded in `access.unmapped_at` of the most recently denied licenses.
     recorded_on_licenses boolean NOT NULL DEFAULT false,
     round_began_at timestamptz,
     -- How many checks the latest round has queued.
@@ -382,7 +397,7 @@ CREATE TABLE entitled.used_nonces (
     id uuid NOT NULL,
     -- When the row may be deleted.
     until timestamptz NOT NULL,
-    -- What came of a form, to show if it is sent again.
+    -- The result of a form, which is shown if the same form is sent again.
     result text,
     CONSTRAINT used_nonces_pkey PRIMARY KEY (id)
 );
@@ -390,7 +405,7 @@ CREATE TABLE entitled.used_nonces (
 -- The only durable source of work: deliveries, and the checks that the daemon asks for itself.
 CREATE TABLE entitled.webhook_inbox (
     id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
-    -- The store whose secret signed the delivery. Nothing in the payload decides it.
+    -- The store whose secret signed the delivery. The payload has no say in which store that is.
     trusted_store_id text COLLATE "C" NOT NULL,
     event_id uuid NOT NULL DEFAULT gen_random_uuid(),
     event_type text NOT NULL,
@@ -403,23 +418,24 @@ CREATE TABLE entitled.webhook_inbox (
     last_error text,
     -- 'webhook', or why the daemon asked for the check.
     source text NOT NULL DEFAULT 'webhook'::text,
-    -- Nobody is waiting for this row, so it gives way to other rows.
+    -- True if nobody is waiting for this row. The row then gives way to urgent rows.
     background boolean NOT NULL DEFAULT false,
     -- 'license' or 'subscription' if `target_id` is the store's id, and 'own' if it is our id of a license.
     target_kind text COLLATE "C",
     target_id bigint,
-    -- A denial is believed without a probe.
+    -- If true, a denial is believed without a probe.
     forced boolean NOT NULL DEFAULT false,
     -- The id as it was sent, if a different event already had that id.
     reused_event_id uuid,
     -- How the row ended, once it is done.
     outcome text,
-    -- Every change to a leased row must name this token, so that a former holder can change nothing.
+    -- Finishing a leased row or renewing its lease needs this token, so that a former holder can do neither.
     lease_token uuid,
     lease_expires_at timestamptz,
     -- Rows are claimed in this order.
     deadline timestamptz NOT NULL DEFAULT statement_timestamp(),
-    -- The row's licenses have been told of it, or it is no webhook.
+    -- True once the webhook has been recorded in `access.webhook_at` of its licenses. A row that is not a webhook
+    -- starts as true.
     recorded_on_licenses boolean NOT NULL DEFAULT false,
     CONSTRAINT one_row_per_event UNIQUE (trusted_store_id, event_id),
     CONSTRAINT status_matches_lease_and_end CHECK ((status = ANY (ARRAY['pending'::text, 'processing'::text,

@@ -3,7 +3,8 @@ DROP FUNCTION IF EXISTS entitled.claim_rows, entitled.deadline, entitled.enqueue
     entitled.review, entitled.store_faults, entitled.store_verdicts, entitled.take_permits, entitled.typo_due_at;
 DROP VIEW IF EXISTS entitled.licenses_to_check;
 
--- Other views and grants rest on this view, so it stays, as a row of nulls, while columns under it go.
+-- Redefine `license_states` as a row of nulls, so that columns which it reads can be dropped. The view itself cannot be
+-- dropped, because other views and grants depend on it.
 DO $$
 BEGIN
     EXECUTE (
@@ -45,7 +46,7 @@ SET owed_since = CASE WHEN key_state = 'typo' THEN least(due_at, now()) ELSE due
     failed_at = CASE WHEN last_error IS NOT NULL THEN now() END,
     key_state = CASE WHEN key_state = 'typo' THEN 'pasted' ELSE key_state END;
 
--- An unmapped event asks at once about a store's licenses that were denied or pasted last.
+-- This index finds a store's most recently denied or pasted licenses, which are checked first after an unmapped event.
 CREATE INDEX access_denied_last ON entitled.access (
     store,
     greatest(pasted_at, CASE WHEN last_valid_entitlements IS NOT NULL THEN denied_since END) DESC NULLS LAST,
@@ -77,16 +78,17 @@ WHERE EXISTS (SELECT FROM entitled.unmapped_events other WHERE other.store = u.s
 ALTER TABLE entitled.unmapped_events DROP CONSTRAINT unmapped_events_pkey, ADD PRIMARY KEY (store);
 ALTER TABLE entitled.unmapped_events ALTER kind DROP NOT NULL, ALTER latest_at DROP NOT NULL;
 
--- A rate that was estimated from past calls is forgotten.
+-- Clear each stored rate, because it was estimated from past calls and has no `rate_doubles_in`.
 ALTER TABLE entitled.stores ADD rate_doubles_in interval;
 UPDATE entitled.stores SET rate = NULL, rate_at = NULL;
 
 -- Time in which no instance ran ---------------------------------------------------------------------------------------
 
--- Being due before this time uses none of a license's grace. `entitled.excuse_gap` sets it.
+-- Being due before `excused_until` uses none of a license's grace. `entitled.excuse_gap` sets the column.
 ALTER TABLE entitled.access ADD excused_until timestamptz;
 
--- The first release kept no record of its instances, so its last call or delivery says when one last ran.
+-- If no instance is recorded, record a stopped instance at the time of the last call or delivery. The first release
+-- kept no record of its instances, and a gap is measured from that record.
 INSERT INTO entitled.instances (id, stores, seen_at, stopped)
 SELECT gen_random_uuid(), '{}', max(greatest(budget_at, last_webhook_at, last_verdict_at)), true
 FROM entitled.stores HAVING max(budget_at) > 'epoch' AND NOT EXISTS (SELECT FROM entitled.instances);
@@ -110,7 +112,8 @@ ALTER TABLE entitled.change_log ADD account_event text;
 CREATE INDEX changes_by_account ON entitled.change_log (account, cursor)
     WHERE account IS NOT NULL AND cursor IS NOT NULL;
 
--- A license's product becomes part of what the feed tells. It is entered here, so that the upgrade itself is no change.
+-- Add each license's product to its announced state. The feed reports products, so the upgrade would otherwise log a
+-- change for every license.
 UPDATE entitled.announced n SET state = state || jsonb_build_object('product', a.product)
 FROM entitled.access a WHERE a.license = n.license;
 
@@ -125,7 +128,7 @@ WITH feed AS (
     SELECT id, account, at, until, next_cause, after -> 'entitlements' FROM feed
     WHERE after -> 'entitled' = 'true' AND before <> after
     UNION ALL
-    -- What a license had before its first change that is still kept, it has had since the feed's oldest change.
+    -- The `before` state of a license's oldest remaining change is taken to have held since the start of the feed.
     SELECT id, before ->> 'account', least((SELECT min(at) FROM feed), at - interval '1 second'), at, cause,
         before -> 'entitlements'
     FROM feed WHERE is_first AND before -> 'entitled' = 'true'
@@ -144,10 +147,11 @@ WITH feed AS (
 ), named AS (
     SELECT coalesce(k.account, ' license ' || k.license) COLLATE "C" AS customer, k.*, a.product, a.store, a.lost_at
     FROM known k LEFT JOIN entitled.access a USING (license)
-    -- The changes of an erased account have lost its name, and make no history.
+    -- The changes of an erased account no longer name the account, and are left out of the history.
     WHERE k.account IS NOT NULL OR (SELECT account IS NULL FROM entitled.licenses WHERE id = k.license)
 )
--- An account of many licenses keeps its past by the day, since the work grows with its licenses times its periods.
+-- If a customer has over 200 spans, their times are rounded down to the day, because the work grows with the number of
+-- licenses times the number of periods.
 SELECT customer, license, cause, product, store, lost_at,
     CASE WHEN sum(pg_column_size(entitlements::text)) OVER of_customer > 8 * 1024 * 1024
         THEN 'null' ELSE entitlements
@@ -158,7 +162,8 @@ FROM named WINDOW of_customer AS (PARTITION BY customer);
 
 ANALYZE entitled.spans;
 
--- A customer's time is cut wherever a span begins or ends. Neighbouring pieces that give the same make one period.
+-- A customer's time is cut wherever a span begins or ends. Neighbouring pieces with the same entitlements and products
+-- are joined into one period.
 INSERT INTO entitled.periods (
     customer, began_at, ended_at, licenses, entitlements, products, products_unknown, cause, lost_at, lost_in_store
 )
@@ -193,7 +198,7 @@ ALTER TABLE entitled.periods ADD PRIMARY KEY (customer, began_at);
 CREATE INDEX periods_lost ON entitled.periods (lost_at) WHERE lost_at IS NOT NULL;
 DROP INDEX entitled.access_lost;
 
--- Losses are counted by other rules from now on, so earlier ones raise no new alarm.
+-- Keep losses of access from before this migration from raising a new alarm, because they were counted by other rules.
 UPDATE entitled.stores SET losses_after = now() WHERE losing_since IS NULL;
 
 ANALYZE entitled.periods;
@@ -224,7 +229,7 @@ ALTER INDEX entitled.marks_pkey RENAME TO used_nonces_pkey;
 
 -- Columns that nothing uses any more ----------------------------------------------------------------------------------
 
--- A column that someone's own view selects is left where it is, unused.
+-- Drop the unused columns. A column that a user's own view selects is left in place.
 DO $$
 DECLARE
     unused record;

@@ -1,8 +1,8 @@
 -- sql/README.md explains the planner hints in this file.
 
--- The view finds each account by its first license and sums the account up from there. Unlike a GROUP BY, this lets a
--- join read only the accounts that the join matches.
--- `AccountAccess::of` in Rust computes the same summary for an account whose licenses fit on one page.
+-- The view finds each account by its first license and sums the account up from there. Unlike a GROUP BY, this form
+-- lets a join read only the accounts that the join matches. `AccountAccess::of` in Rust computes the same summary for
+-- an account whose licenses fit on one page.
 CREATE OR REPLACE VIEW entitled.accounts AS
 SELECT first.account, summary.*
 FROM entitled.licenses first, LATERAL (

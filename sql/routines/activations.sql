@@ -1,8 +1,9 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Claims the activation that a license is owed. The claim comes before the call to the store, so that a fleet makes
--- that call at most once. If the caller is then killed, the outcome stays `unclear`. `began` identifies the call, so a
--- caller whose connection broke can repeat this function and get the same answer. `step` is an `ActivationStep`.
+-- Claims the activation that has been requested for a license. The claim comes before the call to the store, so that a
+-- fleet makes that call at most once. If the caller is then killed, the outcome stays `unclear`. `began` identifies the
+-- call, so a caller whose connection broke can repeat this function and get the same answer. `step` is an
+-- `ActivationStep`.
 CREATE OR REPLACE FUNCTION entitled.begin_activation(
     own bigint, of_generation integer, of_identity bytea, began timestamptz, lease interval,
     OUT step text, OUT token text
@@ -29,10 +30,10 @@ BEGIN
         RETURN;
     END IF;
 
-    -- Skip the call in two cases, so that no activation is used up twice. Either the previous call was still running
-    -- when this request came, and answers this request too. Or the previous call succeeded, and the license has not
-    -- been seen valid since. Neither case applies after `oauth_required`, because that outcome uses up no activation
-    -- and each caller needs an approval of their own.
+    -- Skip the call in two cases, so that the store does not count two activations for the same identity. Either the
+    -- previous call was still running when this request came, and answers this request too. Or the previous call
+    -- succeeded, and the license has not been seen valid since. Neither case applies after `oauth_required`, because
+    -- that outcome uses up no activation and each caller needs an approval of their own.
     IF last.identity = of_identity AND last.result ->> 'outcome' <> 'oauth_required' AND (
         a.activation_ended_at >= a.activation_wanted_at
         OR last.result ->> 'outcome' = 'activated' AND (

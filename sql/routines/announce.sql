@@ -26,8 +26,8 @@ BEGIN
                     (SELECT state FROM entitled.announced WHERE license = s.id), entitled.unverified_state(s.account)
                 ) OFFSET 0
             ) last (state),
-            -- A command may change a license while no instance runs. If the license's grace ran out in that gap, the
-            -- next start gives the grace back, so the lapse is not logged.
+            -- Do not log that a license's grace has run out during a gap, because the next instance to start gives that
+            -- grace back. The case arises when a command changes a license while no instance runs.
             LATERAL (
                 SELECT (
                     s.reason = 'grace_expired' AND last.state ->> 'reason' <> 'grace_expired'

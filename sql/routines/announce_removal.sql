@@ -4,7 +4,7 @@ CREATE OR REPLACE FUNCTION entitled.announce_removal() RETURNS trigger
 LANGUAGE plpgsql SET enable_seqscan = off SET jit = off
 AS $$
 BEGIN
-    -- Delete the `access` row first, because that waits for any transaction that is announcing a change of this
+    -- Delete the `access` row first, because the DELETE waits for any transaction that is announcing a change of this
     -- license. Otherwise the removal could be logged with an outdated `before` state.
     DELETE FROM entitled.access WHERE license = OLD.id;
     DELETE FROM entitled.subscriptions WHERE license = OLD.id;

@@ -9,12 +9,12 @@ LANGUAGE sql STABLE AS $$
 $$;
 
 -- Moves cursors and ids ahead when the database may have been restored, so that no number is given out twice. A restore
--- is possible if `change_feed.home` no longer matches, or if no instance has run for ten minutes.
--- The lost data may have used the next cursors, so the feed's head leaps to a number that follows the clock, at 100,000
--- a second, which stays under 2^53 for centuries. After a mere restart no client holds a cursor in the skipped range,
--- so no client has to resync.
--- Ids should stay short, so the sequences skip only ten ids for each second without an instance. The sequences follow
--- the clock too if the `change_feed` row was written by another transaction than `home` names, which proves a restore.
+-- is possible if `change_feed.home` no longer matches, or if no instance has run for ten minutes. Changes that a
+-- restore has lost may have used the next cursors, so the feed's head leaps to a number that follows the clock, at
+-- 100,000 a second, which stays under 2^53 for centuries. After a mere restart no client holds a cursor in the skipped
+-- range, so no client has to resync. Ids should stay short, so the sequences skip only ten ids for each second without
+-- an instance. The sequences follow the clock too if the `change_feed` row was written by another transaction than
+-- `home` names, which proves a restore.
 CREATE OR REPLACE FUNCTION entitled.assume_restore() RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$

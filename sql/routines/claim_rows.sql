@@ -2,8 +2,9 @@
 
 -- Leases a store's due inbox rows in order of deadline. `rooms` and `low_waters` each have two elements: the first for
 -- urgent rows, the second for background rows. A room is the most rows to claim. A low water is the deadline at which
--- the scan starts, which skips the dead rows that an old transaction keeps in the index.
--- Rows about a busy license or subscription are left for later. During an outage, only forced rows are claimed.
+-- the scan starts, which skips the dead rows that an old transaction keeps in the index. Rows whose target is listed in
+-- `busy_kinds` and `busy_ids` are left for later. While `holds_calls` is true for the store, only forced rows are
+-- claimed. While the store is paused, no rows are claimed.
 CREATE OR REPLACE FUNCTION entitled.claim_rows(
     of_store text, rooms bigint[], low_waters timestamptz[], busy_kinds text[], busy_ids bigint[],
     new_token uuid, lease interval

@@ -21,7 +21,8 @@ BEGIN
         INSERT INTO entitled.audit (store, inbox_id, action, detail)
         SELECT of_store, id, 'unmapped', 'Unmapped store event skipped' FROM ended WHERE outcome = 'unmapped'
     )
-    -- Unmapped events wait together for the store's next round of checks.
+    -- Schedule the store's next round of checks if any event was unmapped, that is, matched no license. One round
+    -- serves all such events.
     INSERT INTO entitled.unmapped_events AS u (store, license_event_at, subscription_event_at, rests_until, due_at)
     SELECT of_store, max(now()) FILTER (WHERE target_kind = 'license'),
         max(now()) FILTER (WHERE target_kind = 'subscription'), now(), now() + settle

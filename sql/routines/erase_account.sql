@@ -6,7 +6,8 @@ AS $$
 DECLARE
     escaped text := regexp_replace(name, '([^[:alnum:]])', '\\\1', 'g');
     as_a_word text := '(?<![[:alnum:]])' || escaped || '(?![[:alnum:]])';
-    -- A number or a short word in another customer's note is more likely to mean something else.
+    -- Only a distinctive name is erased from other customers' notes. A number or a short word in such a note is more
+    -- likely to mean something else.
     is_distinctive boolean := length(name) > 3 AND name ~ '[^0-9]';
 BEGIN
     DELETE FROM entitled.periods WHERE customer = name;
@@ -73,7 +74,7 @@ BEGIN
             SELECT former FROM names, entitled.audit,
                 substr(left(detail, -length(' to ' || known)), length('account ') + 1) AS former
             WHERE action = 'merged' AND detail = format('account %s to %s', former, known)
-              -- Another customer may have taken the name since.
+              -- Skip a former name that has licenses again, because another customer may have taken the name.
               AND NOT EXISTS (SELECT FROM entitled.licenses WHERE account = former)
         )
         SELECT * FROM names

@@ -27,16 +27,18 @@ BEGIN
 
     WITH owed AS MATERIALIZED (
         SELECT license, greatest('0', began_at - due_at)
-            -- Each further gap before a verdict costs some grace, or restarts could put its end off for ever.
+            -- Each further gap before a verdict costs some grace, or restarts could put off the end of grace for ever.
             + CASE WHEN excused_until > verified_at THEN least(grace / 24, now() - began_at) ELSE '0' END AS grace_used
         FROM entitled.access
         WHERE began_at IS NOT NULL AND valid AND (due_at < now() OR license IN (
-            -- A webhook that is not yet recorded on its licenses will make them due from before the gap.
+            -- Include the licenses of webhooks that are not yet recorded on them. Recording such a webhook will make
+            -- its licenses due from before the gap.
             SELECT n.license
             FROM entitled.webhook_inbox, entitled.named_licenses(trusted_store_id, target_kind, target_id) n
             WHERE NOT recorded_on_licenses
         ))
-        -- A lapse that is in the feed already stays. An instance may have logged the lapse after its last report.
+        -- Give no grace back to a license that the feed already shows as `grace_expired`. An instance may have logged
+        -- that change after the instance's last report.
         AND NOT EXISTS (
             SELECT FROM entitled.announced n WHERE n.license = access.license AND state ->> 'reason' = 'grace_expired'
         )

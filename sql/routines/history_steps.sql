@@ -34,7 +34,8 @@ $$;
 
 -- Returns one step for each customer whom the given changes concern: the customer's latest period, and the access that
 -- the customer has after all of these changes. `new_licenses` is NULL for a customer who has no access then.
--- `event_carrier` is the step's last change that matters, and `at`, `store`, `cause` and `is_merge` are that change's.
+-- `event_carrier` is the step's last change for which `matters` is true, or else its last change. The columns `at`,
+-- `store`, `cause` and `is_merge` come from that change.
 CREATE OR REPLACE FUNCTION entitled.history_steps(serials bigint[])
 RETURNS TABLE (
     customer text, event_carrier bigint, at timestamptz, store text, cause text, is_merge boolean, matters boolean,
@@ -57,8 +58,8 @@ LANGUAGE sql STABLE AS $$
             SELECT * FROM entitled.periods WHERE customer = step.customer ORDER BY began_at DESC LIMIT 1
         ) p ON true
     ), given AS (
-        -- `given` holds what each license gives now. That comes from the license's last change that matters, or from
-        -- the open period if the license has no such change.
+        -- `given` holds what each license gives now. The values come from the license's last change for which `matters`
+        -- is true, or from the open period if the license has no such change.
         SELECT DISTINCT ON (customer, license) * FROM (
             SELECT customer, license, entitlements, product, serial FROM effects WHERE matters
             UNION ALL

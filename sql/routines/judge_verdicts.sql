@@ -28,9 +28,9 @@ LANGUAGE sql STABLE AS $$
         a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}') AS takes_away,
         owed.entitlements AS owed_entitlements,
         back.restores, back.restores AND a.override_until_valid AND a.override_until IS NOT NULL AS ends_override,
-        -- A scheduled check that finds a renewal or a denial shows that a webhook was missed. An expiry does not
-        -- count, because the store sends no webhook for it. Nor does an expiry date that merely moves on with the
-        -- clock, because that is not a renewal.
+        -- A scheduled check that finds a renewal or a denial shows that a webhook was missed. An expiry does not count,
+        -- because the store sends no webhook for an expiry, and neither does the status `other_product`. An expiry date
+        -- that merely moves on with the clock does not count as a renewal.
         v.cause IN ('sweep', 'expiry') AND CASE
             WHEN v.valid THEN v.expires_at - a.expires_at > v.began - a.verified_at + interval '1 day'
                 OR NOT a.valid AND v.expires_at > a.expires_at
@@ -47,9 +47,10 @@ LANGUAGE sql STABLE AS $$
         entitlements jsonb, product text, store_message text
     ),
         LATERAL (SELECT ctid, * FROM entitled.access WHERE license = v.license OFFSET 0) a,
-        -- A valid verdict without any entitlements does not restore the entitlements that the license had before,
-        -- or that an import's override gave it. An override that waits for the store therefore stays in force, and
-        -- `status` reports the override.
+        -- `owed` holds the entitlements that the license had before it lost them, or else the entitlements of an
+        -- override with `override_until_valid`, such as an import's. If `owed` has entitlements and a valid verdict has
+        -- none, `restores` is false. The verdict then does not end an override with `override_until_valid`, and
+        -- `status` reports that override.
         LATERAL (SELECT coalesce(a.last_valid_entitlements, CASE
             WHEN v.valid AND a.valid IS NOT TRUE AND a.override_until_valid THEN a.override_entitlements
         END)) owed (entitlements),

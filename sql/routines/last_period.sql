@@ -1,7 +1,7 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Returns the entitlements that a license gave in a period. They are empty if the license was not part of the period,
--- and NULL if there is no period or the history does not know them.
+-- Returns the entitlements that a license gave in a period. The entitlements are empty if the license was not part of
+-- the period, and NULL if there is no period or the history has not kept the entitlements.
 CREATE OR REPLACE FUNCTION entitled.given_in(period entitled.periods, own bigint) RETURNS jsonb
 LANGUAGE sql IMMUTABLE STRICT AS $$
     SELECT nullif(coalesce(period.entitlements -> (array_position(period.licenses, own) - 1), '{}'), 'null')
@@ -21,9 +21,10 @@ BEGIN
 END
 $$;
 
--- Returns an account's last period, as the customer knew it. The seats of one subscription lapse together, but they are
--- checked one after another. The history then ends with brief periods that hold only the seats that were still waiting
--- for their check. This function passes over such periods, or an override would give back only some of the seats.
+-- Returns an account's last period, leaving out the brief periods in which its seats were being denied one by one. The
+-- seats of one subscription lapse together, but they are checked one after another. The history then ends with brief
+-- periods that hold only the seats that were still waiting for their check. This function passes over such periods, or
+-- an override would give back only some of the seats.
 CREATE OR REPLACE FUNCTION entitled.last_whole_period(name text) RETURNS entitled.periods
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -59,7 +60,8 @@ $$;
 -- Returns the licenses that an override of an account applies to: the licenses of the account's last period. If the
 -- account has none of these licenses left, the function returns the account's newest license, which is what the
 -- customer is waiting for. In that choice, a license that has never been valid is preferred. A license that is not part
--- of the last period gives empty entitlements, because it may stand for a plan that the customer had given up.
+-- of the last period gives empty entitlements, because that license may stand for a plan that the customer had given
+-- up.
 CREATE OR REPLACE FUNCTION entitled.last_period(name text) RETURNS TABLE (license bigint, entitlements jsonb)
 LANGUAGE sql STABLE AS $$
     WITH last AS MATERIALIZED (

@@ -46,18 +46,18 @@ LANGUAGE sql STABLE STRICT PARALLEL SAFE AS $$
     GROUP BY held.license
 $$;
 
--- Counts the customers whose period ended in a loss and who have not regained access, for each store that has an alarm
--- or recent losses. A raised alarm lasts until all but one in twenty of the customers are back. The alarm does not wait
--- for every customer, because some losses are real.
--- The function runs as its owner, because a monitor's role may not read accounts.
+-- Counts the customers who lost access or all entitlements and have not got them back, for each store that has a raised
+-- loss alarm or at least two such customers in the last day. A raised alarm lasts until all but one in twenty of the
+-- customers are back. The alarm does not wait for every customer, because some customers have really cancelled. The
+-- function runs as its owner, because a monitor's role may not read accounts.
 CREATE OR REPLACE FUNCTION entitled.losses(share float8)
 RETURNS TABLE (
     store text, alarm boolean, raised boolean, since timestamptz, count bigint, licenses bigint, store_status text
 )
 LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     WITH lost AS (
-        -- A customer's licenses are denied one after another, and only the last denial is the loss. `since` reaches
-        -- back a few minutes to the first denial, so that the alarm's remedy gives all of those licenses back.
+        -- A customer's licenses are denied one after another, and only the last denial sets `lost_at`. `since` reaches
+        -- back a few minutes to the first denial, so that an override by `denied_since` covers all of those licenses.
         SELECT s.store, count(*), min((
             SELECT min(ended_at) FROM entitled.periods
             WHERE customer = p.customer
@@ -71,7 +71,7 @@ LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog,
               greatest(now() - interval '1 day', CASE WHEN s.losses_after <= now() THEN s.losses_after END)
           )
           AND NOT EXISTS (SELECT FROM entitled.periods WHERE customer = p.customer AND began_at > p.lost_at OFFSET 0)
-          -- Losing all entitlements and then access is one loss.
+          -- A customer who lost all entitlements and then lost access is counted only once.
           AND NOT EXISTS (SELECT FROM entitled.periods WHERE customer = p.customer AND lost_at > p.lost_at OFFSET 0)
           AND NOT entitled.is_honoured(p.customer, p.licenses)
         GROUP BY 1

@@ -1,6 +1,6 @@
 -- Returns the tables that have tripled since they were last analyzed. Functions keep their plans, and a plan that was
 -- made for a tiny table reads the whole table. Autovacuum takes a minute to notice a burst, so the daemon analyzes
--- these tables itself, which renews every connection's plans.
+-- these tables itself. An analysis renews every connection's plans.
 CREATE OR REPLACE FUNCTION entitled.outgrown_tables() RETURNS SETOF regclass
 LANGUAGE plpgsql
 AS $$

@@ -1,7 +1,7 @@
 -- sql/README.md explains the planner hints in this file.
 
 -- Gives cursors to one batch of committed changes, and records the changes in the history. The function holds the lock
--- on `change_feed`, so cursors become visible in order and without gaps.
+-- on `change_feed`, so cursors become visible in order, and a reader never misses a cursor.
 CREATE OR REPLACE FUNCTION entitled.publish(batch bigint) RETURNS TABLE (head bigint, more_wait boolean, losses jsonb)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$

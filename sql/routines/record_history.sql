@@ -1,9 +1,9 @@
 -- sql/README.md explains the planner hints in this file.
 
 -- Applies the given changes to their customers' latest periods, opening and closing periods as needed. Returns the
--- `account_entitled` and `account_event` of each change. A customer's changes count together as one step, and the
--- step's last change that matters carries the event. The history is derived from the feed alone, so history and feed
--- cannot disagree. The caller must hold the lock on `change_feed`.
+-- `account_entitled` and `account_event` of each change. A customer's changes count together as one step, and only the
+-- change that `history_steps` names as `event_carrier` gets the event. The history is derived from the feed alone, so
+-- history and feed cannot disagree. The caller must hold the lock on `change_feed`.
 CREATE OR REPLACE FUNCTION entitled.record_history(serials bigint[])
 RETURNS TABLE (serial bigint, account_entitled boolean, account_event text)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off
@@ -16,7 +16,8 @@ BEGIN
     WITH judged AS MATERIALIZED (
         SELECT s.customer, s.event_carrier, s.changes, s.store, s.cause, s.matters, s.had_access, s.began_at,
             s.new_licenses AS licenses, s.new_entitlements AS entitlements, s.new_products AS products,
-            -- Changes can commit out of the order of their times, and periods must follow each other all the same.
+            -- Date the step after the start and end of the latest period. Changes can commit out of the order of their
+            -- times, and periods must not overlap.
             greatest(s.at, coalesce(s.ended_at, s.began_at) + interval '1 microsecond') AS at,
             CASE
                 WHEN NOT s.matters THEN NULL
@@ -40,7 +41,7 @@ BEGIN
         FROM judged j WHERE (p.customer, p.began_at) = (j.customer, j.began_at) AND j.event <> 'gained'
     ), continued AS (
         -- The open period continues without an event in two cases: another license now gives the same access, or the
-        -- products have become known for a period that began before the history was kept.
+        -- products have become known for a period that began before products were recorded.
         UPDATE entitled.periods p
         SET licenses = j.licenses, products = j.products,
             products_unknown = p.products_unknown AND array_position(j.products, NULL) IS NOT NULL

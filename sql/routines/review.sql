@@ -8,14 +8,14 @@ AS $$
 DECLARE
     due bigint[] := ARRAY(
         SELECT license FROM entitled.access WHERE review_at BETWEEN low_water AND now()
-        -- No license is reviewed until a gap has been excused, because grace that ran out in the gap is given back
-        -- then.
+        -- During a gap, no license is reviewed until `excuse_gap` has run, because that function gives back the grace
+        -- that ran out in the gap.
         AND (SELECT entitled.gap_began_at()) IS NULL
         ORDER BY review_at LIMIT batch FOR NO KEY UPDATE SKIP LOCKED
     );
 BEGIN
-    -- A license needs no new inbox row if it has an open row that is still unanswered and is at least as early in the
-    -- queue.
+    -- Queue the checks that are due. Unless `check_wanted` is set, a license is skipped if it already has an unfinished
+    -- inbox row that no check has answered, and that is at least as early in the queue.
     PERFORM entitled.enqueue(array_agg(license), NULL, in_background => true)
     FROM entitled.access a, entitled.schedule(a) s
     WHERE license = ANY (due) AND s.check_at <= now() AND (a.check_wanted OR NOT EXISTS (

@@ -1,5 +1,5 @@
--- When to ask again about a change that has been expected since `since`, if the store was last asked at `asked_at`.
--- The first pause is `settle`, and each later one is twice the time so far.
+-- Returns when to ask again about a change that has been expected since `since`, if the store was last asked at
+-- `asked_at`. The first pause is `settle`, and each later pause is twice the time from `since` to `asked_at`.
 CREATE OR REPLACE FUNCTION entitled.follow_up_at(since timestamptz, asked_at timestamptz, settle interval)
 RETURNS timestamptz
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
@@ -25,14 +25,16 @@ CREATE OR REPLACE FUNCTION entitled.schedule(
 )
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    -- A license has no `sweep_interval` until an instance has asked about it.
+    -- A license has no `sweep_interval` until an instance has asked the store about the license.
     longest_pause interval := coalesce(a.sweep_interval, '24 hours');
-    -- An inbox row that is open gets this long before the license is queued again, in case that row has been lost.
+    -- A license that has been queued is looked at again after this time, in case its inbox row has been lost.
     time_for_a_row interval := least('30 minutes', longest_pause, a.grace / 2);
     asked_at timestamptz := greatest(a.verified_at, a.failed_at, a.refused_at);
 
-    -- The store's answer is expected to change after a webhook, an expiry or a loss. A denial of a key that was never
-    -- valid is no loss, so an import of long-expired keys costs one call each.
+    -- The store's answer is expected to change after a webhook, after the expiry of a license that is still valid, and
+    -- after some denials. A denial counts if the license was valid before, or if `denial_doubted` says that the denial
+    -- may be the store's fault. Other denials are not followed up, so an import of long-expired keys costs one call for
+    -- each key.
     expected_since timestamptz := greatest(
         a.webhook_at,
         CASE WHEN a.valid AND NOT a.expiry_recedes AND a.expires_at <= a.verified_at THEN a.expires_at END,
@@ -43,11 +45,13 @@ DECLARE
     expiry_at timestamptz := CASE
         WHEN a.valid AND NOT a.expiry_recedes AND a.expires_at > a.verified_at THEN a.expires_at + interval '1 second'
     END;
-    -- A customer without access has pasted a key, or may have paid.
+    -- If the license is not valid, this is the latest sign that its customer is waiting for access: a pasted key, or a
+    -- webhook that may be about a payment.
     waiting_since timestamptz := CASE
         WHEN a.valid IS NOT TRUE THEN greatest(a.webhook_at, a.pasted_at, a.unmapped_at)
     END;
-    -- When the license fell due, whether or not an instance was there to ask. Checks and their order go by this.
+    -- When the license fell due, whether or not an instance was there to ask. Unlike `due_at`, this time is not moved
+    -- by a gap, and it decides when checks are made and in which order.
     fell_due_at timestamptz;
     grace_ends_at timestamptz;
 BEGIN
@@ -68,7 +72,7 @@ BEGIN
 
     IF a.failed_at IS NULL THEN
         check_at := least(
-            -- An unanswered webhook's own row has the first try.
+            -- After a webhook, wait for `time_for_a_row`, because the webhook's own inbox row should make the check.
             CASE WHEN a.webhook_at > a.verified_at THEN fell_due_at + time_for_a_row ELSE fell_due_at END,
             -- An activation is followed up while it is owed, and afterwards until the store calls the license valid.
             entitled.follow_up_at(
@@ -82,28 +86,31 @@ BEGIN
             ) END
         );
     ELSIF a.failed_at < a.first_denied_at + a.settle THEN
-        -- A bare denial that nobody expected counts once the store has said it again.
+        -- Ask again one `settle` after an unexpected bare denial, which counts only if the store repeats it.
         check_at := a.first_denied_at + a.settle;
     ELSE
         check_at := a.failed_at + least(
-            -- This pause is longer than an event's own backoff, so the two do not both call the store.
+            -- This pause is longer than an event's own backoff, so that the schedule and the event's retry do not both
+            -- call the store.
             3 * a.backoff_base + 2 * greatest('0', a.failed_at - greatest(a.failing_since, waiting_since)),
             longest_pause,
-            -- Retries close in on the end of grace, so that no long pause locks out a customer whom the store knows.
+            -- Pauses get shorter near the end of grace, so that a long pause does not lock out a customer after the
+            -- store has recovered.
             CASE WHEN grace_ends_at IS NOT NULL THEN
                 greatest(a.backoff_base, (grace_ends_at - a.failed_at) / 2, (a.failed_at - grace_ends_at) / 2)
             END
         );
     END IF;
 
-    -- For the first hour, at the default `settle`, a waiting customer's pauses grow only after a clear answer.
+    -- While a waiting customer's checks give no verdict or a doubted denial, pause for at most ten times `settle`. At
+    -- the default `settle`, that is five minutes, and the limit holds for the first hour of the wait.
     IF (a.failed_at IS NOT NULL OR a.denial_doubted) AND asked_at < waiting_since + 120 * a.settle THEN
         check_at := least(check_at, asked_at + 10 * a.settle);
     END IF;
     check_at := CASE WHEN a.check_wanted THEN now() ELSE greatest(check_at, a.retry_at) END;
 
-    -- The queue is ordered by `deadline`. Each rank is a whole year earlier than the next, and within a rank the time
-    -- decides.
+    -- The queue is ordered by `deadline`. The first three cases are moved back by three, two and one years, so that
+    -- each of them goes before all the cases below it.
     deadline := CASE
         WHEN grace_ends_at - a.grace / 4 <= now() THEN due_at - interval '3 years'
         WHEN waiting_since > now() - longest_pause THEN now() - interval '2 years'
@@ -115,7 +122,7 @@ BEGIN
         ELSE now()
     END;
 
-    -- A review is never in the past, because polls look only a little way back.
+    -- `review_at` is never set to a time in the past, because polls look only a little way back.
     review_at := greatest(now(), least(
         CASE WHEN a.reviewed_at >= greatest(check_at, asked_at, waiting_since) AND NOT a.check_wanted
             THEN a.reviewed_at + time_for_a_row ELSE check_at
@@ -126,7 +133,8 @@ BEGIN
 END
 $$;
 
--- The only writer of `due_at` and `review_at`, which are stored so that views and indexes can use them.
+-- Sets `due_at` and `review_at` whenever a row of `access` is written. The two values are stored so that views and
+-- indexes can use them.
 CREATE OR REPLACE FUNCTION entitled.apply_schedule() RETURNS trigger
 LANGUAGE plpgsql AS $$
 DECLARE

@@ -35,7 +35,7 @@ BEGIN
             retry_at = f.retry_at, first_denied_at = least(a.first_denied_at, f.denied_at),
             reviewed_at = NULL, backoff_base = new_backoff_base,
             -- A valid license keeps the `settle` and `sweep_interval` that were stored with its verdict, because new
-            -- values would move the start of its grace.
+            -- values would move the start of the license's grace.
             settle = CASE WHEN a.valid THEN a.settle ELSE new_settle END,
             sweep_interval = CASE WHEN a.valid THEN a.sweep_interval ELSE new_sweep_interval END
         FROM judged f WHERE a.license = f.license AND f.write_result = 'stored'

@@ -34,7 +34,8 @@ BEGIN
                 v.expires_at < v.began + new_settle AND a.expires_at < a.verified_at + new_settle
                 AND a.expires_at <> v.expires_at
             ) IS TRUE,
-            -- A bare denial of a valid license is remembered, to see whether the store takes it back.
+            -- Remember when a valid license got a bare denial, so that a later check can tell if the store contradicts
+            -- that denial.
             first_denied_at = CASE WHEN v.bare THEN coalesce(a.first_denied_at, CASE WHEN a.valid THEN v.began END) END,
             denial_doubted = v.doubted,
             denied_since = CASE WHEN NOT v.valid THEN coalesce(a.denied_since, v.began) END,

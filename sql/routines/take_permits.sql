@@ -1,7 +1,7 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Returns whether an outage holds back the calls to a store. A store that only says "unknown key" is still answering,
--- so its checks go on.
+-- Returns whether calls to a store are held back, because the store is down or has asked for fewer calls. A store that
+-- only says "unknown key" is still answering, so its checks go on.
 CREATE OR REPLACE FUNCTION entitled.holds_calls(s entitled.stores) RETURNS boolean
 LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
     SELECT s.down_since IS NOT NULL AND NOT s.denials_unconfirmed

@@ -1,7 +1,8 @@
 -- sql/README.md explains the planner hints in this file.
 
 -- Replaces a license's key with its new key, which the store has called valid. The new key is dropped instead if
--- another license has that key by now. Returns false if the license was busy, so that the caller can try again.
+-- another license has that key by now. Returns false if another transaction has locked the license or is registering
+-- the new key, so that the caller can try again.
 CREATE OR REPLACE FUNCTION entitled.accept_new_key(own bigint, of_generation integer) RETURNS boolean
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET lock_timeout = '100ms'
 AS $$
@@ -25,7 +26,7 @@ BEGIN
         UPDATE entitled.access SET generation = generation + 1, first_denied_at = NULL WHERE license = own;
     END IF;
     RETURN true;
--- An import that has not committed may be about to register the same key, so a conflict counts as busy.
+-- An import that has not committed may be about to register the same key, so a conflict on the key also returns false.
 EXCEPTION WHEN lock_not_available OR unique_violation THEN
     RETURN false;
 END

@@ -12,7 +12,7 @@ LANGUAGE sql STABLE AS $$
     WHERE payload #>> path = named::text
 $$;
 
--- Returns the ids of all inbox rows that concern one license. Finished background checks are left out, because they are
+-- Returns the ids of the inbox rows that concern one license. Finished background checks are left out, because they are
 -- kept for only an hour.
 CREATE OR REPLACE FUNCTION entitled.events_of(own bigint) RETURNS TABLE (id bigint)
 LANGUAGE sql STABLE AS $$

@@ -1,4 +1,5 @@
--- A license without an account counts as a customer of its own.
+-- Counts all customers, and the customers who have access. A license without an account counts as a customer of its
+-- own.
 WITH locked_out AS (
     SELECT license FROM entitled.access
     WHERE entitled.reason(valid, due_at, grace, override_until, false) NOT IN ('valid', 'override')

@@ -1,5 +1,5 @@
--- The size of the entitlements is summed first, because building too large a list would take Postgres seconds and
--- gigabytes.
+-- Returns an account's summary, without the entitlements if they exceed 8 MiB. Their size is summed first, because
+-- building too large a list would take Postgres seconds and gigabytes.
 WITH size AS MATERIALIZED (
     SELECT (sum(octet_length(entitlements::text)) > 8 * 1024 * 1024) IS TRUE AS cut
     FROM entitled.license_states WHERE account = $account AND entitled

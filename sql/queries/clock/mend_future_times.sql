@@ -1,5 +1,6 @@
--- Mends one batch of the times that are from before the clock stepped back. Such a verdict would answer every webhook
--- until the clock caught up, so it is dated before any webhook that has come since, and its license is checked again.
+-- Corrects one batch of stored times that lie in the future because the clock has stepped back. A verdict with such a
+-- time would seem to answer every webhook until the clock caught up. The verdict is therefore dated two minutes back,
+-- before the webhooks that have come since the step, and its license is checked again.
 WITH soon AS (
     SELECT statement_timestamp() + interval '1 second' AS at
 ), licenses AS (

@@ -1,6 +1,6 @@
--- Deletes one batch of the oldest changes. Like every statement that changes existing rows of `change_log`, it first
--- locks `change_feed`. If `home` does not match, nothing is pruned, because setting `home` here would hide a restore
--- from `assume_restore`.
+-- Deletes one batch of the oldest changes. Like every statement that changes committed rows of `change_log`, this
+-- statement first locks `change_feed`. If `home` does not match `fingerprint_of_copy`, nothing is pruned, because
+-- setting `home` here would hide a restore from `assume_restore`.
 WITH locked AS MATERIALIZED (
     SELECT FROM entitled.change_feed
     WHERE (SELECT at < now() - $retention FROM entitled.changes ORDER BY cursor LIMIT 1)

@@ -1,6 +1,6 @@
 -- If a store's round of checks is due, queues one page of the round and returns the store. One round serves all the
 -- unmapped events that are waiting. The round checks each license that lacks a confirmed id of the kind that the events
--- name, unless the license has had a verdict since the latest such event settled.
+-- name, unless the license has had a verdict at least `settle` after the latest such event.
 WITH round AS MATERIALIZED (
     SELECT store, after,
         license_event_at + $settle AS licenses_settled_at, subscription_event_at + $settle AS subscriptions_settled_at,
@@ -32,8 +32,8 @@ UPDATE entitled.unmapped_events u
 SET after = coalesce(p.more_after, 0), round_began_at = p.began_at, round_calls = p.calls, rests_until = rest.ends_at,
     due_at = CASE
         WHEN p.more_after IS NOT NULL THEN now()
-        -- An event that had not settled when this round began needs another round, because this round may have asked
-        -- the store too early.
+        -- An event that came later than one `settle` before this round began needs another round, because this round
+        -- may have asked the store too early.
         WHEN p.settled_at > p.began_at THEN greatest(p.settled_at, rest.ends_at)
     END
 FROM progress p, LATERAL (SELECT p.began_at + entitled.rest_after_round(p.calls, $sweep_interval)) rest (ends_at)

@@ -1,6 +1,7 @@
 -- An unmapped event matters most to a customer without access, who may just have paid. This statement therefore sets
--- `unmapped_at` on up to ten denied licenses of the store, and the schedule then checks these licenses again. It picks
--- the licenses that were denied or pasted most recently and that lack a confirmed id of the event's kind.
+-- `unmapped_at` on up to ten denied licenses of the store, and the schedule then checks these licenses again. The
+-- statement picks the licenses that were denied or pasted most recently and that lack a confirmed id of the event's
+-- kind.
 WITH events AS MATERIALIZED (
     SELECT store,
         license_event_at > now() - $sweep_interval AS about_a_license,

@@ -1,7 +1,7 @@
 -- sql/README.md explains the planner hints in this file.
--- Records one batch of webhooks on the licenses that the webhooks name, whether or not the inbox rows are done. This
--- statement is the only way in which a webhook reaches the schedule. A webhook is marked only once it is
--- recorded on all its licenses, so a locked license gets another try.
+-- Records one batch of webhooks on the licenses that the webhooks name, whether or not the inbox rows are done.
+-- Recording sets `webhook_at`, from which `schedule` plans further checks. A webhook gets `recorded_on_licenses` only
+-- once it is recorded on all its licenses, so a locked license gets another try.
 WITH webhooks AS MATERIALIZED (
     SELECT trusted_store_id AS store, target_kind AS kind, target_id AS target, array_agg(id) AS ids,
         min(created_at) AS first, max(created_at) AS last

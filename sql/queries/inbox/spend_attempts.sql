@@ -1,7 +1,7 @@
 -- Counts a failed attempt on each given inbox row. The holder of a lease may do so only before the lease expires, and
--- an instance that rescues abandoned rows only afterwards, so the two never both count the same attempt.
--- No event is marked `failed` while its store calls every key unknown, because that is an outage of the store, just
--- like giving no answer at all.
+-- an instance that rescues abandoned rows may do so only afterwards, so the two never both count the same attempt. No
+-- event is marked `failed` while its store calls every key unknown, because that is an outage of the store, just like
+-- giving no answer at all.
 WITH spent AS (
     UPDATE entitled.webhook_inbox i
     SET status = CASE

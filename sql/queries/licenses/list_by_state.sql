@@ -1,6 +1,6 @@
--- Lists the licenses in a state that a plainly valid license cannot have. Few licenses may be in that state, so the
--- statement reads only the licenses that are `exceptional` or due for review. A plain filter could read every license
--- to fill one page.
+-- Lists the licenses for a filter that matches no license whose `reason` is `valid`. Such a filter may match few
+-- licenses, so the statement reads only the licenses that are `exceptional` or due for review. A plain filter could
+-- read every license to fill one page.
 SELECT * FROM (
     (SELECT * FROM filtered WHERE exceptional ORDER BY license LIMIT $limit)
     UNION ALL

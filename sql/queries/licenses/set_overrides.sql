@@ -9,16 +9,16 @@ locked AS MATERIALIZED (
     SET override_until = now() + $length, override_note = $new_note,
         override_entitlements = CASE WHEN $length IS NOT NULL THEN coalesce(
             $entitlements::jsonb, CASE WHEN a.override_until > now() THEN a.override_entitlements END,
-            -- A valid license keeps giving whatever the store says, so that the override does not hold back an upgrade.
-            -- A license that was never valid can have had entitlements only through an earlier override, so these
-            -- entitlements are taken from the history.
+            -- For a valid license the override stores no entitlements, so the store's answer applies, and the override
+            -- does not hold back an upgrade. A license that was never valid can have had entitlements only through an
+            -- earlier override, so these entitlements are taken from the history.
             CASE
                 WHEN a.valid THEN NULL
                 WHEN $last_period THEN (SELECT entitlements FROM last_period WHERE license = a.license)
                 WHEN a.last_valid_entitlements IS NULL THEN entitled.last_given(a.license)
             END,
             -- A valid license that has lost all its entitlements gets them back only if the request selected licenses
-            -- by `denied_since`. In any other request, the loss may be a real downgrade.
+            -- by `denied_since`. In any other request, the empty entitlements may be a real downgrade.
             CASE WHEN $denied_since IS NOT NULL AND a.valid THEN a.last_valid_entitlements END
         ) END,
         override_until_valid = CASE WHEN $reason = 'override' THEN a.override_until_valid ELSE $until_valid END

@@ -1,8 +1,9 @@
 -- sql/README.md explains the planner hints in this file.
--- Returns licenses that the store ought to find, starting from a random place among the store's licenses. Seats of the
--- suspect's subscription rank lower, because they may have been deleted along with the suspect. Licenses whose checks
--- are failing rank lower too, because another failure proves little. A key that the store has never found ranks last.
--- If `suspect` is NULL, the licenses are for probing a store that is down.
+-- Returns licenses that the store ought to find, starting from a random place among the store's licenses. `suspect` is
+-- the license whose answer is in doubt. Seats of the suspect's subscription rank lower, because they may have been
+-- deleted along with the suspect. Licenses whose checks are failing rank lower too, because another failure proves
+-- little. A key that the store has never found ranks last. If `suspect` is NULL, the licenses are for probing a store
+-- that is down.
 WITH start AS MATERIALIZED (
     SELECT (lowest + random() * (highest - lowest))::bigint AS id
     FROM (

@@ -1,4 +1,5 @@
--- Gives each license that an import has created its row in `access`. The import is audited as a whole.
+-- Inserts a row into `access` for each license that an import has created. These licenses get no `registered` audit
+-- entries, because the import has one entry as a whole.
 created_access AS (
     INSERT INTO entitled.access (
         license, store, key_state, activation_wanted_at,

@@ -1,5 +1,6 @@
--- If a license is stored under the key exactly as it was typed, the row must match that license and leave its spelling
--- alone. The flaw keeps `merge_fields` from rewriting the key, as in `match_paste`.
+-- Match a row to the license that is stored under `hash_as_typed`, if there is such a license. Unlike `key_hash`, that
+-- hash includes the key's punctuation. The flaw `key_not_plain` keeps `merge_fields` from rewriting the key, as in
+-- `match_paste`.
 UPDATE pg_temp.import i SET key_hash = hash_as_typed, flaw = 'key_not_plain'
 WHERE hash_as_typed <> key_hash
   AND EXISTS (SELECT FROM entitled.licenses WHERE (key_hash, store) = (i.hash_as_typed, i.store));

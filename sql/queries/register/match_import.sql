@@ -3,9 +3,10 @@ WITH given AS (
     SELECT DISTINCT ON (key_hash, store) *, true AS imported, $activate AS activates, $override_for AS override_for
     FROM pg_temp.import ORDER BY key_hash, store, line
 ), holders AS (
-    -- A row's holder is another key's license for which the row's `license_id` is confirmed.
+    -- A row's holder is a license that has a different key, and that has the row's `license_id` as a confirmed id.
     SELECT DISTINCT ON (w.line) w.line, h.id, own_row.line IS NOT NULL AS is_in_file,
-        -- A store that was restored from a backup sells new keys under the ids of the licenses that it has lost.
+        -- A denied holder that is not in the file gives up its id. A store that was restored from a backup sells new
+        -- keys under the ids of the licenses that it has lost.
         own_row.line IS NULL AND (SELECT valid IS FALSE FROM entitled.access WHERE license = h.id) AS yields_id,
         (h.subscription_id <> w.subscription_id) IS TRUE AND NOT EXISTS (
             SELECT FROM entitled.subscriptions s WHERE (s.license, s.subscription_id) = (h.id, w.subscription_id)

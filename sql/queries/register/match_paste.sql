@@ -1,7 +1,7 @@
 -- Begins the statement for one key that a customer has pasted, and finds the license that the key belongs to.
 WITH given AS (
-    -- If a license is stored under the key exactly as it was typed, that spelling must stay. The flaw `key_not_plain`
-    -- keeps `merge_fields` from rewriting the key.
+    -- Prefer a license that is stored under `hash_as_typed`, the hash that includes the key's punctuation. The flaw
+    -- `key_not_plain` keeps `merge_fields` from rewriting that license's key.
     SELECT 0::bigint AS line, $store AS store, $license_key AS license_key,
         coalesce(as_typed.key_hash, $key_hash) AS key_hash,
         CASE WHEN as_typed.key_hash <> $key_hash THEN 'key_not_plain' ELSE $flaw END AS flaw,

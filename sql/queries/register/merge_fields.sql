@@ -1,5 +1,5 @@
--- Works out what each license would look like afterwards, or why its row is refused.
--- A field that is left out keeps its value.
+-- Works out what each license would look like after the registration, or why its row is refused. If the registration
+-- leaves a field out, the license keeps its stored value.
 merged AS (
     SELECT w.line, w.store, w.key_hash, w.imported, w.activates, w.override_for, w.entitlements, w.takes_id_of,
         w.subscription_id AS named_subscription, l.id, l.xmin AS version, l AS old, offered.key AS old_new_key,

@@ -14,11 +14,12 @@ planned AS MATERIALIZED (
         IS DISTINCT FROM
         ((old).account, (old).has_subscription, (old).license_id_confirmed, (old).subscription_id,
             (old).subscription_id_confirmed, (old).subscription_from_renewal) AS new_details,
-        -- An import's override bridges the wait for a first verdict, and must not let a denied license back in.
+        -- An import gives its override only to a license that has no verdict and no running override. The override
+        -- bridges the wait for a first verdict, and must not let a denied license back in.
         override_for IS NOT NULL AND valid IS NULL AND denied_since IS NULL AND (override_until > now()) IS NOT TRUE
             AS gets_override,
-        -- An import requests no activation for a license that is plainly valid, which saves the check that every
-        -- activation begins with.
+        -- An import requests no activation for a license that is valid under its wanted identity. Leaving it out saves
+        -- the check that every activation begins with.
         activates AND (NOT imported OR valid IS NOT TRUE OR refused_at IS NOT NULL OR is_.new_identity)
             AS wants_activation,
         NOT imported AND valid IS NOT TRUE AS awaits_access

@@ -1,4 +1,4 @@
--- Records in `access` what the schedule must know about the licenses that were there already.
+-- Records in `access` what the schedule must know about the licenses that were already registered.
 updated_access AS (
     UPDATE entitled.access a
     SET generation = a.generation + p.new_identity::integer,
@@ -6,7 +6,7 @@ updated_access AS (
         pasted_at = CASE WHEN p.new_identity OR p.awaits_access THEN now() ELSE a.pasted_at END,
         activation_wanted_at = CASE WHEN p.wants_activation THEN now() ELSE a.activation_wanted_at END,
         key_state = CASE WHEN p.imported THEN 'known' ELSE a.key_state END,
-        -- An import's checks come from the schedule, a batch at a time.
+        -- An import sets `check_wanted` instead of queueing checks, so that `review` queues them a batch at a time.
         check_wanted = a.check_wanted OR p.imported AND (p.new_ids OR p.new_identity),
         override_until = CASE WHEN p.gets_override THEN now() + p.override_for ELSE a.override_until END,
         override_note = CASE WHEN p.gets_override THEN 'import' ELSE a.override_note END,

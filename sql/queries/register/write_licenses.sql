@@ -34,7 +34,8 @@
             WHEN p.key_hash <> l.key_hash THEN p.key_hash WHEN p.new_key IS NOT NULL THEN l.new_key_hash
         END,
         new_key_at = CASE WHEN p.key_hash <> l.key_hash THEN now() WHEN p.new_key IS NOT NULL THEN l.new_key_at END
-    -- A license that someone has changed since this statement began is left for the next try.
+    -- Skip a license that another transaction has changed since this statement began. The statement then returns
+    -- `raced`, and the caller tries again.
     FROM changed p WHERE l.id = p.id AND l.xmin = p.version AND (SELECT count FROM locked) > 0
     RETURNING p.*
 ),

@@ -10,7 +10,8 @@ WITH audit AS (
 ), nonces AS (
     DELETE FROM entitled.used_nonces WHERE until < now()
 ), activations AS (
-    -- No request waits for longer than a minute, so nobody will come for an older approval.
+    -- Clear the token and the approval once no activation is requested and the last call is a minute old. No request
+    -- waits for longer than a minute, so nobody will come for an older approval.
     UPDATE entitled.activations SET token = NULL, approval = NULL
     WHERE license = ANY (ARRAY(
         SELECT license FROM entitled.activations kept

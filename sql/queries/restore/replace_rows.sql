@@ -1,5 +1,6 @@
--- Only rows are replaced, so whatever has been built on the tables or granted on them stays, whoever owns it. DELETE is
--- used because readers pass it and see the old rows until the commit. TRUNCATE could show them empty tables.
+-- Replaces the rows of the present tables with the backup's rows. The tables themselves stay, so views and grants on
+-- them stay too, whoever owns them. DELETE is used because it does not block readers, who see the old rows until the
+-- commit. TRUNCATE could show readers empty tables.
 DO $$
 DECLARE
     source record;
@@ -27,7 +28,8 @@ BEGIN
             EXECUTE format('ALTER TABLE %s DISABLE TRIGGER %I', target, trigger_name);
         END LOOP;
 
-        -- A migration keeps an unused column while a user's view needs it, so either side may have more columns.
+        -- A migration keeps an unused column while a user's view needs it, so the present table and the backup's table
+        -- may differ. Only the columns that both tables have are copied.
         SELECT string_agg(quote_ident(attname), ', ') INTO columns
         FROM pg_catalog.pg_attribute present JOIN pg_catalog.pg_attribute backup USING (attname)
         WHERE present.attrelid = target AND backup.attrelid = source.id

@@ -1,5 +1,6 @@
--- A superuser is held only to the server's limit, and may use its reserved places. `reserved_connections` came with
--- Postgres 16.
+-- Returns each connection limit that applies to this role, and how many connections other applications use. A superuser
+-- is held only to the server's limit, and may use the reserved connections. `reserved_connections` came with Postgres
+-- 16.
 WITH others AS (
     SELECT usename, datname FROM pg_catalog.pg_stat_activity
     WHERE usename IS NOT NULL AND datname IS NOT NULL AND application_name <> current_setting('application_name')

@@ -1,7 +1,7 @@
 DO $$
 BEGIN
-    -- CREATE SCHEMA IF NOT EXISTS would need the right to create schemas, even if an administrator has already created
-    -- the schema.
+    -- Look for the schema first. CREATE SCHEMA IF NOT EXISTS would need the right to create schemas, even if an
+    -- administrator has already created the schema.
     IF NOT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = 'entitled') THEN
         CREATE SCHEMA entitled;
     END IF;

@@ -7,7 +7,8 @@ DO $$
 DECLARE
     deadlock_timeout interval := current_setting('deadlock_timeout');
     wait_while_holding interval := least(deadlock_timeout / 2, '500 milliseconds');
-    -- Waiting for the first lock cannot be part of a deadlock, but readers queue behind it.
+    -- Waiting for the first lock cannot be part of a deadlock, but the wait is limited because readers queue behind the
+    -- request.
     wait_for_first_lock text := '1200ms';
     most_attempts integer := 40;
     relations regclass[];
@@ -15,7 +16,7 @@ DECLARE
     deadline timestamptz;
     milliseconds_left integer;
 BEGIN
-    -- A reader locks a view, then the views under it, and then their tables.
+    -- Order the relations as a reader locks them: a view, then the views under that view, and then their tables.
     relations := ARRAY(
         WITH RECURSIVE nested (oid, depth) AS (
             SELECT oid, 0 FROM pg_catalog.pg_class
@@ -31,8 +32,8 @@ BEGIN
         GROUP BY oid, relkind HAVING min(depth) = 0 ORDER BY relkind = 'r', max(depth), oid
     );
 
-    -- Autovacuum gives up its lock only after `deadlock_timeout`. This weak lock waits for that, and blocks no reader
-    -- meanwhile.
+    -- Autovacuum gives up its lock only after `deadlock_timeout`. Wait for autovacuum by taking a weak lock on each
+    -- table, which blocks no reader.
     PERFORM set_config('lock_timeout', ceil(extract(epoch FROM deadlock_timeout) + 1) || 's', true);
     FOR relation IN SELECT oid FROM pg_catalog.pg_class WHERE oid = ANY (relations) AND relkind = 'r' ORDER BY oid LOOP
         EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', relation);

@@ -1,7 +1,7 @@
 -- sql/README.md explains the planner hints in this file.
 -- Counts each store's unfinished and failed inbox rows.
 unfinished AS MATERIALIZED (
-    -- `|| ''` keeps the grouping from choosing an index over all of history.
+    -- `|| ''` keeps Postgres from grouping through an index that also holds every finished row.
     SELECT trusted_store_id || '' AS store, status = 'failed' AS failed, background, count(*),
         min(created_at) AS oldest, min(next_attempt_at) AS oldest_due
     FROM entitled.webhook_inbox WHERE processed_at IS NULL

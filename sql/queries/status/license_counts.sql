@@ -1,4 +1,5 @@
--- Sums the kinds of license into each store's figures. The plainly valid licenses are only counted, in `registered`.
+-- Sums the groups of the step `kinds` into each store's figures. The valid licenses that `kinds` leaves out are counted
+-- only in `registered`, which covers every license.
 states AS (
     SELECT store, sum(count) FILTER (WHERE stale) AS stale,
         sum(count) FILTER (WHERE stale AND is_known) AS stale_known,

@@ -1,6 +1,7 @@
--- Groups the licenses that are not plainly valid into a few kinds. Grouping first costs less than a filter for each
--- figure, and lets Postgres use several cores.
--- Intervals are written in hours, because an interval in days would need a time zone lookup for each row.
+-- Groups the licenses that may need attention into a few kinds: licenses that are not valid, are stale or overridden,
+-- were refused under the settings' identity, or expired long ago. Grouping first costs less than a filter for each
+-- figure, and lets Postgres use several cores. Intervals are written in hours, because an interval in days would need a
+-- time zone lookup for each row.
 kinds AS MATERIALIZED (
     SELECT store, entitled.reason(valid, due_at, grace, override_until, stale) AS reason, stale, valid,
         key_state = 'known' AS is_known,

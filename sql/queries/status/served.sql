@@ -4,7 +4,7 @@ WITH names AS (
     SELECT store FROM entitled.stores UNION SELECT jsonb_object_keys($settings::jsonb)
 ), served AS (
     SELECT store, max(seen_at) AS served_at FROM entitled.instances, unnest(stores) AS store
-    -- A stopped instance still counts, because it may be restarting. It does not count for a store that has been taken
-    -- out of the settings.
+    -- A stopped instance still counts, because it may be restarting. A stopped instance does not count for a store that
+    -- has been taken out of the settings.
     WHERE NOT stopped OR $settings::jsonb ? store GROUP BY 1
 ),

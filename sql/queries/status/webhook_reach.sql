@@ -8,7 +8,9 @@ missed AS (
     SELECT store, count(*) AS unreachable FROM entitled.licenses
     WHERE license_id IS NULL AND subscription_id IS NULL GROUP BY 1
 ), rounds AS (
-    -- The latest round also counts licenses that lack only one kind of id, which a monitor's role cannot see.
+    -- Estimates the calls in a round of checks for unmapped events, as the larger of two numbers: the licenses without
+    -- any id, and the calls of the latest round. That round also covered licenses that lack only one kind of id, and a
+    -- monitor's role cannot count those licenses directly.
     SELECT store, max(calls) AS round_calls FROM (
         SELECT store, unreachable FROM without_ids
         UNION ALL

@@ -1,6 +1,6 @@
 -- Marks a store as down, and returns whether that changed the store's state. The pause before the next probe is as long
 -- as the outage so far, within limits, and at least as long as the store asks. A throttle halves the rate only if calls
--- were not already held back, so that several refusals at once do not halve it several times.
+-- were not already held back, so that several refusals at once do not halve the rate several times.
 UPDATE entitled.stores s
 SET down_since = coalesce(s.down_since, now()), last_fault = $cause, denials_unconfirmed = $denials_unconfirmed,
     throttled = $throttled AND (s.down_since IS NULL OR s.throttled),

@@ -1,5 +1,5 @@
--- Raises, updates and ends the loss alarms of the given stores. A row is updated only if its alarm is still as it was
--- read, so only one instance of a fleet sees an alarm begin or end.
+-- Raises, updates and ends the loss alarms of the given stores. A row is updated only if no other transaction has
+-- changed its alarm since this statement read the row, so only one instance of a fleet sees an alarm begin or end.
 UPDATE entitled.stores s
 SET losing_since = CASE WHEN l.alarm THEN l.since END,
     most_lost = CASE WHEN l.alarm THEN greatest(s.most_lost, l.count) ELSE 0 END,
