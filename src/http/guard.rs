@@ -1,4 +1,5 @@
-//! Checks that the caller has the power that a route needs. The API and the dashboard only identify the caller.
+//! Checks that the caller has the `Power` that a route needs. The middleware of the API or of the dashboard has already
+//! identified the caller.
 
 use super::State;
 use crate::model::{Caller, Power};

@@ -1,4 +1,5 @@
-//! The two listeners. The public one takes webhooks and nothing else.
+//! The two HTTP listeners. The public listener takes only webhooks. The private listener serves the API, the dashboard
+//! and the monitoring routes.
 
 mod api;
 mod dashboard;

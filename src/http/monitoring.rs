@@ -1,4 +1,4 @@
-//! The routes that need no token: health, readiness and metrics.
+//! The routes for health, readiness and metrics. They need no token.
 
 use super::State;
 use crate::model::{Caller, Health, ProblemKind, Role, StoreStatus, Word};
@@ -11,12 +11,14 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 const READY_WITHIN: Duration = Duration::from_secs(3);
-/// Under Prometheus's default timeout, so that a scrape still shows a database that is down.
+/// How long a scrape waits for the database. This is under Prometheus's default timeout of 10 s, so that a scrape still
+/// succeeds and can report that the database is down.
 const GAUGES_WITHIN: Duration = Duration::from_secs(8);
 
 type GaugeValue = fn(&StoreStatus) -> i64;
 
-/// These come from the database, so every instance of a fleet reports the same values.
+/// The name, help text and value of each gauge that is reported for a store. The values come from the database, so the
+/// instances of a fleet that have the store in their configuration report the same values.
 const GAUGES: [(&str, &str, GaugeValue); 10] = [
     ("loss_alarm", "Customers that have lost access, while so many have that the alarm is raised", |status| {
         status.loss_alarm.as_ref().map_or(0, |losses| losses.count)

@@ -1,4 +1,5 @@
-//! `POST /webhooks/{store}`: authenticate, parse, and answer 200 only after the commit.
+//! Handles `POST /webhooks/{store}`. A webhook is authenticated and parsed, and gets 200 only after it is committed to
+//! the inbox.
 
 use crate::actors::ingest::{Deliver, Ingest, Receipt};
 use crate::config::{Live, Store, StoreId};
@@ -21,10 +22,11 @@ const BODY_WITHIN: Duration = Duration::from_secs(5);
 /// A delivery is answered within this time, because the store gives up after 10 s.
 const ANSWER_WITHIN: Duration = Duration::from_secs(7);
 
-/// A body above this size needs a permit from `LARGE_BODIES`. Real deliveries are far smaller, so strangers who send
-/// large bodies slowly crowd out only each other.
+/// A body above this size, or without a `Content-Length`, needs a permit from `LARGE_BODIES`. Real deliveries are far
+/// smaller, so strangers who send large bodies slowly crowd out only each other.
 const SMALL_BODY: u64 = 4096;
-/// One permit for each large delivery that is arriving. A delivery that finds no permit gets 503 with `Retry-After`.
+/// Each large delivery holds a permit until it is answered. A large delivery that finds no permit gets 503 with
+/// `Retry-After`.
 static LARGE_BODIES: Semaphore = Semaphore::const_new(256);
 
 pub struct Receiver {
@@ -126,7 +128,8 @@ impl Receiver {
 }
 
 impl Unaccepted {
-    /// Tells the operator the whole reason, and returns the metric's label with the sender's answer.
+    /// Counts the refusal and logs its exact reason. Returns the `outcome` label for the metric, and the response for
+    /// the sender.
     fn answer(self, store: &StoreId) -> (&'static str, HttpResponse) {
         use Rejected::*;
         let (status, outcome) = match self {
@@ -147,7 +150,8 @@ impl Unaccepted {
         let unauthorized = status == StatusCode::UNAUTHORIZED;
         let topic = if unauthorized { Topic::SignaturesRejected } else { Topic::DeliveryRefused };
         topic.say(About::store(store).because(reason), format_args!("refused a delivery for store {store}: {reason}"));
-        // From outside, an unknown store and a bad signature look the same.
+        // An unknown store and a bad signature get the same response, so that a stranger cannot learn which stores
+        // exist.
         (outcome, refuse(status, if unauthorized { "unknown store or bad signature" } else { reason }))
     }
 }

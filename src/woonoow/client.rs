@@ -1,4 +1,5 @@
-//! Calls a store's pinned validate endpoint, the activate endpoint beside it, and nothing else.
+//! Calls the validate endpoint that a store's configuration names, and the activate endpoint that is derived from that
+//! URL. No other URL is called.
 
 use super::activation;
 use super::answer::{self, Answer, Products, Reader, Shape, Verdict, proposal::Proposal};
@@ -46,7 +47,7 @@ pub struct Identity {
 
 pub struct StoreReply {
     pub reading: Result<Verdict, Fault>,
-    /// The status and the start of the body, scrubbed.
+    /// The HTTP status and the start of the body, with secrets masked. This is `None` if no whole answer was read.
     pub answer: Option<String>,
     /// Better `[answer]` settings, if any were found. Only `Client::examine` sets this field.
     pub proposal: Option<Proposal>,
@@ -193,7 +194,7 @@ impl Client {
             // configuration does not name.
             .redirect(reqwest::redirect::Policy::none())
             .no_proxy()
-            // Automatic retries are off, because a retry would be a call without a permit.
+            // Automatic retries are off, because a retry would bypass the limit on the rate of calls to the store.
             .retry(reqwest::retry::never())
             // Idle connections are dropped before Apache's default of 5 s, so that a call rarely uses a connection that
             // the store is just closing.
@@ -211,7 +212,7 @@ impl Client {
         if let Some(refusal) = crate::tls::certificate_refusal(error) {
             return FaultKind::Certificate.because(refusal);
         }
-        // Report only the innermost cause, because the outermost error quotes the URL, which may hold a password.
+        // Report only the innermost cause, because the outermost error quotes the URL, whose query may hold a secret.
         let causes = std::iter::successors(error.source(), |&cause| cause.source());
         FaultKind::Unreachable.because(causes.last().map_or_else(|| "request failed".to_owned(), ToString::to_string))
     }

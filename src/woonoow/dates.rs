@@ -16,13 +16,13 @@ pub fn expiry(value: &Value, zone: &TimeZone) -> Option<Timestamp> {
             text.parse().or_else(|_| zone.to_timestamp(text.parse::<DateTime>()?)).ok()?
         }
     };
-    // A time on the first day of 1970 is ignored, because that is how PHP formats a date that it failed to parse.
-    // Fractions of a second are dropped, because Postgres could not store them exactly.
+    // A time up to the end of 1 January 1970 is ignored, because PHP writes that day for a date that it failed to
+    // parse. Fractions of a second are dropped, because Postgres could not store them exactly.
     Timestamp::from_second(at.as_second()).ok().filter(|at| at.as_second() > 86_400)
 }
 
-/// A zone's name, or an offset as WordPress shows it (`UTC+5:30`) or stores it (`UTC+5.5`, `5.5`).
-/// No text is read as a POSIX zone, in which `UTC+7` lies seven hours west of Greenwich.
+/// Reads a zone's name, or an offset as WordPress shows it (`UTC+5:30`) or stores it (`UTC+5.5`, `5.5`). The setting is
+/// never read as a POSIX zone, because POSIX would put `UTC+7` seven hours west of Greenwich.
 pub fn time_zone(setting: &str) -> Option<TimeZone> {
     let setting = setting.trim().to_ascii_uppercase();
     let offset = setting.strip_prefix("UTC").or(setting.strip_prefix("GMT")).unwrap_or(&setting).trim_start();
@@ -42,7 +42,8 @@ pub fn time_zone(setting: &str) -> Option<TimeZone> {
     DateTimeParser::new().parse_time_zone(format!("{sign}{padding}{amount}")).ok()
 }
 
-/// A `Retry-After` header: seconds or an HTTP date.
+/// Reads a `Retry-After` header, which holds seconds or an HTTP date, and caps the wait at `MAX_RETRY_AFTER`. Returns
+/// `None` if the header cannot be read or asks for no wait.
 pub fn retry_after(header: &str, now: Timestamp) -> Option<Duration> {
     let header = header.trim();
     let wait = if !header.is_empty() && header.bytes().all(|byte| byte.is_ascii_digit()) {

@@ -3,13 +3,14 @@
 use serde_json::Value;
 use std::borrow::Cow;
 
-/// An id of the store's: `7` or `"7"`. Zero and null mean "none" and must match nothing.
+/// Reads one of the store's ids, which may be written as `7` or `"7"`. Returns `None` unless the id is positive,
+/// because zero and null mean that there is no id, and must not match any license.
 pub fn store_id(value: &Value) -> Option<i64> {
     let id = value.as_i64().or_else(|| value.as_str()?.parse().ok())?;
     (id > 0).then_some(id)
 }
 
-/// Replaces each string, member names included, for which `rewrite` gives another.
+/// Passes each string, member names included, to `rewrite`, and replaces the string if `rewrite` returns a new one.
 pub fn rewrite_strings(value: &mut Value, rewrite: &impl Fn(&str) -> Option<String>) {
     match value {
         Value::String(text) => {
@@ -31,8 +32,8 @@ pub fn rewrite_strings(value: &mut Value, rewrite: &impl Fn(&str) -> Option<Stri
     }
 }
 
-/// Replaces the escapes that Postgres stores neither as text nor as `jsonb`: `\u0000`, and half of a
-/// surrogate pair, which PHP leaves when it cuts a string short.
+/// Puts U+FFFD in place of the escapes that Postgres can store neither as text nor as `jsonb`. These are `\u0000`, and
+/// half of a surrogate pair, which PHP leaves when it cuts a string short.
 pub fn storable(json: &str) -> Cow<'_, str> {
     let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let (mut mended, mut next) = (Cow::Borrowed(json), 0);
@@ -52,7 +53,7 @@ pub fn storable(json: &str) -> Cow<'_, str> {
     mended
 }
 
-/// A string or a number, as text that is not blank.
+/// Returns a string or a number as trimmed text. Returns `None` for a blank string and for any other type.
 pub fn word(value: &Value) -> Option<Cow<'_, str>> {
     match value {
         Value::String(text) => Some(text.trim().into()).filter(|_| !text.trim().is_empty()),
@@ -69,7 +70,8 @@ pub fn boolean(value: &Value) -> Option<bool> {
     })
 }
 
-/// Returns whether a value is empty in the sense of PHP's `empty`.
+/// Returns whether a value is empty, much as PHP's `empty` does. Unlike in PHP, a blank string, the string "false" and
+/// an object without members are empty too.
 pub fn is_empty(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.is_empty(),
@@ -100,7 +102,7 @@ pub mod arbitrary {
         ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::with_cases(500) }
     }
 
-    /// Documents made of the words that the parsers look for, among others.
+    /// Generates JSON documents that mix the names and words that the parsers look for with random text.
     pub fn value() -> impl Strategy<Value = Value> {
         let name = "valid|status|code|error|success|message|data|expires_at|entitlements|license_id|(?s:.{0,4})";
         let leaf = prop_oneof![

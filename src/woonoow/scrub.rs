@@ -6,8 +6,8 @@ use serde_json::Value;
 use std::ops::Range;
 
 pub const MASK: &str = "[scrubbed]";
-/// Any part of a secret that is this long is masked too, because a PHP stack trace quotes only the start of an
-/// argument.
+/// In an excerpt, any part of a secret that has this many bytes is masked too, because a PHP stack trace quotes only
+/// the start of an argument.
 const FRAGMENT: usize = 8;
 
 /// Holds each secret in lower case, as sent and as JSON, a URL or HTML would spell it.
@@ -39,7 +39,8 @@ impl Scrubber {
     }
 
     /// Masks whole secrets in data that programs read, and returns `None` if there are none. Fragments are left alone,
-    /// because a plan's name may also be part of a key and must not be masked.
+    /// because a plan's name may also be part of a key and must not be masked. A secret that is shorter than `FRAGMENT`
+    /// is masked only if it is the whole text.
     pub fn whole(&self, text: &str) -> Option<String> {
         let lower = text.to_ascii_lowercase();
         let secrets = self.0.iter().filter(|secret| secret.len() >= FRAGMENT || **secret == lower);
@@ -47,7 +48,8 @@ impl Scrubber {
         (!found.is_empty()).then(|| mask(text, found))
     }
 
-    /// Returns where `text` contains a whole secret that is spelled with different punctuation, or with none.
+    /// Returns where `text` contains a whole secret that is spelled with different punctuation, or with none. Secrets
+    /// with fewer than `FRAGMENT` significant characters are not looked for.
     fn respelled(&self, text: &str) -> Vec<Range<usize>> {
         let (places, letters): (Vec<_>, Vec<_>) = significant(text).unzip();
         let secrets = self.0.iter().map(|secret| Vec::from_iter(significant(secret).map(|(_, letter)| letter)));

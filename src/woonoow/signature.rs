@@ -1,4 +1,4 @@
-//! `X-Woonoow-Signature: sha256=<HMAC-SHA256 of the raw body>`.
+//! Verifies a webhook's signature, which is sent as `X-Woonoow-Signature: sha256=<HMAC-SHA256 of the raw body>`.
 
 use crate::model::Rejected;
 use hmac::{Hmac, KeyInit, Mac};
@@ -11,7 +11,7 @@ pub const HEADER: &str = "x-woonoow-signature";
 pub struct SigningSecret {
     keyed: Hmac<Sha256>,
     /// The HMAC keyed with the secret plus a line end. `wp option update` keeps the line end when it reads a secret
-    /// from a file, and this key lets us name that mistake.
+    /// from a file. A signature that matches this HMAC is still refused, but with a reason that names the mistake.
     mistaken: Hmac<Sha256>,
     /// The file that the secret came from, as written in the configuration.
     pub file: String,
@@ -33,7 +33,7 @@ impl SigningSecret {
     }
 }
 
-/// The secret that signed this body, or what is wrong with the signature.
+/// Returns the secret that signed this body, or else what is wrong with the signature.
 pub fn signer<'a>(secrets: &'a [SigningSecret], header: &[u8], body: &[u8]) -> Result<&'a SigningSecret, Rejected> {
     let mut claimed = [0; 32];
     hex::decode_to_slice(header.strip_prefix(b"sha256=").unwrap_or_default(), &mut claimed)

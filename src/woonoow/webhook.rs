@@ -1,4 +1,5 @@
-//! A webhook's body. Only `event_id`, `event` and the two ids under `data` are relied on.
+//! Parses a webhook's body. Only `event_id`, `event`, `data.license_id` and `data.subscription_id` decide which checks
+//! the webhook causes.
 
 use super::{json, scrub};
 use crate::model::{SHORTEST_KEY_IN_TEXT, StoreLicenseId, SubscriptionId, TargetKind, WebhookType, Word};
@@ -20,8 +21,9 @@ pub struct Webhook {
     pub target: Option<Target>,
     /// The body, in a form that `jsonb` accepts.
     pub payload: String,
-    /// The strings under `data` that could hold a key, which people type into fields such as `reason`. The plugin
-    /// fills in the rest of the body, so a usual webhook needs no search for keys.
+    /// The strings under `data` that could hold a key, because people may type a key into a field such as `reason`.
+    /// Short strings, dates and times are left out, and so is the rest of the body, which the plugin fills in. For a
+    /// usual webhook this list is empty, and no search for keys is needed.
     pub free_text: Vec<String>,
 }
 
@@ -73,7 +75,7 @@ impl Webhook {
         if id_header.is_some_and(|header| Uuid::try_parse_ascii(header) != Ok(id)) {
             return Err(Malformed::IdsDisagree);
         }
-        // WooNooW sends no `license_key` today. If it ever does, the field must be masked here, because the search for
+        // Mask `data.license_key` in case a store sends it, although WooNooW is not known to. The later search for
         // registered keys would miss a key that is not registered yet.
         if let Some(key) = payload.pointer_mut("/data/license_key") {
             *key = scrub::MASK.into();

@@ -1,4 +1,4 @@
-//! Every request names its caller by a bearer token.
+//! Identifies the caller of a `/v1` or `/dev` route by the request's bearer token.
 
 use super::Problem;
 use crate::http::State;

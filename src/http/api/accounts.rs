@@ -32,7 +32,7 @@ pub struct Paging {
 pub struct CheckOptions {
     /// How long to wait for the verdicts, up to `60s`.
     wait: Option<String>,
-    /// Count its licenses and check none.
+    /// Count the account's licenses and check none.
     #[serde(default)]
     dry_run: bool,
 }
@@ -91,7 +91,7 @@ pub async fn check(
     Ok(verdict_status(answered).json(ChangedAccount { count, account }))
 }
 
-/// Give an account for a while the access that it last had, whatever the store says
+/// Temporarily give an account the access that it last had, whatever the store says
 #[utoipa::path(post, path = "/v1/accounts/{account}/override", operation_id = "override_account", params(Name, DryRun), request_body = Override, responses(
     (status = 200, description = "The account", body = ChangedAccount),
 ))]
@@ -130,7 +130,7 @@ async fn changed(state: &State, operations: &Operations, name: &Name, count: i64
     Ok(web::Json(ChangedAccount { count, account: operations.account(&name.account, None).await? }))
 }
 
-/// Give all of an account's licenses to another, or rename it
+/// Move all of an account's licenses to another account, or rename the account
 #[utoipa::path(post, path = "/v1/accounts/{account}/merge", operation_id = "merge_account", params(Name, DryRun), request_body = Merge, responses(
     (status = 200, description = "The account that got them", body = ChangedAccount),
 ))]
@@ -145,7 +145,7 @@ pub async fn merge(
     changed(&state, &operations, &Name { account: given.into }, count).await
 }
 
-/// Remove an account's licenses, keys and history, and its name and notes from the past
+/// Remove an account's licenses, keys and history, and erase its name and notes from past records
 #[utoipa::path(delete, path = "/v1/accounts/{account}", operation_id = "erase_account", params(Name, DryRun), responses(
     (status = 200, description = "How many licenses it had", body = Count),
 ))]

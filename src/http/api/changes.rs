@@ -14,14 +14,14 @@ static LONG_POLLS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(20
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Following {
-    /// The `next` of an earlier reply, or `latest`. Without it, from the oldest change that is kept.
+    /// The `next` of an earlier reply, or `latest`. By default, the reply begins with the oldest change that is kept.
     #[param(pattern = "^([0-9]{0,18}|latest)$")]
     after: Option<String>,
     /// Only this account's changes.
     account: Option<String>,
     /// How long to wait for a change when there is none, up to `60s`.
     wait: Option<String>,
-    /// How many at most, up to 1000. The default is 100.
+    /// The most changes to return, up to 1000. The default is 100.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<i64>,
 }
@@ -42,7 +42,8 @@ pub async fn follow(
         return Ok(web::Json(found));
     }
     let _place = LONG_POLLS.try_acquire().map_err(|_| super::busy("2,048 requests are waiting for changes already"))?;
-    // The scheduler watches the feed's head for everyone, so waiting holds no connection.
+    // Wait for the scheduler to report a newer change. The scheduler watches the feed for all requests, so a waiting
+    // request holds no database connection.
     let mut latest = state.actors.latest.clone();
     while found.data.is_empty() && tokio::time::Instant::now() < deadline {
         let moved = tokio::select! {

@@ -1,5 +1,6 @@
 //! The routes by which a backend's tests script the simulated store. `entitled serve` has neither that store nor these
-//! routes. Each route returns only once its effect can be read, so that a backend's tests need no sleep.
+//! routes. A route waits until its effect can be read, so that a backend's tests need no sleep. There is no such wait
+//! for a change that is made with `webhook: false`, or while the store is down or paused.
 
 use super::input::Body;
 use super::{JsonReply, Problem, access, at};
@@ -17,7 +18,7 @@ use std::sync::Arc;
 
 const STORE: &str = "shop";
 
-/// A field that is left out keeps its value.
+/// A change to a license in the simulated store. A field that is left out keeps its value.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct Record {
@@ -66,7 +67,8 @@ async fn set_license(
     Body(given): Body<Record>,
 ) -> JsonReply<Value> {
     let dev = Dev { state, operations, shop };
-    // Changes that are published together are one step of the history, so a revocation would hide the gain before it.
+    // Publish earlier changes first. Changes that are published together become one step of an account's history, so a
+    // revocation would hide that the account had gained access just before.
     dev.catch_up().await?;
     let updated = dev.shop.ledger.update(&key, &json!(given));
     let Updated { record, replaced_key } =
@@ -75,21 +77,23 @@ async fn set_license(
     if given.webhook == Some(false) {
         return Ok(web::Json(record));
     }
-    // WooNooW has no event for a new key.
+    // No webhook is sent when a key replaces another key, because WooNooW has no event for that.
     if replaced_key.is_none() {
         let data = json!({"license_id": record["license_id"], "subscription_id": record["subscription_id"]});
         let event = webhook(event_type(&record), data);
         let delivered = dev.shop.deliver(&event, &dev.shop.secret).await.and_then(|reply| reply.error_for_status());
         delivered.map_err(|error| Problem::new(Code::Unavailable, format!("its webhook was not taken: {error}")))?;
     }
-    // The webhook has the first try, so that the change has the cause that it would have with a real store.
+    // Let the webhook's check run before any forced check, so that the change in the feed has the cause that it would
+    // have with a real store.
     dev.catch_up().await?;
 
     let mut licenses = dev.licenses_with_key(&key).await?;
     if let Some(replaced_key) = &replaced_key {
         licenses.extend(dev.licenses_with_key(replaced_key).await?);
     }
-    // A key that is waiting to replace another is found only by its `license_id`.
+    // Also look licenses up by `license_id`, because a lookup by key does not find a new key that is still waiting to
+    // replace a license's old key.
     if let Some(license_id) = record["license_id"].as_i64().map(StoreLicenseId) {
         licenses.extend(dev.licenses(Some(license_id)).await?);
     }
@@ -134,7 +138,8 @@ async fn reset(
     shop: web::Data<Shop>,
 ) -> Result<HttpResponse, Problem> {
     let dev = Dev { state, operations, shop };
-    // A check that still met the outage, or an empty ledger, could mark the store down for the next test.
+    // End the outage and finish the open checks before the simulated store's licenses are cleared. A check that met the
+    // outage or the emptied store could mark the store down for the next test.
     dev.shop.set_down(false);
     dev.catch_up().await?;
     dev.operations.start_afresh(STORE).await?;
@@ -144,7 +149,8 @@ async fn reset(
 }
 
 impl Dev {
-    /// Waits until each event in the inbox has had a try, and then publishes the changes.
+    /// Waits until each event in the inbox has had a try, and then publishes the changes. While the store is down or
+    /// paused, the changes are published without waiting.
     async fn catch_up(&self) -> Result<(), Problem> {
         let (until, mut wait_limit) = (Timestamp::now(), self.state.wait_limit(PATIENCE));
         let (_, caught_up) = wait_limit.poll_until(|| self.has_untried_events(until), |untried| !untried).await?;
@@ -161,10 +167,11 @@ impl Dev {
         if !self.can_check().await? {
             return Ok(false);
         }
-        // The store is known to be up, so no event need wait for a probe to find that out.
+        // Close the breaker, because the simulated store is known to be up, and no event need wait for a probe.
         self.operations.close_breaker(STORE).await?;
         self.state.wake(Some(STORE));
-        // The statuses are read in the order in which an event passes through them, so none slips between the reads.
+        // Pending events are read before processing events, so that an event which is claimed between the two reads is
+        // not missed.
         for status in [EventStatus::Pending, EventStatus::Processing] {
             let mut filter = EventFilter { status: Some(status), until: Some(until.to_string()), ..Default::default() };
             loop {
@@ -180,14 +187,16 @@ impl Dev {
         Ok(false)
     }
 
-    /// No check is made while the store is down or paused, so there is nothing to wait for.
+    /// Returns whether the simulated store is up and no store is paused. Otherwise no check can get a verdict, so there
+    /// is nothing to wait for.
     async fn can_check(&self) -> operations::Result<bool> {
         let stores = self.operations.db.store_statuses(&self.operations.config).await?;
         Ok(!self.shop.is_down() && stores.iter().all(|store| store.paused_at.is_none()))
     }
 
-    /// A webhook reaches only a license whose ids are known, and a bare denial may wait for a probe. So each license
-    /// without a verdict since `since` gets a forced check. The embedded Postgres has this process's clock.
+    /// Forces a check of each license that has had no verdict since `since`, and waits for the checks. This is needed
+    /// because a webhook reaches only a license whose ids are known, and a bare denial may wait for a probe. `since`
+    /// can come from this process's clock, because the embedded Postgres runs on the same machine.
     async fn check_unless_answered(&self, mut licenses: Vec<License>, since: Timestamp) -> Result<(), Problem> {
         licenses.retain(|license| !license.is_answered(Some(since)));
         licenses.sort_by_key(|license| license.id);
@@ -208,7 +217,7 @@ impl Dev {
         }
     }
 
-    /// The licenses that have this `license_id`, or all licenses.
+    /// Returns the licenses that have this `license_id`, or all of the store's licenses if `license_id` is `None`.
     async fn licenses(&self, license_id: Option<StoreLicenseId>) -> operations::Result<Vec<License>> {
         let mut filter = LicenseFilter { store: Some(STORE.to_owned()), license_id, ..Default::default() };
         let mut licenses = Vec::new();

@@ -1,4 +1,4 @@
-//! Bodies, queries and ids. An error names the field and never quotes its value, which may be a key.
+//! Reads a request's body, query and ids. An error names the field instead of quoting its value, which may be a key.
 
 use super::Problem;
 use crate::model::{Code, OurLicenseId};
@@ -23,7 +23,7 @@ pub struct Id(pub OurLicenseId);
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct DryRun {
-    /// Count what it would apply to, and change nothing.
+    /// Count what the request would apply to, and change nothing.
     #[serde(default)]
     pub dry_run: bool,
 }
@@ -36,7 +36,8 @@ pub async fn body_bytes(payload: web::Payload) -> Result<web::Bytes, Problem> {
     }
 }
 
-/// Refuses an unknown field. The error repeats the field's name only if the name cannot be a license key.
+/// Refuses an unknown field. The error repeats the field's name only if the name is short and has only letters and
+/// underscores, because any other name might be a license key.
 pub fn unknown_field(name: &str, known: &str) -> Refusal {
     let is_a_name = name.len() <= 24 && name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
     invalid(if is_a_name { name } else { "a field" }, format!("is unknown here; use {known}"))
@@ -84,8 +85,9 @@ impl FromRequest for Id {
     }
 }
 
-/// Turns a Serde error into a problem that names the field. The message has to be parsed, because Serde has no types
-/// for these errors, and cannot be passed on, because it may quote a key.
+/// Turns a Serde error into a problem that names the field. Serde has no types for these errors, so the message is
+/// parsed. A message that says what was expected also quotes the given value, which may be a key, so only the
+/// expectation is passed on. A message of no known form is passed on whole.
 fn wrong_field<E: Display>(error: serde_path_to_error::Error<E>) -> Problem {
     let (message, path) = (error.inner().to_string(), error.path().to_string());
     let expected = message.rsplit_once(", expected ").map(|(_, expected)| expected.replace("i64", "a whole number"));

@@ -26,7 +26,7 @@ pub struct CheckOptions {
     /// Believe a bare denial without a probe.
     #[serde(default)]
     force: bool,
-    /// Activate the key if the store's answer shows the need.
+    /// Activate the key if the store's answer shows that the key may need activating.
     #[serde(default)]
     activate: bool,
 }

@@ -46,7 +46,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
                 "/accounts/{account}",
                 [(Read, get().to(accounts::read)), (Register, delete().to(accounts::erase))],
             ))
-            // A read, sent as a POST to keep the key out of the URL.
+            // The lookup only reads, but is a POST to keep the key out of the URL.
             .service(at("/licenses/lookup", [(Read, post().to(licenses::lookup))]))
             .service(at(
                 "/licenses/{id}",

@@ -45,8 +45,9 @@ pub fn build() -> utoipa::openapi::OpenApi {
     api
 }
 
-/// Marks every field of a reply as required, because a reply has every field even when it is null, and generated
-/// clients should know that. Request schemas are left alone, and are recognized by refusing unknown fields.
+/// Marks every field of a reply's schema as required, so that generated clients know that a field is present even when
+/// it is null. A request's schema is left alone. Such a schema is recognized by its `additional_properties`, which is
+/// set because requests refuse unknown fields.
 fn require_all_fields(schema: &mut RefOr<Schema>) {
     match schema {
         RefOr::T(Schema::Object(object)) if object.additional_properties.is_none() => {

@@ -12,12 +12,12 @@ use utoipa::{IntoParams, ToSchema};
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Override {
-    /// How long it lasts, such as `7d`; at most `366d`.
+    /// How long the override lasts, such as `7d`; at most `366d`.
     pub r#for: String,
-    /// Why, for the audit trail.
+    /// The reason for the override, which is kept in the audit trail.
     #[schema(min_length = 1, max_length = 1000)]
     pub note: String,
-    /// What to give, in place of the last valid entitlements.
+    /// The entitlements to give, in place of the last valid entitlements.
     pub entitlements: Option<Value>,
 }
 
@@ -48,14 +48,14 @@ pub struct OfStore {
     store: String,
     /// Only the overrides that have this note.
     note: Option<String>,
-    /// Only where the store last gave this status.
+    /// Only the overrides of licenses for which the store last gave this status.
     store_status: Option<String>,
     /// Count the licenses and change nothing.
     #[serde(default)]
     dry_run: bool,
 }
 
-/// Allow a license for a while, whatever the store says
+/// Give a license access for a while, whatever the store says
 #[utoipa::path(put, path = "/v1/licenses/{id}/override", operation_id = "set_override", params(("id" = i64, Path)), request_body = Override, responses(
     (status = 200, description = "The license", body = License),
 ))]
@@ -81,7 +81,7 @@ pub async fn clear_one(state: web::Data<State>, operations: Operations, Id(id): 
     Ok(web::Json(operations.license(id).await?))
 }
 
-/// Allow a store's licenses that have a given reason, or a recent loss
+/// Override a store's licenses that have a given reason, or that lost access recently
 #[utoipa::path(post, path = "/v1/overrides", operation_id = "set_overrides", params(DryRun), request_body = OverrideSelection, responses(
     (status = 200, description = "How many", body = Count),
 ))]

@@ -26,7 +26,7 @@ pub async fn list(operations: Operations) -> JsonReply<Page<StoreReport>> {
     Ok(web::Json(Page { data: operations.status().await?.stores, next: None }))
 }
 
-/// Hold a store's checks on every instance; deliveries go on
+/// Pause a store's checks on every instance; its webhooks are still accepted
 #[utoipa::path(post, path = "/v1/stores/{store}/pause", operation_id = "pause_store", params(("store" = String, Path)), responses(
     (status = 204, description = "Paused"),
 ))]
@@ -64,7 +64,7 @@ pub async fn check(
     Ok(web::Json(Count { count }))
 }
 
-/// End a store's loss alarm, because the losses are right
+/// End a store's loss alarm, because its customers were right to lose access
 #[utoipa::path(post, path = "/v1/stores/{store}/acknowledge", operation_id = "acknowledge_losses", params(("store" = String, Path)), responses(
     (status = 200, description = "How many customers it was about, or 0 without an alarm", body = Count),
 ))]
@@ -72,7 +72,7 @@ pub async fn acknowledge(operations: Operations, store: web::Path<String>) -> Js
     Ok(web::Json(Count { count: operations.acknowledge(&store).await? }))
 }
 
-/// Call a store once, and show its answer and how it was read
+/// Call a store once, and show the answer and how that answer was read
 #[utoipa::path(post, path = "/v1/stores/{store}/probe", operation_id = "probe_store", params(("store" = String, Path), ProbeOptions), responses(
     (status = 200, description = "The answer and its reading. A verdict is not stored, but closes the breaker", body = Probe),
 ))]

@@ -28,7 +28,7 @@ pub async fn refuse(mut request: ServiceRequest, next: Next<BoxBody>) -> actix_w
         None
     } else {
         match body_bytes(request.extract::<web::Payload>().await?).await {
-            // Some clients send an empty object with every request.
+            // An empty body, `{}` and `null` are accepted, because some clients send such a body with every request.
             Ok(body) if matches!(body.trim_ascii(), b"" | b"{}" | b"null") => None,
             Ok(_) => Some(Problem::from(invalid(
                 "body",
@@ -43,7 +43,7 @@ pub async fn refuse(mut request: ServiceRequest, next: Next<BoxBody>) -> actix_w
     }
 }
 
-/// The names of the route's parameters, and whether it takes a body.
+/// Returns the names of the route's query parameters, and whether the route takes a body.
 fn known_input(request: &ServiceRequest) -> (Vec<&'static str>, bool) {
     let path = request.match_pattern().and_then(|pattern| DOCUMENT.paths.paths.get(&pattern));
     let operation = path.and_then(|path| match *request.method() {
@@ -52,7 +52,7 @@ fn known_input(request: &ServiceRequest) -> (Vec<&'static str>, bool) {
         Method::PUT => path.put.as_ref(),
         _ => path.delete.as_ref(),
     });
-    // The routes of `entitled dev` are not in the document.
+    // The routes of `entitled dev` are not in the document. They take no parameters, and a body only with PUT.
     let Some(operation) = operation else { return (Vec::new(), request.method() == Method::PUT) };
     let names = operation.parameters.iter().flatten().filter_map(|parameter| match parameter {
         RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => Some(parameter.name.as_str()),

@@ -1,4 +1,4 @@
-//! The buttons on a customer's page. Each action ends with a notice that says what came of it.
+//! The buttons on a customer's page. An action that succeeds redirects to that page, with a notice of the result.
 
 use super::confirm::Question;
 use super::customer::{self, Customer, Draft};
@@ -114,6 +114,7 @@ pub async fn clear_override(state: web::Data<State>, form: Form, customer: Custo
 }
 
 /// Sets an override, or clears the overrides if `wanted` is `None`. `wanted` holds the override's length and its note.
+/// If the form is refused for bad input or a stale fingerprint, the customer's page is shown again with the reason.
 async fn change_override(
     state: &State,
     mut form: Form,

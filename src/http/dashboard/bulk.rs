@@ -1,5 +1,5 @@
-//! The buttons that act on all licenses of a list. Each button sends the list's own filter, so the action covers
-//! exactly the licenses that the list shows.
+//! The buttons that act on all licenses of a list. Each button sends the list's own filter, so the action covers the
+//! licenses that match the filter at that moment, on all pages of the list.
 
 use super::confirm::Question;
 use super::customer::Draft;
@@ -12,8 +12,8 @@ use crate::model::{LicenseFilter, Reason, Selection};
 use crate::operations::{Refusal, Result, invalid, moment, overrides::grant};
 use actix_web::web;
 
-/// Turns the list's filter into a `Selection` of the same licenses. A filter that no `Selection` can express is
-/// refused.
+/// Turns the list's filter into a `Selection` of the same licenses. The filter is refused unless it names a store, and
+/// otherwise narrows the list only by `reason`, `denied_since` or `store_status`.
 pub fn selection(filter: &Filter<LicenseFilter>) -> Result<Selection<'_>> {
     let LicenseFilter { store, reason, denied_since, store_status, .. } = &filter.given;
     if store.is_none() || !filter.has_only(&["store", "reason", "denied_since", "store_status", "limit"]) {

@@ -1,5 +1,5 @@
-//! The page that asks before an action that cannot be undone. Its button sends the same form again, marked as
-//! confirmed.
+//! The page that asks the reader to confirm an action that is hard to undo or affects many licenses. The page's button
+//! sends the action's form again, marked as confirmed.
 
 use super::PageReply;
 use super::form::Form;

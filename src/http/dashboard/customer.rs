@@ -39,7 +39,7 @@ pub struct Draft {
 pub struct Offer {
     license: String,
     goods: Option<String>,
-    /// The license gives access already, and not by an override.
+    /// Whether the license already gives access without an override.
     adds_nothing: bool,
 }
 
@@ -82,8 +82,8 @@ struct OneLicensePage<'a> {
 impl HtmlSafe for Summary<'_> {}
 
 impl Offer {
-    /// Predicts what an override would give: the license's present entitlements, or its last ones if it has no valid
-    /// verdict. This must agree with `set_overrides.sql`.
+    /// Predicts what an override would give. A denied or unverified license gets the entitlements that it last had, if
+    /// any are known, and any other license keeps its present entitlements. This must agree with `set_overrides.sql`.
     fn new(LastPeriodLicense { license, entitlements_then }: &LastPeriodLicense) -> Self {
         let former = entitlements_then.as_ref().or(license.last_valid_entitlements.as_ref());
         let is_without_verdict_or_denied = matches!(license.reason, Reason::Denied | Reason::Unverified);
@@ -148,8 +148,8 @@ impl FromRequest for Customer {
     }
 }
 
-/// Returns a digest of the licenses, their overrides and what a new override would give. The form sends the digest
-/// back, so that an override is refused if any of that has changed since the page was shown.
+/// Returns a digest of the licenses' ids, accounts and `override_until`, and of what a new override would give. The
+/// override forms send the digest back, and are refused if any of that has changed since the page was shown.
 pub fn fingerprint(licenses: &[License], offers: &[Offer]) -> String {
     let overrides =
         Vec::from_iter(licenses.iter().map(|license| (license.id, &license.account, license.override_until)));
@@ -214,7 +214,8 @@ impl<'a> Summary<'a> {
         self.telling.map_or("good", |license| license.badge().tone)
     }
 
-    /// Names the license that explains the access. A customer with one license needs no name for it, and gets `None`.
+    /// Returns the name of the license that explains the access. Returns `None` if the customer has only one license,
+    /// or if no license in `licenses` explains the access.
     fn name_of_telling(&self) -> Option<String> {
         self.telling.filter(|_| self.licenses.len() > 1).map(wording::license)
     }

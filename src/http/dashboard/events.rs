@@ -13,7 +13,7 @@ use crate::operations::{Operations, Refusal};
 use actix_web::web;
 use askama::Template;
 
-/// The page counts this many events at most, and then says "over".
+/// The page counts at most this many events. A larger total is shown as "over" this number.
 const MOST_COUNTED: i64 = 10_000;
 
 #[derive(Template)]
@@ -23,8 +23,8 @@ struct EventList<'a> {
     filter: Filter<EventFilter>,
     menus: [Menu; 3],
     total: String,
-    /// How many events of the list have failed, and the id of the newest failed event. The retry button leaves later
-    /// events alone, because the reader has not seen them.
+    /// The number of failed events in the list, in words, and the id of the newest of them. This is set only for
+    /// admins, who get a retry button. The button skips events with a higher id, because the reader has not seen those.
     failed: Option<(String, OurEventId)>,
     /// The licenses that the checks on this page are about.
     licenses: Vec<License>,
@@ -43,7 +43,8 @@ struct EventPage<'a> {
     timeline: Vec<AuditEntry>,
 }
 
-/// The list shows webhooks, unless its filter asks for more.
+/// Returns the filter by which events are listed. Only webhooks are listed, unless the query has a `source` parameter
+/// (even an empty one) or selects a `license`.
 fn listed(filter: &Filter<EventFilter>) -> EventFilter {
     let mut given = EventFilter { limit: filter.given.limit.or(Some(PAGE_SIZE)), ..filter.given.clone() };
     if !filter.names("source") && given.license.is_none() {

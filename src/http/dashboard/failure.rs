@@ -30,8 +30,9 @@ impl Failure {
     }
 }
 
-/// Returns the error page for a form that met a database error. Unlike other error pages, this page does not refresh
-/// itself, because it would then turn into the customer's page as if the form had worked.
+/// Returns the error page for a form that met a database error. `has_begun` says whether the form's handler had
+/// started. Unlike the page for other server errors, this page does not keep retrying, because a successful retry would
+/// show the form's own page as if the form had worked.
 pub fn of_form(status: StatusCode, has_begun: bool) -> HttpResponse {
     let (title, message) = if has_begun {
         ("That may not have been done", "the database failed meanwhile. Go back, look at the page, and try again")

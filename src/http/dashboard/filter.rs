@@ -1,5 +1,5 @@
-//! The URL query that narrows a list. The page shows every parameter of the query, and its links keep the other
-//! parameters when they change one.
+//! The URL query that narrows a list. The page shows each filter that the query sets. A link that changes one parameter
+//! keeps the other parameters, except for the cursor `after`.
 
 use super::widgets::Pager;
 use super::{Failure, address, wording};
@@ -15,7 +15,8 @@ pub struct Filter<T> {
     pairs: Vec<(String, String)>,
 }
 
-/// A parameter for which the page has no input field. The page shows the parameter as a label instead.
+/// A parameter for which the page has no visible input field. The page shows the parameter as a link that removes it
+/// from the query.
 pub struct Chip<'a> {
     pub name: &'a str,
     pub value: &'a str,
@@ -73,7 +74,8 @@ impl<T> Filter<T> {
         self.pager((before > 0).then_some(before), previous, next.as_deref())
     }
 
-    /// Returns whether the query has no parameters other than `fields`.
+    /// Returns whether the query sets no parameters other than `fields`. The cursor and parameters with an empty value
+    /// are ignored.
     pub fn has_only(&self, fields: &[&str]) -> bool {
         self.chips(fields).is_empty()
     }

@@ -46,8 +46,9 @@ impl Fields {
 }
 
 impl Form {
-    /// Does the form's work once, however often the form is sent and whichever instances get it. Every copy of the
-    /// request gets the same result.
+    /// Does the form's work once, however often the form is sent and whichever instances get it. A repeated request
+    /// waits for up to `TWIN_ENDS_WITHIN`, and gets the result of the first request. If the work fails, the form's
+    /// nonce is released, so a repeated request tries the work again.
     pub async fn once<W>(&self, work: impl FnOnce(Operations) -> W) -> Result<String>
     where
         W: Future<Output = Result<String>> + 'static,
@@ -82,8 +83,8 @@ impl FromRequest for Fields {
     type Future = Extraction<Self>;
 
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
-        // A `SameSite` cookie is also sent from a sibling subdomain or another port, and such a site can plant cookies
-        // too. The form must therefore come from exactly this origin.
+        // Refuse the form if the browser says that it comes from another origin. `SameSite` cookies are not enough,
+        // because they are also sent from a sibling subdomain or another port, and such a site can plant cookies too.
         let foreign = request.headers().get("sec-fetch-site").is_some_and(|site| site != "same-origin");
         let form = tokio::time::timeout(FORM_WITHIN, web::Form::<HashMap<_, _>>::from_request(request, payload));
         Box::pin(async move {

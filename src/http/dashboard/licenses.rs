@@ -11,7 +11,7 @@ use crate::model::{License, LicenseFilter, Power, Reason};
 use crate::operations::Operations;
 use askama::Template;
 
-/// The page counts this many licenses at most, and then says "over".
+/// The page counts at most this many licenses. A larger total is shown as "over" this number.
 const MOST_COUNTED: i64 = 100_000;
 
 #[derive(Template)]
@@ -22,7 +22,7 @@ struct LicenseList<'a> {
     menus: [Menu; 2],
     count: i64,
     losses: Option<LossFilters>,
-    /// How many licenses the list leaves out because they have temporary access.
+    /// How many licenses a list by `denied_since` leaves out because an override has given them access again.
     overridden: Option<String>,
     pager: Pager,
     licenses: Vec<License>,
@@ -72,8 +72,9 @@ impl LicenseList<'_> {
         self.session.may(Power::Administer) && self.count > 0 && bulk::selection(&self.filter).is_ok()
     }
 
-    /// Returns whether to show the button for temporary access. The list of all denied licenses has no such button,
-    /// because most of those licenses have ended for good reason.
+    /// Returns whether to show the button for temporary access. The button is for a list by `denied_since`, or of the
+    /// licenses whose reason is `valid`, `grace` or `grace_expired`. The list of all denied licenses has no such
+    /// button, because most of those licenses have ended for good reason.
     fn offers_override(&self) -> bool {
         let LicenseFilter { denied_since, reason, .. } = &self.filter.given;
         self.offers_actions()

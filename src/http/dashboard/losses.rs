@@ -1,5 +1,5 @@
-//! Counts a list's licenses by the hour in which they lost access and by the store's status. Each count is a link that
-//! narrows the list.
+//! Counts the licenses of a list by `denied_since`, by the hour in which they lost access and by the status that the
+//! store gave them. The hours and statuses are links that narrow the list.
 
 use super::filter::Filter;
 use super::times::Moment;
@@ -11,16 +11,16 @@ use jiff::Timestamp;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// How many of the hours with the most losses are shown. The other hours are folded away, so that ordinary churn does
-/// not bury an incident.
+/// How many hours are shown openly. These are the hours in which the most licenses lost access. The other hours are
+/// folded away, so that ordinary churn does not bury an incident.
 const WORST_HOURS: usize = 4;
 
 #[derive(Template)]
 #[template(path = "losses.html")]
 pub struct LossFilters {
-    /// The losses for each store status, with the commonest status first.
+    /// How many licenses lost access with each store status, with the commonest status first.
     statuses: Vec<StatusTotal>,
-    /// The hours with the most losses. This list and the next have the newest hour first.
+    /// The hours in which the most licenses lost access. This list and `other_hours` have the newest hour first.
     worst_hours: Vec<HourTotal>,
     other_hours: Vec<HourTotal>,
     most_per_hour: i64,
@@ -77,7 +77,7 @@ impl LossFilters {
     }
 }
 
-/// Sums the losses by store status, with the commonest status first.
+/// Sums the numbers of licenses by store status, with the commonest status first.
 fn by_status(counts: &[LossCount]) -> Vec<(Option<&str>, i64)> {
     let mut totals = BTreeMap::new();
     for count in counts {

@@ -71,8 +71,8 @@ impl Overview<'_> {
     }
 
     fn tiles(&self) -> Tiles {
-        // A list offers its buttons only when it is narrowed to one store, so the links name the store if there is only
-        // one.
+        // If there is only one store, the tiles' links name that store, because the list of licenses offers its bulk
+        // actions only when it is narrowed to one store.
         let only_store = if let [store] = &self.status.stores[..] { Some(&*store.status.store) } else { None };
         Tiles::new(only_store, |reason| self.status.stores.iter().map(|store| store.status.count(reason)).sum())
     }

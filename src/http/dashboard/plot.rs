@@ -17,7 +17,7 @@ pub struct Plot {
     legend: Vec<(&'static str, String)>,
 }
 
-/// A series of bars: its name, its CSS class, and the function that gives its count in an hour.
+/// A series of bars: the noun for what is counted, the CSS class, and the function that gives an hour's count.
 type Series = (&'static str, &'static str, fn(&Hour) -> i64);
 
 struct HourColumn {
@@ -57,7 +57,8 @@ impl Plot {
             let centre = (index as f64 + 0.5) * slot;
             let bars = series.iter().enumerate().map(|(place, &(noun, class, count))| {
                 let count = count(hour);
-                // A bar is at least 1% high, so that a single event still shows in a busy day.
+                // Unless its count is zero, a bar is at least 1% high, so that a single event still shows in a busy
+                // day.
                 let height = if count == 0 { 0.0 } else { (count as f64 * 100.0 / top as f64).max(1.0) };
                 Bar {
                     class,

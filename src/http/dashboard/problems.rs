@@ -13,7 +13,8 @@ use askama::{Template, filters::HtmlSafe};
 #[derive(Template)]
 #[template(path = "problems.html")]
 pub struct ProblemList<'a> {
-    /// The store that the list is about, if any. It goes into HTML ids, to keep several lists on one page apart.
+    /// The id of the store that the list is about, or empty if there is no such store. The id goes into HTML ids, to
+    /// keep several lists on one page apart.
     place: &'a str,
     lines: Vec<Line>,
     for_engineers: &'a [Problem],

@@ -1,5 +1,6 @@
-//! The search box. The text may be a key, so the text is sent by POST. The URL of the results holds only what the text
-//! was found to name, and never the text itself.
+//! The search box. The text is sent by POST, because it may be a license key. The URL of the results holds only the ids
+//! and account names that were found. The text itself goes into that URL only if some account's name contains each word
+//! of the text.
 
 use super::customer::Customer;
 use super::filter::Filter;

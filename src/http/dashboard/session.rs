@@ -1,6 +1,6 @@
 //! Dashboard sessions. A session is a cookie with an id and an expiry, signed under the digest of the token that signed
 //! in. The cookie therefore works on every instance that has that token, and stops working when the token is removed.
-//! The database records only the sessions that have signed out.
+//! The database stores a session's id only at sign-out, as a used nonce, so that the cookie is refused from then on.
 
 use super::{Failure, PageReply, failure, html, redirect, sign_in};
 use crate::config::Token;
@@ -19,13 +19,13 @@ use subtle::ConstantTimeEq;
 use uuid::Uuid;
 
 const SESSION: &str = "entitled_session";
-/// Carries a notice across the redirect that follows an action.
+/// The cookie that carries a notice across the redirect that follows an action.
 const NOTICE: &str = "entitled_notice";
 /// The most bytes of a notice. Browsers drop a cookie of over 4 KiB, and hex encoding doubles the notice's size.
 const LONGEST_NOTICE: usize = 1500;
 const LIFETIME: Duration = Duration::hours(12);
-/// How long a used nonce is remembered. This is longer than a session and its forms can live, even if the instances'
-/// clocks differ.
+/// How long the database remembers a form's nonce, or the id of a session that has signed out. This is longer than a
+/// session and its forms can live, even if the instances' clocks differ.
 pub const REMEMBERED_FOR: std::time::Duration = Duration::DAY.unsigned_abs();
 
 /// The contents of a session cookie whose signature has been verified.
@@ -41,8 +41,7 @@ pub struct Session {
     request: HttpRequest,
     /// The address that the page's script fetches to refresh the page.
     pub address: String,
-    /// The result of the reader's last action. It is worded in the past tense, so that it stays true while the page
-    /// refreshes.
+    /// The result of the reader's last action. The notice stays on the page while the rest of the page refreshes.
     pub notice: Option<String>,
 }
 
@@ -133,7 +132,7 @@ impl Session {
         self.pass.key.sign("csrf", &self.pass.id.to_string())
     }
 
-    /// Whether the page belongs under this entry of the navigation.
+    /// Returns whether the requested page belongs under this entry of the navigation.
     pub fn is_in(&self, section: &str) -> bool {
         self.request.path().split('/').nth(1) == section.strip_prefix('/')
     }

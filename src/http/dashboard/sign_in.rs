@@ -9,7 +9,7 @@ use actix_web::{HttpRequest, HttpResponse, cookie::time::Duration, http::StatusC
 use askama::Template;
 use uuid::Uuid;
 
-/// Before there is a session, the form's CSRF token is checked against this cookie.
+/// The cookie against which the sign-in form's CSRF token is checked, since there is no session yet.
 const VISITOR: &str = "entitled_sign_in";
 
 #[derive(Template)]

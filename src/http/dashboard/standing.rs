@@ -29,7 +29,8 @@ pub fn most_telling(licenses: &[License], has_access: bool) -> Option<&License> 
     })
 }
 
-/// Whether the store's last answer is one that an activation could change.
+/// Returns whether an activation could change the store's last answer. That is so if the store refused the license's
+/// new identity, or denied the license with a status that may mean that the key is not activated.
 pub fn may_need_activation(license: &License, config: &Config) -> bool {
     let is_denied = license.reason == Reason::Denied || license.store_disagrees;
     config.stores.get(license.store.as_str()).is_some_and(|store| {
@@ -38,7 +39,7 @@ pub fn may_need_activation(license: &License, config: &Config) -> bool {
     })
 }
 
-/// What the store's last verdict was, as a sentence.
+/// Returns the store's last verdict as a sentence.
 pub fn verdict(license: &License) -> String {
     let is_denied = license.reason == Reason::Denied || license.store_disagrees;
     let answer = if is_denied { "no" } else { "yes" };
@@ -55,8 +56,8 @@ pub fn verdict(license: &License) -> String {
 }
 
 impl Standing {
-    /// `telling` is the license that explains the access. `licenses` are all of the customer's licenses, whose products
-    /// and entitlements are listed.
+    /// Builds the sentences. `telling` is the license that explains the access. The products and entitlements that are
+    /// listed come from each license in `licenses` that gives access.
     pub fn new(telling: &License, licenses: &[License], config: &Config) -> Self {
         let giving = || licenses.iter().filter(|license| license.entitled);
         let mut products = Vec::from_iter(giving().filter_map(|license| license.product.as_ref()));
@@ -70,7 +71,8 @@ impl Standing {
         }
     }
 
-    /// The sentences for an account with so many licenses that no license which gives access is on its first page.
+    /// Returns the sentences for an account that has access, but only through a license that is not on the first page
+    /// of its licenses.
     pub fn by_a_later_license() -> Self {
         Self {
             headline: wording::reason(Reason::Valid).to_owned(),

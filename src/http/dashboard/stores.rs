@@ -18,7 +18,7 @@ use actix_web::{http::StatusCode, web};
 use askama::Template;
 
 const STORES_PER_PAGE: i64 = 25;
-/// The page counts this many events at most, and then says "over".
+/// The page counts at most this many waiting webhooks. A larger total is shown as "over" this number.
 const MOST_COUNTED: i64 = 10_000;
 
 #[derive(serde::Deserialize)]
@@ -42,11 +42,11 @@ struct StoreList<'a> {
 struct StorePage<'a> {
     session: &'a Session,
     store: StoreReport,
-    /// The store's validate URL, or `None` if this instance's configuration lacks the store.
+    /// The store's validate URL without its query, or `None` if this instance's configuration lacks the store.
     address: Option<String>,
     last_answer: LastAnswer,
     webhooks_waiting: String,
-    /// What people have done to the store, newest first.
+    /// The store's latest few pauses, resumes, probes and ended alarms, newest first.
     history: Vec<AuditEntry>,
     url_is_local: bool,
 }
@@ -157,13 +157,15 @@ impl StorePage<'_> {
         ProblemList::new(self.session, &self.store.problems, Some(&self.store.status))
     }
 
-    /// Returns the audit entry that began the present pause.
+    /// Returns the audit entry that began the present pause, or `None` if the store is not paused. Only the entries in
+    /// `history` are searched.
     fn pause(&self) -> Option<&AuditEntry> {
         let paused_at = self.store.status.paused_at?;
         self.history.iter().rfind(|entry| entry.action == Action::Paused && entry.at >= paused_at)
     }
 
-    /// If this audit entry ended a loss alarm, returns the address of the list of customers that the alarm was about.
+    /// If this audit entry ended a loss alarm, returns the address of the list of licenses that have lost access since
+    /// the time from which the alarm counted.
     fn list_of_alarm(&self, entry: &AuditEntry) -> Option<String> {
         let (_, since) =
             entry.detail.as_ref().filter(|_| entry.action == Action::Acknowledged)?.split_once(" since ")?;

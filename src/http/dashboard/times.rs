@@ -1,4 +1,5 @@
-//! Times as people write them. The server writes UTC, and `assets/times.js` moves each into the reader's zone.
+//! Times as people write them. The server writes dates and clock times in UTC, and `assets/times.js` rewrites them in
+//! the reader's zone.
 
 use crate::time::words::{counted, time};
 use askama::{Template, filters::HtmlSafe};
@@ -11,7 +12,8 @@ use jiff::Timestamp;
 )]
 pub struct Time {
     at: Timestamp,
-    /// The name of the format in which `times.js` writes this time.
+    /// The name of the format in which `times.js` writes this time. The script has no format for `relative`, and keeps
+    /// `words` for that style.
     style: &'static str,
     words: String,
 }
@@ -30,11 +32,11 @@ impl HtmlSafe for Time {}
 impl HtmlSafe for Prose {}
 
 pub trait Moment {
-    /// As in `7 Jan 2027, 02:54`.
+    /// Writes the date and the time, as in `7 Jan 2027, 02:54 UTC`.
     fn date(&self) -> Time;
-    /// As in `02:54:46`.
+    /// Writes the time of day, as in `02:54:46 UTC`.
     fn clock(&self) -> Time;
-    /// As in `3 minutes ago` or `in 2 days`.
+    /// Writes the distance from now, as in `3 minutes ago` or `in 2 days`.
     fn relative(&self) -> Time;
 }
 
@@ -84,7 +86,8 @@ fn leading_time(text: &str) -> Option<(Timestamp, usize)> {
     LENGTHS.into_iter().find_map(|length| Some((text.get(..length)?.parse().ok()?, length)))
 }
 
-/// Words a distance in time, rounded to the nearest whole unit. `seconds` is negative for the past.
+/// Puts a distance in time into words, rounded to whole minutes, hours or days. Under 45 seconds, no number is given.
+/// `seconds` is negative for the past.
 fn distance(seconds: i64) -> String {
     let (unit, name) = match seconds.abs() {
         ..45 => return if seconds > 0 { "in a moment" } else { "just now" }.to_owned(),

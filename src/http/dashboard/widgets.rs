@@ -73,7 +73,7 @@ impl Tile {
     }
 }
 
-/// As in `1,200 events` or `over 10,000 events`.
+/// Puts a total into words, as in `1,200 events`. A count above `most_counted` is written as in `over 10,000 events`.
 pub fn total(count: i64, most_counted: i64, noun: &str) -> String {
     if count > most_counted {
         format!("over {}", wording::many(most_counted, noun))

@@ -73,7 +73,7 @@ pub fn action(action: Action) -> &'static str {
     }
 }
 
-/// What ended a period of an account's history.
+/// Says what ended a period of an account's history.
 pub fn cause(cause: Cause) -> &'static str {
     match cause {
         Cause::Override => "Temporary access was given",
@@ -86,12 +86,12 @@ pub fn cause(cause: Cause) -> &'static str {
     }
 }
 
-/// As in `1,200 licenses`.
+/// Writes a count with its noun, as in `1,200 licenses`.
 pub fn many(count: i64, noun: &str) -> String {
     format!("{} {noun}{}", count.grouped(), if count == 1 { "" } else { "s" })
 }
 
-/// Names a license by the store's id, which is the only id that a customer knows.
+/// Names a license by the store's `license_id`, if that is known. Our own id is not used, because no customer knows it.
 pub fn license(license: &License) -> String {
     license.license_id.map_or("License without a number".to_owned(), |id| format!("License #{id}"))
 }
@@ -137,7 +137,8 @@ fn listed(items: impl Iterator<Item = String>) -> String {
     Vec::from_iter(items.filter(|item| !item.is_empty())).join(", ")
 }
 
-/// Why a call gave no verdict, without the detail and the remedy that only an engineer can use.
+/// Says why a call gave no verdict. `cause` is the text of a `Fault`, whose detail and remedy are left out, because
+/// only an engineer can use them.
 pub fn fault(cause: &str) -> &'static str {
     match cause.split(" (").next().unwrap_or_default() {
         "store unreachable" | "certificate refused" => "The store could not be reached",
@@ -160,18 +161,18 @@ pub fn title(event: &Event) -> &str {
     }
 }
 
-/// What a webhook is about.
+/// Names the license or subscription that an event is about, by the store's id.
 pub fn target(event: &Event) -> Option<String> {
     let license = event.license_id.map(|id| format!("License #{id}"));
     license.or(event.subscription_id.map(|id| format!("Subscription #{id}")))
 }
 
-/// How an event ended, or why it has not.
+/// Says how an event ended. For an event without an outcome, says why its last attempt failed, or returns a dash.
 pub fn result(event: &Event) -> &'static str {
     event.outcome.map(outcome).or(event.last_error.as_deref().map(fault)).unwrap_or("–")
 }
 
-/// Returns the part of an audit entry's detail that is worded for support staff.
+/// Rewords an audit entry's detail for support staff. Returns `None` if the entry has no detail that is of use to them.
 pub fn detail(entry: &AuditEntry) -> Option<String> {
     let detail = entry.detail.as_deref()?;
     match entry.action {
@@ -193,7 +194,7 @@ pub fn detail(entry: &AuditEntry) -> Option<String> {
     }
 }
 
-/// Returns an audit entry's detail as it was recorded, if `detail` leaves part of it out.
+/// Returns an audit entry's detail as it was recorded, for the actions whose detail is of use to engineers.
 pub fn technical_detail(entry: &AuditEntry) -> Option<&str> {
     use Action::*;
     let is_technical = matches!(entry.action, NoVerdict | Retry | Failed | Updated | Mapped | KeyRefused);
@@ -221,7 +222,8 @@ pub fn filter(name: &str, value: &str) -> String {
     format!("{name}: {value}")
 }
 
-/// Says why checks are waiting, and until when. This takes one line, however many stores are concerned.
+/// Says why a check is waiting, and until when if that is known. If checks are waiting at several stores, says only how
+/// many stores those are.
 pub fn delays(delays: &[Delay]) -> Option<String> {
     let when = |at: Timestamp| if at > Timestamp::now() { format!("on {}", time(at)) } else { "in a moment".into() };
     Some(match delays {

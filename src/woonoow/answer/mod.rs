@@ -1,5 +1,5 @@
-//! Turns a validate answer into valid, denied or no verdict. The field names are assumed, not
-//! documented, which is why [`Shape`] can override them. `docs/wordpress.md` lists the rules.
+//! Turns a validate answer into valid, denied or no verdict. WooNooW does not document the answer's field names, so the
+//! default names are assumed, and [`Shape`] can override them. `docs/wordpress.md` lists the rules.
 
 pub mod proposal;
 mod shape;
@@ -22,8 +22,8 @@ pub const MAX_BODY: usize = 256 * 1024;
 pub const OTHER_PRODUCT: &str = "other_product";
 const MAX_WORD: usize = 100;
 const MAX_MESSAGE_BYTES: usize = 500;
-/// The longest wait for a store in maintenance. WordPress asks for ten minutes even during an update that takes
-/// seconds.
+/// The longest `Retry-After` that is honoured for a store in maintenance. WordPress asks for ten minutes even during an
+/// update that takes seconds.
 const LONGEST_MAINTENANCE: Duration = Duration::from_secs(300);
 
 pub struct Answer {
@@ -75,8 +75,9 @@ impl Reader<'_> {
         let code = listed_denial.or(codes.iter().find(|code| is_machine_code(code))).map(AsRef::as_ref);
         let status = json::word(field(body, &self.shape.status));
         let status = status.as_deref();
-        // A hosting provider's error can also say "suspended", but about the site. So in an error response, such a word
-        // counts only if the body also has the plugin's `valid` field.
+        // In an error response, a lifecycle status such as "suspended" shows that the store found the license only if
+        // the body also has the plugin's `valid` field. A hosting provider's error can use the same word about the
+        // site.
         let is_about_license = http < 300 || !field(body, &self.shape.valid).is_null();
         let lifecycle = [status, code].into_iter().flatten().find(|word| self.shape.is_lifecycle(word));
         let found_as = lifecycle
@@ -215,7 +216,8 @@ impl Reader<'_> {
 
     fn entitlements(&self, body: &Value) -> String {
         let mut entitlements = match field(body, &self.shape.entitlements) {
-            // PHP has many ways to say none, and cannot tell an empty map from an empty list.
+            // Any empty value becomes `{}`, because PHP has many ways to say none, and cannot tell an empty map from an
+            // empty list.
             none if json::is_empty(none) => Map::new().into(),
             given => given.clone(),
         };
@@ -224,7 +226,8 @@ impl Reader<'_> {
     }
 }
 
-/// Ignores a BOM and white space before the object, and whatever a cache appends after it.
+/// Parses the JSON object at the start of `body`, or returns `None` if there is no object or it is nested too deeply. A
+/// BOM and white space before the object are ignored, and so is whatever a cache appends after the object.
 pub(super) fn leading_object(body: &str) -> Option<Value> {
     let body = body.trim_start_matches(|c: char| c == '\u{feff}' || c.is_whitespace());
     let value = serde_json::Deserializer::from_str(&json::storable(body)).into_iter::<Value>().next()?.ok()?;
@@ -251,8 +254,8 @@ fn field<'a>(body: &'a Value, pointer: &str) -> &'a Value {
     body.pointer(pointer).unwrap_or(&Value::Null)
 }
 
-/// Returns whether any field of the answer, at any depth, speaks against the license being valid. The entitlements are
-/// skipped, because their flags describe features and not the license.
+/// Returns whether the answer has, at any depth, a false `success`, a false field whose name ends in "valid", or an
+/// `error` that is not empty. The entitlements are skipped, because their flags describe features and not the license.
 fn speaks_against(value: &Value, entitlements: &Value) -> bool {
     match value {
         _ if std::ptr::eq(value, entitlements) => false,

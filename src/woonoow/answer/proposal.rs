@@ -5,7 +5,7 @@ use super::{Answer, Reader, Shape, Verdict, field, leading_object};
 use crate::woonoow::{dates, json};
 use serde_json::Value;
 
-/// Each field's names in other license plugins, the likeliest first.
+/// These lists hold the names that other license plugins give to each field, with the likeliest name first.
 const VALID: [&str; 7] = ["valid", "isvalid", "licensevalid", "isactive", "active", "verified", "ok"];
 const STATUS: [&str; 5] = ["status", "licensestatus", "state", "license", "result"];
 const CODE: [&str; 4] = ["code", "errorcode", "errortype", "reason"];
@@ -74,7 +74,7 @@ impl Reader<'_> {
 }
 
 impl Shape {
-    /// The keys that differ from their defaults, as lines of TOML.
+    /// Returns the settings that differ from their defaults, as lines of TOML.
     pub fn to_toml(&self) -> String {
         let [mut own, default] = [self, &Self::default()].map(|shape| toml::Table::try_from(shape).unwrap_or_default());
         own.retain(|key, value| default.get(key) != Some(value));

@@ -1,4 +1,5 @@
-//! Where a store's answer keeps its fields, the words it uses beyond the built-in ones, and whose products count.
+//! The settings for reading a store's answers: where the fields are, which statuses and codes the store uses beyond the
+//! built-in ones, and which products give access.
 
 use crate::woonoow::json;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
@@ -51,11 +52,12 @@ impl Default for Shape {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Products {
-    /// Any product counts, and `status` asks for a choice if it sees several.
+    /// A license for any product gives access. `entitled status` asks the operator to set `products` if the store's
+    /// licenses are for several products.
     #[default]
     Unset,
     All,
-    /// Only these products count. Their ids are held in lower case.
+    /// Only licenses for these products give access. The products' ids are held in lower case.
     Only(Vec<String>),
 }
 

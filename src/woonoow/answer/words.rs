@@ -1,4 +1,5 @@
-//! What a store's statuses, codes and messages mean. All are compared without regard to letter case, `-` and `_`.
+//! What a store's statuses, codes and messages mean. Letter case never matters. A comparison with a list of words also
+//! ignores `-`, `_` and spaces.
 
 use super::Shape;
 use crate::woonoow::fault::FaultKind;
@@ -22,7 +23,7 @@ const LIFECYCLE_STATUSES: [&str; 15] = [
     "past-due",
     "unpaid",
 ];
-/// What a code may say a lifecycle status of.
+/// The nouns that can stand beside a lifecycle status in a code, as `license` does in `license_expired`.
 const SUBJECTS: [&str; 3] = ["license", "licence", "subscription"];
 const GUARD_CODES: [&str; 4] = ["invalid_username", "incorrect_password", "unauthorized", "forbidden"];
 const THROTTLE_PHRASES: [&str; 5] = ["ratelimit", "toomanyrequests", "toomanyattempts", "throttl", "slowdown"];
@@ -41,14 +42,16 @@ pub fn is_machine_code(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
 }
 
-/// A limit on activations is the license's own state.
+/// Returns whether a code or a message says that the store is limiting our calls. A text that mentions activation does
+/// not count, because a limit on activations is about one license.
 pub fn asks_to_slow_down(text: &str) -> bool {
     let text = plain(text);
     THROTTLE_PHRASES.iter().any(|phrase| text.contains(phrase)) && !text.contains("activation")
 }
 
 impl Shape {
-    /// Whether a denial with this status, or with this code in place of one, may be for want of an activation.
+    /// Returns whether a denial may mean that the key has not been activated. `status` is the denial's status, or its
+    /// code if the store gave a code instead.
     pub fn may_need_activation(&self, status: Option<&str>) -> bool {
         let Some(status) = status else { return true };
         let lifecycle = if self.is_lifecycle(status) { Some(plain(status)) } else { self.lifecycle_in(status) };
@@ -64,7 +67,7 @@ impl Shape {
         listed(&LIFECYCLE_STATUSES, status) || listed(&self.lifecycle_statuses, status)
     }
 
-    /// The lifecycle status in a code such as `license_expired` or `woonoow_expired_subscription`.
+    /// Returns the lifecycle status in a code such as `license_expired` or `woonoow_expired_subscription`.
     pub(super) fn lifecycle_in(&self, code: &str) -> Option<String> {
         let code = plain(code).replace('.', "");
         let code = code.trim_start_matches("woonoow").trim_start_matches("rest");
@@ -74,7 +77,9 @@ impl Shape {
         self.is_lifecycle(status).then(|| status.to_owned())
     }
 
-    /// Codes of WordPress itself, of a guard in front of the plugin, or about our own request.
+    /// Returns the fault that a code stands for, or `None` if the code may be about the license. A code is a fault if
+    /// `fault_codes` lists it, if it comes from WordPress itself or from a security plugin, or if it says that our
+    /// request was incomplete.
     pub(super) fn fault_in(&self, code: &str) -> Option<FaultKind> {
         let code = code.to_ascii_lowercase();
         let words = Vec::from_iter(code.split(|c: char| !c.is_alphanumeric()));

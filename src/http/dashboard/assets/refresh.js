@@ -1,10 +1,14 @@
-// Keeps the part of a page in `#live` up to date, and says so when it cannot. It changes nodes in place, so focus, a
-// selection, typed text and an open <details> all stay as they are. A node that comes and goes needs an id.
+// Keeps the `#live` element up to date, and shows a warning when a refresh fails. Nodes are changed in place, so focus,
+// a selection, typed text and an open <details> all stay as they are. A node that is only sometimes on the page needs
+// an id, or else it may be mistaken for its neighbour.
 
 import { localize } from "./times.js";
 
 const PATIENCE_MS = 10_000;
-/** For this long after a form is sent, a second click sends the same nonce, so the work is done only once. */
+/**
+ * The page is not patched for this long after a form is sent. A second click then sends the same nonce, so the form's
+ * work is done only once.
+ */
 const SENDING_MS = 5_000;
 
 /** @returns {HTMLInputElement | null} */
@@ -14,7 +18,8 @@ function note() {
 
 /** @param {Element} element @param {string} attribute */
 function isTheUsers(element, attribute) {
-  // While a note is being typed, the form keeps its old fingerprint, so the server refuses it if the customer has changed.
+  // While the note field has text, the override form keeps its old fingerprint. The server then refuses the form if the
+  // customer's licenses have changed since the reader began to type.
   if (element.matches("#set-override [name=seen]")) return Boolean(note()?.value);
   return attribute === "open" || attribute === "selected" || (attribute === "value" && element.matches("input:not([type=hidden])"));
 }
@@ -59,7 +64,7 @@ function signedInAs(page) {
   return page.querySelector(".who small")?.textContent;
 }
 
-/** Resolves to the id of the warning to show, if any. */
+/** Fetches the page again and updates what is shown. Resolves to the id of the warning to show, if any. */
 async function refresh() {
   const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MS) });
   if (!live) return response.ok ? location.replace(response.url) : undefined;
@@ -68,7 +73,7 @@ async function refresh() {
   const fresh = page.getElementById("live");
   if (!fresh) return response.status === 404 ? "gone" : "outdated";
   if (performance.now() - sentAt < SENDING_MS) return;
-  // If someone else has signed in in another tab, reload, so that they do not find what was typed here.
+  // Reload if someone else has signed in from another tab, so that the new user does not find what was typed here.
   if (signedInAs(page) !== signedInAs(document)) return location.reload();
   localize(fresh);
   patch(live, fresh);
@@ -77,7 +82,8 @@ async function refresh() {
   document.querySelectorAll("[name=csrf]").forEach((field) => field.setAttribute("value", csrf));
 }
 
-// What was typed into an override outlasts a reload, an error and the page's other forms, but not the session.
+// What is typed into the override form is saved as a draft. The draft survives a reload, an error and the sending of
+// the page's other forms, and is dropped when the session ends.
 const override = () => /** @type {HTMLFormElement | null} */ (document.querySelector("form#set-override"));
 const length = () => /** @type {HTMLSelectElement | null} */ (document.querySelector("[name=for]"));
 const draftName = `draft ${address.replace(/\?$/, "")}`;
@@ -88,7 +94,8 @@ addEventListener("input", () => {
 
 addEventListener("submit", (event) => {
   if (!(event.target instanceof Element)) return;
-  // While the server is out of reach, a form is held back, because sending it would lose its text.
+  // While the page is marked as out of date, the forms in `#live` are not sent, because a failed request would lose
+  // what was typed.
   if (live?.classList.contains("old") && live.contains(event.target)) {
     document.getElementById("unsent")?.removeAttribute("hidden");
     return event.preventDefault();
@@ -98,7 +105,8 @@ addEventListener("submit", (event) => {
   if (event.target.matches(".who")) sessionStorage.clear();
 });
 
-// Each tab has a storage of its own, which a sign-out in another tab cannot clear. So drafts name their session.
+// Clear the drafts if they belong to another session, which is recognized by its CSRF token. Each tab has its own
+// `sessionStorage`, so a sign-out in another tab cannot clear this tab's drafts.
 const session = document.querySelector("[name=csrf]")?.getAttribute("value");
 if (session && sessionStorage.getItem("session") !== session) {
   sessionStorage.clear();
@@ -110,7 +118,8 @@ const [typed, chosen] = JSON.parse(sessionStorage.getItem(draftName) ?? "[]");
 if (typed) note()?.setAttribute("value", typed);
 for (const option of length()?.options ?? []) option.selected ||= option.value === chosen;
 
-// Replace the history entry, so that Back or Reload does not send the form again that this page answers.
+// This page may be the response to a form. Replace its history entry, so that Back or Reload does not send that form
+// again.
 if (live) history.replaceState(null, "", address + location.hash);
 
 while (live ? live.dataset.seconds !== "0" : document.getElementById("retrying")) {
