@@ -1,4 +1,4 @@
-//! The `[api]` table, checked: the private listener, and who may use it.
+//! The validated settings of the `[api]` table: the private listener, and who may use it.
 
 use super::{Files, Store, Wrong, file, wrong};
 use crate::model::{Caller, Role, Word};

@@ -8,8 +8,8 @@ use std::{env, error::Error};
 use tokio_postgres::config::{ChannelBinding, Host, SslMode, TargetSessionAttrs};
 
 const DEFAULT_SOCKET_DIRECTORY: &str = "/run/postgresql";
-/// A chore that waits for a lock keeps its connection. With only one connection, the chore that publishes changes would
-/// have to wait too.
+/// The chores get at least two connections, because a chore that waits for a lock keeps its connection. With only one
+/// connection, the chore that publishes changes would have to wait too.
 const MIN_CHORE_CONNECTIONS: usize = 2;
 
 #[derive(PartialEq)]
@@ -27,12 +27,14 @@ pub struct Server {
     tls_settings: (Option<String>, Option<Trust>),
 }
 
-/// The sizes of an instance's pools, besides one connection for deliveries and one that watches the database.
+/// The sizes of an instance's pools. An instance has two further connections: one stores webhooks, and one watches the
+/// database.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Connections {
     pub gate: usize,
     pub requests: usize,
-    /// `None` if no connection is left for checks alone. They then use the pool of the chores.
+    /// The size of the pool for checks. This is `None` if no connection is left for such a pool, and checks then use
+    /// the chores' pool.
     pub checks: Option<usize>,
     pub chores: usize,
 }
@@ -85,8 +87,8 @@ impl Server {
         Self { connection, tls: tls::lax_client_config(Verification::Nothing), tls_settings: (None, None) }
     }
 
-    /// The driver knows neither `sslrootcert` nor the SSL modes that verify a certificate, so this function handles
-    /// both as libpq does.
+    /// Parses a Postgres URL. The driver knows neither `sslrootcert` nor the SSL modes that verify a certificate, so
+    /// this function handles both as libpq does.
     fn parse(url: &str, resolve: &dyn Fn(&Path) -> PathBuf) -> anyhow::Result<Self> {
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
             bail!("is not a Postgres URL; write it like \"postgres://user:password@host/database\"");
@@ -165,8 +167,9 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Refuses a URL that would lead `psql` and our driver to different servers. `psql` lets a later value or an
-/// environment variable choose the server, while the driver adds the later value to the first or ignores it.
+/// Refuses a URL that would lead `psql` and our driver to different servers or databases. If a URL gives a host or port
+/// twice, `psql` uses only the later value, while the driver keeps both. `psql` also takes what the URL leaves out from
+/// variables such as `PGHOST`, which the driver ignores.
 fn refuse_if_psql_differs(base: &str, query: &str) -> anyhow::Result<()> {
     let after_scheme = base.split_once("://").unwrap_or_default().1;
     let (authority, database) = after_scheme.split_once('/').unwrap_or((after_scheme, ""));

@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use std::{fmt, time::Duration};
 
 const HOUR: u64 = 3600;
-/// Events must be kept for as long as the store may send them again, or a repeat of a pruned event would count as new.
-/// The store retries for 2 h 36 min, and much later on a quiet site.
+/// The shortest allowed `retention`. Events must be kept for as long as the store may send them again, or a repeat of a
+/// pruned event would count as new. The store retries for 2 h 36 min, and for much longer on a site with few visitors.
 const MIN_RETENTION: Duration = Duration::from_secs(24 * HOUR);
 
 #[derive(Default, Deserialize)]
@@ -110,7 +110,7 @@ pub struct Checks {
     pub drain: Duration,
     #[serde(with = "duration")]
     pub down_alert: Duration,
-    /// The share of customers who must lose access within a day to raise the alarm. `None` turns the alarm off.
+    /// The alarm is raised when this share of customers loses access within a day. `None` turns the alarm off.
     #[serde(deserialize_with = "share_or_off")]
     pub loss_alarm: Option<f64>,
 }
@@ -153,22 +153,25 @@ impl Checks {
         Ok(())
     }
 
-    /// How long a store that has contradicted itself is not believed: 10 minutes by default.
+    /// Returns how long a store is distrusted after it has contradicted itself: 10 minutes by default.
     pub fn distrust(&self) -> Duration {
         20 * self.settle
     }
 
-    /// The longest pause between two probes of a store that is down: 5 minutes by default.
+    /// Returns the longest pause between two probes of a store that is down: 5 minutes by default. A store can ask for
+    /// a longer pause with `Retry-After`.
     pub fn longest_probe_pause(&self) -> Duration {
         (10 * self.settle).min(Duration::from_secs(300))
     }
 
-    /// How long a rate that a throttle has halved takes to double again: 4 minutes by default.
+    /// Returns how long the rate of calls to a store takes to double again, after it was halved because the store asked
+    /// for fewer calls: 4 minutes by default.
     pub fn rate_doubles_in(&self) -> Duration {
         self.backoff_base.saturating_mul(8).min(Duration::from_secs(240))
     }
 
-    /// How often the database is polled: every second, or often enough to honour shorter settings.
+    /// Returns how often the database is polled: every second, or three times within the shortest of `backoff_base`,
+    /// `lease`, `settle`, `sweep_interval` and `grace` if that is more often.
     pub fn poll_interval(&self) -> Duration {
         let shortest = self.backoff_base.min(self.lease).min(self.settle).min(self.sweep_interval);
         (shortest.min(self.grace.unwrap_or(shortest)) / 3).min(Duration::from_secs(1))

@@ -1,4 +1,5 @@
-//! The configuration, checked and with its secrets read. `file` is the TOML as written.
+//! The configuration, after its values have been validated and its secrets read. The module `file` holds the settings
+//! as they are written in the TOML file.
 
 mod api;
 mod database;
@@ -28,7 +29,7 @@ const SYSTEM_SECRETS: &str = "/etc/entitled/secrets";
 
 pub type StoreId = Arc<str>;
 
-/// Always the latest configuration that was loaded without error.
+/// A receiver that always holds the latest configuration that was loaded without error.
 pub type Live = tokio::sync::watch::Receiver<Arc<Config>>;
 
 pub struct Config {
@@ -42,9 +43,10 @@ pub struct Config {
     pub log: Log,
     pub stores: BTreeMap<StoreId, Arc<Store>>,
     pub secret_files: Vec<SecretFile>,
-    /// Files of tokens that are gone, and so admit nobody.
+    /// The token files that the configuration names but that do not exist. A missing file is not an error and gives no
+    /// tokens. The daemon and `doctor` warn about each missing file.
     pub missing_token_files: Vec<PathBuf>,
-    /// Every file that the configuration names.
+    /// The path of each file that was looked up while the configuration was loaded, for `check_credentials`.
     named_files: Vec<PathBuf>,
 }
 
@@ -62,7 +64,7 @@ pub struct ConfigError {
     pub problem: String,
 }
 
-/// A wrong setting: its key, then the cause and the fix.
+/// The error message for a wrong setting, which gives the setting's key, then the cause and the fix.
 struct Wrong(String);
 
 fn wrong(key: impl fmt::Display, problem: impl fmt::Display) -> Wrong {
@@ -86,8 +88,8 @@ impl Config {
         Self::read(path, files).map_err(|Wrong(problem)| ConfigError { file: path.to_owned(), problem })
     }
 
-    /// Refuses a secret that is reached through a symbolic link in the packaged secrets directory. Root can read such a
-    /// file, but systemd would not pass the file to the service.
+    /// On a machine that runs systemd, fails if the configuration names a file that is reached through a symbolic link
+    /// inside `SYSTEM_SECRETS`. Root can read such a file, but systemd would not pass the file to the service.
     pub fn check_credentials(&self) -> Result<(), ConfigError> {
         let is_passed_over = |path: &&PathBuf| {
             let below = path.ancestors().take_while(|part| part.starts_with(SYSTEM_SECRETS) && *part != SYSTEM_SECRETS);
@@ -158,7 +160,7 @@ impl Config {
         self.stores.keys().next().filter(|_| self.stores.len() == 1).map(AsRef::as_ref)
     }
 
-    /// What to set as the webhook URL in this store's WordPress.
+    /// Returns the webhook URL to set in this store's WordPress.
     pub fn webhook_url(&self, store: &str) -> String {
         let Webhooks { listen, tls, public_url, .. } = &self.webhooks;
         let own = format!("{}://{listen}", if tls.is_some() { "https" } else { "http" });

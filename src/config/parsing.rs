@@ -3,7 +3,8 @@
 use super::file::File;
 use super::{Wrong, wrong};
 
-/// Errors give a line's number, never its text, which may hold a password.
+/// Parses the text of a configuration file. An error gives the number of the wrong line but does not quote the line,
+/// because the line may hold a password.
 pub fn parse(text: &str) -> Result<File, Wrong> {
     let line_number = |error: &toml::de::Error| {
         let start = error.span().map_or(0, |span| span.start);

@@ -49,7 +49,7 @@ impl Files {
         found
     }
 
-    /// The lines that are not blank, without what an editor adds around them.
+    /// Returns a file's lines that are not blank, without a byte order mark or surrounding white space.
     fn lines(&self, key: &str, path: &Path) -> Result<Vec<String>, Wrong> {
         let path = self.resolve(path);
         let mut text = String::new();
@@ -90,8 +90,8 @@ impl Files {
         }
     }
 
-    /// Reads a file of tokens. An empty or missing file gives no tokens and is not an error, because an error would
-    /// refuse the reload and leave the file's old tokens working.
+    /// Reads a file of tokens. An empty or missing file gives no tokens and is not an error. An error would make a
+    /// reload of the configuration fail, and the file's old tokens would go on working.
     pub fn tokens(&self, key: &str, path: &Path) -> Result<Vec<String>, Wrong> {
         if self.unread {
             return Ok(Vec::new());

@@ -1,4 +1,4 @@
-//! One `[stores.*]` table, checked.
+//! The validated settings of one `[stores.*]` table.
 
 use super::file::{self, within};
 use super::{Checks, Files, StoreId, Wrong, wrong};

@@ -13,10 +13,11 @@ const BEFORE_CANCELLING: Duration = Duration::from_millis(100);
 /// A server that has not ended the statement within this time is taken to be out of reach.
 const CANCEL_WITHIN: Duration = Duration::from_millis(800);
 
-/// Holds a connection while a statement runs. If it is dropped before `finish`, the statement has been abandoned.
+/// Holds a connection while a statement runs. If a `RunningStatement` is dropped before `finish` is called, the
+/// statement counts as abandoned, and a background task ends it.
 pub struct RunningStatement<'a> {
     connection: Option<Connection>,
-    /// A cancel request opens a connection of its own.
+    /// The connector is needed for cancelling, because a cancel request opens a connection of its own.
     connector: &'a Connector,
 }
 
@@ -29,7 +30,7 @@ impl<'a> RunningStatement<'a> {
         &self.connection.as_ref().expect("only `finish` and `drop` take it").client
     }
 
-    /// Gives the connection back to the pool, or closes it.
+    /// Gives the connection back to the pool if `reusable` is true, and closes the connection otherwise.
     pub fn finish(mut self, reusable: bool) {
         self.connection.take().filter(|_| !reusable).map(Connection::detach);
     }

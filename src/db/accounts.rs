@@ -13,8 +13,8 @@ from_row!(Period {
     |row| entitlements: field::<Json<_>>(row, "entitlements")?.0
 });
 
-/// A search finds any part of a name among this many of the newest licenses. It finds older licenses only by the start
-/// of a word.
+/// A search finds any part of an account's name among this many of the newest licenses. The accounts of older licenses
+/// are found only by whole words of their name, or by the start of a word.
 const LICENSES_READ_WHOLE: i64 = 50_000;
 
 pub struct Customers {
@@ -88,8 +88,8 @@ impl Db {
         self.first(sql!(Request, "accounts/summary", account)).await
     }
 
-    /// Returns an account's periods, newest first. `before` selects the periods that began earlier, and `at` selects
-    /// the period that covers that time.
+    /// Returns an account's periods, newest first. If `before` is given, only the periods that began before that time
+    /// are returned. If `at` is given, only the period that covers `at` is returned.
     pub async fn history(
         &self,
         account: &str,

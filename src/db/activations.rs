@@ -20,17 +20,17 @@ pub struct Begun {
 from_row!(Begun { step; |row| token: field::<Option<&str>>(row, "token")?.map(SecretString::from) });
 
 impl Db {
-    /// Claims the activation that a license is owed. `began` is the time of the call's permit. A call that has not
-    /// ended after `lease` counts as lost.
+    /// Claims the activation that a license is waiting for, so that no other instance makes the same call. `began` is
+    /// the time at which the call's permit was granted. A call that has not ended after `lease` counts as lost.
     pub async fn begin_activation(&self, license: &LicenseToCheck, began: Timestamp, lease: Duration) -> Result<Begun> {
         let identity = &license.identity_to_activate().digest()[..];
         let (license, generation, lease) = (license.id, license.generation, Interval(lease));
         self.one(sql!(Durable, "activations/begin", license, generation, identity, began, lease)).await
     }
 
-    /// Records how an activation call ended, and returns false if another transaction has locked the license. An
-    /// approval's URL and state may contain the license key, so they are stored apart from the outcome that is shown
-    /// with the license.
+    /// Records how an activation call ended, and returns false if another transaction has locked the license. The
+    /// fields `oauth_redirect` and `state` may contain the license key, so they are stored apart from the outcome that
+    /// is shown with the license.
     pub async fn end_activation(
         &self,
         license: OurLicenseId,

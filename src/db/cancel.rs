@@ -1,4 +1,4 @@
-//! A cancel request whose socket stays open until the server closes it, as libpq's does.
+//! Sends a cancel request, and keeps the request's socket open until the server closes it, as libpq does.
 //!
 //! The driver closes the socket as soon as the request is written. PgBouncer 1.18 then drops the request, or crashes.
 
@@ -17,7 +17,8 @@ use tokio_postgres::{CancelToken, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 const DEFAULT_PORT: u16 = 5432;
-/// Twice as long as PgBouncer, by default, lets a cancel request wait.
+/// How long to wait for the server to close the socket. This is twice as long as PgBouncer, by default, lets a cancel
+/// request wait.
 const CLOSED_WITHIN: Duration = Duration::from_secs(20);
 
 /// Asks Postgres to cancel a connection's statement. The driver does not tell which address a connection leads to, so
@@ -59,7 +60,8 @@ where
 /// A stream whose shutdown sends nothing, and waits until the server has closed the stream.
 struct Lingering<S>(S);
 
-/// TLS announces its own shutdown, which PgBouncer takes for a closed socket, so the encrypted stream must linger too.
+/// A TLS handshake that wraps the encrypted stream in `Lingering` too. Otherwise TLS would announce its own shutdown,
+/// which PgBouncer takes for a closed socket.
 struct LingeringTls<T>(T);
 
 impl<S, T: TlsConnect<S, Future: Send + 'static>> TlsConnect<S> for LingeringTls<T> {

@@ -1,4 +1,4 @@
-//! The statements of the scheduler's chores. Each call does one bounded batch.
+//! The statements of the scheduler's chores. A function that takes a `limit` does one batch of its chore.
 
 use super::statement::Only;
 use super::stores::settings_of_stores;
@@ -19,7 +19,7 @@ pub struct Due {
     pub retries: bool,
     pub outgrown: bool,
     pub new_losses: bool,
-    /// No instance has reported for minutes, as after an outage of the database.
+    /// True if no instance has recorded itself in the table `instances` for minutes, as after an outage of Postgres.
     pub gap: bool,
     /// No expired lease, unrecorded webhook or due review is older than this time.
     pub low_water: Timestamp,
@@ -71,8 +71,8 @@ impl Db {
     /// Records one batch of webhooks on their licenses. Returns the number of webhooks or of licenses in the batch,
     /// whichever is larger.
     pub async fn record_webhooks(&self, limit: i64, low_water: Timestamp, checks: &Checks) -> Result<i64> {
-        // A webhook is recorded only after this delay. By then most checks have stored their verdicts, and so do not
-        // find their license locked by this statement.
+        // A webhook is recorded on its licenses only after this delay. By then most checks have stored their verdicts,
+        // so this statement rarely locks a license that a check is about to write.
         let delay = Interval(checks.poll_interval());
         self.value(sql!(Unflushed, "inbox/record_webhooks", limit, low_water, delay)).await
     }
@@ -85,8 +85,9 @@ impl Db {
         self.run(sql!(Unflushed, "inbox/record_unmapped", sweep_interval = Interval(checks.sweep_interval))).await
     }
 
-    /// Queues one batch of a round of checks for unmapped events. Returns the store of that round, or `None` if no
-    /// round is due.
+    /// Queues one batch of a round of checks. A round checks the licenses that lack a confirmed id, because a webhook
+    /// that matched no license (an unmapped event) may be about one of them. Returns the store of that round, or `None`
+    /// if no round is due.
     pub async fn check_for_unmapped(&self, limit: i64, checks: &Checks) -> Result<Option<String>> {
         let [settle, sweep_interval] = [checks.settle, checks.sweep_interval].map(Interval);
         let queued = self.first(sql!(Durable, "inbox/check_for_unmapped", limit, settle, sweep_interval)).await?;
@@ -119,8 +120,8 @@ impl Db {
         self.value(sql!(Unflushed, "feed/prune", retention = Interval(retention), limit)).await
     }
 
-    /// Returns the stores about which no instance has raised this alert for the time `quiet`, and records that this
-    /// instance raises it now.
+    /// Returns each of `stores` for which no instance has raised `alert` within the time `quiet`, and records that this
+    /// instance now raises the alert for the returned stores.
     pub async fn take_reminders(&self, stores: Vec<&str>, alert: &str, quiet: Duration) -> Result<Vec<String>> {
         let due =
             self.all(sql!(Unflushed, "reports/take_reminders_if_due", stores, alert, quiet = Interval(quiet))).await?;

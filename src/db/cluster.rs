@@ -1,9 +1,9 @@
 //! A private, durable cluster, run from the system's Postgres programs.
 //!
-//! Any number of entitled processes share it: whoever finds it stopped starts it, and the last to
-//! leave stops it. It listens only on a socket inside its own directory. That directory is passed
-//! as `/proc/self/fd/N`, which keeps the socket's path short and lets the `postgres` user in when
-//! root keeps it somewhere private.
+//! Any number of entitled processes share the cluster. A process that finds the cluster stopped starts it, and the last
+//! process to leave stops it. Postgres listens only on a socket inside the cluster's directory. That directory is
+//! passed as `/proc/self/fd/N`, which keeps the socket's path short. It also lets the `postgres` user reach a directory
+//! whose parent only root may enter.
 
 use crate::config::{Database, Server};
 use crate::db::DbError;
@@ -31,8 +31,8 @@ const SETTINGS: [&str; 3] = ["listen_addresses=", "port=5432", "log_error_verbos
 
 pub struct Cluster {
     embedded_dir: PathBuf,
-    /// Every process that uses the cluster holds a shared lock on this file, so the last process can tell that it is
-    /// last.
+    /// The cluster's directory. Every process that uses the cluster holds a shared lock on this directory, so a process
+    /// that leaves can tell whether it is the last.
     data: File,
 }
 
@@ -143,7 +143,8 @@ impl Drop for Cluster {
     }
 }
 
-/// Only one process at a time creates, starts or stops the cluster.
+/// Locks `embedded_dir` until the returned file is dropped, so that only one process at a time creates, starts or stops
+/// the cluster.
 fn lock_exclusively(embedded_dir: &Path) -> Result<File> {
     let lock = File::open(embedded_dir)
         .with_context(|| format!("cannot open {}; run as its owner or as root", embedded_dir.display()))?;
@@ -175,7 +176,8 @@ fn initialise(embedded_dir: &Path, path: &Path) -> Result<()> {
     Ok(File::open(embedded_dir)?.sync_all()?)
 }
 
-/// A Postgres program to be run on `directory` as its owner, and the descriptor that it inherits.
+/// Returns the command that runs a Postgres program on `directory`, and the directory's descriptor, which the program
+/// inherits. If this process is root, the program runs as the directory's owner.
 fn program(name: &str, version: Option<&str>, directory: &Path) -> Result<(Command, File)> {
     let inherited = File::open(directory)?;
     fcntl(&inherited, FcntlArg::F_SETFD(FdFlag::empty()))?;
@@ -188,7 +190,8 @@ fn program(name: &str, version: Option<&str>, directory: &Path) -> Result<(Comma
     Ok((command, inherited))
 }
 
-/// Debian keeps the programs off PATH, in a directory for each major version.
+/// Returns the path of a Postgres program. Debian keeps these programs off PATH, in a directory for each major version,
+/// so those directories are searched before PATH.
 fn find(name: &str, version: Option<&str>) -> Result<PathBuf> {
     let installed = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().map(|entry| entry.path());
     let mut debian: Vec<_> = installed.filter(|path| version.is_none_or(|version| path.ends_with(version))).collect();

@@ -1,4 +1,4 @@
-//! The parts of a login that `psql` has and the driver lacks.
+//! Logs in to Postgres, and adds the behaviour that `psql` has and the driver, `tokio_postgres`, lacks.
 
 use super::DbError;
 use deadpool_postgres::Connect;
@@ -14,7 +14,8 @@ use tokio_postgres::{AsyncMessage, Client, Config, Error};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
-/// The driver's default is two hours, for which a dead link would go unnoticed.
+/// How long a connection may be silent before TCP keepalives begin. With the driver's default, a dead link would go
+/// unnoticed for two hours.
 const KEEPALIVES_IDLE: Duration = Duration::from_secs(30);
 
 /// A client, and the task that reads its socket. The pool aborts the task when it drops the client.
@@ -23,10 +24,11 @@ type OpenConnection = (Client, JoinHandle<()>);
 #[derive(Clone)]
 pub struct Connector {
     pub tls: MakeRustlsConnect,
-    /// The index of the host that worked last. The driver always starts at the first host, so after a failover every
-    /// login would wait for the dead primary.
+    /// The index of the host that worked last, which the next login tries first. The driver always starts at the first
+    /// host in the URL, so after a failover every login would wait for the dead primary.
     preferred_host: Arc<AtomicUsize>,
-    /// Where each connection leads. The task that reads its socket keeps the entry alive.
+    /// The address of each open connection. The task that reads a connection's socket holds the `Arc`, so the entry
+    /// expires when the connection closes.
     sessions: Arc<Mutex<Vec<Weak<Config>>>>,
 }
 
@@ -41,7 +43,7 @@ impl Connector {
         Self { tls: MakeRustlsConnect::new(tls), preferred_host: Arc::default(), sessions: Arc::default() }
     }
 
-    /// Each address at which a connection is open, once.
+    /// Returns the addresses at which a connection is open, without duplicates.
     pub fn addresses_in_use(&self) -> Vec<Arc<Config>> {
         let mut addresses = Vec::<Arc<Config>>::new();
         for session in self.sessions.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade) {
@@ -64,18 +66,21 @@ impl Connector {
         session
     }
 
-    /// The driver's own loop over hosts does not serve, for two reasons. Its `connect_timeout` covers only the opening
-    /// of the socket, so a server that accepts and then stays silent hides the next one. And it goes on after a refused
-    /// login, so a wrong password would be reported as the next host's outage.
+    /// Tries to log in at each address of each host, until a login succeeds or Postgres refuses the credentials or the
+    /// database name. The driver's own loop over hosts is not used, for two reasons. First, the driver's
+    /// `connect_timeout` covers only the opening of the socket, so a server that accepts and then stays silent would
+    /// keep the next host from being tried. Second, the driver goes on after a refused login, so a wrong password could
+    /// be reported as the next host being down.
     ///
-    /// `Connect` can return only one error. It is that of the first address, which is the likeliest to be the primary.
+    /// `Connect` can return only one error. If no address works, this function returns the error of the first address
+    /// that it tried, which is the likeliest to be the primary.
     async fn try_each_address(&self, config: Config) -> Result<OpenConnection, Error> {
         let limit = config.get_connect_timeout().copied().unwrap_or(DEFAULT_TIMEOUT);
         let count = config.get_hosts().len().max(config.get_hostaddrs().len());
         let preferred = self.preferred_host.load(Ordering::Relaxed);
         let mut first_error = None;
         for host in (preferred..preferred + count).map(|host| host % count) {
-            // The driver would only wait for a silent resolver a second time, so such a host is passed over.
+            // Skip a host whose DNS lookup times out. The driver would only repeat the lookup and wait again.
             let Ok(addresses) = timeout(limit, addresses(&config, host)).await else { continue };
             for address in addresses {
                 let login = timeout(limit, self.log_in(for_one_address(&config, host, address)));
@@ -97,8 +102,9 @@ impl Connector {
         Err(first_error.unwrap_or_else(timed_out))
     }
 
-    /// With `sslmode=prefer`, `psql` goes on without TLS if the handshake fails or `pg_hba.conf` forbids TLS. The driver
-    /// does so only if the server offers no TLS at all.
+    /// Logs in at one address. With `sslmode=prefer`, the login is tried again without TLS if the handshake fails or
+    /// `pg_hba.conf` forbids TLS, as `psql` does. The driver by itself goes without TLS only if the server offers no
+    /// TLS at all.
     async fn log_in(&self, mut config: Config) -> Result<OpenConnection, Error> {
         let error = match self.open(&config).await {
             Ok(session) => return Ok(session),
@@ -116,8 +122,10 @@ impl Connector {
         Err(error)
     }
 
-    /// A commit whose wait for a standby is cancelled succeeds with only a warning, which the pool's own task would
-    /// pass over. This task closes the connection at that warning, so that the commit is not taken to be durable.
+    /// Opens a connection, and spawns the task that reads its socket. If a commit's wait for a synchronous standby is
+    /// cancelled, Postgres reports success with only a warning. The task closes the connection at that warning, so that
+    /// the caller gets an error and does not take the commit to be durable. The pool's default task would ignore the
+    /// warning.
     async fn open(&self, config: &Config) -> Result<OpenConnection, Error> {
         let (client, mut socket) = config.connect(self.tls.clone()).await?;
         let session = self.record_session(config);
@@ -133,13 +141,15 @@ impl Connector {
     }
 }
 
-/// `Connect` must fail with the driver's error, and this undocumented constructor is the only one that is public.
+/// Returns the driver's error for a timeout. `Connect` must fail with the driver's error type, and this undocumented
+/// function is that type's only public constructor.
 pub(super) fn timed_out() -> Error {
     Error::__private_api_timeout()
 }
 
-/// Names are resolved here so that each of their addresses gets a timeout of its own. `None` leaves the host to the
-/// driver, which opens a socket's path, or reports why a name does not resolve.
+/// Returns the IP addresses of a host. The name is resolved here, so that each address gets a timeout of its own. An
+/// entry of `None` leaves the host to the driver, which then opens a Unix socket or reports why the name does not
+/// resolve.
 async fn addresses(config: &Config, host: usize) -> Vec<Option<IpAddr>> {
     match (config.get_hostaddrs().get(host), config.get_hosts().get(host)) {
         (None, Some(Host::Tcp(name))) => match lookup_host((&**name, 0)).await {
@@ -150,7 +160,8 @@ async fn addresses(config: &Config, host: usize) -> Vec<Option<IpAddr>> {
     }
 }
 
-/// The driver has no way to take a host out of a `Config`, so every other setting is copied to a new one.
+/// Returns a `Config` that names only one host and address. The driver has no way to remove a host from a `Config`, so
+/// the other settings are copied to a new `Config`.
 fn for_one_address(all: &Config, host: usize, address: Option<IpAddr>) -> Config {
     let mut one = Config::new();
     match all.get_hosts().get(host) {
@@ -167,7 +178,9 @@ fn for_one_address(all: &Config, host: usize, address: Option<IpAddr>) -> Config
     all.get_keepalives_interval().map(|interval| one.keepalives_interval(interval));
     all.get_keepalives_retries().map(|retries| one.keepalives_retries(retries));
     one.application_name(all.get_application_name().unwrap_or("entitled"))
-        // The server refuses an empty password with a code, which the driver's own error for a missing one lacks.
+        // If no password is configured, an empty password is sent. A server that requires a password then refuses the
+        // login with an SQLSTATE that can be classified, whereas the driver's own error for a missing password has no
+        // SQLSTATE.
         .password(all.get_password().unwrap_or_default())
         .keepalives(all.get_keepalives())
         .keepalives_idle(KEEPALIVES_IDLE)

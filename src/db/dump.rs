@@ -1,4 +1,4 @@
-//! Reads a backup, as the SQL that `pg_restore` makes of it.
+//! Reads a backup by running `pg_restore`, which turns the backup into SQL.
 
 use anyhow::{Context, Result, ensure};
 use std::fs::File;
@@ -8,12 +8,12 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 
 const ROWS_CHUNK_BYTES: usize = 64 * 1024;
 
-/// The schema `entitled` of a backup, in the order in which it is loaded.
+/// A reader of the SQL that recreates a backup's schema `entitled`, in the order in which the SQL must be run.
 pub struct Dump {
     pg_restore: Child,
     sql: BufReader<ChildStdout>,
-    /// The standard error of `pg_restore`. This is a file, because `pg_restore` would wait for ever on a pipe that
-    /// nobody empties.
+    /// The standard error of `pg_restore`. It goes to a file, because nothing reads it until `pg_restore` exits, and a
+    /// full pipe would block `pg_restore` for ever.
     complaints: File,
     /// Whether the session settings that open the dump have all been read.
     past_settings: bool,
@@ -23,7 +23,7 @@ pub struct Dump {
 #[derive(Default)]
 pub struct Part {
     pub statements: String,
-    /// `None` at the end of the dump.
+    /// The `COPY` statement, or `None` at the end of the dump.
     pub copy: Option<String>,
 }
 
@@ -32,7 +32,7 @@ impl Dump {
         Self::run(path, &["--schema=entitled", "--no-privileges", "--no-tablespaces", "--no-publications"])
     }
 
-    /// The backup's grants on the schema, its tables and its views, one statement each.
+    /// Returns the backup's `GRANT` statements for the schema `entitled` and for its tables and views.
     pub fn grants(path: &Path) -> Result<Vec<String>> {
         let statements = Self::run(path, &["--schema-only"])?.next_part()?.statements;
         let is_ours = |line: &str| line.contains(" ON SCHEMA entitled TO ") || line.contains(" ON TABLE entitled.");
@@ -75,7 +75,7 @@ impl Dump {
         }
     }
 
-    /// The next rows of the current `COPY`, and whether they are its last.
+    /// Returns the next rows of the current `COPY`, and whether that `COPY` has now ended.
     pub fn rows(&mut self) -> Result<(Vec<u8>, bool)> {
         let mut rows = Vec::new();
         while rows.len() < ROWS_CHUNK_BYTES {

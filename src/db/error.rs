@@ -14,8 +14,8 @@ pub enum DbError {
     Login(String),
     #[error("{0}")]
     Schema(String),
-    /// The role lacks a right. The message suggests no `GRANT`, because the table that Postgres names may hold the
-    /// keys.
+    /// The database role lacks a right. The message does not suggest a `GRANT`, because the table that Postgres names
+    /// may hold the license keys.
     #[error("the database role lacks a right ({0}); connect as the role that owns the database")]
     Denied(String),
     #[error("a lock is in the way: {0}")]
@@ -67,7 +67,8 @@ impl From<PoolError> for DbError {
     }
 }
 
-/// Whether a login met the limit of the role, the database, the server or PgBouncer.
+/// Returns whether a login was refused because of a connection limit of the role, the database, the server or
+/// PgBouncer.
 pub(super) fn refuses_more_connections(error: &tokio_postgres::Error) -> bool {
     error.as_db_error().is_some_and(|reported| {
         *reported.code() == SqlState::TOO_MANY_CONNECTIONS || reported.message().contains("no more connections allowed")
@@ -82,11 +83,12 @@ impl DbError {
 
     /// Classifies an error from a login, as either `Login` or `Unavailable`.
     pub(super) fn at_login(error: &tokio_postgres::Error) -> Self {
-        // The driver keeps an error's kind private, so only the text tells a timeout.
+        // A timeout is recognised by its text, because the driver keeps an error's kind private.
         if error.to_string() == timed_out().to_string() {
             return Self::Unavailable("no login within the URL's connect_timeout".into());
         }
-        // PgBouncer has one code for all that it refuses, so only its words tell a wrong password from a full pool.
+        // PgBouncer uses the same SQLSTATE for every refusal, so the message is searched to tell a wrong password from
+        // a full pool.
         let pooler_refuses_login = error.as_db_error().is_some_and(|reported| {
             let has = |words| reported.message().contains(words);
             *reported.code() == SqlState::PROTOCOL_VIOLATION

@@ -6,7 +6,7 @@ use crate::model::{AuditEntry, Event, EventFilter, EventStatus, License, OurEven
 use jiff::Timestamp;
 use uuid::Uuid;
 
-/// The part of a filter that is worked out from what the operator typed.
+/// The conditions of an event filter that must first be parsed or looked up from the operator's input.
 #[derive(Default)]
 pub struct Scope {
     pub ids: Option<Vec<OurEventId>>,

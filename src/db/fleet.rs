@@ -1,4 +1,5 @@
-//! What all instances share in a store's row: the call budget, and whether the store is down or distrusted.
+//! The state that all instances share: which instances are running, each store's call budget, and whether a store is
+//! down or distrusted.
 
 use super::pool::retrying_races;
 use super::statement::{Only, field};
@@ -13,7 +14,8 @@ use uuid::Uuid;
 
 static INSTANCE: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 
-/// Excusing a gap may write every license, so it gets far longer than other statements.
+/// The timeout for recording an instance after a gap. That statement calls `excuse_gap`, which may write every license
+/// to give back the grace that the gap used up, so it gets far longer than other statements.
 const EXCUSE_GAP_WITHIN: Duration = Duration::from_secs(10 * 60);
 
 /// A time in which no instance has run.
@@ -38,14 +40,14 @@ pub enum Bypass {
 #[derive(Clone, Copy, Default)]
 pub struct PermitGrant {
     pub count: usize,
-    /// The database's time, which is when a call on one of these permits counts as begun.
+    /// The database's time of the grant. A call that uses one of these permits counts as having begun at this time.
     pub at: Timestamp,
     pub paused: bool,
-    /// An outage or a throttle holds calls back.
+    /// True if calls are held back because the store is down or has asked for fewer calls.
     pub down: bool,
     pub finds_no_license: bool,
     pub distrusted: bool,
-    /// The rate has not climbed back since the store last asked for fewer calls.
+    /// True if the rate of calls is still below `calls_per_second` because the store has asked for fewer calls.
     pub slowed: bool,
     /// How long it takes until the budget has another permit.
     pub next_in: Duration,
@@ -58,13 +60,15 @@ from_row!(PermitGrant {
 });
 
 impl Db {
-    /// Migrates the schema and records this instance. No read is answered until that is done, because licenses whose
-    /// grace ran out during a gap would otherwise read as locked out.
+    /// Migrates the schema and records this instance, which gives back the grace that a gap has used up. No read is
+    /// answered before this function succeeds, because licenses whose grace ran out during a gap would otherwise read
+    /// as locked out.
     pub async fn start_serving(&self, config: &Config) -> Result<()> {
         self.apply_migrations().await?;
         let gap = self.gap().await?;
         let reported = self.report(config, gap).await;
-        // A database that takes no writes can still answer reads, as long as its answers are right.
+        // A failure to record this instance is ignored unless the gap has ended a license's grace. In every other case,
+        // a database that takes no writes can still answer reads correctly.
         if gap.is_some_and(|gap| gap.locks_out) {
             reported?;
         }
@@ -123,10 +127,11 @@ impl Db {
         Ok(!self.rows(sql!(Unflushed, "stores/take_probe_if_due", store, lease = Interval(lease))).await?.is_empty())
     }
 
-    /// `mark_down`, `mark_up` and `distrust` return whether the store's state has changed. In a fleet, exactly one
-    /// instance gets true, and that instance writes the journal entry.
+    /// Marks a store as down. Like `mark_up` and `distrust`, this function returns true if the store's state has
+    /// changed in a way that belongs in the journal. In a fleet, only the instance that made the change gets true, and
+    /// that instance writes the journal entry. `mark_up` returns false when only a throttle has ended.
     pub async fn mark_down(&self, store: &Store, cause: &Fault, checks: &Checks) -> Result<bool> {
-        // If the store has sent `Retry-After`, that time replaces our own shortest pause.
+        // If the store has sent `Retry-After`, that time replaces `backoff_base` as the shortest pause before a probe.
         let shortest_pause = if cause.retry_after.is_some() { Duration::ZERO } else { checks.backoff_base };
         let is_news = self
             .first(sql!(
@@ -163,8 +168,8 @@ impl Db {
         self.run(sql!(Durable, "stores/slow_down", store = &*store.id, calls_per_second, rate_doubles_in)).await
     }
 
-    /// Requests that every check which is backing off at these stores is made due, and that each store which is down is
-    /// probed.
+    /// Asks the scheduler to retry at once the checks that are backing off at these stores, and to probe each of these
+    /// stores that is down.
     pub async fn retry_now(&self, stores: Vec<&str>) -> Result<()> {
         self.run(sql!(Durable, "stores/retry_now", stores)).await
     }

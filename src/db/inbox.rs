@@ -40,7 +40,8 @@ macro_rules! insert {
 }
 
 impl Db {
-    /// Stores the events, and returns what became of each event. The function returns only after all are on disk.
+    /// Stores the events, and returns what became of each event. The function returns only after all the events are on
+    /// disk.
     pub async fn store_events(&self, events: &[(&str, &Webhook)]) -> Result<Vec<Stored>> {
         let mut stored = vec![Stored::Duplicate; events.len()];
         let all = events.iter().enumerate();

@@ -13,7 +13,7 @@ use tokio_postgres::{Row, types::Json};
 
 pub struct KeyInText {
     pub license: OurLicenseId,
-    /// A store has found the key, or an import has supplied the key.
+    /// True if a store has found the key, or an import has supplied the key.
     pub known: bool,
     pub place: Range<usize>,
 }
@@ -105,8 +105,8 @@ impl Db {
         self.one(filtered!(Request, filter, "licenses/place_of_page", denied_since, after, cursor, limit, most)).await
     }
 
-    /// Reads one page of licenses for an export. Apart from calls to a license's own store, this is the only way in
-    /// which keys leave the database.
+    /// Reads one page of licenses for an export, with their keys if `with_keys` is true. The only other statements that
+    /// return keys are those that prepare a call to a license's own store.
     pub async fn export_licenses(
         &self,
         store: Option<&str>,

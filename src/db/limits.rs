@@ -4,7 +4,7 @@ use super::statement::Only;
 use super::{Db, Result};
 
 pub struct ConnectionLimit {
-    /// `role`, `database` or `server`.
+    /// What the limit applies to: `role`, `database` or `server`.
     pub scope: String,
     /// The name of the role or the database, quoted for SQL.
     pub name: String,
@@ -16,7 +16,7 @@ pub struct ConnectionLimit {
 from_row!(ConnectionLimit { scope, name, allowed, used_by_others });
 
 impl ConnectionLimit {
-    /// How many connections other clients leave for entitled.
+    /// Returns how many connections other clients leave for entitled.
     pub fn left(&self) -> i32 {
         self.allowed - self.used_by_others
     }
@@ -27,8 +27,9 @@ impl Db {
         self.all_without_schema(sql!(Alone, "schema/connection_limits")).await
     }
 
-    /// Reads the limits, and keeps all pools together under the lowest limit. Waiting for a refused login would not be
-    /// enough: an instance that has taken exactly the last connection is refused nothing, and yet keeps `status` out.
+    /// Reads Postgres's connection limits, and keeps all pools together under the lowest limit. It would not be enough
+    /// to wait until Postgres refuses a login: an instance that has taken exactly the last connection sees no refusal,
+    /// and yet `entitled status` can no longer connect.
     pub async fn heed_connection_limits(&self) -> Result<()> {
         let lowest = self.connection_limits().await?.iter().map(ConnectionLimit::left).min();
         if let Some(lowest) = lowest {

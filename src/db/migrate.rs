@@ -75,13 +75,14 @@ pub fn refuse_if_breaking(last_breaking: i32) -> Result<()> {
 
 impl Db {
     /// Applies the missing migrations, and returns the version that the schema had before. If another transaction holds
-    /// a lock, the error `Locked` names the holder. That error comes only after a pause, so the caller can try again at
-    /// once.
+    /// a lock that the migration needs, the error `Locked` names the holder. The function waits for `PAUSE_FOR_READERS`
+    /// before it returns that error, so the caller can try again at once.
     pub async fn migrate(&self) -> Result<i32> {
         self.apply_migrations().await.inspect(|_| self.trust_schema())
     }
 
-    /// Like `migrate`, but other statements are still refused afterwards, until the caller calls `trust_schema`.
+    /// Works like `migrate`, but ordinary statements are still refused afterwards, until the caller calls
+    /// `trust_schema`.
     pub(super) async fn apply_migrations(&self) -> Result<i32> {
         let result = super::pool::retrying_races(|| self.try_to_migrate()).await;
         let Err(DbError::Locked(_)) = result else { return result };

@@ -1,4 +1,4 @@
-//! The only code that runs SQL. Statements live in `sql/queries`, and views and functions in `sql/routines`.
+//! All SQL is run from this module. Statements live in `sql/queries`, and views and functions in `sql/routines`.
 
 #[macro_use]
 mod statement;

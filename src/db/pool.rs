@@ -1,4 +1,4 @@
-//! Connections, and the one way a statement is run.
+//! The connection pools, and the code that runs a statement on a pooled connection.
 
 use super::abandoned::RunningStatement;
 use super::connect::Connector;
@@ -15,7 +15,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_postgres::{Client, Config, Row, types::FromSql};
 
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
-/// A page of rows ends early once it has this many bytes, so it can be larger by one row at most.
+/// A page of rows ends early once it has this many bytes. A page can therefore exceed this size by at most one row.
 const PAGE_BYTES: usize = 2 * 1024 * 1024;
 pub(super) const RACE_RETRIES: usize = 3;
 
@@ -32,8 +32,8 @@ const DURABLE: &str =
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';";
 const NOT_DURABLE: &str = "SET LOCAL synchronous_commit = off;";
 
-/// A Postgres server. Each part of the daemon makes its own pool from it, so that no part can use up another part's
-/// connections.
+/// A Postgres server. The daemon makes a separate pool from it for each kind of work, so that no kind of work can use
+/// up the connections that another kind needs.
 pub struct Postgres {
     config: Config,
     connector: Connector,
@@ -42,7 +42,7 @@ pub struct Postgres {
     rationing: Arc<Rationing>,
 }
 
-/// As many of a statement's rows as fit in a page's bytes, and at least one.
+/// The rows of a statement, up to and including the row that reaches the size limit, such as `PAGE_BYTES`.
 pub struct Rows<T> {
     pub rows: Vec<T>,
     /// True if the statement returned more rows than fit.
@@ -73,13 +73,14 @@ impl Postgres {
         }
     }
 
-    /// A connection dies with the runtime that opened it, so use each pool on one thread.
+    /// Returns a new pool of up to `size` connections. Use each pool on one thread only, because a connection dies with
+    /// the runtime that opened it.
     pub fn pool(&self, size: usize, timeout: Duration) -> Db {
         self.build_pool(size, timeout, true)
     }
 
-    /// Returns a pool of one connection. Its statements need no turn, so they wait for no other part even when
-    /// connections are rationed.
+    /// Returns the pool for storing webhooks, which has one connection. Even when connections are rationed, this pool's
+    /// statements do not queue behind the statements of other pools.
     pub fn pool_for_deliveries(&self, timeout: Duration) -> Db {
         self.build_pool(1, timeout, false)
     }
@@ -135,7 +136,8 @@ impl Db {
         &self.share
     }
 
-    /// Searches of all licenses run one at a time, so that they leave connections and Postgres's cores to the rest.
+    /// Waits until no other search of all licenses is running on this pool, and returns the permit to run a search.
+    /// These searches run one at a time, so that they leave connections and Postgres's cores free for other statements.
     pub(super) async fn permit_to_search(&self) -> Result<SemaphorePermit<'_>> {
         let permit = tokio::time::timeout(self.timeout, self.searching.acquire()).await;
         permit
@@ -152,7 +154,7 @@ impl Db {
         self.rows(statement).await?.iter().map(T::from_row).collect()
     }
 
-    /// Like `all`, for a statement that may run before the schema has been checked or even exists.
+    /// Works like `all`, but may be used before the schema has been checked or even exists.
     pub(super) async fn all_without_schema<T: FromRow>(&self, statement: Statement<'_>) -> Result<Vec<T>> {
         retrying_races(|| self.attempt(usize::MAX, statement)).await?.rows.iter().map(T::from_row).collect()
     }
@@ -165,7 +167,7 @@ impl Db {
         self.first(statement).await?.ok_or_else(|| DbError::Refused("it returned no row".into()))
     }
 
-    /// The first column of the only row.
+    /// Returns the first column of the statement's first row, and fails if there is no row.
     pub(super) async fn value<T: for<'a> FromSql<'a>>(&self, statement: Statement<'_>) -> Result<T> {
         self.one(statement).await.map(|Only(value)| value)
     }
@@ -174,7 +176,8 @@ impl Db {
         self.rows(statement).await.map(drop)
     }
 
-    /// Returns as many rows as fit in `PAGE_BYTES`. Use this for rows that hold a store's JSON, which can be large.
+    /// Returns the statement's rows, and stops once they have reached `PAGE_BYTES`. Use this for rows that hold a
+    /// store's JSON, which can be large.
     pub(super) async fn page<T: FromRow>(&self, statement: Statement<'_>) -> Result<Rows<T>> {
         let Rows { rows, cut } = self.raw_page(statement).await?;
         Ok(Rows { rows: rows.into_iter().map(|row| T::from_row(&row)).collect::<Result<_>>()?, cut })
@@ -217,15 +220,15 @@ impl Db {
             ))),
         };
         if let Err(DbError::Unavailable(_)) = result {
-            // A connection over a dead link, or to a demoted primary, looks healthy to the pool. The pool's idle
-            // connections lead to the same place, so they are closed too.
+            // Close the idle connections too, because they probably lead to the same server. A connection over a dead
+            // link, or to a demoted primary, looks healthy to the pool.
             self.reconnect();
         }
         result
     }
 
     /// Sends `BEGIN`, the statement and `COMMIT` in one round trip, so that no lock is held while Postgres waits for
-    /// this process.
+    /// this process. A statement in `Mode::Alone` is sent without `BEGIN` and `COMMIT`.
     async fn pipelined(&self, client: &Client, bytes: usize, statement: Statement<'_>) -> Result<Rows<Row>> {
         if statement.mode == Mode::Alone {
             return query_within(client, bytes, statement).await;
@@ -255,8 +258,8 @@ impl Db {
         format!("{BEGIN} SET LOCAL statement_timeout = {}; {plans} {commit}", self.timeout.as_millis())
     }
 
-    /// Begins a transaction for a job of several statements. The connection leaves the pool, so dropping it closes it
-    /// and rolls the transaction back.
+    /// Begins a transaction for a job of several statements. The connection is taken out of the pool, so dropping the
+    /// returned client closes the connection and rolls back an uncommitted transaction.
     pub(super) async fn long_transaction(&self) -> Result<ClientWrapper> {
         let connection = self.connection().await?.detach();
         let begin = format!("{} SET LOCAL statement_timeout = 0;", self.begin(Mode::Request));

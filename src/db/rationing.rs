@@ -1,9 +1,11 @@
 //! Gives each statement its connection.
 //!
-//! Each part of the daemon normally uses only its own pool. If Postgres allows fewer connections than the pools may
-//! open, connections are rationed: statements take turns, first come first served, on the idle connections of any pool.
-//! Deliveries need no turn, and one connection is kept for them. One connection of Postgres's limit is left free for
-//! commands.
+//! The daemon has a separate pool for each kind of work, such as storing webhooks, answering requests or running
+//! chores. A statement normally uses only the pool for its own kind of work. If Postgres has too few connections for
+//! all the pools, connections are rationed: statements take turns, first come first served, on the idle connections of
+//! any pool. One connection of the ration is kept for storing webhooks, so those statements never wait for a turn. The
+//! ration is one less than Postgres allows, so that a command such as `entitled status` can still connect, but it is
+//! never less than `SMALLEST_RATION`.
 
 use super::error::refuses_more_connections;
 use super::{DbError, Result};
@@ -14,14 +16,16 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// Connections are replaced at this age, so that a moved name or a changed password is noticed before an outage.
+/// Connections are replaced at this age. A changed DNS record or password is therefore noticed soon, and not only when
+/// Postgres next restarts and all connections must be opened again.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(15 * 60);
-/// The fewest connections that an instance works with: one for deliveries, and one for everything else.
+/// The fewest connections that an instance works with: one for storing webhooks, and one for everything else.
 const SMALLEST_RATION: usize = 2;
-/// How long a refused login keeps the ration low. Other clients come and go, so more connections are tried after this
-/// time.
+/// How long the ration stays low after Postgres has refused a login for having too many connections. Other clients come
+/// and go, so more connections are tried after this time.
 const REFUSAL_HOLDS_FOR: Duration = Duration::from_secs(10);
-/// How long a process with no connection at all keeps trying. A closed connection takes a moment to free its place.
+/// How long a process with no open connection keeps trying while Postgres says that it has too many connections.
+/// Postgres takes a moment to stop counting a connection that has just been closed.
 const FIRST_CONNECTION_WITHIN: Duration = Duration::from_secs(2);
 const AFTER_REFUSAL: Duration = Duration::from_millis(100);
 const IDLE_CONNECTION_POLL: Duration = Duration::from_millis(10);
@@ -40,10 +44,11 @@ struct RationingState {
     /// How many connections the lowest of Postgres's limits leaves for entitled. This is `None` until the limits have
     /// been read.
     limit: Option<usize>,
-    /// How many connections were open at the latest refusal, and when that was.
+    /// How many connections were open when Postgres last refused a login for having too many connections, and when that
+    /// happened.
     refusal: Option<(usize, Instant)>,
     ration: Option<Ration>,
-    /// How many logins are under way. They count against the ration, although no pool counts them yet.
+    /// How many logins are under way. These logins count against the ration, although no pool counts them yet.
     logins: usize,
 }
 
@@ -52,12 +57,12 @@ struct Ration {
     turns: Arc<Semaphore>,
 }
 
-/// The pool of one part of the daemon.
+/// The pool for one kind of work, along with the rationing state that all pools share.
 #[derive(Clone)]
 pub struct Share {
     pool: Pool,
-    /// One permit for each connection of the pool. The permits bound this part even while it borrows connections from
-    /// other pools.
+    /// One permit for each connection that `pool` may hold. Every statement takes a permit, so a `Share` never uses
+    /// more connections than its pool's size, even while it borrows connections from other pools.
     places: Arc<Semaphore>,
     needs_turn: bool,
     rationing: Arc<Rationing>,
@@ -90,7 +95,8 @@ impl Share {
         state.close_surplus();
     }
 
-    /// Closes every idle connection that this part might be given.
+    /// Closes the idle connections of this pool. While connections are rationed, the idle connections of all other
+    /// pools are closed too, because a statement could borrow any of them.
     pub fn close_idle(&self) {
         let mut state = self.rationing.state();
         let pools = if state.ration().is_some() { state.pools() } else { vec![self.pool.clone()] };
@@ -131,8 +137,9 @@ impl Share {
         }
     }
 
-    /// Returns an idle connection of any pool, or else a new connection if the ration has room. Returns `None` for a
-    /// moment after the ration has shrunk, while statements from before that are still running.
+    /// Returns an idle connection of any pool, or else a new connection if the ration has room. Returns `None` if
+    /// neither is available. That happens for a moment after the ration has shrunk, while statements that began under
+    /// the larger ration are still running.
     async fn within_ration(&self) -> std::result::Result<Option<Object>, PoolError> {
         let at_once = Timeouts { wait: Some(Duration::ZERO), ..Timeouts::default() };
         let (pools, _login) = {
@@ -156,8 +163,8 @@ impl Share {
             state.logins += 1;
             (pools, Login(&self.rationing))
         };
-        // This part's own pool may be full of connections that other parts have borrowed. The login then uses another
-        // pool.
+        // Every connection of `self.pool` may have been borrowed by another `Share`. The new connection is then opened
+        // in another pool.
         for pool in pools {
             match pool.timeout_get(&at_once).await {
                 Err(PoolError::Timeout(_)) => {}
@@ -206,7 +213,8 @@ impl RationingState {
         self.ration.as_ref()
     }
 
-    /// Records that Postgres has refused a login. Returns how many connections are open.
+    /// Records that Postgres has refused a login for having too many connections. Returns how many connections this
+    /// process has open.
     fn record_refusal(&mut self) -> usize {
         let open = self.open();
         self.refusal = Some((open, Instant::now()));

@@ -60,7 +60,7 @@ pub struct Registered {
     pub created: i64,
     pub updated: i64,
     pub not_registered: i64,
-    /// How many licenses are to be activated if they need it.
+    /// How many licenses will be activated if their check shows that they need an activation.
     pub activations: i64,
     pub check_requested_at: Option<Timestamp>,
     pub conflicts: i64,
@@ -160,7 +160,7 @@ pub struct Import {
     rows: Pin<Box<BinaryCopyInWriter>>,
 }
 
-/// Builds the statement that plans an import, followed by the given SQL files.
+/// Builds one statement from the SQL files that plan an import, followed by the given SQL files.
 macro_rules! of_import {
     ($rules:ident, $first:literal $(+ $more:literal)*) => {
         sql!(
@@ -219,7 +219,7 @@ impl Import {
             .collect()
     }
 
-    /// Says what `write` would do, and locks no license.
+    /// Returns the counts and conflicts that `write` would return, without writing or locking any license.
     pub async fn count(&self, rules: ImportRules) -> Result<Registered> {
         self.summary(of_import!(rules, "register/count_only")).await
     }

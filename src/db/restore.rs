@@ -1,7 +1,7 @@
 //! Replaces the present data with a backup's data, in one transaction.
 //!
-//! A database without the schema takes the backup as it is. Otherwise the backup is loaded beside the present schema and
-//! migrated, and only its rows are copied over.
+//! If the database has no schema `entitled`, the backup is loaded unchanged. Otherwise the backup is loaded beside the
+//! present schema and migrated, and only the backup's rows are copied into the present schema.
 
 use super::dump::Dump;
 use super::migrate::{KNOWN_VERSION, MIGRATIONS, applied};

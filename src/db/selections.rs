@@ -1,4 +1,4 @@
-//! Changes to a selection of licenses, a page at a time, so that no statement holds many locks for long.
+//! Changes a selection of licenses, a page at a time, so that no statement holds many locks for long.
 
 use super::types::Interval;
 use super::{Db, Result};
@@ -11,9 +11,9 @@ const PAGE: i64 = 10_000;
 pub struct CheckRequest {
     pub source: Source,
     pub background: bool,
-    /// Believe a bare denial as it comes.
+    /// Whether a bare denial is believed at once, without a probe to confirm that the store works.
     pub force: bool,
-    /// Activate each license whose check shows the need.
+    /// Whether to activate each license whose check shows that it needs an activation.
     pub activate: bool,
 }
 

@@ -1,5 +1,5 @@
-//! Reads licenses for access checks, on connections that are reserved for these reads. Reads that arrive together share
-//! one statement, because starting a statement costs far more than reading a further row.
+//! Reads licenses for requests that ask who has access, on connections that are reserved for these reads. Reads that
+//! arrive together share one statement, because starting a statement costs far more than reading a further row.
 
 use super::{Db, Result, Rows};
 use crate::model::{License, OurLicenseId};
@@ -24,7 +24,7 @@ struct Gate {
     db: Db,
     by_id: Arc<Reads<OurLicenseId>>,
     by_account: Arc<Reads<String>>,
-    /// Large reads run one at a time, so that they leave connections for the rest.
+    /// Large reads run one at a time, so that they leave connections free for the other reads.
     large: Semaphore,
 }
 

@@ -17,17 +17,19 @@ pub struct Statement<'a> {
 pub enum Mode {
     /// The statement is sent without any settings. This suits a small read, or a function that has its own settings.
     Alone,
-    /// For the daemon's own work. The planner is held to index plans, and the commit waits for the disk.
+    /// The planner is held to index plans, and the commit waits for the disk. This suits the daemon's own work.
     Durable,
     /// Like `Durable`, but the commit does not wait for the disk. This suits work that would simply be done again if a
     /// crash lost it.
     Unflushed,
-    /// For an operator's request, whose best plan may be a table scan. The commit waits for the disk.
+    /// The planner may choose any plan, and the commit waits for the disk. This suits an operator's request, whose best
+    /// plan may be a table scan.
     Request,
 }
 
-/// `sql!(Durable, "inbox/retry", store, since = at)` is `sql/queries/inbox/retry.sql`, with its `$store` and
-/// `$since`. It does not compile unless the names are those of the file. Files joined by `+` make one statement.
+/// Builds a `Statement` from SQL files. For example, `sql!(Durable, "inbox/retry", store, since = at)` reads
+/// `sql/queries/inbox/retry.sql`, and binds `$store` to `store` and `$since` to `at`. The call compiles only if it
+/// names exactly the parameters that the SQL uses. Files joined by `+` make one statement.
 macro_rules! sql {
     ($mode:ident, $first:literal $(+ $more:literal)* $(, $name:ident $(= $value:expr)?)* $(,)?) => {
         $crate::db::statement::Statement {

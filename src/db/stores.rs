@@ -15,16 +15,17 @@ pub struct AlarmChange {
     pub store: String,
     /// Whether the alarm was raised already before this change.
     pub raised: bool,
-    /// The losses that the alarm is about, or `None` if the alarm has ended.
+    /// The losses of access that the alarm is about, or `None` if the alarm has ended.
     pub losses: Option<Losses>,
 }
 
-/// A store's latest verdict, if it has given one.
+/// A store's latest verdict and latest reply. `at`, `valid` and `store_status` are `None` if the store has given no
+/// verdict.
 pub struct LastAnswer {
     pub at: Option<jiff::Timestamp>,
     pub valid: Option<bool>,
     pub store_status: Option<String>,
-    /// The latest reply to a check, which may have been no verdict.
+    /// The store's latest reply to a check, even if that reply gave no verdict.
     pub reply: Option<String>,
 }
 
@@ -115,7 +116,7 @@ fn alarm(row: &Row) -> Result<Option<Losses>> {
     field::<Option<bool>>(row, "alarm")?.filter(|&alarm| alarm).map(|_| Losses::from_row(row)).transpose()
 }
 
-/// A JSON object with a member for each configured store.
+/// Returns a JSON object that maps the id of each configured store to the settings that SQL statements need.
 pub(super) fn settings_of_stores(config: &Config) -> String {
     let settings = config.stores.iter().map(|(id, store)| {
         let Endpoint { client_domain, installation_id, products, .. } = store.client.endpoint();
@@ -195,8 +196,9 @@ impl Db {
         self.run(sql!(Request, "stores/remove", store)).await
     }
 
-    /// Tries a write, and fails if the database is read-only, its disk is full or its synchronous standby is away. If
-    /// the role has no right to make that write, the function succeeds, because nothing is known.
+    /// Tries a write, and fails if the database is out of reach or read-only, its disk is full or its synchronous
+    /// standby is away. Any other error is ignored. For example, a role that lacks the right to make this write cannot
+    /// tell whether the database takes writes.
     pub async fn check_writes(&self) -> Result<()> {
         match self.within(WRITE_WITHIN).attempt(0, sql!(Durable, "schema/check_writes")).await {
             Err(error @ DbError::Unavailable(_)) => Err(error),

@@ -73,7 +73,7 @@ fn license_to_check(row: &Row, store: &Store) -> Result<LicenseToCheck> {
     })
 }
 
-/// A report as `store_verdicts` and `store_faults` read it.
+/// A report, in the JSON form that the SQL functions `store_verdicts` and `store_faults` read.
 #[derive(Serialize)]
 struct ReportRecord<'a> {
     license: OurLicenseId,
@@ -187,7 +187,8 @@ impl Db {
         .await
     }
 
-    /// Returns the given license. If `license` is `None`, returns a license that the store ought to call valid.
+    /// Returns the given license. If `license` is `None`, returns the store's first valid license, or its first license
+    /// if none is valid.
     pub async fn license_to_ask_about(
         &self,
         store: &Store,
@@ -201,7 +202,7 @@ impl Db {
     }
 
     /// Stores the reports, and returns what became of each report, in order. A report about a license that has been
-    /// removed is void.
+    /// removed gets `WriteResult::Void`.
     pub async fn store_reports(&self, store: &str, checks: &Checks, reports: &[Rc<Report>]) -> Result<Vec<Saved>> {
         // A statement can write each license only once. A second report about the same license is therefore answered as
         // busy, and its caller tries again.
