@@ -30,13 +30,13 @@ pub enum Command {
     /// Ask the stores about all of an account's licenses now
     Check {
         account: String,
-        /// Count its licenses and check none
+        /// Count the account's licenses and check none
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
         wait: Wait,
     },
-    /// Give an account for a while the access that it last had, whatever the store says
+    /// Give an account the access that it last had, for a limited time and whatever the store says
     Override {
         account: String,
         #[command(flatten)]
@@ -46,16 +46,17 @@ pub enum Command {
     Merge {
         from: String,
         into: String,
-        /// Count its licenses and move none
+        /// Count the account's licenses and move none
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]
         format: Format,
     },
-    /// Remove an account's licenses, keys and history, and its name and notes from the audit trail and past changes
+    /// Delete an account's licenses, keys and history, and remove its name and notes from the audit trail and past
+    /// changes
     Erase {
         account: String,
-        /// Count its licenses and erase nothing
+        /// Count the account's licenses and erase nothing
         #[arg(long)]
         dry_run: bool,
         #[command(flatten)]

@@ -37,7 +37,7 @@ pub fn table(entries: &[AuditEntry]) -> io::Result<()> {
     output::table(Some(["TIME", "WHAT", "ACTOR", "STORE", "LICENSE", "EVENT", "DETAIL"]), rows)
 }
 
-/// Prints audit entries below the story of a license or an event.
+/// Prints audit entries below the details that `license show` or `event show` has printed.
 pub fn timeline(entries: &[AuditEntry]) -> io::Result<()> {
     if entries.is_empty() { Ok(()) } else { say!("").and_then(|()| table(entries)) }
 }

@@ -10,7 +10,7 @@ pub struct Options {
     /// The admin token [default: a random one]
     #[arg(long, value_parser = token)]
     token: Option<String>,
-    /// Deny the keys of other products than this; may be repeated
+    /// Accept only keys of this product, and deny all other keys; may be repeated
     #[arg(long = "product", value_name = "ID")]
     products: Vec<String>,
 }

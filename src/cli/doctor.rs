@@ -1,4 +1,4 @@
-//! Checks an installation from its configuration to each store's answer. Changes nothing.
+//! Checks an installation, from its configuration to each store's answer, without changing any license or setting.
 
 use super::CommandContext;
 use super::output::{self, Format};
@@ -56,7 +56,8 @@ pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
     findings.extend(stream::iter(stores).buffered(STORES_AT_ONCE).concat().await);
 
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.health));
-    // `doctor` is also run just before a start, when no instance serves any store, so that is no failure here.
+    // An `Unserved` problem does not make the command fail, because `doctor` is also run just before a start, when no
+    // instance serves any store.
     let fails =
         findings.iter().any(|finding| finding.health == Critical && finding.kind != Some(ProblemKind::Unserved));
     let report = DoctorReport { health: findings.iter().map(|finding| finding.health).max().unwrap_or(Fine), findings };
@@ -162,11 +163,13 @@ async fn database(operations: &Operations, findings: &mut Vec<Diagnosis>) -> Res
     Ok(status.stores)
 }
 
-/// An instance needs `database.connections`, and a command needs one more.
+/// Returns a warning if `limit` leaves too few Postgres connections. An instance needs `database.connections`, and a
+/// command needs one more.
 fn too_low(limit: &ConnectionLimit, config: &Config) -> Option<Diagnosis> {
     let ConnectionLimit { scope, name, allowed, used_by_others } = limit;
     let pools = config.connections;
-    // Deliveries and the watch on the database have one connection each.
+    // The 2 stands for two connections outside the pools: one stores deliveries, and one watches whether the database
+    // works.
     let wanted = (2 + pools.gate + pools.requests + pools.checks.unwrap_or(0) + pools.chores) as i32;
     let room = limit.left() - 1;
     if room >= wanted {
@@ -204,8 +207,8 @@ async fn examine(operations: &Operations, store: &Store, report: Option<&StoreRe
     let (call_took, domain) = (started.elapsed(), &store.client.endpoint().client_domain);
     let route = match (&probe.read.cause, probe.license) {
         (Some(cause), _) => {
-            // If `status` already reports that calls to this store fail, one more failed call does not make the problem
-            // any graver.
+            // A failed call is critical, unless `status` already reports that calls to this store fail. The finding
+            // then takes the health of that problem, because one more failed call does not make the problem any graver.
             let about_calls = [ProblemKind::StoreDown, ProblemKind::Throttled, ProblemKind::Stale];
             let known =
                 report.and_then(|report| report.problems.iter().find(|problem| about_calls.contains(&problem.kind)));
@@ -238,7 +241,8 @@ async fn examine(operations: &Operations, store: &Store, report: Option<&StoreRe
             / status.and_then(|status| status.throttled_to).unwrap_or(store.calls_per_second).min(by_concurrency),
     )
     .unwrap_or(Duration::MAX);
-    // Sweeps come up to a quarter of the interval early, and so an eighth on average.
+    // Allow a sweep 7/8 of `sweep_interval`. Each license's check is scheduled up to a quarter of the interval early,
+    // which is an eighth on average.
     let allowed = operations.config.checks.sweep_interval.mul_f64(7.0 / 8.0);
     let takes = format!("a sweep of {} takes {}", counted(licenses, "license"), duration::display(sweep));
     let pace = if sweep <= allowed {

@@ -15,19 +15,19 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Tell one event's story, from delivery to verdict
+    /// Show one event and its timeline, from delivery to verdict
     Show {
         /// The event's id as listed, or the store's event_id
         id: String,
-        /// The store, should two have used that event_id
+        /// The event's store, which is needed if two stores have used the same event_id
         #[arg(long)]
         store: Option<String>,
         #[command(flatten)]
         format: Format,
     },
-    /// Give one event, or many, their attempts back and make them due now
+    /// Reset the attempts of one event, or of many, and make the events due now
     Retry {
-        /// The event's id as listed, or the store's event_id; without it, all that match
+        /// The event's id as listed, or the store's event_id; without an id, all matching events are retried
         id: Option<String>,
         #[command(flatten)]
         selection: RetrySelection,

@@ -21,7 +21,7 @@ pub struct Options {
     /// The domain that your backend activates licenses with
     #[arg(long, value_name = "DOMAIN", default_value = EXAMPLE_DOMAIN)]
     client_domain: String,
-    /// The installation id that it activates them with [default: a new UUID]
+    /// The installation id that your backend activates licenses with [default: a new UUID]
     #[arg(long, value_name = "ID")]
     installation_id: Option<String>,
     /// One of your products, by the id that the store's answer gives; may be repeated

@@ -31,7 +31,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Tell one license's story
+    /// Show one license's state, the reason for it, and its timeline
     Show(Show),
     /// Ask the store about a license now
     Check(Check),
@@ -46,37 +46,37 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Add {
-    /// [default: the only store]
+    /// The store that issued the key [default: the only store]
     #[arg(long)]
     store: Option<String>,
     /// A file that holds the key
     #[arg(long, value_name = "FILE", default_value = "-")]
     key_file: PathBuf,
-    /// The store's id of the license, which lets webhooks reach it
+    /// The store's id of the license, which lets webhooks reach the license
     #[arg(long)]
     license_id: Option<i64>,
-    /// The store's id of its subscription
+    /// The store's id of the license's subscription
     #[arg(long)]
     subscription_id: Option<i64>,
-    /// False for a lifetime license, which spares it checks
+    /// False for a lifetime license, which is then not checked after webhooks about unknown subscriptions
     #[arg(long)]
     has_subscription: Option<bool>,
     /// Your own name for the customer
     #[arg(long)]
     account: Option<String>,
-    /// In place of the store's client_domain
+    /// The domain to send in place of the store's client_domain
     #[arg(long)]
     client_domain: Option<String>,
-    /// In place of the store's installation_id
+    /// The id to send in place of the store's installation_id
     #[arg(long)]
     installation_id: Option<String>,
-    /// Take the license from the account that has it
+    /// Move the license to --account, even if another account has the license
     #[arg(long)]
     transfer: bool,
-    /// Give the key to the license that has this --license-id, once the store calls it valid
+    /// Give the key to the license that has this --license-id, once the store calls the key valid
     #[arg(long)]
     replace_key: bool,
-    /// Activate the key if the store's answer shows the need
+    /// Activate the key if the store's answer shows that the key needs an activation
     #[arg(long)]
     activate: bool,
     #[command(flatten)]
@@ -103,7 +103,7 @@ impl Wait {
 pub struct Show {
     /// The license's id, as listed
     id: Option<OurLicenseId>,
-    /// Find it by the key in this file; - is standard input
+    /// Find the license by the key in this file; - is standard input
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
     /// The store to look for the key in
@@ -118,7 +118,7 @@ pub struct Show {
 pub struct Check {
     /// The license's id, as listed
     id: Option<OurLicenseId>,
-    /// Check this store's stale licenses, or those that --all, --reason or --store-status selects
+    /// Check this store's stale and due licenses, or the licenses that --all, --reason or --store-status selects
     #[arg(long, conflicts_with = "wait")]
     store: Option<String>,
     #[command(flatten)]

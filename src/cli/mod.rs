@@ -91,7 +91,8 @@ enum Command {
 pub fn run() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        // To Nagios, the usual code for a wrong command line means CRITICAL.
+        // With `--nagios`, exit as UNKNOWN. Nagios would read clap's usual exit code for a wrong command line as
+        // CRITICAL.
         Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--nagios") => {
             say!("ENTITLED UNKNOWN - {error}").ok();
             return status::NAGIOS_UNKNOWN.into();
@@ -145,7 +146,8 @@ impl CommandContext {
         Self::with(Config::load(path)?, COMMAND_TIMEOUT).await
     }
 
-    /// Sets up an empty database, but leaves an upgrade to `serve` or `migrate`.
+    /// Connects to the database, and creates the schema if there is none. Fails if the schema is outdated, because
+    /// upgrades are left to `serve` and `migrate`.
     async fn with(config: Config, timeout: Duration) -> Result<Self> {
         let context = Self::unchecked(config, timeout)?;
         match context.operations.db.schema_version().await? {
@@ -161,7 +163,8 @@ impl CommandContext {
     }
 }
 
-/// Whoever can run a command can reach the database, and so may do anything.
+/// Returns the user who runs the command (under `sudo`, the user who ran `sudo`) as an admin. Whoever can run a command
+/// can also reach the database directly, so a lesser role would protect nothing.
 fn system_user() -> Caller {
     let behind_sudo = std::env::var("SUDO_USER").ok().filter(|name| !name.is_empty());
     let name = behind_sudo.or_else(|| Some(User::from_uid(Uid::current()).ok()??.name));

@@ -1,4 +1,5 @@
-//! Tables for people, JSON for scripts. Text from stores and customers cannot steer a terminal.
+//! Prints tables for people and JSON for scripts. In tables, control characters are replaced by spaces, so that text
+//! from stores and customers cannot steer a terminal.
 
 use crate::operations::Page;
 use anyhow::Result;
@@ -6,7 +7,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 use std::io::{self, Write};
 
-/// As `println!`, but a closed pipe is an error and not a panic.
+/// Prints a line as `println!` does, but returns an error and does not panic if the pipe is closed.
 macro_rules! say {
     ($($text:tt)*) => {
         std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($text)*)))

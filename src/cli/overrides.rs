@@ -31,13 +31,14 @@ pub struct Options {
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).args(["length", "clear"])))]
 pub struct OverrideChange {
-    /// How long it lasts, such as 7d; at most 366d
+    /// How long the override lasts, such as 7d; at most 366d
     #[arg(long = "for", value_name = "DURATION", requires = "note")]
     length: Option<String>,
-    /// Why, for the audit trail. When clearing many, only the overrides that have this note
+    /// The reason for the override, for the audit trail. With --clear on a store or an account, clear only the
+    /// overrides that have this note
     #[arg(long)]
     note: Option<String>,
-    /// What to give, as JSON [default: the last valid entitlements]
+    /// The entitlements to give, as JSON [default: the last valid entitlements]
     #[arg(long, value_name = "JSON", conflicts_with = "clear", value_parser = str::parse::<Value>)]
     entitlements: Option<Value>,
     /// End the override now

@@ -11,7 +11,7 @@ pub fn completions(shell: clap_complete::Shell) -> io::Result<()> {
     io::stdout().write_all(&script)
 }
 
-/// One page, with a section for each command.
+/// Prints the man page, which has a section for each command.
 pub fn man_page() -> io::Result<()> {
     let mut command = Cli::command().disable_help_subcommand(true);
     command.build();

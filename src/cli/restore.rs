@@ -35,7 +35,8 @@ async fn restore(db: &Db, file: &Path) -> Result<()> {
     let grants = restore.grants.clone();
     drop(restore);
 
-    // A database that had no schema now has the backup's, which may be an earlier release's.
+    // Migrate after the restore. A database that had no schema now has the backup's schema, which may come from an
+    // earlier release.
     let upgrade = async {
         db.migrate().await?;
         db.mark_restored().await

@@ -29,7 +29,8 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// `checks` are further lines for that table of the configuration.
+    /// Starts a simulated store, and a daemon that checks licenses against it. `checks` holds further lines for the
+    /// `[checks]` table of the daemon's configuration.
     pub async fn start(
         api: SocketAddr,
         token: Option<String>,

@@ -24,7 +24,8 @@ pub async fn run(path: &Path, options: &Options) -> Result<()> {
     Daemon::start(config, listeners, None).await?.run(future::pending()).await
 }
 
-/// A panic would otherwise end one task or thread, and leave the process running without it.
+/// Makes any panic end the whole process. Otherwise a panic would end only one task or thread, and the process would
+/// keep running without that task or thread.
 fn end_process_on_panic() {
     panic::set_hook(Box::new(|panic| {
         tracing::error!("entitled has hit a bug and is ending: {panic}");

@@ -17,7 +17,7 @@ pub struct Options {
     /// Print one line, and exit 0 for OK, 1 for WARNING, 2 for CRITICAL or 3 for UNKNOWN
     #[arg(long, conflicts_with = "json")]
     nagios: bool,
-    /// Print a line for each critical problem, which stays the same for as long as that lasts
+    /// Print a line for each critical problem; the line stays the same for as long as the problem lasts
     #[arg(long, conflicts_with_all = ["json", "nagios"])]
     alerts: bool,
     #[command(flatten)]
@@ -142,7 +142,7 @@ fn report(status: &Status) -> io::Result<()> {
     }
 }
 
-/// Says what an operator should know about a store, though it is no problem.
+/// Prints facts about a store that an operator should know, but that do not count as problems.
 fn remarks(status: &StoreStatus) -> io::Result<()> {
     let store = &status.store;
     if status.unreachable_by_webhook > 0 {

@@ -9,15 +9,16 @@ use std::io;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List stores, with the webhook URL to set in each
+    /// List stores, with the webhook URL to set in each store's WordPress
     List(Format),
-    /// Hold a store's checks on every instance; deliveries go on
+    /// Pause a store's checks on every instance; its webhooks are still accepted
     Pause { store: String },
-    /// Let a store's checks go on; a store that is down is probed at once
+    /// Resume a store's checks; a store that is down is probed at once
     Resume { store: String },
-    /// End a store's loss alarm, because the losses are right
+    /// End a store's loss alarm, to confirm that the customers lost access rightly
     Acknowledge { store: String },
-    /// Call a store once, show how its answer is read, and propose settings that fit it; exit 1 without a verdict
+    /// Call a store once, show how its answer is read, and propose settings that fit the answer; exit 1 if there is no
+    /// verdict
     Probe {
         store: String,
         /// The id of the license to ask about [default: a valid one]

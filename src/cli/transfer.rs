@@ -30,7 +30,7 @@ pub struct ExportArguments {
     with_keys: bool,
 }
 
-/// The file or standard input, and its size if it has one.
+/// Opens the file, or standard input if `path` is `-`. Returns the reader and, for a file, the file's size.
 pub fn open(path: &Path) -> Result<(Box<dyn Read>, Option<u64>)> {
     if path == "-" {
         return Ok((Box::new(io::stdin()), None));

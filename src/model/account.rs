@@ -1,4 +1,4 @@
-//! A customer, by the backend's own name for them.
+//! Accounts. An account is the backend's own name for a customer.
 
 use super::{Cause, License};
 use jiff::Timestamp;
@@ -9,12 +9,12 @@ use utoipa::{IntoParams, ToSchema};
 #[derive(Serialize, ToSchema)]
 pub struct AccountAccess {
     pub account: String,
-    /// The field to gate on: whether any of its licenses is entitled.
+    /// Whether any of the account's licenses is entitled. This is the field to gate on.
     pub entitled: bool,
     /// When access would end if no store answered again.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub entitled_until: Option<Timestamp>,
-    /// Whether any of its licenses is stale.
+    /// Whether any of the account's licenses is stale.
     pub stale: bool,
     /// The entitlements of each license that is entitled.
     pub entitlements: Vec<super::StoredJson>,
@@ -28,7 +28,7 @@ pub struct Account {
     pub access: AccountAccess,
     /// One page of the account's licenses, oldest first.
     pub licenses: Vec<License>,
-    /// Pass it as `after` for more licenses. Null on the last page.
+    /// The cursor to pass as `after` for more licenses. Null on the last page.
     pub next: Option<String>,
 }
 
@@ -52,7 +52,7 @@ pub struct Period {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct HistoryFilter {
-    /// Only the period at this time, if there was one: a UTC date, a full time, or an age like 30d
+    /// Only the period that includes this time, if there is such a period: a UTC date, a full time, or an age like 30d
     #[arg(long, value_name = "TIME")]
     pub at: Option<String>,
     /// The cursor that the previous page gave

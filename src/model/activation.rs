@@ -7,7 +7,8 @@ use utoipa::ToSchema;
 #[derive(Clone, Deserialize, Serialize, ToSchema)]
 pub struct Activation {
     pub outcome: ActivationOutcome,
-    /// With `oauth_required`: where to send the customer. It may hold their key, so only the reply to the request has it.
+    /// With `oauth_required`: the URL to send the customer to. The URL may contain the customer's key, so it appears
+    /// only in the reply to the request that asked for the activation.
     pub oauth_redirect: Option<String>,
     /// With `oauth_required`: the store's `state`.
     pub state: Option<String>,

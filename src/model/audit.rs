@@ -27,7 +27,7 @@ pub struct AuditEntry {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct AuditFilter {
-    /// From this time on: an age like 2h, a date, or an RFC 3339 time
+    /// Only entries from this time on: an age like 2h, a date, or an RFC 3339 time
     #[arg(long)]
     pub since: Option<String>,
     /// Only what this token or user did
@@ -39,7 +39,7 @@ pub struct AuditFilter {
     /// Only entries of this kind
     #[arg(long)]
     pub action: Option<Action>,
-    /// Our id of a license, which may have been removed
+    /// Only entries about the license with this id of ours, even if the license has been removed
     #[arg(long, value_name = "ID")]
     pub license: Option<OurLicenseId>,
     /// The cursor that the previous page gave

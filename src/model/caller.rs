@@ -17,7 +17,7 @@ pub enum Power {
     UseDashboard,
     /// Request a check of one license or account.
     Check,
-    /// Override one license or account, but only with its last valid entitlements.
+    /// Override one license or account, but without choosing the entitlements that the override gives.
     Override,
     /// Register and remove licenses, and merge and erase accounts.
     Register,

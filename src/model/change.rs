@@ -5,18 +5,19 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// What a backend acts on, before or after a change.
+/// The state of a license before or after a change, limited to the fields that a backend acts on.
 #[derive(Deserialize, Serialize, ToSchema)]
 #[schema(as = State)]
 pub struct AnnouncedState {
     pub entitled: bool,
-    /// As on a license, but `grace` reads `valid`: going stale is no change.
+    /// The license's `reason`, except that `grace` is given as `valid`, because going stale does not count as a change.
     pub reason: Reason,
     pub store_status: Option<String>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub expires_at: Option<Timestamp>,
     pub entitlements: super::StoredJson,
-    /// Null also in a change that is older than the history.
+    /// The license's product. Null if no product is known, or if the change was made before account history was
+    /// recorded.
     pub product: Option<String>,
     pub account: Option<String>,
 }
@@ -31,9 +32,11 @@ pub struct Change {
     pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
     pub account: Option<String>,
-    /// Whether that account has access, by any license, after this change and those that came with it.
+    /// Whether `account` has access through any of its licenses, after this change and the changes that were published
+    /// together with it.
     pub account_entitled: Option<bool>,
-    /// The field to act on. Null if the account is as it was, or the change is older than the history.
+    /// What the change means for the account. This is the field to act on. Null if the account's access is unchanged,
+    /// or if the change was made before account history was recorded.
     pub account_event: Option<AccountEvent>,
     pub cause: Cause,
     pub before: AnnouncedState,

@@ -13,7 +13,7 @@ pub struct Event {
     /// The store's id of the event.
     #[schema(value_type = String, format = "uuid")]
     pub event_id: Uuid,
-    /// The id as sent, when a different event held it already.
+    /// The `event_id` that the store sent, if a different event already had that id.
     #[schema(value_type = Option<String>, format = "uuid")]
     pub reused_event_id: Option<Uuid>,
     pub event_type: String,
@@ -21,7 +21,8 @@ pub struct Event {
     pub status: EventStatus,
     pub outcome: Option<Outcome>,
     pub attempts: i32,
-    /// Set for a check that the daemon asked for itself.
+    /// Our id of the license to check. Set for a check that entitled or a person has asked for directly, without naming
+    /// the store's ids.
     pub license: Option<OurLicenseId>,
     pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
@@ -62,22 +63,22 @@ pub struct EventFilter {
     /// Only events from this source
     #[arg(long)]
     pub source: Option<Source>,
-    /// Only events that concern the license with this id of ours: its webhooks, its subscriptions' webhooks and its checks
+    /// Only events about the license with this id of ours: its webhooks, its subscriptions' webhooks and its checks
     #[arg(long, value_name = "ID")]
     pub license: Option<OurLicenseId>,
-    /// Webhooks that name this license of the store's
+    /// Only webhooks that name this license, by the store's id
     #[arg(long)]
     pub license_id: Option<StoreLicenseId>,
-    /// Webhooks that name this subscription
+    /// Only webhooks that name this subscription
     #[arg(long)]
     pub subscription_id: Option<SubscriptionId>,
-    /// Webhooks that name this order
+    /// Only webhooks that name this order
     #[arg(long)]
     pub order_id: Option<i64>,
-    /// From this time on: an age like 2h, a date, or an RFC 3339 time
+    /// Only events from this time on: an age like 2h, a date, or an RFC 3339 time
     #[arg(long)]
     pub since: Option<String>,
-    /// Before this time
+    /// Only events from before this time
     #[arg(long)]
     pub until: Option<String>,
     /// The cursor that the previous page gave

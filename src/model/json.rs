@@ -1,5 +1,5 @@
-//! JSON that came from a store. It is served as Postgres gives it: a tree would take many times the memory,
-//! and could not hold every number that `jsonb` can.
+//! JSON that came from a store. The text is served as Postgres returns it, without parsing. A parsed
+//! `serde_json::Value` would take many times the memory, and could not hold every number that `jsonb` can.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;

@@ -1,17 +1,18 @@
-//! License keys, compared as loosely as any store compares them. WordPress's database ignores letter case and
-//! invisible characters, and some plugins strip punctuation, so without care one key could serve many accounts.
+//! License keys, compared as loosely as any store compares them. WordPress's database ignores letter case and invisible
+//! characters, and some plugins strip punctuation. If entitled compared keys exactly, many accounts could each register
+//! their own spelling of one key.
 
 use super::Conflict;
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use std::ops::Range;
 
-/// A shorter key is not looked for inside a text, since it may well be a word.
+/// The length of the shortest key that is looked for inside a text. A shorter key may well be an ordinary word.
 pub const SHORTEST_KEY_IN_TEXT: usize = 8;
 pub const LONGEST_KEY: usize = 255;
 /// The most runs of letters and digits in a key that is found inside a text.
 const MOST_GROUPS: usize = 12;
-/// Enough for a text of 800 words.
+/// The most stretches that `possible_keys` returns. This is enough for a text of 800 words.
 const MOST_CANDIDATES: usize = 10_000;
 
 pub type KeyHash = [u8; 32];
@@ -19,8 +20,8 @@ pub type KeyHash = [u8; 32];
 pub struct Key {
     /// The key as it was typed, without invisible characters.
     text: SecretString,
-    /// The hash of the key with its punctuation intact. This hash finds a license that was stored while another license
-    /// already had a different spelling of the same key.
+    /// The hash of the key in lower case, with its punctuation and invisible characters intact. A license is stored
+    /// under this hash, and not under `hash()`, if another license already had a different spelling of the same key.
     pub hash_as_typed: KeyHash,
 }
 
@@ -49,7 +50,8 @@ impl Key {
             Some(Conflict::KeyMasked)
         } else if text.trim_matches(is_ignored).contains([',', ';', '|']) {
             Some(Conflict::SeveralKeys)
-        // WordPress strips markup and `%` escapes from a request, which would give a key yet more spellings.
+        // Refuse `<` and `%` too. WordPress strips markup and `%` escapes from a request, so these characters would let
+        // one key have many spellings.
         } else if text.chars().all(is_ignored) || text.contains(|c: char| !c.is_ascii_graphic() || "<%".contains(c)) {
             Some(Conflict::KeyNotPlain)
         } else {
@@ -58,7 +60,7 @@ impl Key {
     }
 }
 
-/// The characters by which keys are compared, each with its place in the text.
+/// Returns the characters by which keys are compared, in lower case, each with its byte offset in `text`.
 pub fn significant(text: &str) -> impl Iterator<Item = (usize, char)> {
     text.char_indices().filter(|&(_, c)| !is_ignored(c)).map(|(at, c)| (at, c.to_ascii_lowercase()))
 }

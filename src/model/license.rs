@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-/// A row of `entitled.entitlements`, and some fields about it.
+/// A license: its row of `entitled.entitlements`, with some further fields.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct License {
     pub id: OurLicenseId,
@@ -20,7 +20,7 @@ pub struct License {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub entitled_until: Option<Timestamp>,
     pub store_status: Option<String>,
-    /// The store's own words with its last verdict, for the customer. Escape this text before you show it.
+    /// The message for the customer that came with the store's last verdict. Escape this text before you show it.
     pub store_message: Option<String>,
     /// The product that the store's last verdict named. A denial that names no product leaves this field as it was.
     pub product: Option<String>,
@@ -36,27 +36,29 @@ pub struct License {
     /// While the store denies the license, the entitlements of its last valid verdict, if it ever had one.
     #[schema(value_type = Value)]
     pub last_valid_entitlements: Option<super::StoredJson>,
-    /// Whether `reached_by` has any event.
+    /// Whether `reached_by` lists any type of webhook.
     pub reachable_by_webhook: bool,
-    /// The types of webhook that name one of the license's ids. Other types reach the license later, if at all.
+    /// The types of webhook that name one of the license's ids. A change that another type of webhook reports is found
+    /// only by a later check.
     pub reached_by: Vec<WebhookType>,
     /// False when the license was registered as having no subscription.
     pub has_subscription: Option<bool>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub override_until: Option<Timestamp>,
     pub override_note: Option<String>,
-    /// An override allows the license while the store denies it.
+    /// Whether an override gives the license access while the store denies the license.
     pub store_disagrees: bool,
-    /// Set while a key from `replace_key` waits for the store to call it valid.
+    /// Set while the license has a key from `replace_key` that the store has not called valid.
     pub new_key: Option<NewKey>,
-    /// The store has refused the key, domain or installation id that was last asked for, so the license keeps its
-    /// earlier identity.
+    /// Whether the store has refused the key, domain or installation id that was last requested for the license. If so,
+    /// the license keeps its earlier identity.
     pub identity_refused: bool,
     #[serde(skip)]
     pub refused_at: Option<Timestamp>,
     /// What came of the last request to activate the license.
     pub activation: Option<Activation>,
-    /// When the last activation's call ended, or until when it may still be under way.
+    /// When the last activation call ended. While the call may still be under way, this is the latest time at which it
+    /// can end.
     #[serde(skip)]
     pub activation_ended_at: Option<Timestamp>,
     /// When the last check began, whether or not it gave a verdict.
@@ -64,7 +66,7 @@ pub struct License {
     pub asked_at: Option<Timestamp>,
 }
 
-/// What explains a license's state.
+/// Further facts about a license that help to explain its state.
 #[derive(Serialize)]
 pub struct LicenseDetails {
     pub client_domain: Option<String>,
@@ -102,7 +104,7 @@ pub struct LicenseFilter {
     /// Only licenses that are, or are not, stale
     #[arg(long)]
     pub stale: Option<bool>,
-    /// Only licenses that an override allows while the store denies them
+    /// Only licenses that have access by an override while the store denies them
     #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
     pub store_disagrees: Option<bool>,
     /// Only licenses of customers who have lost access, or all entitlements, since this time: an age like 2h, or a date
@@ -124,10 +126,12 @@ pub struct LicenseFilter {
     pub limit: Option<i64>,
 }
 
-/// The licenses of a list by `denied_since` that were lost within one hour, and have one status.
+/// One group of a list that is filtered by `denied_since`: the licenses that lost access in the same hour and have the
+/// same store status.
 #[derive(Serialize, ToSchema)]
 pub struct LossCount {
-    /// The first of these losses. As `denied_since`, it narrows the list to these and later ones.
+    /// When the first license of this group lost access. Pass this time as `denied_since` to narrow the list to
+    /// licenses that lost access then or later.
     #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
     pub store_status: Option<String>,
@@ -142,13 +146,13 @@ pub struct Selection<'a> {
     pub store: Option<&'a str>,
     pub reason: Option<Reason>,
     pub stale: bool,
-    /// Selects the licenses whose customers have lost access since this time. Unless `reason` is set, licenses that an
-    /// override has let back in are left out.
+    /// Selects the licenses whose customers have lost access, or all entitlements, since this time. Unless `reason` is
+    /// set, licenses that an override has let back in are left out.
     pub denied_since: Option<Timestamp>,
     pub store_status: Option<&'a str>,
     /// Selects the licenses whose override has this note.
     pub note: Option<&'a str>,
-    /// Leaves out the licenses whose override lasts beyond this time.
+    /// Selects only the licenses that have no override, or whose override ends by this time.
     pub spares_overrides_past: Option<Timestamp>,
     /// Selects only the licenses of the account's last period of access.
     pub last_period: bool,
@@ -166,8 +170,9 @@ pub struct Grant {
 }
 
 impl Selection<'_> {
-    /// Returns whether this selects licenses in bulk, as after an incident, and not one license or account. Overrides
-    /// that are set in bulk can end by themselves when the store gives each license access again.
+    /// Returns whether this selects licenses in bulk, as after an incident, and not one license or account. An override
+    /// that is set in bulk and names no entitlements gets `override_until_valid`, so it ends by itself when the store
+    /// gives the license access again.
     pub fn is_for_an_incident(&self) -> bool {
         self.id.is_none() && self.account.is_none()
     }
@@ -180,7 +185,7 @@ impl LicenseFilter {
             || self.entitled.or(self.stale).or(self.store_disagrees).is_some()
     }
 
-    /// Whether a license that is valid, and neither stale nor overridden, can match.
+    /// Returns whether the filter can match a license that is valid, and is neither stale nor overridden.
     pub fn may_match_plainly_valid(&self) -> bool {
         self.reason.is_none_or(|reason| reason == Reason::Valid)
             && self.entitled != Some(false)
@@ -189,12 +194,13 @@ impl LicenseFilter {
 }
 
 impl License {
-    /// Whether the store has decided, in a check that began after `since`.
+    /// Returns whether the license has a verdict from a check that began after `since`. Without `since`, there is no
+    /// verdict to wait for, and the result is true.
     pub fn is_answered(&self, since: Option<Timestamp>) -> bool {
         since.is_none() || since < self.verified_at
     }
 
-    /// Returns whether the store's latest answer gives the license access, regardless of any override.
+    /// Returns whether the license's last verdict is valid and the license is not stale, so that it needs no override.
     pub fn is_valid_by_itself(&self) -> bool {
         self.entitled && self.verified_at.is_some() && !self.store_disagrees && !self.stale
     }

@@ -1,4 +1,4 @@
-//! The things that entitled speaks of, as every layer sees them.
+//! The data types that all layers share, such as licenses, accounts, events and stores.
 
 mod account;
 mod activation;

@@ -21,7 +21,8 @@ pub struct StoreStatus {
     pub served: bool,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub paused_at: Option<Timestamp>,
-    /// Set while the breaker is open.
+    /// When the store's breaker opened. Null while the breaker is closed. If the store has only asked for fewer calls,
+    /// this stays null until the wait has lasted for `down_alert`.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub down_since: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -29,7 +30,8 @@ pub struct StoreStatus {
     /// Why the store is down, or else the commonest reason why checks of its licenses give no verdict.
     pub last_error: Option<String>,
     pub denials_unconfirmed: bool,
-    /// Set while the store's bare denials are no verdict, because the store has contradicted itself.
+    /// Until when the store's bare denials count as no verdict, because the store has contradicted itself. Null while
+    /// the store is trusted.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub distrusted_until: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -49,82 +51,87 @@ pub struct StoreStatus {
     /// Like `access_until`, but for the valid licenses that are not stale yet.
     #[serde(skip)]
     pub first_grace_ends_at: Option<Timestamp>,
-    /// Revocations, cancellations and renewals that sweeps have found since its latest webhook.
+    /// How many revocations, cancellations and renewals were found by checks since the store's latest webhook.
     pub webhooks_missed: i64,
-    /// Licenses with neither of the store's ids.
+    /// How many licenses have neither a `license_id` nor a `subscription_id`.
     pub unreachable_by_webhook: i64,
-    /// Set while licenses lack ids: what it takes to find their changes.
+    /// The cost and the delay of finding changes to licenses that lack the store's ids. Set only while there are such
+    /// licenses.
     pub unmapped_rounds: Option<Rounds>,
-    /// Pasted keys that have had no verdict for an hour.
+    /// How many keys that customers have pasted have waited over an hour for their first verdict.
     pub unanswered_keys: i64,
-    /// Licenses that are still denied after an activation whose outcome is `unclear`.
+    /// How many licenses are still denied after an activation whose outcome is `unclear`.
     pub unclear_activations: i64,
     /// Set while too many customers have lost access.
     pub loss_alarm: Option<Losses>,
-    /// Customers who are in only by an override, against the store's word.
+    /// How many customers have access only through an override, while the store denies them, gives them no
+    /// entitlements, or has been asked and gave no verdict.
     pub losses_overridden: i64,
     /// When the first customer counted in `losses_overridden` loses access.
     #[serde(skip)]
     pub losses_overridden_until: Option<Timestamp>,
-    /// How many of those customers lose access within a day.
+    /// How many of the customers in `losses_overridden` lose access within a day.
     pub overrides_ending: i64,
-    /// How many of the customers in `overrides_ending` got their override from an import or a bulk selection, so that
-    /// nobody chose them individually.
+    /// How many of the customers in `overrides_ending` have an override with `override_until_valid`. Such an override
+    /// comes from an import or a bulk selection, so nobody chose these customers individually.
     #[serde(skip)]
     pub unattended_overrides_ending: i64,
-    /// Licenses that are valid only under a domain or installation id that the settings no longer name.
+    /// How many licenses are valid only under a domain or installation id that the settings no longer name.
     pub identity_refused: i64,
     /// An example of a setting behind `identity_refused`, such as `client_domain "old.example"`.
     #[serde(skip)]
     pub old_setting: Option<String>,
-    /// Licenses that are valid, though over 30 days past their expiry.
+    /// How many licenses the store still calls valid, though they are over 30 days past their expiry.
     pub long_expired: i64,
     #[serde(skip)]
     pub never_valid: bool,
-    /// Open inbox rows, including background rows.
+    /// How many inbox rows are pending or being processed, including the rows of background checks.
     pub backlog: i64,
     pub background_backlog: i64,
-    /// The age of the oldest open row that is not a background row.
+    /// The age of the oldest row in `backlog`, not counting the rows of background checks.
     pub backlog_age_seconds: i64,
     #[serde(skip)]
     pub overdue_seconds: i64,
     pub failed: i64,
-    /// Failed rows whose licenses have had no verdict since.
+    /// How many failed inbox rows concern licenses that have had no verdict since the row was created.
     pub failed_unresolved: i64,
     pub stale: i64,
-    /// The stale licenses, without pasted keys that the store has never found.
+    /// How many stale licenses have a key that the store has found or an import has supplied (`KeyState::Known`).
     #[serde(skip)]
     pub stale_known: i64,
-    /// The number of stale licenses that have access to lose, or whose last check gave no verdict.
+    /// How many stale licenses either were valid at their last verdict, or have a `KeyState::Known` key and got no
+    /// verdict from their last check.
     #[serde(skip)]
     pub overdue: i64,
-    /// Licenses that lose access within a day unless the store answers.
+    /// How many licenses in grace lose access within a day unless the store answers.
     pub grace_ending: i64,
     pub grace_expired: i64,
     /// Always false: every count is exact.
     pub undercounted: bool,
 }
 
-/// The rounds of checks that follow webhooks which name no known license.
+/// The rounds of checks that follow webhooks which name no known license. A round checks the licenses that lack the
+/// store's ids, because the webhook may be about any of them.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Rounds {
-    /// What one round costs.
+    /// How many calls to the store one round makes.
     pub calls: i64,
     /// The least time from one round to the next.
     pub rest_seconds: i64,
-    /// How long after its webhook a round may find a change.
+    /// The longest time from a webhook until a round finds the change that the webhook reported.
     pub longest_delay_seconds: i64,
 }
 
-/// Customers that have lost access or all their entitlements, and are not back.
+/// The customers who have lost access or all their entitlements, and have not regained them.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Losses {
     #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
     pub count: i64,
-    /// How many licenses have had such a loss since then. `denied_since` lists them.
+    /// How many licenses have lost access or all entitlements from the time in `since` on, not counting licenses that
+    /// have an override now. The filter `denied_since` lists these licenses.
     pub licenses: i64,
-    /// The commonest store status among those licenses.
+    /// The commonest store status among the licenses that `licenses` counts.
     pub store_status: Option<String>,
 }
 
@@ -152,7 +159,7 @@ pub struct Delay {
     pub paused_at: Option<Timestamp>,
     /// Set while the store is down.
     pub probe_at: Option<Timestamp>,
-    /// The store is marked down only because it has asked for fewer calls.
+    /// Whether the store is marked down only because it has asked for fewer calls.
     pub throttled: bool,
     pub served: bool,
     pub next_attempt_at: Timestamp,
@@ -160,8 +167,9 @@ pub struct Delay {
 }
 
 impl Delay {
-    /// Returns whether the store is paused or down, so that a request would wait for its answer in vain. The wait that
-    /// a throttling store has asked for is often short, so a throttle does not count.
+    /// Returns whether the store is paused or down, so that a request would wait for the store's answer in vain. A
+    /// store that has only asked for fewer calls does not count as down here, because the wait that it asks for is
+    /// often short.
     pub fn is_open_ended(&self) -> bool {
         self.paused_at.is_some() || self.probe_at.is_some() && !self.throttled
     }

@@ -1,4 +1,4 @@
-//! Closed sets of words. Each is spelled the same in Postgres, in JSON and on the command line.
+//! Enums whose values are spelled the same in Postgres, in JSON and on the command line.
 
 macro_rules! words {
     ($($(#[$doc:meta])* $name:ident { $($(#[$meaning:meta])* $variant:ident = $word:tt,)+ })+) => {$(
@@ -76,7 +76,7 @@ words! {
         Failed = "failed",
     }
 
-    /// How an event came to be done.
+    /// How an event reached the status `done`.
     Outcome {
         Checked = "checked",
         Coalesced = "coalesced",
@@ -86,7 +86,7 @@ words! {
         NoVerdict = "no_verdict",
     }
 
-    /// What made a change: the source of a check, a person, or time.
+    /// What caused a change: the source of a check, a person's action, or the passing of time.
     Cause {
         Webhook = "webhook",
         Settle = "settle",
@@ -109,13 +109,14 @@ words! {
 
     /// What a change means for its account.
     AccountEvent {
-        /// The account had no access, and now has.
+        /// The account had no access, and now has access.
         Gained = "gained",
         /// The account keeps access, with other entitlements or products.
         Changed = "changed",
         /// The account had access, and now has none.
         Lost = "lost",
-        /// The account has been merged into another, so its name has no access but its customer does.
+        /// The account has been merged into another account. The old name has no access any more, but the customer
+        /// keeps access under the other name.
         Merged = "merged",
     }
 
@@ -194,7 +195,7 @@ words! {
         Retired = "retired",
     }
 
-    /// Why a delivery was not taken, where the reason is not that it was malformed.
+    /// Why a delivery was rejected. A malformed delivery has a reason of its own, which is not in this list.
     Rejected {
         UnknownStore = "unknown store",
         NoSignature = "no signature",
@@ -207,7 +208,7 @@ words! {
         NotCommitted = "the event could not be stored; try again",
     }
 
-    /// In the order of Nagios's exit codes.
+    /// How grave a problem is. The values are in the order of Nagios's exit codes.
     Health {
         Ok = "ok",
         Warning = "warning",
@@ -228,12 +229,12 @@ words! {
         SubscriptionStatusChanged = "subscription.status_changed",
     }
 
-    /// What became of a finding that was to be stored.
+    /// What happened when the result of a check was to be stored.
     WriteResult {
         Stored = "stored",
         /// A check that began later has already stored a verdict.
         Outrun = "outrun",
-        /// The license changed during the check, so the finding no longer applies.
+        /// The license changed during the check, so the check's result no longer applies.
         Void = "void",
         /// Someone else has the license locked.
         Busy = "busy",
@@ -259,7 +260,7 @@ words! {
         Pasted = "pasted",
     }
 
-    /// What the store has said about a key that is to replace a license's.
+    /// What the store has said about a key that is to replace a license's present key.
     NewKey {
         Pending = "pending",
         Refused = "refused",
@@ -270,7 +271,7 @@ words! {
         Activated = "activated",
         /// The store's verdict is one that no activation would change.
         NotNeeded = "not_needed",
-        /// The activation is still owed, and is made once the store answers.
+        /// The activation has not been made yet. It will be made once the store answers.
         NotTried = "not_tried",
         OauthRequired = "oauth_required",
         Refused = "refused",
@@ -278,10 +279,10 @@ words! {
         Unclear = "unclear",
     }
 
-    /// What a check is to do about an activation that the store's answer has shown a need for.
+    /// What a check does next when the store's answer shows that the key needs an activation.
     ActivationStep {
         Call = "call",
-        /// The activation is no longer owed, or an earlier call already answers the request.
+        /// The activation is no longer wanted, or an earlier activation call has already dealt with the request.
         Skip = "skip",
         /// Someone else has the license locked.
         Busy = "busy",

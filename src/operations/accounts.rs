@@ -11,7 +11,8 @@ use jiff::Timestamp;
 pub const NO_SUCH_ACCOUNT: Refusal =
     Refusal::Missing(Code::AccountNotFound, "no license is registered for this account");
 
-/// Returns an account's name as a registration would have stored it, or `None` if the name cannot be registered.
+/// Returns an account's name as a registration would have stored it, or `None` if the name is blank, too long or not
+/// one line of text.
 pub fn stored_name(given: &str) -> Option<String> {
     line_of_text("account", Some(given), MAX_TEXT_BYTES).ok().flatten()
 }
@@ -50,7 +51,8 @@ pub(super) fn new_name(field: &str, given: &str) -> Result<String> {
 }
 
 impl Operations {
-    /// An account that nobody has registered is simply not entitled.
+    /// Returns an account's access and one page of its licenses. An unknown account is not an error: it is returned
+    /// without licenses and without access.
     pub async fn account(&self, given: &str, after: Option<OurLicenseId>) -> Result<Account> {
         let without_licenses = || AccountAccess::of(given, &[]);
         let Some(name) = stored_name(given) else {
@@ -128,8 +130,8 @@ impl Operations {
         }
     }
 
-    /// Erases an account, and returns how many licenses the account had. The account's past is erased even if it has no
-    /// licenses left.
+    /// Erases an account, and returns how many licenses the account had. Even if the account has no licenses left, its
+    /// history is erased, and so is its name in the audit trail and the feed.
     pub async fn erase_account(&self, given: &str, dry_run: bool) -> Result<i64> {
         match stored_name(given) {
             Some(name) if !dry_run => {

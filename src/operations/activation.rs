@@ -7,8 +7,8 @@ use super::{Operations, Result};
 use crate::model::{ActivationOutcome as Outcome, Delay, License};
 
 impl Operations {
-    /// Returns the license, and whether the activation has had its answer. The wait ends early if the store is down or
-    /// paused. The activation then stays owed, and is made later.
+    /// Waits for a requested activation. Returns the license, and whether the activation's outcome came in time. The
+    /// wait ends early if the store is down or paused. The activation then stays requested, and a later check makes it.
     pub(super) async fn await_activation(
         &self,
         mut awaited: Awaited,
@@ -30,7 +30,8 @@ impl Operations {
                 license.activation = Some(approval);
                 return Ok((license, true));
             }
-            // Another request has taken the approval's URL, so ask the store for a new URL. That uses up no activation.
+            // Another request has already taken the URL at which the customer approves the activation, so ask the store
+            // for a new URL. Asking again does not use up one of the key's activations.
             awaited = self.request_activation(&license).await?;
         }
     }
@@ -43,7 +44,8 @@ fn outcome(license: &License) -> Option<Outcome> {
 fn has_ended(license: &License, awaited: Awaited) -> bool {
     match outcome(license) {
         None | Some(Outcome::NotTried) => false,
-        // Only a verdict from after the call shows whether the activation has taken effect.
+        // Wait for a verdict from after the activation call, because only such a verdict shows whether the activation
+        // has taken effect.
         Some(Outcome::Activated | Outcome::Unclear) => {
             let since = awaited.since.max(license.activation_ended_at);
             license.is_answered(since) || awaited.is_replacement && license.refused_at > since

@@ -1,4 +1,4 @@
-//! Who did what: the audit trail, and the journal's entries about it.
+//! Reads and writes the audit trail, and reports actions in the journal.
 
 use super::{Operations, Page, Result, line_of_text, moment, page_size};
 use crate::model::{Action, AuditEntry, AuditFilter, OurLicenseId, Role, Selection};

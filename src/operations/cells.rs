@@ -5,7 +5,7 @@ use std::borrow::Cow;
 /// The labels that spreadsheets give to a row of totals.
 const TOTALS: [&str; 8] = ["total", "totals", "subtotal", "sum", "summe", "gesamt", "totaal", "totale"];
 
-/// What a column holds, which decides what counts as damage.
+/// The kind of text in a column. The kind decides which cells `damage` reports as damaged.
 #[derive(Clone, Copy)]
 pub enum Content {
     Key,
@@ -25,7 +25,7 @@ impl Content {
 }
 
 /// Returns the cell to export for `text`. A leading `'` is added if a spreadsheet would run the text as a formula, or
-/// if `read` would take the text for something else.
+/// if `read` would alter the text, treat it as null or refuse it as damaged.
 pub fn write(text: &str, content: Content) -> Cow<'_, str> {
     if needs_quote(text, content) { format!("'{text}").into() } else { text.into() }
 }
@@ -50,7 +50,7 @@ fn needs_quote(text: &str, content: Content) -> bool {
     text.starts_with(['=', '+', '-', '@', '\t', '\r', '\'', '"']) || is_null(text) || damage(text, content).is_some()
 }
 
-/// If the text looks damaged on its way from its source, returns the likely cause and the fix.
+/// Returns the likely cause and the fix if a spreadsheet or another tool seems to have damaged the text.
 fn damage(text: &str, content: Content) -> Option<&'static str> {
     Some(match content {
         _ if is_error(text) => "is a spreadsheet's error; mend the formula",
@@ -89,7 +89,8 @@ fn is_escaped(text: &str) -> bool {
         .any(|escape| text.contains(escape))
 }
 
-/// Word processors, web pages and macOS replace characters with others that look the same.
+/// Returns whether `text` has a curly quote, a long dash, a no-break space or a detached accent. Word processors, web
+/// pages and macOS put these in place of characters that look the same.
 fn is_typeset(text: &str) -> bool {
     text.contains(['‘', '’', '“', '”', '–', '—', '\u{a0}', '\u{202f}']) || !unicode_normalization::is_nfc(text)
 }
@@ -98,7 +99,8 @@ fn is_null(text: &str) -> bool {
     text.eq_ignore_ascii_case("null") || text == "\\N"
 }
 
-/// In every language Excel writes `#` and capitals, as in `#N/A`, `#WERT!` or `#Н/Д`. LibreOffice has `Err:502` too.
+/// Returns whether `text` is a spreadsheet's error value. In every language, Excel writes an error as `#` and capitals,
+/// as in `#N/A`, `#WERT!` or `#Н/Д`. LibreOffice also writes numbered errors, such as `Err:502`.
 fn is_error(text: &str) -> bool {
     let numbered = text.split_once(':').is_some_and(|(word, code)| {
         matches!(word.trim_end(), "Err" | "Fehler" | "Fout" | "Błąd" | "Ошибка") && code.parse::<u16>().is_ok()

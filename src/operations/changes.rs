@@ -17,7 +17,7 @@ const RESYNC: Refusal = Refusal::Missing(
 #[derive(Serialize, ToSchema)]
 pub struct Changes {
     pub data: Vec<Change>,
-    /// Pass it as `after` next time. Always set, also when there was no change.
+    /// The cursor to pass as `after` next time. It is always set, even when there was no change.
     #[serde(serialize_with = "as_text")]
     #[schema(value_type = String)]
     pub next: i64,
@@ -28,7 +28,8 @@ fn as_text<S: serde::Serializer>(cursor: &i64, serializer: S) -> std::result::Re
 }
 
 impl Operations {
-    /// `after` is a cursor, `latest`, or absent for the oldest change that is kept.
+    /// Returns one page of the feed. `after` is a cursor, or `latest` to get only the newest cursor. Without `after`,
+    /// the page starts at the oldest change that is kept.
     pub async fn changes(&self, after: Option<&str>, account: Option<&str>, limit: Option<i64>) -> Result<Changes> {
         let unfit = || invalid("account", "is no account's name; give one line of text, or leave it out");
         let account = account.map(|given| stored_name(given).ok_or_else(unfit)).transpose()?;
@@ -53,8 +54,8 @@ impl Operations {
         Ok(Changes { next: feed.next, data: feed.changes })
     }
 
-    /// Publishes waiting changes now, so that a caller finds its own change in the feed and the history. Errors are
-    /// ignored, because the scheduler later publishes any change that is left.
+    /// Publishes up to `MOST_BATCHES_PER_REQUEST` batches of waiting changes now, so that a caller finds its own change
+    /// in the feed and the history. Errors are ignored, because the scheduler later publishes any change that is left.
     pub async fn publish(&self) {
         for _ in 0..MOST_BATCHES_PER_REQUEST {
             let Ok(Some(published)) = self.db.publish_changes().await else { return };

@@ -26,13 +26,13 @@ pub struct RetrySelection {
     /// Only this store's events
     #[arg(long)]
     pub store: Option<String>,
-    /// failed, pending or done [default: failed]
+    /// Only events with this status: failed, pending or done [default: failed]
     #[arg(long)]
     pub status: Option<EventStatus>,
-    /// From this time on: an age like 2h, a date, or an RFC 3339 time
+    /// Only events from this time on: an age like 2h, a date, or an RFC 3339 time
     #[arg(long)]
     pub since: Option<String>,
-    /// Before this time
+    /// Only events from before this time
     #[arg(long)]
     pub until: Option<String>,
     /// Count the events and change nothing
@@ -48,7 +48,8 @@ impl Operations {
         Ok(Page::new(events, size, |event| event.id))
     }
 
-    /// Returns where a page stands among the events of a filter. The count of events stops at `most`.
+    /// Returns the position of the filter's page in the whole list of matching events. Matching events are counted only
+    /// up to `most`.
     pub async fn place_of_events(&self, filter: &EventFilter, most: i64) -> Result<Place> {
         Ok(self
             .db
@@ -78,7 +79,8 @@ impl Operations {
         Ok(EventStory { timeline: self.db.event_timeline(event.id, STORY_LENGTH).await?, licenses, event })
     }
 
-    /// Gives the rows all their attempts back and makes them due now. Returns how many there were.
+    /// Resets the attempts of the event `one`, or of the events that `selection` selects, and makes the events due now.
+    /// Returns the number of events.
     pub async fn retry_events(&self, one: Option<&str>, selection: &RetrySelection) -> Result<i64> {
         let (store, status) = (selection.store.as_deref(), selection.status);
         self.known_store(store).await?;
@@ -93,7 +95,8 @@ impl Operations {
         self.retry(store, status, &scope, selection.dry_run).await
     }
 
-    /// Retries all failed events of a filter that are older than its cursor, each once. Returns how many that is.
+    /// Retries, once each, the failed events that match `filter`. If `filter.after` is set, only events older than that
+    /// cursor are retried. Returns the number of events retried.
     pub async fn retry_failed(&self, filter: &EventFilter) -> Result<i64> {
         let status = Some(EventStatus::Failed);
         let (mut filter, mut count) = (EventFilter { status, limit: Some(MAX_PAGE), ..filter.clone() }, 0);

@@ -1,4 +1,5 @@
-//! Licenses as CSV that is safe in a spreadsheet and that `import` reads back.
+//! Exports licenses as CSV that is safe to open in a spreadsheet. `import` can read the file back if it includes the
+//! keys.
 
 use super::Operations;
 use super::cells::{self, Content};

@@ -1,4 +1,4 @@
-//! Reading, checking, overriding and removing licenses.
+//! Reading, checking and removing licenses.
 
 use super::registration::{Awaited, license_key};
 use super::{
@@ -17,7 +17,8 @@ use utoipa::{IntoParams, ToSchema};
 
 pub const NO_SUCH_LICENSE: Refusal =
     Refusal::Missing(Code::LicenseNotFound, "no such license is registered; this is not a denial");
-/// The most rows of a list's `losses`. Losses in older hours are listed but not counted.
+/// The most rows in `LicensePage::losses`. Licenses that lost access before the oldest of these rows are still listed,
+/// but no row counts them.
 const MOST_LOSS_COUNTS: i64 = 200;
 
 /// Which of a store's licenses to check, in the background. Without `all`, `reason` or `store_status`, the licenses
@@ -38,7 +39,7 @@ pub struct StoreCheck {
     /// Believe a bare denial without a probe, also while the store is down
     #[arg(long)]
     pub force: bool,
-    /// Activate each key for which the store's answer shows the need
+    /// Activate each key that needs an activation, according to the store's answer
     #[arg(long)]
     pub activate: bool,
     /// Count the licenses and check none
@@ -60,7 +61,7 @@ impl StoreCheck {
 pub struct HowToCheck {
     /// Believe a bare denial without a probe.
     pub force: bool,
-    /// Activate the key if the store's answer shows the need.
+    /// Activate the key if the store's answer shows that the key needs an activation.
     pub activate: bool,
 }
 
@@ -69,7 +70,8 @@ pub struct LicensePage {
     #[serde(flatten)]
     #[schema(inline)]
     pub licenses: Page<License>,
-    /// On the first page of a list by `denied_since`: the whole list by hour and status, newest first. Otherwise null.
+    /// How many licenses of the whole list lost access, by hour and store status, newest first. Set only on the first
+    /// page of a list that is filtered by `denied_since`.
     pub losses: Option<Vec<LossCount>>,
 }
 
@@ -80,7 +82,7 @@ pub struct LicenseStory {
     #[serde(flatten)]
     pub details: LicenseDetails,
     pub explanation: String,
-    /// Oldest first.
+    /// The license's latest audit entries, oldest first.
     pub timeline: Vec<AuditEntry>,
 }
 
@@ -97,7 +99,7 @@ impl Operations {
         Ok(LicenseStory { explanation: explain(&license, &details), license, details, timeline })
     }
 
-    /// Returns the licenses that have this key. Each store has at most one such license.
+    /// Returns the licenses that have this key, at most one for each store.
     pub async fn licenses_with_key(&self, store: Option<&str>, key: &str) -> Result<Vec<License>> {
         self.known_store(store).await?;
         let mut found = Vec::new();
@@ -118,7 +120,7 @@ impl Operations {
         Ok(LicensePage { licenses: Page::new(licenses, size, |license| license.id), losses })
     }
 
-    /// Returns where the filter's page stands in the whole list. Matching licenses are counted only up to `most`.
+    /// Returns the position of the filter's page in the whole list. Matching licenses are counted only up to `most`.
     pub async fn place_of_licenses(&self, filter: &LicenseFilter, most: i64) -> Result<Place> {
         let (filter, denied_since) = self.read_filter(filter).await?;
         Ok(self.db.place_of_licenses(&filter, denied_since, page_size(filter.limit)?, most).await?)
@@ -146,7 +148,8 @@ impl Operations {
         self.check_as(Source::Manual, id, how).await
     }
 
-    /// Asks for an activation again, in the way that the request which is waiting for it did.
+    /// Requests the license's activation again, on behalf of a request that is still waiting for the outcome. If the
+    /// license has a new key, the check is requested as a `Source::Replacement`.
     pub(super) async fn request_activation(&self, license: &License) -> Result<Awaited> {
         let source = if license.new_key.is_some() { Source::Replacement } else { Source::Registration };
         self.check_as(source, license.id, HowToCheck { activate: true, force: false }).await
@@ -205,7 +208,7 @@ pub fn denial(license: &License) -> String {
     }
 }
 
-/// Why the customer has access or has none, in plain words.
+/// Returns why the license gives access or gives none, in plain words.
 fn explain(license: &License, details: &LicenseDetails) -> String {
     let status = license.store_status.as_deref().unwrap_or("valid");
     let obstacle = details.last_error.as_deref().unwrap_or("the store has not been asked yet");

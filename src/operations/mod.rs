@@ -29,7 +29,7 @@ use utoipa::ToSchema;
 const DEFAULT_PAGE: i64 = 100;
 const MAX_PAGE: i64 = 1000;
 const MAX_FILTER_BYTES: usize = 1000;
-/// The most entries of a timeline, or licenses of an event, that are shown.
+/// The most entries that a timeline shows, and the most licenses that are shown for one event.
 const STORY_LENGTH: i64 = 200;
 
 #[derive(Clone)]
@@ -67,12 +67,13 @@ pub fn refuse(code: Code, field: &str, problem: impl Into<String>) -> Refusal {
 #[derive(Serialize, ToSchema)]
 pub struct Page<T> {
     pub data: Vec<T>,
-    /// Pass it as `after` for the next page. Null on the last page.
+    /// The cursor to pass as `after` for the next page. Null on the last page.
     pub next: Option<String>,
 }
 
 impl<T> Page<T> {
-    /// The caller must fetch one row more than `size`, because the extra row shows whether another page follows.
+    /// Builds a page of at most `size` rows. The caller must fetch one row more than `size`, because the extra row
+    /// shows whether another page follows.
     fn new<I: ToString>(Rows { mut rows, cut }: Rows<T>, size: i64, id: impl Fn(&T) -> I) -> Self {
         let more = cut || rows.len() as i64 > size;
         rows.truncate(size as usize);
@@ -116,7 +117,8 @@ impl Operations {
         Self { db: db.acting_as(caller.name.clone()), reads, config, caller }
     }
 
-    /// Refuses `field` unless the caller is an admin. Use this for an option that needs more rights than its route.
+    /// Refuses `field` if it is given and the caller is not an admin. Use this for an option that needs more rights
+    /// than the rest of the request.
     fn admin_only(&self, field: &str, is_given: bool) -> Result<()> {
         if is_given && !self.caller.role.may(Power::Administer) {
             return Err(refuse(Code::Forbidden, field, "is for admins only; leave it out"));

@@ -12,8 +12,8 @@ const LONGEST: Duration = Duration::from_secs(366 * 86_400);
 const MAX_NOTE_BYTES: usize = 1000;
 const MAX_ENTITLEMENTS_BYTES: usize = 16 * 1024;
 
-/// Validates the fields of an override. Without `entitlements`, each license gets the entitlements of its last valid
-/// verdict.
+/// Validates the fields of an override. Without `entitlements`, `set_overrides.sql` chooses each license's
+/// entitlements, which are usually those of the license's last valid verdict.
 pub fn grant(length: &str, note: &str, entitlements: Option<&Value>) -> Result<Grant> {
     let length = self::length("for", length)?;
     let note = self::note(note)?;
@@ -59,10 +59,10 @@ impl Operations {
         self.admin_only("entitlements", grant.entitlements.is_some())?;
         self.check_selection(selection).await?;
         let grant = Grant { note: self.without_keys(&grant.note).await?, ..grant.clone() };
-        // An account's last period and the list of losses are read from the history, so the history is first brought up
-        // to date.
+        // Bring the history up to date first, because selections by account and by `denied_since` read the history.
         self.publish().await;
-        // An override of many licenses must not shorten an override that support has given to one customer.
+        // In a bulk selection, skip each license whose present override ends later than the new override would.
+        // Otherwise the new override could shorten an override that support has given to one customer.
         let spares_overrides_past =
             selection.is_for_an_incident().then(|| crate::time::later(jiff::Timestamp::now(), grant.length));
         let selection = &Selection { last_period: selection.account.is_some(), spares_overrides_past, ..*selection };

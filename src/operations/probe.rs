@@ -10,17 +10,18 @@ use jiff::Timestamp;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-/// The key to ask about when no license is registered. The answer still shows whether the plugin is there.
+/// The made-up key that a probe sends when the store has no license to ask about. The answer still shows whether the
+/// WooNooW plugin is installed.
 const NO_SUCH_KEY: &str = "entitled-probe-no-such-key";
 
 #[derive(Serialize, ToSchema)]
 pub struct Probe {
     /// The license that was asked about. Null when a made-up key was used.
     pub license: Option<OurLicenseId>,
-    /// Whether the last verdict of that license was valid.
+    /// Whether the last verdict of `license` was valid.
     #[serde(skip)]
     pub was_valid: Option<bool>,
-    /// The status and the start of the body, with the key scrubbed.
+    /// The HTTP status and the start of the body, with the key masked.
     pub answer: Option<String>,
     #[serde(flatten)]
     pub read: ReadAnswer,
@@ -30,7 +31,7 @@ pub struct Probe {
 
 #[derive(Serialize, ToSchema)]
 pub struct ProposedSettings {
-    /// The settings as TOML, to paste into the configuration in place of the store's present table.
+    /// The settings as TOML, to paste into the configuration in place of the store's present `answer` table.
     pub toml: String,
     #[serde(flatten)]
     pub read: ReadAnswer,
@@ -40,7 +41,8 @@ pub struct ProposedSettings {
 pub struct ReadAnswer {
     pub reading: Reading,
     pub cause: Option<String>,
-    /// A denial that takes access away only once the store has found another license.
+    /// Whether the answer is a bare denial, which does not show that the store found the license. Such a denial takes
+    /// access away only once the store has found another license.
     pub bare: bool,
     pub store_status: Option<String>,
     pub store_message: Option<String>,
@@ -53,8 +55,8 @@ pub struct ReadAnswer {
 }
 
 impl Operations {
-    /// Makes one call to a store. Unlike `try_store`, this ends the store's outage if the answer shows that the store
-    /// works.
+    /// Makes one call to a store. Unlike `try_store`, this closes the store's breaker if the answer shows that the
+    /// store works.
     pub async fn probe(&self, store: &str, license: Option<OurLicenseId>) -> Result<Probe> {
         let probe = self.audited_probe(store, license).await?;
         if probe.shows_that_the_store_works() {
@@ -63,7 +65,8 @@ impl Operations {
         Ok(probe)
     }
 
-    /// Makes one real call, also to a store that is paused or down, and changes nothing but the audit trail.
+    /// Makes one call to a store, even if the store is paused or down. The call is recorded in the audit trail, but
+    /// changes neither a license nor the store's breaker.
     pub async fn try_store(&self, store: &str) -> Result<Probe> {
         let mut probe = self.audited_probe(store, None).await?;
         if let Some(cause) = &mut probe.read.cause {
@@ -78,14 +81,15 @@ impl Operations {
         Ok(probe)
     }
 
-    /// Makes the call of a probe. This uses one permit of the store's budget, and changes nothing else.
+    /// Makes the call of a probe. This uses one permit of the store's rate limit, and changes nothing else.
     pub async fn ask_store(&self, store: &str, license: Option<OurLicenseId>) -> Result<Probe> {
         let store = self.configured_store(store)?;
         let chosen = self.db.license_to_ask_about(store, license).await?;
         if license.is_some() && chosen.is_none() {
             return Err(NO_SUCH_LICENSE);
         }
-        // A store that no instance has served has no budget to wait for.
+        // Wait for a permit of the store's rate limit. If no instance has ever served the store, there are no permits
+        // to wait for, so `next_in` is zero and the call is made at once.
         while let grant = self.db.take_permits(store, 1, Bypass::OutageOrPause).await?
             && grant.count == 0
             && !grant.next_in.is_zero()
@@ -104,8 +108,8 @@ impl Operations {
 }
 
 impl Probe {
-    /// Returns whether the answer is reason enough to end an outage. A store that calls a valid license unknown may be
-    /// as broken as before.
+    /// Returns whether the answer is reason enough to close the store's breaker. Any verdict is enough, except a bare
+    /// denial of a license that was valid, because a store that gives such a denial may still be broken.
     pub fn shows_that_the_store_works(&self) -> bool {
         self.read.reading != Reading::NoVerdict && !(self.read.bare && self.was_valid == Some(true))
     }

@@ -12,41 +12,45 @@ use utoipa::ToSchema;
 pub(super) const MAX_TEXT_BYTES: usize = 255;
 const MAX_TOKEN_BYTES: usize = 16 * 1024;
 
-/// A field that is left out keeps its value.
+/// A license to register or update. In an update, a field that is left out keeps its stored value.
 #[derive(Default, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Registration {
     pub store: String,
     #[schema(min_length = 1, max_length = 255)]
     pub license_key: String,
-    /// The store's id of the license, as a number or a string of digits. It lets webhooks reach the license, and gives no right to anything.
+    /// The store's id of the license, as a number or a string of digits. The id lets webhooks reach the license, and
+    /// gives no right to anything.
     #[serde(default)]
     #[schema(value_type = Option<i64>, minimum = 0)]
     pub license_id: Value,
     #[serde(default)]
     #[schema(value_type = Option<i64>, minimum = 0)]
     pub subscription_id: Value,
-    /// False spares a lifetime license the checks that follow events of unknown subscriptions.
+    /// Set this to false for a lifetime license. The license is then not checked after webhooks about unknown
+    /// subscriptions.
     pub has_subscription: Option<bool>,
     /// Your own name for the customer.
     #[schema(max_length = 255)]
     pub account: Option<String>,
-    /// Sent in place of the store's `client_domain`. A new one counts once the store calls it valid.
+    /// The domain to send in place of the store's `client_domain`. A new domain takes effect once the store calls the
+    /// license valid with that domain.
     #[schema(max_length = 255)]
     pub client_domain: Option<String>,
-    /// Sent in place of the store's `installation_id`. A new one counts once the store calls it valid.
+    /// The id to send in place of the store's `installation_id`. A new id takes effect once the store calls the license
+    /// valid with that id.
     #[schema(max_length = 255)]
     pub installation_id: Option<String>,
-    /// Take the license from the account that has it.
+    /// Move the license to `account`, even if another account has the license.
     #[serde(default)]
     pub transfer: bool,
-    /// Give the key to the license that has this `license_id` and `account`, once the store calls it valid.
+    /// Give the key to the license that has this `license_id` and `account`, once the store calls the key valid.
     #[serde(default)]
     pub replace_key: bool,
-    /// Activate the key at the store, if the store's answer shows a need.
+    /// Activate the key at the store, if the store's answer shows that the key needs an activation.
     #[serde(default)]
     pub activate: bool,
-    /// What the store gave the customer when they approved an activation.
+    /// The token that the store gave the customer when the customer approved an activation.
     pub activation_token: Option<String>,
 }
 
@@ -55,9 +59,9 @@ pub struct Registration {
 pub struct Awaited {
     pub id: OurLicenseId,
     pub since: Option<Timestamp>,
-    /// The store's refusal of a new key ends the wait too.
+    /// Whether the request offers a new key. If so, the wait also ends when the store refuses that key.
     pub is_replacement: bool,
-    /// An activation has been asked for, and its outcome is awaited too.
+    /// Whether the request asks for an activation. If so, the request also waits for the activation's outcome.
     pub activates: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Finding keys, accounts and numbers in whatever a customer has written. Nothing is guessed from a text's other words.
+//! Finds keys, accounts and numbers in whatever a customer has written.
 
 use super::registration::MAX_TEXT_BYTES;
 use super::{Operations, Result};
@@ -7,14 +7,16 @@ use crate::model::{Key, OurLicenseId};
 use crate::woonoow::scrub;
 use std::ops::Range;
 
-/// A search counts and lists this many accounts at most, and then says "over".
+/// The most accounts that a search counts and lists. If more accounts match, the count is shown as "over" this number.
 pub const MOST_ACCOUNTS_COUNTED: i64 = 10_000;
-/// The most words in a text. `possible_keys` reads no further, so a key after that many words would be missed.
+/// The most words that a searched text may have. `possible_keys` is only sure to read this many words, so a key further
+/// on could be missed.
 const MOST_WORDS: usize = 800;
-/// The most keys that one search looks up. The same limit applies to e-mail addresses, and to numbers.
+/// The most licenses that one search finds by key. The same limit applies to accounts that are found by their exact
+/// name, and to numbers.
 const MOST_OF_A_KIND: usize = 10;
 const MOST_WORDS_OF_A_NAME: usize = 5;
-/// The fewest characters of a search by name. A shorter text would match too many accounts.
+/// The fewest bytes in a search by name. A shorter text would match too many accounts.
 const SHORTEST_NAME: usize = 2;
 
 pub struct KeyOf {
@@ -35,7 +37,8 @@ impl Operations {
     /// Returns each registered key that this text contains.
     async fn keys_in(&self, text: &str) -> Result<Vec<KeyInText>> {
         let mut found = Vec::from_iter(self.db.keys_in(&[text]).await?.into_iter().flatten());
-        // The whole text may be a key that is short, or that has to be found as typed.
+        // Also look up the whole text as one key. The lookup above misses a key that is shorter than
+        // `SHORTEST_KEY_IN_TEXT`, and a key whose license is stored under `Key::hash_as_typed`.
         let whole = self.db.license_ids_by_key(None, &Key::new(text)).await?;
         found.extend(whole.into_iter().map(|license| KeyInText { license, known: false, place: 0..text.len() }));
         Ok(found)
@@ -47,8 +50,9 @@ impl Operations {
 
     pub async fn licenses_of_keys_in(&self, text: &str) -> Result<Vec<KeyOf>> {
         let mut keys = self.keys_in(text).await?;
-        // Customers sometimes paste a word or an e-mail address in place of a key. Such a "key" must not become the
-        // answer to every search that contains the word.
+        // Drop a match that looks like a word or an e-mail address, unless the store or an import has confirmed the
+        // key. Customers sometimes register such text in place of a key, and that license must not become the answer to
+        // every search that contains the text.
         keys.retain(|key| {
             let typed = &text[key.place.clone()];
             let looks_like_a_key = typed == text || typed.contains(|c: char| c.is_ascii_digit());
@@ -68,7 +72,7 @@ impl Operations {
         Ok(found)
     }
 
-    /// The accounts whose name is the whole text, or one of its addresses.
+    /// Returns the accounts whose name is the whole text, or is an e-mail address in the text.
     pub async fn accounts_in(&self, text: &str) -> Result<Vec<String>> {
         let names = Vec::from_iter(addresses_in(text).chain([text]));
         Ok(self.db.accounts_named(&names, MOST_OF_A_KIND as i64).await?)
@@ -78,7 +82,7 @@ impl Operations {
         Ok(!self.db.accounts_containing(name, 0, 1, 1).await?.is_empty())
     }
 
-    /// One page of the accounts whose name holds each word of `name`. `before` is how many to skip.
+    /// Returns one page of the accounts whose name contains each word of `name`. `before` is how many accounts to skip.
     pub async fn matching_accounts(&self, name: &str, before: i64, limit: i64) -> Result<Vec<MatchingAccount>> {
         let Some(name) = name_in(name) else { return Ok(Vec::new()) };
         Ok(self.db.accounts_containing(name, before, limit, MOST_ACCOUNTS_COUNTED + 1).await?)
@@ -94,8 +98,8 @@ pub fn is_too_long(text: &str) -> bool {
     text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).count() > MOST_WORDS
 }
 
-/// Returns the text as something to look for in accounts' names, or `None` if the text is a whole message or only
-/// digits.
+/// Returns the text as something to look for in accounts' names. Returns `None` if the text cannot be a name, for
+/// example because it is a whole message, is too short or has no letter.
 pub fn name_in(text: &str) -> Option<&str> {
     let name = text.trim_matches(|c: char| !c.is_alphanumeric() && c != '@');
     let is_a_name = name.contains(char::is_alphabetic)
@@ -108,15 +112,16 @@ pub fn name_in(text: &str) -> Option<&str> {
 fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c: char| c.is_whitespace() || "<>()[]\",;:=".contains(c));
     words.filter_map(|word| {
-        // An apostrophe may be part of an address before its `@`, but not after it.
+        // End the address at the first apostrophe after the `@`, because only the part before the `@` can contain an
+        // apostrophe.
         let at = word.find('@')?;
         let end = word[at..].find(['\'', '’']).map_or(word.len(), |apostrophe| at + apostrophe);
         Some(word[..end].trim_matches(|c: char| !c.is_alphanumeric()))
     })
 }
 
-/// Returns the number that is the whole text, or the numbers that follow `#` or "order". Any other number may be a
-/// date, a sum of money or part of a key.
+/// Returns the number that is the whole text, or the numbers that follow `#` or "order", except those that look like
+/// the start of a key. Other numbers are ignored, because they may be dates, sums of money or parts of a key.
 pub fn numbers_in(text: &str) -> Vec<Number> {
     let spaced = text.to_lowercase().replace('#', " # ");
     let words = spaced.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric() && c != '#'));

@@ -10,7 +10,8 @@ use serde::Serialize;
 use std::collections::HashMap;
 use utoipa::ToSchema;
 
-/// How many pauses, resumes, probes and ended alarms a store's page shows. `entitled audit` has the older entries.
+/// How many audit entries a store's page shows of each kind: pauses, resumes, probes and acknowledged loss alarms.
+/// `entitled audit` has the older entries.
 const HISTORY_PER_ACTION: i64 = 5;
 
 #[derive(Serialize, ToSchema)]
@@ -54,7 +55,7 @@ pub struct Status {
     pub problems: Vec<Problem>,
     /// The stores, in the order of their ids.
     pub stores: Vec<StoreReport>,
-    /// Deliveries to a store id that is not configured.
+    /// The rejected deliveries that were sent to a store id that is not configured.
     pub unknown_store_rejections: Vec<Rejection>,
 }
 
@@ -145,8 +146,8 @@ impl Operations {
         Ok(())
     }
 
-    /// Resumes a store's checks, and ends every backoff. A store that is down is probed at once, and its outage ends
-    /// only if the store answers.
+    /// Resumes a store's checks, and ends every backoff at that store. If the store is marked down, it is probed at
+    /// once, and stays marked down until it answers.
     pub async fn resume(&self, store: &str) -> Result<()> {
         self.known_store(Some(store)).await?;
         self.db.set_paused(store, false, None).await?;
@@ -154,7 +155,7 @@ impl Operations {
         Ok(self.db.retry_now(vec![store]).await?)
     }
 
-    /// Returns the latest few pauses, resumes, probes and ended alarms of a store, newest first.
+    /// Returns a store's latest few pauses, resumes, probes and acknowledged loss alarms, newest first.
     pub async fn store_history(&self, store: &str) -> Result<Vec<AuditEntry>> {
         let mut entries = Vec::new();
         for action in [Action::Paused, Action::Resumed, Action::Acknowledged, Action::Probed] {
@@ -165,7 +166,8 @@ impl Operations {
         Ok(entries)
     }
 
-    /// Ends the loss alarm on the operator's word that the losses are right. Returns how many customers that is.
+    /// Ends the store's loss alarm, because the operator has confirmed that the customers lost access rightly. Returns
+    /// the number of customers that the alarm counted, or 0 if there was no alarm.
     pub async fn acknowledge(&self, store: &str) -> Result<i64> {
         self.known_store(Some(store)).await?;
         let count = self.db.acknowledge_losses(store, self.config.checks.loss_alarm).await?;
@@ -180,7 +182,8 @@ impl Operations {
         Ok(())
     }
 
-    /// Deletes the data of a store that is no longer configured, and returns how much data the store had.
+    /// Deletes the data of a store that is no longer configured, and returns how much data the store had. With
+    /// `dry_run`, the data is only counted.
     pub async fn remove_store(&self, store: &str, dry_run: bool) -> Result<StoreData> {
         self.known_store(Some(store)).await?;
         let data = self.db.count_store_data(store).await?;
@@ -197,7 +200,8 @@ impl Operations {
         Ok(data)
     }
 
-    /// Empties a sandbox: deletes the data of its only store, the changes that this deletion logs, and the history.
+    /// Empties a sandbox. This deletes the data of the sandbox's only store, the whole feed (including the changes that
+    /// the deletion itself causes), and the accounts' history.
     pub async fn start_afresh(&self, store: &str) -> Result<()> {
         self.db.remove_store(store).await?;
         self.db.serve_stores(&self.config).await?;

@@ -1,4 +1,4 @@
-//! A customer's life and an outage, played in a sandbox.
+//! The demo, which plays the life of a few licenses and a store's outage in a sandbox.
 
 mod script;
 

@@ -1,4 +1,5 @@
-//! The demo's steps. Each acts as the store or the backend would, and fails unless it sees what it says.
+//! The demo's steps. Each step acts as the store or the backend would, and fails unless the daemon does what the step's
+//! printed line describes.
 
 use crate::sandbox::shop::{PATIENCE, Shop};
 use crate::sandbox::simulator::webhook;
@@ -107,12 +108,12 @@ impl Script {
         self.shop.http.request(method, format!("{}/v1/{route}", self.api)).bearer_auth(&self.token)
     }
 
-    /// Reads the account's license, as a backend would, until the field has this value.
+    /// Polls the account's license, as a backend would, until `field` has `value`. Returns the license.
     async fn until(&self, account: &str, field: &str, value: &str) -> Result<Value> {
         self.first_of(&format!("licenses?account={account}"), field, value).await
     }
 
-    /// Reads a listing until its first entry has this value in the field.
+    /// Polls `listing` until `field` of its first entry has `value`. Returns that entry.
     async fn first_of(&self, listing: &str, field: &str, value: &str) -> Result<Value> {
         let poll = async {
             loop {

@@ -1,4 +1,4 @@
-//! Problems that belong to no one store.
+//! Problems that concern the whole installation, such as those of the database, the feed and the certificates.
 
 use super::{Problem, Problems, REJECTIONS_MATTER_FOR, age};
 use crate::config::Config;

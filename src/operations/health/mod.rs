@@ -1,4 +1,5 @@
-//! The one judgement of health, which `status`, `doctor`, the metrics, the alert rules and the dashboard all show.
+//! Decides which problems exist and how grave they are. `status`, `doctor`, the metrics, the alert rules and the
+//! dashboard all show this same result.
 
 mod fleet;
 mod store;
@@ -15,12 +16,12 @@ use std::{fmt, time::Duration};
 
 const REJECTIONS_MATTER_FOR: Duration = Duration::from_secs(24 * 3600);
 
-/// Something that needs attention. In JSON, a problem is written as one sentence.
+/// Something that needs attention. In JSON, a problem is one string: its cause followed by its remedy.
 pub struct Problem {
     pub health: Health,
     pub kind: ProblemKind,
     pub cause: String,
-    /// The next step. A command comes last, after a colon.
+    /// What the operator should do next. If the text ends with a command, a colon comes before the command.
     pub remedy: String,
 }
 

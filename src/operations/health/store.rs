@@ -11,17 +11,18 @@ use crate::woonoow::answer::Products;
 use jiff::Timestamp;
 use std::time::Duration;
 
-/// How long a refused delivery counts as a problem. This is longer than the store waits between its first retries.
+/// How long a delivery that entitled could not store counts as a problem. This is longer than the store waits between
+/// its first retries.
 const REFUSALS_MATTER_FOR: Duration = Duration::from_secs(15 * 60);
 const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
-/// How many licenses a store must have denied, with none ever valid, before that is a problem. Fewer denials may just
-/// be mistyped keys.
+/// How many licenses a store must have denied, with no license ever valid, before `NeverValid` is reported. Fewer
+/// denials may just be mistyped keys.
 const MANY: i64 = 20;
-/// How many customers must be on the last day of an override before that is critical. The loss alarm needs the same
-/// number.
+/// How many customers must be within a day of losing their access by override before the problem is critical. A single
+/// customer is enough if the override counts in `unattended_overrides_ending`.
 const LEAST_FOR_AN_ALARM: i64 = 5;
-/// How many missed webhooks make a problem. A single change without a webhook may be an admin's edit, for which the
-/// store sends none.
+/// How many webhooks must have been missed before `WebhooksMissed` is reported. A single change without a webhook may
+/// be an edit by the store's admin, for which the store sends no webhook.
 const LEAST_MISSED_WEBHOOKS: i64 = 2;
 const MOST_PRODUCTS: usize = 20;
 
@@ -29,7 +30,7 @@ const MOST_PRODUCTS: usize = 20;
 #[derive(Clone, Copy)]
 pub struct Inbox {
     pub last_stored_at: Option<Timestamp>,
-    /// Deliveries have been refused lately, and a trial write to the inbox has just failed too.
+    /// Whether entitled has lately failed to store deliveries, and a trial write to the inbox has just failed too.
     pub still_refuses: bool,
 }
 
@@ -71,7 +72,9 @@ fn of_access(status: &StoreStatus, found: &mut Problems) {
         );
     }
     if let Some(until) = status.losses_overridden_until {
-        // One customer whom support has let in for a day is no reason to wake anybody.
+        // A few overrides that were set for individual customers cause only a warning, because they are no reason to
+        // wake anybody. The problem is critical if many overrides end within a day, or if an override from an import or
+        // a bulk selection does.
         let is_critical = status.unattended_overrides_ending > 0 || status.overrides_ending >= LEAST_FOR_AN_ALARM;
         let (health, kind) = if is_critical {
             (Critical, ProblemKind::OverridesEnding)
@@ -147,7 +150,8 @@ fn of_calls(status: &StoreStatus, config: &Config, found: &mut Problems) {
             "Look for a failing database, replica or cache at the store.",
         );
     }
-    // Licenses without access to lose may wait in the queue, as after an import, for as long as verdicts keep coming.
+    // While verdicts keep coming, warn only about stale licenses whose last verdict was valid or whose last check gave
+    // no verdict (`overdue`). Other stale licenses are simply waiting for their turn, as after a large import.
     let is_progressing = status.is_running() && status.last_verdict_at.is_some_and(|at| age(at) < STALLED_AFTER);
     if let count @ 1.. = if is_progressing { status.overdue } else { status.stale_known } {
         let why = status
@@ -202,8 +206,9 @@ fn is_refusal(seen: &Rejection) -> bool {
     matches!(Rejected::from_word(&seen.reason), Some(Rejected::NotCommitted | Rejected::BacklogFull))
 }
 
-/// Returns the latest refusal that still matters. All stores share the database, so a later delivery from any store
-/// shows that the database works again.
+/// Returns the latest delivery that entitled could not store, unless it is older than `REFUSALS_MATTER_FOR` or a
+/// delivery has been stored since. All stores share the database, so a stored delivery from any store shows that the
+/// database works again.
 pub fn recent_refusal(rejections: &[Rejection], last_stored_at: Option<Timestamp>) -> Option<&Rejection> {
     let latest = rejections.iter().find(|seen| is_refusal(seen));
     latest.filter(|seen| Some(seen.last_at) > last_stored_at && age(seen.last_at) < REFUSALS_MATTER_FOR)

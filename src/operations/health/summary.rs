@@ -29,7 +29,8 @@ pub fn access(stores: &[&StoreStatus], config: &Config) -> String {
         ));
     }
 
-    // At a store that gives no answers, every valid license falls due sooner or later.
+    // At a store that is down or paused, count the valid licenses as at risk too, because each of them will fall due
+    // and get no verdict.
     let silent = || stores.iter().filter(|store| store.down_since.or(store.paused_at).is_some());
     let ends = stores.iter().map(|store| store.access_until).chain(silent().map(|store| store.first_grace_ends_at));
     if let Some(first) = ends.flatten().min() {

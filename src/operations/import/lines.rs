@@ -1,6 +1,6 @@
-//! Hands the CSV reader one line at a time. That gives each row the line number that an editor shows,
-//! whatever the line endings, and stops an unclosed quote from reading the file into memory.
-//! `csv` itself counts only line feeds, and has no limit on a row.
+//! Hands the CSV reader one line at a time. This gives each row the line number that an editor shows, whatever the line
+//! endings. It also limits a row's size, so that an unclosed quote cannot pull the whole file into memory. The `csv`
+//! crate itself counts only line feeds, and has no limit on a row's size.
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use std::io::{self, BufRead, BufReader, Read};
@@ -15,7 +15,7 @@ pub struct Lines<R> {
     /// `row` holds the bytes read since `begin_row`, and `row_line` is the line on which the row starts.
     pub row: Vec<u8>,
     pub row_line: Option<i64>,
-    /// The file's last line had no line ending, so the reader added a line ending.
+    /// Whether the file's last line had no line ending, so that `read` has added one.
     pub cut_short: bool,
 }
 

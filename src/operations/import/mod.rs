@@ -13,32 +13,33 @@ use std::io::Read;
 
 const MAX_LINES_NAMED: usize = 1000;
 
-/// Skipping a row can cause a new conflict, if another row was to take the id that the skipped row would have given up.
-/// After this many rounds of skipping, ids may no longer move between licenses, so that the rounds end.
+/// For how many rounds of `skip_conflicts` a `license_id` may move from one license to another. Skipping a row can
+/// cause a new conflict, if another row was to take the id that the skipped row would have given up. Later rounds
+/// forbid such moves, so that the rounds come to an end.
 const ROUNDS_WITH_MOVING_IDS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct ImportOptions {
-    /// The store of rows that name none [default: the only store]
+    /// The store for rows that name no store [default: the only store]
     #[arg(long)]
     store: Option<String>,
-    /// Allow each license without a verdict for this long, such as 7d, or until its first valid one, with the
-    /// file's entitlements
+    /// Give each license that has no verdict an override with the file's entitlements. The override lasts this long,
+    /// such as 7d, or until the license's first valid verdict
     #[arg(long, value_name = "DURATION")]
     override_for: Option<String>,
-    /// Activate each key for which the store's answer shows the need
+    /// Activate each key that needs an activation, according to the store's answer
     #[arg(long)]
     activate: bool,
-    /// Move licenses to the file's accounts, where it has no transfer column
+    /// Move licenses to the accounts that the file names, unless a row's transfer column says otherwise
     #[arg(long)]
     transfer: bool,
     /// Update the licenses that are registered, and create none
     #[arg(long)]
     update_only: bool,
-    /// Give a new key to the license that has its license_id, once the store calls it valid
+    /// Give a row's key to the license that has the row's license_id, once the store calls the key valid
     #[arg(long)]
     replace_keys: bool,
-    /// Name each bad row, and import the others
+    /// Report each bad row, and import the other rows
     #[arg(long)]
     skip_conflicts: bool,
     /// Check the file and change nothing
@@ -51,12 +52,12 @@ pub struct Imported {
     pub created: i64,
     pub updated: i64,
     pub unchanged: i64,
-    /// Keys that `--update-only` left out.
+    /// How many keys `--update-only` left out because they are not registered.
     pub not_registered: i64,
-    /// With `--activate`: the keys that are activated if the store's answer shows the need.
+    /// With `--activate`, how many keys will be activated if the store's answer shows that they need an activation.
     pub activations: i64,
     pub skipped: BadFile,
-    /// The headers that were not used, so that a misspelt one is noticed.
+    /// The headers of the columns that were not used. They are reported so that a misspelt header is noticed.
     pub ignored_columns: Vec<String>,
     pub dry_run: bool,
 }
@@ -206,7 +207,8 @@ async fn skip_conflicts(import: &Import, rules: ImportRules, bad: &mut BadFile) 
 fn registration(row: &SheetRow, default_store: Option<&str>, options: &ImportOptions) -> Result<Registration> {
     row.check_width()?;
     let text = |column| row.cell(column).map(|cell| cell.map(str::to_owned));
-    // A spreadsheet writes 7.0 or 7,00 for a number in a column formatted with decimals.
+    // Strip zero decimals from an id, because a spreadsheet writes 7.0 or 7,00 in a column that is formatted with
+    // decimals.
     let id = |column| -> Result<_> { Ok(row.cell(column)?.map(without_zero_decimals).into()) };
     let flag = |column| row.cell(column)?.map(|cell| yes_or_no(column, cell)).transpose();
     let store = row.cell(Column::Store)?;
@@ -238,7 +240,8 @@ fn confirm_ids(given: ValidRegistration, row: &SheetRow) -> Result<ValidRegistra
 }
 
 fn entitlements(row: &SheetRow) -> Result<Option<String>> {
-    // Text that is no JSON is refused along with JSON of the wrong kind.
+    // Text that is not JSON is read as `null`, which `storable_entitlements` then refuses, as it does any value other
+    // than an object or a list.
     let given = row.cell(Column::Entitlements)?.map(|cell| cell.parse().unwrap_or_default());
     given.as_ref().map(super::overrides::storable_entitlements).transpose()
 }

@@ -1,4 +1,4 @@
-//! A table as spreadsheets, phpMyAdmin and `wp db query` write it, read one row at a time.
+//! Reads a table one row at a time, in the forms that spreadsheets, phpMyAdmin and `wp db query` write.
 
 use super::BadFile;
 use super::lines::Lines;
@@ -66,7 +66,7 @@ pub struct SheetRow<'a> {
     pub line: i64,
     record: &'a ByteRecord,
     header: &'a Header,
-    /// The row's bytes exactly as they are in the file.
+    /// The row's text before CSV parsing, with its quotes and separators. Each line ending has been replaced by `\n`.
     text: &'a [u8],
     has_line_end: bool,
 }
@@ -130,7 +130,7 @@ fn is_row_count(record: &ByteRecord) -> bool {
 }
 
 impl Header {
-    /// Reads up to the header, past whatever stands above it, such as a title or PHP's notices.
+    /// Finds and returns the header, skipping any lines above it, such as a title or PHP's notices.
     fn find(lines: &mut Lines<impl Read>) -> anyhow::Result<Self> {
         let (mut is_blank, mut first_code_line) = (true, None);
         while lines.line < HEADER_WITHIN_LINES {
@@ -196,7 +196,8 @@ impl Header {
 }
 
 impl SheetRow<'_> {
-    /// Refuses a row that has swallowed other rows, or shows that the file was cut off.
+    /// Refuses a row in which an unclosed quote has swallowed later rows, and a last row that shows that the file was
+    /// cut off.
     pub fn check_whole(&self) -> Result<()> {
         let problem = if self.record.iter().any(|cell| cell.contains(&b'\n') && !self.quotes_properly(cell)) {
             "has a quote that is never closed; close or remove it, or export the file again if it was cut off"
@@ -208,7 +209,8 @@ impl SheetRow<'_> {
         Err(invalid("the row", problem))
     }
 
-    /// Refuses a row with too few or too many cells, because its values may be in the wrong columns.
+    /// Refuses a row that ends before the key's column, or that has text beyond the header's last column. The values of
+    /// such a row may be in the wrong columns.
     pub fn check_width(&self) -> Result<()> {
         if self.header.places[Column::LicenseKey as usize] >= Some(self.record.len()) {
             return Err(invalid(
