@@ -74,7 +74,7 @@ pub async fn acknowledge(operations: Operations, store: web::Path<String>) -> Js
 
 /// Call a store once, and show the answer and how that answer was read
 #[utoipa::path(post, path = "/v1/stores/{store}/probe", operation_id = "probe_store", params(("store" = String, Path), ProbeOptions), responses(
-    (status = 200, description = "The answer and its reading. A verdict is not stored, but closes the breaker", body = Probe),
+    (status = 200, description = "The answer and its reading. A verdict is not stored. An answer that shows the store to work ends its outage", body = Probe),
 ))]
 pub async fn probe(
     operations: Operations,
