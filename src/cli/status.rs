@@ -122,7 +122,8 @@ fn report(status: &Status) -> io::Result<()> {
     let rejections =
         by_store.chain([(UNKNOWN_STORE, &status.unknown_store_rejections)]).flat_map(|(store, rejections)| {
             rejections.iter().map(move |rejection| {
-                // The count covers all unknown store ids together, so the latest id is named apart from the count.
+                // The latest unknown store id is printed in the REASON column. In the STORE column it would seem to own
+                // the count, which covers all unknown ids together.
                 let latest = rejection.named_store.as_ref().map(|id| format!(", the latest being {id}"));
                 let reason = format!("{}{}", rejection.reason, latest.unwrap_or_default());
                 [store.to_owned(), rejection.count.to_string(), ago(Some(rejection.last_at)), reason]

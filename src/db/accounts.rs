@@ -50,8 +50,9 @@ impl Db {
         Ok(column(self.all(sql!(Unflushed, "accounts/named", names, limit)).await?, |Only(account)| account))
     }
 
-    /// Returns the accounts whose name contains each word of `name`, in any letter case. The count of matches stops at
-    /// `most`.
+    /// Returns the accounts whose name contains each word of `name`, in any letter case. Beyond the newest
+    /// `LICENSES_READ_WHOLE` licenses, a word is found only at the start of a word of the name. The count of matches
+    /// stops at `most`.
     pub async fn accounts_containing(
         &self,
         name: &str,

@@ -55,8 +55,8 @@ pub struct StoreStatus {
     pub webhooks_missed: i64,
     /// How many licenses have neither a `license_id` nor a `subscription_id`.
     pub unreachable_by_webhook: i64,
-    /// The cost and the delay of finding changes to licenses that lack the store's ids. Set only while there are such
-    /// licenses.
+    /// The cost and the delay of finding changes to licenses that lack the store's ids. Null if every license has an id
+    /// and no round of checks has begun within `sweep_interval`.
     pub unmapped_rounds: Option<Rounds>,
     /// How many keys that customers have pasted have waited over an hour for their first verdict.
     pub unanswered_keys: i64,
@@ -157,7 +157,7 @@ impl Losses {
 pub struct Delay {
     pub store: String,
     pub paused_at: Option<Timestamp>,
-    /// Set while the store is down.
+    /// The time of the next probe, while an outage or a throttle holds the store's calls back.
     pub probe_at: Option<Timestamp>,
     /// Whether the store is marked down only because it has asked for fewer calls.
     pub throttled: bool,

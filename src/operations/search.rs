@@ -82,7 +82,8 @@ impl Operations {
         Ok(!self.db.accounts_containing(name, 0, 1, 1).await?.is_empty())
     }
 
-    /// Returns one page of the accounts whose name contains each word of `name`. `before` is how many accounts to skip.
+    /// Returns one page of the accounts that match `name`, by the rule of `Db::accounts_containing`. `before` is how
+    /// many accounts to skip.
     pub async fn matching_accounts(&self, name: &str, before: i64, limit: i64) -> Result<Vec<MatchingAccount>> {
         let Some(name) = name_in(name) else { return Ok(Vec::new()) };
         Ok(self.db.accounts_containing(name, before, limit, MOST_ACCOUNTS_COUNTED + 1).await?)

@@ -11,7 +11,8 @@ WITH given AS (
         (h.subscription_id <> w.subscription_id) IS TRUE AND NOT EXISTS (
             SELECT FROM entitled.subscriptions s WHERE (s.license, s.subscription_id) = (h.id, w.subscription_id)
         ) AS of_other_subscription,
-        -- A file that a store exported has no accounts, so a row without an account fits a holder of any account.
+        -- A row without an account never counts as a mismatch of accounts, because a file that a store exported has no
+        -- accounts at all.
         w.account IS NOT NULL AND h.account IS DISTINCT FROM w.account AS of_other_account
     FROM given w
     JOIN entitled.licenses h ON (h.license_id, h.store) = (w.license_id, w.store) AND h.key_hash <> w.key_hash

@@ -55,7 +55,8 @@ BEGIN
                     PERFORM set_config('lock_timeout', milliseconds_left::text, true);
                 END IF;
                 -- This ALTER changes nothing, but locks just this relation. LOCK TABLE on a view would also lock the
-                -- tables under the view, before the other views that read those tables.
+                -- view's tables at once. That would break the lock order, because this loop has yet to lock the other
+                -- views on those tables.
                 EXECUTE format(
                     'ALTER TABLE %s OWNER TO %s',
                     relation, (SELECT relowner::regrole FROM pg_catalog.pg_class WHERE oid = relation)

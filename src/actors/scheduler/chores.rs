@@ -30,9 +30,10 @@ pub enum Job {
         low_water: Timestamp,
     },
     CheckForUnmapped,
-    /// Retries everything that is backing off. This runs after a start or a reload, because either may have mended the
-    /// cause of the failures.
+    /// Sets `retry_wanted_at` on each store, which makes `Retry` due. This runs after a start or a reload, because
+    /// either may have mended the cause of the failures, and after the database's clock has stepped back.
     AskForRetries,
+    /// Ends the backoff of everything that waits at a store whose `retry_wanted_at` is set.
     Retry,
     /// Moves scheduled checks to an earlier time if the current settings require that.
     Reschedule {

@@ -78,7 +78,8 @@ impl AsProse for str {
     }
 }
 
-/// If `text` begins with a time, as `words::time` or Postgres writes one, returns that time and its length in bytes.
+/// If `text` begins with a time in the format of `words::time` or of Postgres, returns that time and its length in
+/// bytes.
 fn leading_time(text: &str) -> Option<(Timestamp, usize)> {
     const LENGTHS: [usize; 3] =
         ["2027-01-07 02:54:46+05:30".len(), "2027-01-07 02:54:46+00".len(), "2027-01-07 02:54:46Z".len()];
