@@ -7,10 +7,11 @@ use sha2::{Digest, Sha256};
 use std::{collections::BTreeSet, fs, thread};
 
 /// A released migration never changes: add a new one, and its digest here.
-const RELEASED: [(&str, &str); 3] = [
+const RELEASED: [(&str, &str); 4] = [
     ("0001_initial.sql", "c371a6d5df4f5fe9e9a97b0a4392354c488c3ec9c020ef9a01399f4bd284abb0"),
     ("0002_owed_checks.sql", "204ad91e1c490828be83584e94c3473e5c314d3f6a0e781e2914ea28e2840487"),
     ("0003_one_row_a_license.sql", "43911d76afd55502c8dd688cef6ab47314fbd2a7681c6a11691fc37f15707b6c"),
+    ("0004_recorded_facts.sql", "c61ab0e336f4cf00994df4a6a8f1dfef16e933b080b67dd3223a02545c4ef610"),
 ];
 
 #[test]
@@ -23,7 +24,7 @@ fn released_migrations_are_unchanged() {
 
 /// The last released schema version, and the digest of its routines. They are installed only along with a migration,
 /// so a change to one needs a new migration, even an empty one.
-const RELEASED_ROUTINES: (usize, &str) = (3, "05b030e22546e0eac03fe3483065491e67a4a8a67066ffa8b235523f5bcdcb8a");
+const RELEASED_ROUTINES: (usize, &str) = (4, "c69e48510e655b8ecda1aeb9dd12ee91acc4c3fc4d6fa4c3ded9643bca9d9378");
 
 /// Comments, layout and the names of files make no difference to Postgres.
 fn digest_of(routines: impl IntoIterator<Item = String>) -> String {
@@ -254,6 +255,23 @@ fn a_database_of_schema_3_opens_whole_and_its_work_goes_on() {
     world.cli("store resume shop");
     world.await_state(1, "f|denied");
     world.await_sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook' AND status = 'pending'", "0");
+}
+
+#[test]
+fn a_database_of_schema_4_opens_whole_and_its_work_goes_on() {
+    let world = world_of(4);
+    world.cli("migrate");
+    assert_commands_print(&world, include_str!("../fixtures/schema-4.json"));
+
+    world.configure("checks.retention = '3650d'");
+    let instance = world.serve();
+    world.store.set(&key(1), "revoked");
+    world.store.set_record(&key(6), json!({"status": "active", "activated": false}));
+    world.cli("store resume shop");
+    world.await_state(1, "f|denied");
+    eventually_eq(|| instance.get("/v1/accounts/acme/history")["data"][0]["ended_at"].is_null(), false);
+    // The activation of this account's key was still owed when the dump was made.
+    eventually_eq(|| instance.get("/v1/accounts/stark")["entitled"].take(), json!(true));
 }
 
 #[test]
