@@ -262,6 +262,8 @@ fn a_database_of_schema_4_opens_whole_and_its_work_goes_on() {
     let world = world_of(4);
     world.cli("migrate");
     assert_commands_print(&world, include_str!("../fixtures/schema-4.json"));
+    let periods = "SELECT entitlements, cause FROM entitled.account_history WHERE account = 'globex' ORDER BY began_at";
+    assert_eq!(world.sql(periods), "[{\"seats\": 2}]|webhook\n[{\"seats\": 2}]|override_cleared");
 
     world.configure("checks.retention = '3650d'");
     let instance = world.serve();
