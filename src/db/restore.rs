@@ -40,9 +40,11 @@ impl Db {
         match present {
             0 => server.check_fit()?,
             KNOWN_VERSION => {
-                if let Some(obstacle) = value::<String>(client, sql!(Request, "restore/obstacle")).await? {
-                    bail!(obstacle);
-                }
+                // The first check spares a running instance the locks. The second finds an instance that has started
+                // before the locks were taken.
+                refuse_if_obstructed(client).await?;
+                run(client, sql!(Request, "restore/block_writers").sql).await?;
+                refuse_if_obstructed(client).await?;
             }
             ..KNOWN_VERSION => bail!("the database's schema is version {present}; run `entitled migrate` first"),
             _ => bail!("the database's schema is newer than this release; upgrade entitled on this machine"),
@@ -50,7 +52,7 @@ impl Db {
         let has_grants = value(client, sql!(Request, "restore/has_grants")).await? == Some(true);
 
         run(client, sql!(Request, "restore/make_room").sql).await?;
-        load(client, Dump::open(backup)?).await?;
+        load(client, Dump::open(backup)?).await.map_err(explain_refusal)?;
         let found = applied(client).await?.version;
         ensure!(
             found > 0,
@@ -77,6 +79,27 @@ impl Db {
     /// Makes the next start move ids and cursors beyond any that may have been given out since the backup.
     pub async fn mark_restored(&self) -> super::Result<()> {
         self.run(sql!(Request, "restore/mark")).await
+    }
+}
+
+async fn refuse_if_obstructed(client: &Client) -> Result<()> {
+    // Postgres would otherwise answer from the list of connections that it read first in this transaction.
+    run(client, "SELECT pg_stat_clear_snapshot()").await?;
+    match value::<String>(client, sql!(Request, "restore/obstacle")).await? {
+        Some(obstacle) => bail!(obstacle),
+        None => Ok(()),
+    }
+}
+
+/// Adds the likely cause if Postgres has refused a statement of the backup, as it does when the backup lacks part of
+/// the schema.
+fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(DbError::Refused(reason)) => anyhow::anyhow!(
+            "the backup cannot be loaded ({reason}); it must hold the whole schema, as from `pg_dump --format=custom \
+             --schema=entitled`"
+        ),
+        _ => error,
     }
 }
 

@@ -259,6 +259,11 @@ fn a_restore_that_fails_leaves_everything_as_it_was() {
     old.import((1..=500).map(|license| (license, 0)));
     back_up(&old, &world);
     let whole = fs::read(world.path("entitled.dump")).unwrap();
+    for part in ["--data-only", "--table=entitled.licenses"] {
+        let options = ["--format=custom", part, &old.postgres.url(), "--file"];
+        output(Command::new(program("pg_dump")).args(options).arg(world.path("entitled.dump")));
+        assert_fails(1, "it must hold the whole schema");
+    }
 
     for has_schema in [false, true] {
         if has_schema {
@@ -311,14 +316,33 @@ fn a_backend_reads_the_old_data_during_a_restore_and_after_one_that_is_killed() 
     back_up(&world, &world);
     world.import([(2, 0)]);
     let before = everything(&world);
-    // Tables are replaced in the order of their names, so the licenses are done when the restore comes to this one.
-    let holder = world.postgres.hold("LOCK entitled.webhook_inbox IN SHARE MODE");
+    // Tables are replaced in the order of their names, so the licenses are done when the restore needs this sequence.
+    let holder = world.postgres.hold("ALTER SEQUENCE entitled.webhook_inbox_id_seq CACHE 1");
     let restoring = Running(restore_command(&world).spawn().unwrap());
     eventually("the restore waits", || world.postgres.blocked("%") > 0);
     assert_eq!(world.sql("SELECT count(*) FROM entitled.entitlements"), "2");
     drop((restoring, holder));
     world.await_sql("SELECT count(*) FROM pg_stat_activity WHERE usename = 'service'", "0");
     assert!(everything(&world) == before);
+}
+
+#[test]
+fn nothing_that_is_acknowledged_during_a_restore_is_lost() {
+    let world = hosted_world();
+    world.import([(1, 0)]);
+    back_up(&world, &world);
+    // This holds the restore after it has found no instance running, and before it has replaced any row.
+    let holder = world.postgres.hold("GRANT USAGE ON SCHEMA entitled TO PUBLIC");
+    let mut restoring = Running(restore_command(&world).spawn().unwrap());
+    eventually("the restore waits", || world.postgres.blocked("%") > 0);
+
+    let instance = world.serve();
+    let event = crate::support::simulator::webhook("license.revoked", json!({"license_id": 1}));
+    assert_eq!(instance.deliver("shop", &event), 500);
+    drop(holder);
+    assert!(restoring.0.wait().unwrap().success());
+    eventually("the store's retry is taken", || instance.deliver("shop", &event) == 200);
+    assert_eq!(world.sql("SELECT count(*) FROM entitled.webhook_inbox WHERE source = 'webhook'"), "1");
 }
 
 #[test]
@@ -339,7 +363,7 @@ fn the_manuals_commands_start_the_service_only_after_a_restore_that_worked() {
     let shell = Shell::new(&world);
     // This test has no systemd, and its database has another name than the manual's.
     shell.run("systemctl() { echo \"$1\"; }");
-    shell.run(&back_up.replace(" entitled >", " \"$DATABASE\" >"));
+    shell.run(&back_up.replace(" entitled)", " \"$DATABASE\")"));
     world.cli("license remove 1");
     assert_eq!(shell.run(restore), "stop\nRestored entitled.dump.\nstart\n");
     assert_eq!(world.sql("SELECT count(*) FROM entitled.entitlements"), "1");

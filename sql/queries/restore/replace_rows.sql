@@ -19,7 +19,8 @@ BEGIN
     LOOP
         target := to_regclass(format('entitled.%I', source.relname));
         IF target IS NULL THEN
-            RAISE 'the table entitled.% is gone; drop the schema entitled, and restore again', source.relname;
+            RAISE 'only the backup has the table entitled.%; create that table, or restore into a new database',
+                source.relname;
         END IF;
         triggers := ARRAY(
             SELECT tgname FROM pg_catalog.pg_trigger WHERE tgrelid = target AND tgenabled = 'O' AND NOT tgisinternal
