@@ -65,7 +65,8 @@ CREATE TABLE entitled.access (
     -- Set when a scheduled check finds a change that no webhook reported. The value is the time of the last verdict
     -- before that change.
     missed_since timestamptz,
-    -- Since when a verdict has been owed for a new license or an unanswered webhook.
+    -- Since when the license has been owed a verdict, because it is new or because a webhook came after its last check
+    -- began.
     owed_since timestamptz DEFAULT now(),
     -- When a customer last pasted the key of a license that was not valid, or a registration last asked for a new
     -- identity. A valid verdict about the wanted identity clears this column.

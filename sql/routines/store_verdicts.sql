@@ -24,7 +24,7 @@ BEGIN
             activation_wanted_at = CASE WHEN NOT v.needs_no_activation THEN a.activation_wanted_at END,
             activation = CASE WHEN v.needs_no_activation THEN '{"outcome": "not_needed"}' ELSE a.activation END,
             key_state = CASE WHEN v.bare THEN a.key_state ELSE 'known' END,
-            -- A webhook that came after this check began is still unanswered.
+            -- If a webhook came after this check began, the license is still owed a verdict for that webhook.
             owed_since = CASE WHEN a.webhook_at > v.began THEN greatest(v.began, least(a.owed_since, a.webhook_at)) END,
             pasted_at = CASE WHEN NOT (v.valid AND v.is_wanted) THEN a.pasted_at END,
             unmapped_at = CASE WHEN NOT v.valid THEN a.unmapped_at END,

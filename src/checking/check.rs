@@ -26,7 +26,7 @@ pub trait StoreCalls {
     /// whose answer caused the probe, and is returned only if the store has no other license.
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
     /// Waits for a permit, and makes the activation that is owed. Returns `None` if the activation is no longer owed,
-    /// or if another activation call already answers the request.
+    /// or if another activation call has already served the request.
     async fn activate(&self, license: &LicenseToCheck) -> Result<Option<Activation>>;
     /// Records that the store has refused `license.wanted`, the identity that was to replace the current identity.
     async fn refuse(&self, license: &LicenseToCheck, answer: &Call) -> Result<()>;

@@ -32,8 +32,8 @@ const DURABLE: &str =
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';";
 const NOT_DURABLE: &str = "SET LOCAL synchronous_commit = off;";
 
-/// A Postgres server. The daemon makes a separate pool from it for each kind of work, so that no kind of work can use
-/// up the connections that another kind needs.
+/// A Postgres server, from which the daemon makes several pools. Work that has a pool of its own cannot use up the
+/// connections that other work needs.
 pub struct Postgres {
     config: Config,
     connector: Connector,

@@ -1,4 +1,5 @@
-//! Waits for work that any instance may do, by polling the database. No connection is held between polls.
+//! Lets a request or a command wait until its work has finished. Any instance may do that work, so the wait polls the
+//! database. No connection is held between polls.
 
 use super::Result;
 use futures_util::future::{FutureExt, LocalBoxFuture};

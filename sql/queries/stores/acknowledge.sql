@@ -3,7 +3,8 @@ WITH acknowledged AS (
     FROM entitled.losses($share) l WHERE s.store = $store AND l.store = $store AND l.alarm
     RETURNING l.count, l.since
 ), audited AS (
-    -- The entry records when the first customer lost access, so that `denied_since` can list these customers again.
+    -- The entry records the time of the alarm's first loss. The dashboard reads that time from the text after "since",
+    -- and gives it to the filter `denied_since` to list the alarm's customers again.
     INSERT INTO entitled.audit (store, action, detail)
     SELECT $store, 'acknowledged',
         count || ' lost since ' || to_char(since AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')

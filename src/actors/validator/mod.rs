@@ -93,8 +93,8 @@ impl StoreValidator {
     }
 
     /// Returns how many rows are needed to keep the store's connections busy while database statements run. Any further
-    /// rows would only wait in this validator. Other instances could not take those rows, and they would run ahead of
-    /// inbox rows with an earlier deadline.
+    /// rows would only wait in this validator, where no other instance can take them. Such waiting rows would also be
+    /// checked before inbox rows that have an earlier deadline.
     fn queue_length(&self) -> usize {
         let store = self.shared.store();
         ((store.calls_per_second / 4.0) as usize).min(16 * store.concurrency).min(512).max(2 * store.concurrency)
