@@ -179,6 +179,30 @@ fn a_row_that_kills_its_worker_every_time_ends_as_failed() {
 }
 
 #[test]
+fn an_event_that_fails_before_its_licenses_are_asked_about_leaves_none_of_them_waiting() {
+    let world = World::new();
+    world.configure("checks = { lease = '1s', max_attempts = 1 }");
+    world.import([(1, 7), (2, 7), (3, 7), (4, 8), (5, 9)]);
+    let instance = world.serve_verified();
+    world.store.freeze(true);
+    let events = [
+        instance.notify("subscription.status_changed", json!({"subscription_id": 7})),
+        instance.notify("license.revoked", json!({"license_id": 4})),
+    ];
+    events.iter().for_each(|event| world.await_event(event, "processing|0"));
+    world.await_webhooks_recorded();
+    drop(instance);
+    (1..=5).for_each(|license| world.store.set(&key(license), "revoked"));
+    world.store.freeze(false);
+
+    let _instance = world.serve();
+    events.iter().for_each(|event| world.await_event(event, "failed|1"));
+    let denied =
+        "SELECT string_agg(license_id::text, ' ' ORDER BY license_id) FROM entitled.entitlements WHERE NOT entitled";
+    world.await_sql(denied, "1 2 3 4");
+}
+
+#[test]
 fn a_probe_of_a_paused_store_draws_on_its_budget() {
     let world = World::new();
     world.configure("stores.shop = { calls_per_second = 0.001, burst = 5 }");

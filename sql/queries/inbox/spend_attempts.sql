@@ -1,7 +1,8 @@
--- Counts a failed attempt on each given inbox row. The holder of a lease may do so only before the lease expires, and
--- an instance that rescues abandoned rows may do so only afterwards, so the two never both count the same attempt. No
--- event is marked `failed` while its store calls every key unknown, because that is an outage of the store, just like
--- giving no answer at all.
+-- Counts a failed attempt on each given inbox row, and either schedules the row's retry or marks the row `failed`.
+-- The holder of a lease may count an attempt only before the lease expires. An instance that takes back abandoned rows
+-- may count an attempt only after the lease has expired. The two therefore never both count the same attempt.
+-- No row is marked `failed` while its store calls every key unknown (`denials_unconfirmed`), because events wait for as
+-- long as their whole store is out of order.
 WITH spent AS (
     UPDATE entitled.webhook_inbox i
     SET status = CASE
@@ -20,7 +21,23 @@ WITH spent AS (
     SELECT trusted_store_id, id, CASE status WHEN 'failed' THEN 'failed' ELSE 'retry' END,
         format('attempt %s: %s', attempts, last_error)
     FROM spent WHERE status = 'failed' OR NOT background
+), not_asked AS (
+    -- A row can fail because its leases have expired, before the store was asked about all the row's licenses. Such a
+    -- license has recorded no failure that would schedule a retry, so it gets a background check here. The LIMIT keeps
+    -- this statement within its timeout. `schedule` queues any further licenses at most 30 minutes after the webhook.
+    SELECT DISTINCT t.license
+    FROM (
+        SELECT trusted_store_id AS store, target_kind AS kind, target_id AS target, max(created_at) AS created_at
+        FROM spent WHERE status = 'failed' GROUP BY 1, 2, 3
+    ) failed, entitled.targets(store, kind, target, after => 0, page => NULL) t
+    WHERE (
+        SELECT (greatest(verified_at, failed_at) > failed.created_at) IS NOT TRUE
+        FROM entitled.access WHERE license = t.license
+    )
+    LIMIT 10000
+), queued AS (
+    SELECT count(*) FROM entitled.enqueue(ARRAY(SELECT license FROM not_asked), NULL, in_background => true)
 )
 SELECT trusted_store_id AS store, event_id, attempts, last_error AS cause, status = 'failed' AS failed,
     CASE WHEN target_kind = 'license' THEN target_id END AS license_id
-FROM spent
+FROM spent, queued
