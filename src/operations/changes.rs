@@ -1,4 +1,4 @@
-//! Following the feed of changes.
+//! Reads the feed of changes one page at a time, for a backend that follows the feed.
 
 use super::accounts::stored_name;
 use super::{Operations, Refusal, Result, invalid, page_size};
@@ -54,8 +54,9 @@ impl Operations {
         Ok(Changes { next: feed.next, data: feed.changes })
     }
 
-    /// Publishes up to `MOST_BATCHES_PER_REQUEST` batches of waiting changes now, so that a caller finds its own change
-    /// in the feed and the history. Errors are ignored, because the scheduler later publishes any change that is left.
+    /// Publishes changes that are logged but not yet in the feed, up to `MOST_BATCHES_PER_REQUEST` batches of them. A
+    /// caller that has just caused a change then finds that change in the feed and the history. Errors are ignored,
+    /// because the scheduler later publishes any change that is left.
     pub async fn publish(&self) {
         for _ in 0..MOST_BATCHES_PER_REQUEST {
             let Ok(Some(published)) = self.db.publish_changes().await else { return };

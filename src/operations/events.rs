@@ -1,4 +1,4 @@
-//! Finding and retrying inbox rows.
+//! Lists, finds and retries the events in the inbox.
 
 use super::{MAX_PAGE, Operations, Page, Refusal, Result, STORY_LENGTH, invalid, moment, page_size};
 use crate::db::{events::Scope, pages::Place};
@@ -48,8 +48,8 @@ impl Operations {
         Ok(Page::new(events, size, |event| event.id))
     }
 
-    /// Returns the position of the filter's page in the whole list of matching events. Matching events are counted only
-    /// up to `most`.
+    /// Returns what a pager needs: how many events match `filter`, and the cursor of the previous page. Counting stops
+    /// at `most` events.
     pub async fn place_of_events(&self, filter: &EventFilter, most: i64) -> Result<Place> {
         Ok(self
             .db
@@ -57,7 +57,8 @@ impl Operations {
             .await?)
     }
 
-    /// Finds an event by our id, or by the store's `event_id`.
+    /// Finds the event that `name` identifies. `name` is either our number for the event, or the UUID that the store
+    /// sent as `event_id`.
     pub async fn event(&self, name: &str, store: Option<&str>) -> Result<Event> {
         self.known_store(store).await?;
         let scope =
@@ -79,8 +80,8 @@ impl Operations {
         Ok(EventStory { timeline: self.db.event_timeline(event.id, STORY_LENGTH).await?, licenses, event })
     }
 
-    /// Resets the attempts of the event `one`, or of the events that `selection` selects, and makes the events due now.
-    /// Returns the number of events.
+    /// Gives events a fresh set of attempts and queues them to run now. If `one` is given, only the event with that
+    /// number or UUID is retried. Otherwise `selection` chooses the events. Returns the number of events.
     pub async fn retry_events(&self, one: Option<&str>, selection: &RetrySelection) -> Result<i64> {
         let (store, status) = (selection.store.as_deref(), selection.status);
         self.known_store(store).await?;

@@ -1,4 +1,5 @@
-//! Reading, checking and removing licenses.
+//! Implements the operations on registered licenses: looking them up, explaining their access, requesting checks and
+//! removing them.
 
 use super::registration::{Awaited, license_key};
 use super::{
@@ -17,8 +18,9 @@ use utoipa::{IntoParams, ToSchema};
 
 pub const NO_SUCH_LICENSE: Refusal =
     Refusal::Missing(Code::LicenseNotFound, "no such license is registered; this is not a denial");
-/// The most rows in `LicensePage::losses`. Licenses that lost access before the oldest of these rows are still listed,
-/// but no row counts them.
+/// The most entries in `LicensePage::losses`. Each entry counts the licenses that lost access in one hour with one
+/// store status. Only the newest entries are returned. A license that lost access earlier still appears in the list of
+/// licenses, but is not counted in any entry.
 const MOST_LOSS_COUNTS: i64 = 200;
 
 /// Which of a store's licenses to check, in the background. Without `all`, `reason` or `store_status`, the licenses
@@ -36,10 +38,10 @@ pub struct StoreCheck {
     /// The licenses for which the store last gave this status
     #[arg(long, requires = "store", conflicts_with = "id", value_name = "STATUS")]
     pub store_status: Option<String>,
-    /// Believe a bare denial without a probe, also while the store is down
+    /// Believe a bare denial without first probing the store with other licenses, even while the store is marked down
     #[arg(long)]
     pub force: bool,
-    /// Activate each key that needs an activation, according to the store's answer
+    /// Activate a key at the store if the store's answer shows that the key needs an activation
     #[arg(long)]
     pub activate: bool,
     /// Count the licenses and check none
@@ -59,7 +61,8 @@ impl StoreCheck {
 
 #[derive(Clone, Copy, Default)]
 pub struct HowToCheck {
-    /// Believe a bare denial without a probe.
+    /// Believe a bare denial at once, without first probing the store with other licenses to see whether the store
+    /// works.
     pub force: bool,
     /// Activate the key if the store's answer shows that the key needs an activation.
     pub activate: bool,
@@ -70,8 +73,8 @@ pub struct LicensePage {
     #[serde(flatten)]
     #[schema(inline)]
     pub licenses: Page<License>,
-    /// How many licenses of the whole list lost access, by hour and store status, newest first. Set only on the first
-    /// page of a list that is filtered by `denied_since`.
+    /// Counts of the licenses that lost access, grouped by hour and store status, newest first. The counts cover all
+    /// pages of the list. They are set only on the first page, and only if the list is filtered by `denied_since`.
     pub losses: Option<Vec<LossCount>>,
 }
 
@@ -120,7 +123,8 @@ impl Operations {
         Ok(LicensePage { licenses: Page::new(licenses, size, |license| license.id), losses })
     }
 
-    /// Returns the position of the filter's page in the whole list. Matching licenses are counted only up to `most`.
+    /// Returns what a pager needs: how many licenses match `filter`, and the cursor of the previous page. Counting
+    /// stops at `most` licenses.
     pub async fn place_of_licenses(&self, filter: &LicenseFilter, most: i64) -> Result<Place> {
         let (filter, denied_since) = self.read_filter(filter).await?;
         Ok(self.db.place_of_licenses(&filter, denied_since, page_size(filter.limit)?, most).await?)
@@ -128,8 +132,8 @@ impl Operations {
 
     async fn read_filter(&self, filter: &LicenseFilter) -> Result<(LicenseFilter, Option<Timestamp>)> {
         self.known_store(filter.store.as_deref()).await?;
-        // A blank value is kept as it is, so that it matches no license. Treating it as absent would match every
-        // license.
+        // `line_of_text` turns a blank value into `None`, which would switch that filter off and match every license.
+        // So a blank value is put back as it was given, and then matches no license.
         let trimmed = |field, given: &Option<String>| -> Result<_> {
             Ok(line_of_text(field, given.as_deref(), MAX_FILTER_BYTES)?.or(given.clone()))
         };
@@ -148,8 +152,9 @@ impl Operations {
         self.check_as(Source::Manual, id, how).await
     }
 
-    /// Requests the license's activation again, on behalf of a request that is still waiting for the outcome. If the
-    /// license has a new key, the check is requested as a `Source::Replacement`.
+    /// Queues another check that activates the license's key if need be. This is called for a request that is still
+    /// waiting for the outcome of an activation. If a new key has been offered to replace the license's key, the check
+    /// is queued as a `Source::Replacement`.
     pub(super) async fn request_activation(&self, license: &License) -> Result<Awaited> {
         let source = if license.new_key.is_some() { Source::Replacement } else { Source::Registration };
         self.check_as(source, license.id, HowToCheck { activate: true, force: false }).await
@@ -208,7 +213,7 @@ pub fn denial(license: &License) -> String {
     }
 }
 
-/// Returns why the license gives access or gives none, in plain words.
+/// Returns a few sentences for people that explain why the license has access, or why it has no access.
 fn explain(license: &License, details: &LicenseDetails) -> String {
     let status = license.store_status.as_deref().unwrap_or("valid");
     let obstacle = details.last_error.as_deref().unwrap_or("the store has not been asked yet");

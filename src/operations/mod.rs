@@ -1,4 +1,5 @@
-//! One implementation of each thing that the command line, the API and the dashboard do.
+//! Implements the operations that users can ask for, such as registering a license. The command line, the API and the
+//! dashboard all call this module, so each operation is written only once.
 
 pub mod accounts;
 mod activation;
@@ -29,7 +30,8 @@ use utoipa::ToSchema;
 const DEFAULT_PAGE: i64 = 100;
 const MAX_PAGE: i64 = 1000;
 const MAX_FILTER_BYTES: usize = 1000;
-/// The most entries that a timeline shows, and the most licenses that are shown for one event.
+/// The limit on the lists in the detailed view of one license or event. It applies to the audit entries in the
+/// timeline, and to the licenses that an event is about.
 const STORY_LENGTH: i64 = 200;
 
 #[derive(Clone)]
@@ -102,7 +104,7 @@ fn line_of_text(field: &str, given: Option<&str>, max_bytes: usize) -> Result<Op
     }
 }
 
-/// Parses a time that is given as an age, a UTC date or a full timestamp.
+/// Parses a point in time that is given as an age (`2h` means two hours ago), a UTC date or a full timestamp.
 pub fn moment(field: &str, given: Option<&str>) -> Result<Option<Timestamp>> {
     let Some(text) = given else { return Ok(None) };
     let ago = || Timestamp::now().checked_sub(duration::parse(text).ok()?).ok();
@@ -117,8 +119,8 @@ impl Operations {
         Self { db: db.acting_as(caller.name.clone()), reads, config, caller }
     }
 
-    /// Refuses `field` if it is given and the caller is not an admin. Use this for an option that needs more rights
-    /// than the rest of the request.
+    /// Refuses the request if it sets the option `field` and the caller is not an admin. Use this when other roles may
+    /// make the request, but only an admin may use that option.
     fn admin_only(&self, field: &str, is_given: bool) -> Result<()> {
         if is_given && !self.caller.role.may(Power::Administer) {
             return Err(refuse(Code::Forbidden, field, "is for admins only; leave it out"));
@@ -145,8 +147,9 @@ impl Operations {
         })
     }
 
-    /// Refuses a store id that is neither configured nor in the database. The database counts too, because a store that
-    /// another instance serves, or that was retired, has data without being configured here.
+    /// Refuses a store id that is neither in this instance's configuration nor in the database. An id that is only in
+    /// the database is accepted, because that store still has data to work with. The store may be configured on another
+    /// instance, or may have been taken out of the configuration.
     async fn known_store(&self, id: Option<&str>) -> Result<()> {
         let Some(id) = id.filter(|id| !self.config.stores.contains_key(*id)) else { return Ok(()) };
         if Store::check_id(id).is_ok() && self.db.store_exists(id).await? {

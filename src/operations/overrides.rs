@@ -1,4 +1,4 @@
-//! Letting licenses in for a while, whatever the store says.
+//! Sets and clears overrides. An override gives a license access for a limited time, whatever the store says.
 
 use super::{Operations, Result, invalid, line_of_text};
 use crate::db::{LICENSES_PER_ACCOUNT, accounts::LastPeriodLicense};
@@ -12,8 +12,9 @@ const LONGEST: Duration = Duration::from_secs(366 * 86_400);
 const MAX_NOTE_BYTES: usize = 1000;
 const MAX_ENTITLEMENTS_BYTES: usize = 16 * 1024;
 
-/// Validates the fields of an override. Without `entitlements`, `set_overrides.sql` chooses each license's
-/// entitlements, which are usually those of the license's last valid verdict.
+/// Validates the length, note and entitlements of an override, and returns them as a `Grant`. If `entitlements` is
+/// `None`, `set_overrides.sql` later chooses the entitlements for each license. It usually takes them from the
+/// license's last valid verdict.
 pub fn grant(length: &str, note: &str, entitlements: Option<&Value>) -> Result<Grant> {
     let length = self::length("for", length)?;
     let note = self::note(note)?;
@@ -32,7 +33,8 @@ pub(super) fn storable_entitlements(given: &Value) -> Result<String> {
     })
 }
 
-/// Validates a note. Pasted text may have tabs and line breaks, so these are accepted.
+/// Validates a note and returns it as one line. Tabs and line breaks are replaced by spaces and not refused, because
+/// pasted text often has them.
 pub(super) fn note(given: &str) -> Result<Option<String>> {
     line_of_text("note", Some(&given.replace(['\t', '\r', '\n'], " ")), MAX_NOTE_BYTES)
 }
@@ -59,10 +61,12 @@ impl Operations {
         self.admin_only("entitlements", grant.entitlements.is_some())?;
         self.check_selection(selection).await?;
         let grant = Grant { note: self.without_keys(&grant.note).await?, ..grant.clone() };
-        // Bring the history up to date first, because selections by account and by `denied_since` read the history.
+        // Publish waiting changes first, which brings the accounts' history up to date. A selection by account or by
+        // `denied_since` finds its licenses in that history.
         self.publish().await;
-        // In a bulk selection, skip each license whose present override ends later than the new override would.
-        // Otherwise the new override could shorten an override that support has given to one customer.
+        // When overrides are set in bulk, and not for one license or account, skip each license whose present override
+        // ends later than the new override would. Otherwise the new override could shorten an override that support has
+        // given to one customer.
         let spares_overrides_past =
             selection.is_for_an_incident().then(|| crate::time::later(jiff::Timestamp::now(), grant.length));
         let selection = &Selection { last_period: selection.account.is_some(), spares_overrides_past, ..*selection };

@@ -1,4 +1,5 @@
-//! A probe that a person has asked for: one call to a store, with the store's answer and how entitled reads it.
+//! Runs a probe that a person has asked for. The probe makes one call to a store, and reports both the store's answer
+//! and how entitled interprets that answer.
 
 use super::{Operations, Result, licenses::NO_SUCH_LICENSE};
 use crate::config::Store;
@@ -25,7 +26,8 @@ pub struct Probe {
     pub answer: Option<String>,
     #[serde(flatten)]
     pub read: ReadAnswer,
-    /// Set when other `[answer]` settings seem to fit the answer better.
+    /// Suggested `[answer]` settings, which say where the fields are in the store's answers. Set only if they seem to
+    /// fit this answer better than the present settings.
     pub proposal: Option<ProposedSettings>,
 }
 
@@ -41,8 +43,9 @@ pub struct ProposedSettings {
 pub struct ReadAnswer {
     pub reading: Reading,
     pub cause: Option<String>,
-    /// Whether the answer is a bare denial, which does not show that the store found the license. Such a denial takes
-    /// access away only once the store has found another license.
+    /// Whether the answer is a bare denial, which does not show that the store found the license. A broken store could
+    /// give such a denial for every key, so the denial takes access away only after the store has shown that it can
+    /// find another license.
     pub bare: bool,
     pub store_status: Option<String>,
     pub store_message: Option<String>,
@@ -55,8 +58,8 @@ pub struct ReadAnswer {
 }
 
 impl Operations {
-    /// Makes one call to a store. Unlike `try_store`, this closes the store's breaker if the answer shows that the
-    /// store works.
+    /// Makes one call to a store, and records the call in the audit trail. If the answer shows that the store works,
+    /// the store's breaker is closed, so that normal checks resume. `try_store` never closes the breaker.
     pub async fn probe(&self, store: &str, license: Option<OurLicenseId>) -> Result<Probe> {
         let probe = self.audited_probe(store, license).await?;
         if probe.shows_that_the_store_works() {
@@ -81,15 +84,18 @@ impl Operations {
         Ok(probe)
     }
 
-    /// Makes the call of a probe. This uses one permit of the store's rate limit, and changes nothing else.
+    /// Asks the store about `license`, or about a license that the database picks if `license` is `None`. If the store
+    /// has no licenses, a made-up key is sent. The call counts against the store's rate limit, but its result is not
+    /// saved.
     pub async fn ask_store(&self, store: &str, license: Option<OurLicenseId>) -> Result<Probe> {
         let store = self.configured_store(store)?;
         let chosen = self.db.license_to_ask_about(store, license).await?;
         if license.is_some() && chosen.is_none() {
             return Err(NO_SUCH_LICENSE);
         }
-        // Wait for a permit of the store's rate limit. If no instance has ever served the store, there are no permits
-        // to wait for, so `next_in` is zero and the call is made at once.
+        // Wait until the store's rate limit allows one more call. If no instance has ever run with this store, the
+        // database holds no rate limit for the store. `next_in` is then zero, so the loop ends and the call is made at
+        // once.
         while let grant = self.db.take_permits(store, 1, Bypass::OutageOrPause).await?
             && grant.count == 0
             && !grant.next_in.is_zero()

@@ -1,4 +1,4 @@
-//! Registering a license, and waiting for its verdict.
+//! Validates and registers a license, and lets the caller wait for the license's verdict.
 
 use super::waiting::WaitLimit;
 use super::{Operations, Refusal, Result, accounts, invalid, line_of_text, refuse};
@@ -19,32 +19,34 @@ pub struct Registration {
     pub store: String,
     #[schema(min_length = 1, max_length = 255)]
     pub license_key: String,
-    /// The store's id of the license, as a number or a string of digits. The id lets webhooks reach the license, and
-    /// gives no right to anything.
+    /// The store's id of the license, as a number or a string of digits. Webhooks name a license by this id, so
+    /// entitled uses the id to find which license to check. The id itself never gives access.
     #[serde(default)]
     #[schema(value_type = Option<i64>, minimum = 0)]
     pub license_id: Value,
     #[serde(default)]
     #[schema(value_type = Option<i64>, minimum = 0)]
     pub subscription_id: Value,
-    /// Set this to false for a lifetime license. The license is then not checked after webhooks about unknown
-    /// subscriptions.
+    /// Set this to false for a lifetime license, which has no subscription. When a webhook names a subscription that
+    /// entitled does not know, entitled checks the licenses that might belong to that subscription. A value of false
+    /// leaves this license out of those checks.
     pub has_subscription: Option<bool>,
     /// Your own name for the customer.
     #[schema(max_length = 255)]
     pub account: Option<String>,
-    /// The domain to send in place of the store's `client_domain`. A new domain takes effect once the store calls the
-    /// license valid with that domain.
+    /// The domain to send to the store for this license, in place of the `client_domain` in the store's settings. A new
+    /// domain takes effect once the store calls the license valid with that domain.
     #[schema(max_length = 255)]
     pub client_domain: Option<String>,
-    /// The id to send in place of the store's `installation_id`. A new id takes effect once the store calls the license
-    /// valid with that id.
+    /// The installation id to send to the store for this license, in place of the `installation_id` in the store's
+    /// settings. A new id takes effect once the store calls the license valid with that id.
     #[schema(max_length = 255)]
     pub installation_id: Option<String>,
     /// Move the license to `account`, even if another account has the license.
     #[serde(default)]
     pub transfer: bool,
-    /// Give the key to the license that has this `license_id` and `account`, once the store calls the key valid.
+    /// Make `license_key` the new key of the existing license that has this `license_id` and `account`. The old key
+    /// stays in use until the store calls the new key valid.
     #[serde(default)]
     pub replace_key: bool,
     /// Activate the key at the store, if the store's answer shows that the key needs an activation.
@@ -54,7 +56,8 @@ pub struct Registration {
     pub activation_token: Option<String>,
 }
 
-/// Describes what a request is waiting for. The request needs a verdict from after `since`, if `since` is set.
+/// Describes the verdict that a request is waiting for. If `since` is set, only a verdict from after that time ends the
+/// wait.
 #[derive(Clone, Copy)]
 pub struct Awaited {
     pub id: OurLicenseId,
@@ -89,8 +92,8 @@ impl Operations {
         })
     }
 
-    /// Registers a license and queues a check. The check is left out if the license is valid and unchanged and the
-    /// caller will not wait for a verdict.
+    /// Registers a license and queues a check of it. No check is queued if all of these hold: the license is already
+    /// valid, the registration changes nothing, and the caller will not wait for a verdict.
     pub async fn register(&self, given: &Registration, will_wait: bool) -> Result<Awaited> {
         let valid = self.validated(given)?;
         if given.replace_key && valid.license_id.is_none() {
@@ -125,7 +128,8 @@ impl Operations {
         }
     }
 
-    /// Waits for the awaited verdict. Returns the license, and whether the verdict came in time.
+    /// Waits until the license has the verdict that `awaited` describes, or until `wait_limit` ends the wait. Returns
+    /// the license, and whether the verdict came in time.
     pub async fn await_verdict(&self, awaited: Awaited, wait_limit: &mut WaitLimit<'_>) -> Result<(License, bool)> {
         if awaited.activates {
             return self.await_activation(awaited, wait_limit).await;

@@ -1,4 +1,5 @@
-//! Finds keys, accounts and numbers in whatever a customer has written.
+//! Finds license keys, account names and ids, such as order numbers, in free text. The text may be a whole message from
+//! a customer.
 
 use super::registration::MAX_TEXT_BYTES;
 use super::{Operations, Result};
@@ -9,11 +10,11 @@ use std::ops::Range;
 
 /// The most accounts that a search counts and lists. If more accounts match, the count is shown as "over" this number.
 pub const MOST_ACCOUNTS_COUNTED: i64 = 10_000;
-/// The most words that a searched text may have. `possible_keys` is only sure to read this many words, so a key further
-/// on could be missed.
+/// The most words that a search text may have. In a longer text, `possible_keys` might stop before the end and so miss
+/// a key.
 const MOST_WORDS: usize = 800;
-/// The most licenses that one search finds by key. The same limit applies to accounts that are found by their exact
-/// name, and to numbers.
+/// The most results of each kind that one search returns. The kinds are licenses found by their key, accounts found by
+/// their exact name, and numbers found in the text.
 const MOST_OF_A_KIND: usize = 10;
 const MOST_WORDS_OF_A_NAME: usize = 5;
 /// The fewest bytes in a search by name. A shorter text would match too many accounts.
@@ -21,8 +22,8 @@ const SHORTEST_NAME: usize = 2;
 
 pub struct KeyOf {
     pub license: OurLicenseId,
-    /// False if the key is followed or preceded by what looks like more of a key, as in `KEY-2`. The text may then hold
-    /// a longer key that is not registered.
+    /// False if the matched key seems to be only part of a longer key in the text. For example, the registered key
+    /// `ABCD-1234` matches in `ABCD-1234-2`, but the writer may mean a different key that is not registered.
     pub is_exact: bool,
 }
 
@@ -37,8 +38,9 @@ impl Operations {
     /// Returns each registered key that this text contains.
     async fn keys_in(&self, text: &str) -> Result<Vec<KeyInText>> {
         let mut found = Vec::from_iter(self.db.keys_in(&[text]).await?.into_iter().flatten());
-        // Also look up the whole text as one key. The lookup above misses a key that is shorter than
-        // `SHORTEST_KEY_IN_TEXT`, and a key whose license is stored under `Key::hash_as_typed`.
+        // Also look up the whole text as one key, because the lookup above misses two kinds of key. It misses a key
+        // that is shorter than `SHORTEST_KEY_IN_TEXT`. It also misses a key that is stored under the hash of its exact
+        // spelling (`Key::hash_as_typed`), since another license has the same key with different punctuation.
         let whole = self.db.license_ids_by_key(None, &Key::new(text)).await?;
         found.extend(whole.into_iter().map(|license| KeyInText { license, known: false, place: 0..text.len() }));
         Ok(found)
@@ -50,9 +52,10 @@ impl Operations {
 
     pub async fn licenses_of_keys_in(&self, text: &str) -> Result<Vec<KeyOf>> {
         let mut keys = self.keys_in(text).await?;
-        // Drop a match that looks like a word or an e-mail address, unless the store or an import has confirmed the
-        // key. Customers sometimes register such text in place of a key, and that license must not become the answer to
-        // every search that contains the text.
+        // Customers sometimes register an ordinary word or an e-mail address in place of a key. Such a license must not
+        // turn up in every search that happens to contain that word or address. So drop a match that has an `@`, and a
+        // match that has no digit and is only part of the text. Always keep a key that the store has found or that an
+        // import has supplied.
         keys.retain(|key| {
             let typed = &text[key.place.clone()];
             let looks_like_a_key = typed == text || typed.contains(|c: char| c.is_ascii_digit());
@@ -90,7 +93,8 @@ impl Operations {
     }
 }
 
-/// Returns whether the characters beside a key, nearest first, look like a further group of the same key.
+/// Returns whether the text next to a matched key seems to continue that key, with a `-` or `_` and then a letter or
+/// digit. `beside` yields the characters on one side of the key, nearest first.
 fn goes_on(mut beside: impl Iterator<Item = char>) -> bool {
     matches!((beside.next(), beside.next()), (Some('-' | '_'), Some(next)) if next.is_alphanumeric())
 }
@@ -99,8 +103,8 @@ pub fn is_too_long(text: &str) -> bool {
     text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).count() > MOST_WORDS
 }
 
-/// Returns the text as something to look for in accounts' names. Returns `None` if the text cannot be a name, for
-/// example because it is a whole message, is too short or has no letter.
+/// Trims punctuation from the ends of `text`, and returns the rest as a term to search for in account names. Returns
+/// `None` if the text cannot be a name, for example because it is a whole message, is too short or has no letter.
 pub fn name_in(text: &str) -> Option<&str> {
     let name = text.trim_matches(|c: char| !c.is_alphanumeric() && c != '@');
     let is_a_name = name.contains(char::is_alphabetic)
@@ -121,8 +125,9 @@ fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Returns the number that is the whole text, or the numbers that follow `#` or "order", except those that look like
-/// the start of a key. Other numbers are ignored, because they may be dates, sums of money or parts of a key.
+/// Returns the numbers in `text` that may be ids. A number counts if it is the whole text, or if it follows `#` or
+/// "order". It does not count if it looks like the first group of a key, as in `#4821 1377 2950`. All other numbers are
+/// ignored, because they may be dates, sums of money or parts of a key.
 pub fn numbers_in(text: &str) -> Vec<Number> {
     let spaced = text.to_lowercase().replace('#', " # ");
     let words = spaced.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric() && c != '#'));

@@ -10,8 +10,8 @@ use serde::Serialize;
 use std::collections::HashMap;
 use utoipa::ToSchema;
 
-/// How many audit entries a store's page shows of each kind: pauses, resumes, probes and acknowledged loss alarms.
-/// `entitled audit` has the older entries.
+/// How many audit entries the dashboard's page for a store shows for each of the actions in `store_history`. The
+/// command `entitled audit` lists the older entries.
 const HISTORY_PER_ACTION: i64 = 5;
 
 #[derive(Serialize, ToSchema)]
@@ -25,7 +25,7 @@ pub struct StoreReport {
     /// The webhook URL to set in WordPress.
     pub webhook_url: Option<String>,
     pub secrets: Vec<SecretReport>,
-    /// Each reason for which deliveries were rejected in the last week, newest first.
+    /// The webhook deliveries that were rejected in the last week, with one entry for each reason, newest first.
     pub rejections: Vec<Rejection>,
 }
 
@@ -42,13 +42,14 @@ pub struct Rejection {
     pub count: i64,
     #[schema(value_type = String, format = DateTime)]
     pub last_at: Timestamp,
-    /// For an unknown store, the latest id that a delivery was sent to.
+    /// If the deliveries were rejected because their URL named a store that is not configured, the store id in the
+    /// latest such URL.
     pub named_store: Option<String>,
 }
 
 #[derive(Serialize)]
 pub struct Status {
-    /// Whether customers have access, and until when.
+    /// A few sentences for people that say how many licenses have access, and when any will lose access.
     pub access: String,
     pub health: Health,
     /// The problems that belong to no single store.
@@ -129,7 +130,8 @@ impl Operations {
         })
     }
 
-    /// Returns the problems of the Postgres server itself. This works without the schema.
+    /// Returns the problems of the Postgres server itself, such as being read-only. This works even before entitled's
+    /// tables have been created.
     pub async fn database_problems(&self) -> Result<Vec<Problem>> {
         Ok(health::of_database(&self.db.server_settings().await?, self.db.check_writes().await.err(), &self.config))
     }
@@ -146,8 +148,8 @@ impl Operations {
         Ok(())
     }
 
-    /// Resumes a store's checks, and ends every backoff at that store. If the store is marked down, it is probed at
-    /// once, and stays marked down until it answers.
+    /// Resumes a paused store's checks. Checks that were waiting to be retried at that store are retried at once. If
+    /// the store is marked down, it is probed at once, and stays marked down until it answers.
     pub async fn resume(&self, store: &str) -> Result<()> {
         self.known_store(Some(store)).await?;
         self.db.set_paused(store, false, None).await?;
@@ -166,8 +168,9 @@ impl Operations {
         Ok(entries)
     }
 
-    /// Ends the store's loss alarm, because the operator has confirmed that the customers lost access rightly. Returns
-    /// the number of customers that the alarm counted, or 0 if there was no alarm.
+    /// Ends the store's loss alarm, which is raised when unusually many customers lose access. An operator calls this
+    /// to confirm that those customers were meant to lose access. Returns the number of customers that the alarm
+    /// counted, or 0 if there was no alarm.
     pub async fn acknowledge(&self, store: &str) -> Result<i64> {
         self.known_store(Some(store)).await?;
         let count = self.db.acknowledge_losses(store, self.config.checks.loss_alarm).await?;
@@ -200,8 +203,9 @@ impl Operations {
         Ok(data)
     }
 
-    /// Empties a sandbox. This deletes the data of the sandbox's only store, the whole feed (including the changes that
-    /// the deletion itself causes), and the accounts' history.
+    /// Resets the database of a sandbox, which is an installation that runs against the simulated store. This deletes
+    /// the data of that store and the accounts' history. It also deletes the whole feed, including the changes that
+    /// deleting the licenses has just caused.
     pub async fn start_afresh(&self, store: &str) -> Result<()> {
         self.db.remove_store(store).await?;
         self.db.serve_stores(&self.config).await?;

@@ -1,5 +1,5 @@
-//! Lets a request or a command wait until its work has finished. Any instance may do that work, so the wait polls the
-//! database. No connection is held between polls.
+//! Lets a request or a command wait for work that it has queued, such as a check. Any instance may do that work, so the
+//! caller learns the result by polling the database. No database connection is held between polls.
 
 use super::Result;
 use futures_util::future::{FutureExt, LocalBoxFuture};
@@ -19,8 +19,8 @@ impl<'a> WaitLimit<'a> {
         Self { deadline: Instant::now() + wait, give_up: give_up.fuse().boxed_local() }
     }
 
-    /// Sleeps for `length`, or until the wait is over. Returns false, without sleeping, if the deadline had already
-    /// passed.
+    /// Sleeps for `length`, but wakes early if the deadline comes or `give_up` completes. If the deadline had already
+    /// passed, returns false without sleeping. Otherwise returns true.
     pub async fn pause(&mut self, length: Duration) -> bool {
         if Instant::now() >= self.deadline {
             return false;

@@ -1,4 +1,5 @@
-//! The store of `demo` and `dev`: the simulator, with an outage switch and a way to send its webhooks.
+//! Defines the store that `entitled demo` and `entitled dev` run against. It wraps the simulated store, and adds a
+//! switch that fakes an outage and a method that sends webhooks to the daemon.
 
 use crate::sandbox::simulator::{Ledger, SimulatedStore, sign};
 use actix_web::HttpResponse;
@@ -13,7 +14,8 @@ pub struct Shop {
     pub ledger: Arc<Ledger>,
     pub server: SimulatedStore,
     pub secret: String,
-    /// A client for loopback addresses only. The client keeps no idle connections, so any thread may use it.
+    /// An HTTP client that is meant only for calls to loopback addresses. It keeps no idle connections, because a kept
+    /// connection would depend on the async runtime of the thread that opened it. So any thread may use the client.
     pub http: reqwest::Client,
     down: Arc<AtomicBool>,
     webhook_url: String,

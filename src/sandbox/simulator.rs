@@ -1,5 +1,6 @@
-//! A simulated WooNooW store on loopback, with real TLS. The demo, the tests and the benchmarks each compile this file,
-//! so the file imports nothing from the rest of the crate and has its own code to sign webhooks.
+//! Implements a simulated WooNooW store that listens on loopback, with real TLS. The demo, the tests and the benchmarks
+//! each compile this file as a module of their own. The file therefore imports nothing from the rest of the crate, and
+//! has its own code to sign webhooks.
 
 use actix_web::dev::ServerHandle;
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, rt, web};
@@ -99,23 +100,24 @@ impl Drop for SimulatedStore {
     }
 }
 
-/// The store's own table of licenses.
+/// The simulated store's license records, by key. The simulated store answers requests from these records.
 #[derive(Default)]
 pub struct Ledger {
     records: Mutex<HashMap<String, Value>>,
     expires_keys: bool,
 }
 
-/// What `Ledger::update` has done.
+/// The result of `Ledger::update`: the license's record after the update, and any key that the update replaced.
 pub struct Updated {
     pub record: Value,
-    /// The key that had this `license_id` before, and is now unknown.
+    /// The license's previous key, if the update gave the license a new key. The simulated store no longer knows the
+    /// previous key.
     pub replaced_key: Option<String>,
 }
 
 impl Ledger {
-    /// Returns a ledger that calls a valid key `expired` while its `expires_at` is in the past, as a store's cron
-    /// would.
+    /// Returns an empty ledger in which licenses expire, as they do at a real store. If a license has a valid status
+    /// but its `expires_at` has passed, the ledger reports its status as `expired`.
     pub fn expiring() -> Self {
         Self { expires_keys: true, ..Self::default() }
     }
@@ -126,8 +128,9 @@ impl Ledger {
         self.records().insert(key.to_owned(), record);
     }
 
-    /// Copies the non-null `fields` into the key's record. If a new key has the `license_id` of another key, the new
-    /// key replaces that key. Returns `None`, and changes nothing, if the license would have no status.
+    /// Copies the non-null `fields` into the record of `key`, and creates the record if need be. If `fields` has the
+    /// `license_id` of a different key, `key` replaces that other key. Returns `None`, and changes nothing, if the
+    /// record would end up without a status.
     pub fn update(&self, key: &str, fields: &Value) -> Option<Updated> {
         let mut records = self.records();
         let same_id =
@@ -147,8 +150,9 @@ impl Ledger {
         Some(Updated { record: self.as_of_now(&record), replaced_key })
     }
 
-    /// Returns the record as the store would report it now. An expiry by `expires_at` is computed here and not stored,
-    /// so the ledger does not depend on when the store was last asked.
+    /// Returns a copy of the record as the store would report it now, with the status `expired` if the license has
+    /// expired. That status is not written back to the ledger. Otherwise merely asking about a license would change its
+    /// stored record.
     fn as_of_now(&self, record: &Value) -> Value {
         let mut record = record.clone();
         let text = record["expires_at"].as_str().unwrap_or_default();
@@ -202,7 +206,8 @@ pub fn webhook(event: &str, data: Value) -> Value {
     json!({
         "event_id": uuid::Uuid::new_v4(),
         "event": event,
-        // WooNooW does not document this field's name, so the daemon must not depend on it.
+        // The name `occurred_at` is a guess, because WooNooW does not document what its time field is called. The
+        // daemon must not depend on this name.
         "occurred_at": jiff::Timestamp::now().strftime("%FT%TZ").to_string(),
         "data": data,
         "authoritative_validation_url": format!("https://shop.example{VALIDATE_PATH}"),

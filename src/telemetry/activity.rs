@@ -1,11 +1,13 @@
-//! Counts traffic in memory until the scheduler writes the counts to the database after its next poll. This keeps the
-//! writes off the ingest path, and keeps each unsigned request from causing a write.
+//! Counts deliveries, verdicts and rejected deliveries in memory. The scheduler writes the counts to the database after
+//! its next poll. Counting in memory means that a webhook's acknowledgement never waits for these writes. It also means
+//! that a flood of unsigned requests cannot cause one database write for each request.
 
 use crate::config::StoreId;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// Stands for every store id that is not configured. No real id can be spelled this way.
+/// The placeholder store id under which rejected deliveries are counted if their URL names a store that is not
+/// configured. The placeholder cannot clash with a real store id, because a real id cannot contain parentheses.
 pub const UNKNOWN_STORE: &str = "(unknown)";
 
 #[derive(Default)]
@@ -17,10 +19,11 @@ pub struct Traffic {
 #[derive(Default)]
 pub struct Activity {
     pub traffic: BTreeMap<StoreId, Traffic>,
-    /// Pairs of a store and the label of a secret that has signed a delivery for that store.
+    /// The webhook secrets that have signed a delivery. Each entry holds the store's id and the secret's
+    /// `SigningSecret::label`.
     pub signers: BTreeSet<(StoreId, Arc<str>)>,
     pub rejections: BTreeMap<(StoreId, &'static str), i64>,
-    /// The latest store id that was named in the URL of a signed delivery but is not configured.
+    /// The store id in the URL of the latest signed delivery that was addressed to a store that is not configured.
     pub named_store: Option<String>,
 }
 

@@ -1,6 +1,6 @@
-//! Writes the log entries that can recur, and limits how often. Beyond a topic's allowance, entries are replaced by one
-//! summary a minute for each store. The topics that an operator should watch have a fixed `MESSAGE_ID`, which
-//! `systemd/entitled.catalog` explains.
+//! Writes the log entries that can recur, and limits their rate. Each `Topic` may write a fixed number of entries a
+//! minute about each store. Further entries in that minute are replaced by one summary. The topics that an operator
+//! should watch have a fixed journald `MESSAGE_ID`, and `systemd/entitled.catalog` explains each of those ids.
 
 use crate::model::{OurLicenseId, StoreLicenseId};
 use std::collections::BTreeMap;
@@ -126,7 +126,7 @@ impl Topic {
     }
 }
 
-/// The journal fields of an entry.
+/// Says what a log entry is about. Each field that is set is written as a structured field of the entry.
 #[derive(Clone, Copy, Default)]
 pub struct About<'a> {
     pub store: Option<&'a str>,
@@ -156,8 +156,9 @@ struct Window {
 
 static WINDOWS: Mutex<BTreeMap<(Topic, Option<String>), Window>> = Mutex::new(BTreeMap::new());
 
-/// Closes each window that is a minute old, and writes a summary of the entries that the window held back. With `all`,
-/// every window is closed, which is needed before the process ends.
+/// Ends each rate-limiting `Window` that is at least a minute old. If entries were suppressed during the window, one
+/// summary is logged in their place. With `all`, younger windows are ended too, so that no summary is lost when the
+/// process exits.
 pub fn summarise_floods(all: bool) {
     let mut windows = WINDOWS.lock().unwrap_or_else(PoisonError::into_inner);
     for ((topic, store), window) in windows.extract_if(.., |_, window| all || window.opened.elapsed() >= WINDOW) {

@@ -1,5 +1,5 @@
-//! This instance's Prometheus counters and histograms. A label's value is a configured store id or a fixed word from
-//! the code, never text from a request.
+//! Defines this instance's Prometheus counters and histograms. A label's value is a configured store id or a fixed word
+//! from the code, never text from a request.
 
 use crate::config::StoreId;
 use crate::model::{Cause, Reading, Word};
@@ -67,8 +67,8 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 });
 
 impl Metrics {
-    /// Creates a store's counters with the value zero. Prometheus would miss the first increase of a counter that only
-    /// appears with its first count.
+    /// Creates a store's counters with the value zero. Otherwise a counter would first appear with the value 1, and
+    /// Prometheus, having no earlier sample to compare with, would miss that first increase.
     pub fn start_at_zero(&self, store: &StoreId) {
         let outcomes = [
             "stored",

@@ -1,5 +1,5 @@
-//! The daemon's logs, metrics and traffic counts. Callers must never pass a license key, a secret or a token to this
-//! module.
+//! Contains the daemon's logging, metrics and traffic counts. Callers must never pass a license key, a secret or a
+//! token to this module.
 
 pub mod activity;
 pub mod journal;

@@ -19,8 +19,8 @@ pub fn init(log: Log) {
     tracing_subscriber::registry().with(output).with(only_ours(log.level())).init();
 }
 
-/// Sets up logging for a command. The command's own output is for its user, so log entries go only to the journal, if
-/// there is a journal.
+/// Sets up logging for a command-line command other than the daemon. Log entries go to the systemd journal, or nowhere
+/// if there is no journal. They are kept off the terminal, so that the user sees only the command's own output.
 pub fn init_for_command() {
     tracing_subscriber::registry().with(journal().ok()).with(only_ours(Level::INFO)).init();
 }

@@ -1,4 +1,5 @@
-//! Logs that a store has gone down, asked for fewer calls, come back or contradicted itself.
+//! Writes the log entries about a store's condition: the store has gone down, has asked for fewer calls, has come back,
+//! or has given denials that entitled does not believe.
 
 use super::journal::{About, Topic};
 use crate::woonoow::fault::{Fault, FaultKind};

@@ -1,4 +1,4 @@
-//! Durations as people write them: `100ms`, `30s`, `1h 30m`, `90d`.
+//! Parses and formats durations in the form that people write, such as `100ms`, `30s`, `1h 30m` or `90d`.
 
 use jiff::{Span, SpanRelativeTo};
 use serde::{Deserialize, Deserializer, de::Error};

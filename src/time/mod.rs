@@ -1,4 +1,4 @@
-//! Times and durations: arithmetic that cannot fail, and how people write them.
+//! Contains helpers for times and durations: arithmetic that cannot fail, and conversion from and to text for people.
 
 pub mod duration;
 pub mod words;

@@ -1,4 +1,4 @@
-//! Times and counts, as they are written for people.
+//! Formats times and counts as text for people to read.
 
 use crate::time::between;
 use crate::time::duration;

@@ -1,4 +1,4 @@
-//! TLS for the daemon's clients and listeners. This file says which certificates a client trusts.
+//! Sets up TLS for the daemon's clients and listeners. This file decides which certificates a client trusts.
 
 mod server;
 mod weak_modes;
@@ -91,7 +91,7 @@ fn client_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
     builder.with_safe_default_protocol_versions().expect("ring has the default versions")
 }
 
-/// Installs our crypto provider as the process-wide default, which some libraries require.
+/// Installs our rustls crypto provider as the process-wide default, because some libraries need a default to be set.
 pub fn install_provider() {
     CryptoProvider::clone(&PROVIDER).install_default().ok();
 }

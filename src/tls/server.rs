@@ -1,4 +1,4 @@
-//! The certificates that the daemon's listeners present.
+//! Loads the certificates that the daemon's TLS listeners present, and builds the listeners' TLS configuration.
 
 use super::{PROVIDER, certificates};
 use anyhow::Context;

@@ -1,4 +1,5 @@
-//! The TLS clients of Postgres's weaker SSL modes, which verify less than a browser would.
+//! Builds the TLS client configurations for connecting to Postgres with an `sslmode` weaker than `verify-full`. These
+//! modes verify less about the server than a browser would.
 
 use super::{PROVIDER, Trust, client_builder};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -8,13 +9,16 @@ use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme, crypto};
 use std::sync::Arc;
 
-/// What is verified under Postgres's weaker SSL modes. None of these modes verifies the host name.
+/// How much of the Postgres server's certificate is verified under an `sslmode` weaker than `verify-full`. No variant
+/// verifies the host name.
 #[derive(Debug)]
 pub enum Verification {
-    /// Accepts any certificate, even an X.509 v1 certificate such as the recipe in the Postgres manual makes. The
-    /// handshake's signature is verified only if the certificate can be parsed.
+    /// Accepts any certificate, even an X.509 v1 certificate, which rustls cannot parse. The `openssl` commands in the
+    /// Postgres manual can produce such a certificate. The handshake's signature is verified only if the certificate
+    /// can be parsed.
     Nothing,
-    /// Verifies only that the server holds its certificate's private key, which channel binding relies on.
+    /// Verifies only the handshake's signature, which proves that the server holds its certificate's private key.
+    /// Channel binding in Postgres's SCRAM authentication relies on that proof.
     Signature,
     Chain(Trust),
 }

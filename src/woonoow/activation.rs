@@ -21,7 +21,8 @@ pub(super) fn unclear(cause: impl ToString) -> Activation {
     Activation { message: Some(cause.to_string()), ..ActivationOutcome::Unclear.into() }
 }
 
-/// Returns the outcome of a call that the store has certainly not acted on, and which may therefore be made again.
+/// Returns the outcome `NotTried`, for an activate call that the store has certainly not acted on. Such a call is safe
+/// to repeat.
 pub(super) fn not_taken(cause: impl ToString) -> Activation {
     Activation { message: Some(cause.to_string()), ..ActivationOutcome::NotTried.into() }
 }

@@ -1,5 +1,5 @@
-//! Calls the validate endpoint that a store's configuration names, and the activate endpoint that is derived from that
-//! URL. No other URL is called.
+//! Implements the HTTP client for a store. The client calls only two URLs: the validate URL in the store's
+//! configuration, and the activate URL that is derived from the validate URL.
 
 use super::activation;
 use super::answer::{self, Answer, Products, Reader, Shape, Verdict, proposal::Proposal};
@@ -18,8 +18,8 @@ use tokio::time::Instant;
 use url::Url;
 
 const USER_AGENT: &str = concat!("entitled/", env!("CARGO_PKG_VERSION"));
-/// Connections are replaced after this time. A busy connection would otherwise keep using a store's old IP address
-/// forever after the store's DNS record has changed.
+/// After this time the HTTP client is rebuilt, so that new connections are opened and the store's name is resolved
+/// again. A busy connection would otherwise keep using the store's old IP address forever after a DNS change.
 const CONNECTIONS_LAST: Duration = Duration::from_secs(60);
 /// How much of the store's latest answer is kept with a license.
 const KEPT_ANSWER_BYTES: usize = 1024;
@@ -190,14 +190,14 @@ impl Client {
         let builder = reqwest::Client::builder()
             .tls_backend_preconfigured(self.endpoint.trust.client_config())
             .https_only(true)
-            // Redirects and proxies from the environment are off, because either would send a key to a host that the
-            // configuration does not name.
+            // Do not follow redirects, and ignore any proxy that environment variables name. Either could send a
+            // license key to a host that the configuration does not name.
             .redirect(reqwest::redirect::Policy::none())
             .no_proxy()
             // Automatic retries are off, because a retry would bypass the limit on the rate of calls to the store.
             .retry(reqwest::retry::never())
-            // Idle connections are dropped before Apache's default of 5 s, so that a call rarely uses a connection that
-            // the store is just closing.
+            // Drop an idle connection after 4 s, because Apache by default closes idle connections after 5 s. A call
+            // then rarely picks a connection that the store is just closing.
             .pool_idle_timeout(Duration::from_secs(4))
             .timeout(self.endpoint.timeout)
             .user_agent(USER_AGENT)

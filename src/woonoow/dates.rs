@@ -1,4 +1,5 @@
-//! Times in a store's answer.
+//! Parses the times that a store sends, which are expiry dates and `Retry-After` headers, and the setting that names
+//! the store's time zone.
 
 use jiff::{Timestamp, civil::DateTime, fmt::temporal::DateTimeParser, tz::TimeZone};
 use serde_json::Value;
@@ -6,8 +7,8 @@ use std::time::Duration;
 
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
-/// Reads an expiry date, and returns `None` for "never". PHP's zero dates and unreadable values also mean "never",
-/// because they must not end anyone's access.
+/// Reads an expiry date. `None` means that the license never expires. A zero date such as `0000-00-00` and an
+/// unreadable value also give `None`, because such values must not end anyone's access.
 pub fn expiry(value: &Value, zone: &TimeZone) -> Option<Timestamp> {
     let at = match super::json::store_id(value) {
         Some(seconds) => Timestamp::from_second(seconds).ok()?,
@@ -16,13 +17,15 @@ pub fn expiry(value: &Value, zone: &TimeZone) -> Option<Timestamp> {
             text.parse().or_else(|_| zone.to_timestamp(text.parse::<DateTime>()?)).ok()?
         }
     };
-    // A time up to the end of 1 January 1970 is ignored, because PHP writes that day for a date that it failed to
-    // parse. Fractions of a second are dropped, because Postgres could not store them exactly.
+    // Treat any time up to the end of 1 January 1970 as no expiry, because PHP writes that day for a date that it
+    // failed to parse. Also drop fractions of a second, because Postgres cannot store nanoseconds, so the stored time
+    // could differ from the parsed time.
     Timestamp::from_second(at.as_second()).ok().filter(|at| at.as_second() > 86_400)
 }
 
-/// Reads a zone's name, or an offset as WordPress shows it (`UTC+5:30`) or stores it (`UTC+5.5`, `5.5`). The setting is
-/// never read as a POSIX zone, because POSIX would put `UTC+7` seven hours west of Greenwich.
+/// Parses a store's time zone setting. The setting is a name such as `Asia/Jakarta`, or an offset as WordPress shows it
+/// (`UTC+5:30`) or stores it (`UTC+5.5`, `5.5`). The setting is never read as a POSIX `TZ` string, because POSIX
+/// reverses the sign: `UTC+7` is seven hours east of Greenwich in WordPress, but seven hours west in POSIX.
 pub fn time_zone(setting: &str) -> Option<TimeZone> {
     let setting = setting.trim().to_ascii_uppercase();
     let offset = setting.strip_prefix("UTC").or(setting.strip_prefix("GMT")).unwrap_or(&setting).trim_start();

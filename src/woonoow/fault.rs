@@ -1,4 +1,4 @@
-//! Why a call gave no verdict, in words that an operator can act on.
+//! Defines the reasons why a call to a store can give no verdict. Each reason has a name and a remedy for the operator.
 
 use std::{fmt, time::Duration};
 
@@ -7,7 +7,7 @@ pub struct Fault {
     pub kind: FaultKind,
     pub detail: String,
     pub retry_after: Option<Duration>,
-    /// No connection was made, so the store cannot have acted on the request.
+    /// True if no connection was made, so that the store cannot have acted on the request.
     pub was_not_sent: bool,
 }
 

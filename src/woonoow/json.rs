@@ -1,4 +1,5 @@
-//! JSON as PHP writes it.
+//! Contains helpers for reading the loosely typed JSON that PHP writes, in which a number or a boolean may arrive as a
+//! string.
 
 use serde_json::Value;
 use std::borrow::Cow;
@@ -32,8 +33,9 @@ pub fn rewrite_strings(value: &mut Value, rewrite: &impl Fn(&str) -> Option<Stri
     }
 }
 
-/// Puts U+FFFD in place of the escapes that Postgres can store neither as text nor as `jsonb`. These are `\u0000`, and
-/// half of a surrogate pair, which PHP leaves when it cuts a string short.
+/// Replaces with U+FFFD each JSON escape that Postgres can store neither as text nor as `jsonb`. There are two such
+/// escapes: `\u0000`, and one half of a surrogate pair without the other half. A lone half can be left when the store
+/// cuts a string short.
 pub fn storable(json: &str) -> Cow<'_, str> {
     let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let (mut mended, mut next) = (Cow::Borrowed(json), 0);
@@ -80,8 +82,9 @@ pub fn is_empty(value: &Value) -> bool {
     }
 }
 
-/// The deepest nesting that is accepted. The limit is far above any real document, yet low enough that a document stays
-/// within every parser's limit when we wrap it in our own JSON.
+/// The deepest nesting that is accepted in a JSON document. No real document comes near this limit. The limit is also
+/// well below the limits of JSON parsers, so an accepted document can still be parsed after we have nested it inside
+/// our own JSON.
 pub const MAX_DEPTH: usize = 64;
 
 pub fn depth(value: &Value) -> usize {

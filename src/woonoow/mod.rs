@@ -1,4 +1,5 @@
-//! The protocol that WooNooW stores speak. Nothing in this module uses the database.
+//! Implements the protocol of WooNooW stores: their webhooks, and the calls that validate and activate a key. Nothing
+//! in this module uses the database.
 
 pub mod activation;
 pub mod answer;

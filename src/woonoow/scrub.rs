@@ -1,4 +1,5 @@
-//! Takes the secrets of a request out of whatever the store says back.
+//! Masks secrets in a store's answer. A store may echo what our request contained, such as the license key or a
+//! header's value, and those secrets must not be shown or logged.
 
 use super::json;
 use crate::model::significant;
@@ -6,11 +7,12 @@ use serde_json::Value;
 use std::ops::Range;
 
 pub const MASK: &str = "[scrubbed]";
-/// In an excerpt, any part of a secret that has this many bytes is masked too, because a PHP stack trace quotes only
-/// the start of an argument.
+/// `Scrubber::excerpt` masks not only whole secrets, but also any piece of a secret that is at least this many bytes
+/// long. Pieces matter because a PHP stack trace quotes only the start of an argument, such as a key.
 const FRAGMENT: usize = 8;
 
-/// Holds each secret in lower case, as sent and as JSON, a URL or HTML would spell it.
+/// Masks a set of secrets in text. The list holds several spellings of each secret, all in lower case: the secret as it
+/// was sent, and the secret escaped for JSON, for a URL and for HTML.
 pub struct Scrubber(Vec<String>);
 
 impl Scrubber {
@@ -38,9 +40,10 @@ impl Scrubber {
         line
     }
 
-    /// Masks whole secrets in data that programs read, and returns `None` if there are none. Fragments are left alone,
-    /// because a plan's name may also be part of a key and must not be masked. A secret that is shorter than `FRAGMENT`
-    /// is masked only if it is the whole text.
+    /// Returns `text` with each whole secret masked, or `None` if `text` contains no secret. This is for data that
+    /// programs read, such as entitlements. Unlike `excerpt`, it does not mask pieces of a secret: the key
+    /// `ENTERPRISE-1234` must not cause the plan name `enterprise` to be masked. A secret that is shorter than
+    /// `FRAGMENT` is masked only if it is the whole text.
     pub fn whole(&self, text: &str) -> Option<String> {
         let lower = text.to_ascii_lowercase();
         let secrets = self.0.iter().filter(|secret| secret.len() >= FRAGMENT || **secret == lower);
@@ -48,8 +51,9 @@ impl Scrubber {
         (!found.is_empty()).then(|| mask(text, found))
     }
 
-    /// Returns where `text` contains a whole secret that is spelled with different punctuation, or with none. Secrets
-    /// with fewer than `FRAGMENT` significant characters are not looked for.
+    /// Returns the byte ranges in which `text` contains a whole secret, ignoring punctuation. For example, `abcd 1234`
+    /// matches the secret `ABCD-1234`. A secret is not looked for if it has fewer than `FRAGMENT` characters without
+    /// its punctuation.
     fn respelled(&self, text: &str) -> Vec<Range<usize>> {
         let (places, letters): (Vec<_>, Vec<_>) = significant(text).unzip();
         let secrets = self.0.iter().map(|secret| Vec::from_iter(significant(secret).map(|(_, letter)| letter)));

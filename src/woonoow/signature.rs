@@ -10,13 +10,14 @@ pub const HEADER: &str = "x-woonoow-signature";
 
 pub struct SigningSecret {
     keyed: Hmac<Sha256>,
-    /// The HMAC keyed with the secret plus a line end. `wp option update` keeps the line end when it reads a secret
-    /// from a file. A signature that matches this HMAC is still refused, but with a reason that names the mistake.
+    /// An HMAC whose key is the secret followed by a newline. This detects a common mistake: `wp option update` keeps
+    /// the final newline when it reads the secret from a file, so WordPress then signs with the wrong key. A signature
+    /// that matches this HMAC is still refused, but with a reason that names the mistake.
     mistaken: Hmac<Sha256>,
     /// The file that the secret came from, as written in the configuration.
     pub file: String,
-    /// The file's name and 16 bits of the secret's digest. That is enough to notice a new secret, but too little to
-    /// guess the secret.
+    /// A name for the secret that is safe to store: the file's name and 16 bits of the secret's SHA-256 digest. The 16
+    /// bits are enough to notice that the file holds a new secret, but too few to reveal the secret.
     pub label: Arc<str>,
 }
 
@@ -54,7 +55,7 @@ pub fn signer<'a>(secrets: &'a [SigningSecret], header: &[u8], body: &[u8]) -> R
 mod tests {
     use super::*;
 
-    // RFC 4231, test case 2.
+    // This message and digest are test case 2 of RFC 4231, whose HMAC key is "Jefe".
     const BODY: &[u8] = b"what do ya want for nothing?";
     const DIGEST: &str = "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843";
 

@@ -21,9 +21,10 @@ pub struct Webhook {
     pub target: Option<Target>,
     /// The body, in a form that `jsonb` accepts.
     pub payload: String,
-    /// The strings under `data` that could hold a key, because people may type a key into a field such as `reason`.
-    /// Short strings, dates and times are left out, and so is the rest of the body, which the plugin fills in. For a
-    /// usual webhook this list is empty, and no search for keys is needed.
+    /// The strings under `data` that must be searched for license keys, so that the keys can be masked before the
+    /// payload is stored. People may type a key into a field such as `reason`. Short strings, dates and times are left
+    /// out of this list. So is everything outside `data`, which the plugin writes and people do not. For a usual
+    /// webhook the list is empty, and no search is needed.
     pub free_text: Vec<String>,
 }
 
@@ -75,8 +76,8 @@ impl Webhook {
         if id_header.is_some_and(|header| Uuid::try_parse_ascii(header) != Ok(id)) {
             return Err(Malformed::IdsDisagree);
         }
-        // Mask `data.license_key` in case a store sends it, although WooNooW is not known to. The later search for
-        // registered keys would miss a key that is not registered yet.
+        // WooNooW is not known to send `data.license_key`, but mask that field in case a store does. The later search
+        // of `free_text` is not enough for this, because that search finds only keys that are already registered.
         if let Some(key) = payload.pointer_mut("/data/license_key") {
             *key = scrub::MASK.into();
         }
@@ -90,7 +91,8 @@ impl Webhook {
         })
     }
 
-    /// Masks keys in the payload. For each string of `free_text`, in order, `places` gives the ranges that hold keys.
+    /// Masks license keys in the payload. `places` yields one list for each string of `free_text`, in the same order.
+    /// Each list holds the byte ranges of the keys in that string.
     pub fn scrub(&mut self, places: impl Iterator<Item = Vec<Range<usize>>>) {
         let with_keys = self.free_text.iter().zip(places).filter(|(_, places)| !places.is_empty());
         let masked = HashMap::<_, _>::from_iter(with_keys.map(|(text, places)| (&**text, scrub::mask(text, places))));
@@ -124,8 +126,9 @@ fn free_text(value: &Value) -> Vec<String> {
     }
 }
 
-/// Returns whether `text` is a date or a time, and so cannot be a key. The parsers alone accept too much: they read a
-/// numeric key such as `20300102` as a date, and they allow any text in brackets after a time.
+/// Returns whether `text` is a date or a time, and so cannot be a key. The text's characters and shape are checked
+/// before it is parsed, because jiff's parsers accept too much. They read a numeric key such as `20300102` as a date,
+/// and they allow any text, even a key, in brackets after a time.
 fn is_date_or_time(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit() || b"-:.+ TZ".contains(&byte))
         && match text.as_bytes() {

@@ -1,4 +1,5 @@
-//! Problems that concern the whole installation, such as those of the database, the feed and the certificates.
+//! Finds the problems that belong to no single store, such as a read-only database, a stalled feed or an expiring
+//! certificate.
 
 use super::{Problem, Problems, REJECTIONS_MATTER_FOR, age};
 use crate::config::Config;

@@ -1,5 +1,5 @@
-//! Decides which problems exist and how grave they are. `status`, `doctor`, the metrics, the alert rules and the
-//! dashboard all show this same result.
+//! Decides which problems the installation has, and how serious each problem is. `entitled status`, `entitled doctor`,
+//! the metrics, the alert rules and the dashboard all rely on this module, so they agree with each other.
 
 mod fleet;
 mod store;

@@ -1,4 +1,4 @@
-//! The problems of one store.
+//! Finds the problems of one store, and gives each problem a severity, a cause and a remedy.
 
 use super::{Problem, Problems, REJECTIONS_MATTER_FOR, age};
 use crate::config::{Config, Store};
@@ -11,22 +11,24 @@ use crate::woonoow::answer::Products;
 use jiff::Timestamp;
 use std::time::Duration;
 
-/// How long a delivery that entitled could not store counts as a problem. This is longer than the store waits between
-/// its first retries.
+/// After entitled has failed to save a webhook delivery, the failure is reported as a problem for at most this long.
+/// The store's first retries of a delivery come at shorter intervals than this. So if saving keeps failing, each retry
+/// renews the report before the report lapses.
 const REFUSALS_MATTER_FOR: Duration = Duration::from_secs(15 * 60);
 const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
 /// How many licenses a store must have denied, with no license ever valid, before `NeverValid` is reported. Fewer
 /// denials may just be mistyped keys.
 const MANY: i64 = 20;
-/// How many customers must be within a day of losing their access by override before the problem is critical. A single
-/// customer is enough if the override counts in `unattended_overrides_ending`.
+/// The number of customers at which ending overrides become a critical problem. A customer counts if only an override
+/// gives them access and that override ends within a day. If such an override came from an import or a bulk action
+/// (`unattended_overrides_ending`), one customer is enough.
 const LEAST_FOR_AN_ALARM: i64 = 5;
-/// How many webhooks must have been missed before `WebhooksMissed` is reported. A single change without a webhook may
-/// be an edit by the store's admin, for which the store sends no webhook.
+/// `WebhooksMissed` is reported once checks have found this many changes for which no webhook came. A single change of
+/// that kind is not reported, because it may be an edit by the store's admin, for which the store sends no webhook.
 const LEAST_MISSED_WEBHOOKS: i64 = 2;
 const MOST_PRODUCTS: usize = 20;
 
-/// The state of deliveries, at all stores together.
+/// Describes whether webhook deliveries are being saved to the inbox. The fields cover all stores together.
 #[derive(Clone, Copy)]
 pub struct Inbox {
     pub last_stored_at: Option<Timestamp>,
@@ -72,9 +74,10 @@ fn of_access(status: &StoreStatus, found: &mut Problems) {
         );
     }
     if let Some(until) = status.losses_overridden_until {
-        // A few overrides that were set for individual customers cause only a warning, because they are no reason to
-        // wake anybody. The problem is critical if many overrides end within a day, or if an override from an import or
-        // a bulk selection does.
+        // These customers have access only through an override, so they lose access when the override ends. Usually
+        // that is only a warning, because a few overrides that support set for individual customers are no reason to
+        // page an operator. The problem is critical if many of the overrides end within a day. It is also critical if
+        // even one override from an import or a bulk action ends within a day.
         let is_critical = status.unattended_overrides_ending > 0 || status.overrides_ending >= LEAST_FOR_AN_ALARM;
         let (health, kind) = if is_critical {
             (Critical, ProblemKind::OverridesEnding)
@@ -150,8 +153,10 @@ fn of_calls(status: &StoreStatus, config: &Config, found: &mut Problems) {
             "Look for a failing database, replica or cache at the store.",
         );
     }
-    // While verdicts keep coming, warn only about stale licenses whose last verdict was valid or whose last check gave
-    // no verdict (`overdue`). Other stale licenses are simply waiting for their turn, as after a large import.
+    // Choose which stale licenses to warn about. While the store keeps giving verdicts, a stale license may just be
+    // waiting in a long queue, as after a large import. In that case count only `overdue`: the stale licenses whose
+    // last verdict was valid, or whose last check gave no verdict. If verdicts have stopped, count every stale license
+    // whose key is known to be real (`stale_known`).
     let is_progressing = status.is_running() && status.last_verdict_at.is_some_and(|at| age(at) < STALLED_AFTER);
     if let count @ 1.. = if is_progressing { status.overdue } else { status.stale_known } {
         let why = status
@@ -206,9 +211,9 @@ fn is_refusal(seen: &Rejection) -> bool {
     matches!(Rejected::from_word(&seen.reason), Some(Rejected::NotCommitted | Rejected::BacklogFull))
 }
 
-/// Returns the latest delivery that entitled could not store, unless it is older than `REFUSALS_MATTER_FOR` or a
-/// delivery has been stored since. All stores share the database, so a stored delivery from any store shows that the
-/// database works again.
+/// Returns the record of the latest webhook delivery that entitled failed to save. Returns `None` if that failure is
+/// older than `REFUSALS_MATTER_FOR`, or if a delivery has been saved since. The saved delivery may come from any store,
+/// because all stores share the database, so any success shows that the database works again.
 pub fn recent_refusal(rejections: &[Rejection], last_stored_at: Option<Timestamp>) -> Option<&Rejection> {
     let latest = rejections.iter().find(|seen| is_refusal(seen));
     latest.filter(|seen| Some(seen.last_at) > last_stored_at && age(seen.last_at) < REFUSALS_MATTER_FOR)

@@ -1,4 +1,4 @@
-//! Whether customers have access, and until when, in a few sentences.
+//! Writes a few sentences for the status report that say how many licenses have access, and when any will lose access.
 
 use crate::config::Config;
 use crate::model::{Reason, StoreStatus, Word};
@@ -29,8 +29,9 @@ pub fn access(stores: &[&StoreStatus], config: &Config) -> String {
         ));
     }
 
-    // At a store that is down or paused, count the valid licenses as at risk too, because each of them will fall due
-    // and get no verdict.
+    // Find the licenses that will lose access unless their store answers. These are the licenses in grace, and also the
+    // valid licenses of a store that is down or paused. Each of those valid licenses will become due, get no verdict,
+    // and so run out of grace too.
     let silent = || stores.iter().filter(|store| store.down_since.or(store.paused_at).is_some());
     let ends = stores.iter().map(|store| store.access_until).chain(silent().map(|store| store.first_grace_ends_at));
     if let Some(first) = ends.flatten().min() {
@@ -44,8 +45,8 @@ pub fn access(stores: &[&StoreStatus], config: &Config) -> String {
     sentences.join(" ")
 }
 
-/// Estimates how long the store's backlog will take at the highest rate that is allowed now. Returns `None` if there is
-/// no backlog, or if no checks are being made.
+/// Estimates how long the store's waiting checks will take, if the store is called as fast as its current rate limit
+/// allows. Returns `None` if no checks are waiting, or if no checks are being made at this store.
 fn time_to_work_off(status: &StoreStatus, config: &Config) -> Option<Duration> {
     let store = config.stores.get(status.store.as_str()).filter(|_| status.is_running() && status.backlog > 0)?;
     let checks = status.backlog.max(status.count(Reason::Unverified));

@@ -1,6 +1,7 @@
-//! Hands the CSV reader one line at a time. This gives each row the line number that an editor shows, whatever the line
-//! endings. It also limits a row's size, so that an unclosed quote cannot pull the whole file into memory. The `csv`
-//! crate itself counts only line feeds, and has no limit on a row's size.
+//! Wraps an imported file so that the CSV reader gets one line at a time. The wrapper counts the lines, so that an
+//! error can name the line number that an editor shows, whatever the file's line endings. The wrapper also limits a
+//! row's size, so that an unclosed quote cannot pull the whole file into memory. The `csv` crate is not enough for
+//! either job: it counts only line feeds, and has no limit on a row's size.
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 use std::io::{self, BufRead, BufReader, Read};

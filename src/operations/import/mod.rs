@@ -1,4 +1,4 @@
-//! Registering a file of licenses, in one transaction.
+//! Imports licenses from a file such as a CSV. All the imported licenses are registered in one transaction.
 
 mod lines;
 mod sheet;
@@ -13,9 +13,10 @@ use std::io::Read;
 
 const MAX_LINES_NAMED: usize = 1000;
 
-/// For how many rounds of `skip_conflicts` a `license_id` may move from one license to another. Skipping a row can
-/// cause a new conflict, if another row was to take the id that the skipped row would have given up. Later rounds
-/// forbid such moves, so that the rounds come to an end.
+/// The number of passes in which `skip_conflicts` still lets a `license_id` move from one license to another. Each pass
+/// skips the rows that conflict, and that can cause new conflicts. Suppose that row A gives its license a new id, and
+/// row B takes that license's old id. If A is skipped, the old id stays taken, so B conflicts in the next pass. A long
+/// chain of such rows would need a pass for each row, so later passes treat every move as a conflict.
 const ROUNDS_WITH_MOVING_IDS: usize = 3;
 
 #[derive(clap::Args)]
@@ -23,20 +24,21 @@ pub struct ImportOptions {
     /// The store for rows that name no store [default: the only store]
     #[arg(long)]
     store: Option<String>,
-    /// Give each license that has no verdict an override with the file's entitlements. The override lasts this long,
-    /// such as 7d, or until the license's first valid verdict
+    /// Give access by an override to each license that has no verdict yet, with the entitlements from the file. The
+    /// override ends after this time, such as 7d, or earlier if the store calls the license valid
     #[arg(long, value_name = "DURATION")]
     override_for: Option<String>,
-    /// Activate each key that needs an activation, according to the store's answer
+    /// Activate a key at the store if the store's answer shows that the key needs an activation
     #[arg(long)]
     activate: bool,
     /// Move licenses to the accounts that the file names, unless a row's transfer column says otherwise
     #[arg(long)]
     transfer: bool,
-    /// Update the licenses that are registered, and create none
+    /// Update only the licenses that are already registered, and create no new licenses
     #[arg(long)]
     update_only: bool,
-    /// Give a row's key to the license that has the row's license_id, once the store calls the key valid
+    /// If a row's license_id belongs to a license with another key, replace that license's key with the row's key, once
+    /// the store calls the new key valid
     #[arg(long)]
     replace_keys: bool,
     /// Report each bad row, and import the other rows
@@ -150,8 +152,8 @@ impl Operations {
         } else if !contradicting.is_empty() {
             return Err(bad.into());
         }
-        // Look for conflicts even if some lines are already known to be bad, so that one run names every line to
-        // correct.
+        // If some lines are already known to be bad, nothing will be written. Still run `count`, which finds the lines
+        // that conflict with registered licenses, so that one run reports those lines too.
         let acceptable = skipping || bad.count == 0;
         let registered = if acceptable && !dry_run { import.write(rules).await? } else { import.count(rules).await? };
         if !acceptable || registered.conflicts > 0 {
@@ -181,7 +183,8 @@ impl Operations {
     }
 }
 
-/// Adds each contradiction to `bad`. Returns both lines of each contradicting pair, since either line may be wrong.
+/// Finds pairs of lines in the file that contradict each other, such as one `license_id` with two different keys, and
+/// reports each pair in `bad`. Returns the numbers of both lines of each pair, since either line may be wrong.
 async fn contradicting_lines(import: &Import, most_named: Option<i64>, bad: &mut BadFile) -> Result<Vec<i64>> {
     let contradictions = import.contradictions(most_named).await?;
     for found in &contradictions {
@@ -229,7 +232,8 @@ fn registration(row: &SheetRow, default_store: Option<&str>, options: &ImportOpt
     })
 }
 
-/// Marks a row's ids as confirmed, unless the row says that they are unconfirmed, as a file from `export` may.
+/// Marks the row's `license_id` and `subscription_id` as confirmed ids. An id stays unconfirmed if the row has false in
+/// the matching `*_confirmed` column, which a file written by `export` has.
 fn confirm_ids(given: ValidRegistration, row: &SheetRow) -> Result<ValidRegistration> {
     let confirms = |column| row.cell(column)?.map_or(Ok(true), |cell| yes_or_no(column, cell));
     Ok(ValidRegistration {
@@ -240,13 +244,14 @@ fn confirm_ids(given: ValidRegistration, row: &SheetRow) -> Result<ValidRegistra
 }
 
 fn entitlements(row: &SheetRow) -> Result<Option<String>> {
-    // Text that is not JSON is read as `null`, which `storable_entitlements` then refuses, as it does any value other
-    // than an object or a list.
+    // A cell that is not valid JSON becomes `null` here. That still ends in an error, because `storable_entitlements`
+    // accepts only a JSON object or list.
     let given = row.cell(Column::Entitlements)?.map(|cell| cell.parse().unwrap_or_default());
     given.as_ref().map(super::overrides::storable_entitlements).transpose()
 }
 
-/// Strips one or two zero decimals from a number. Three zeros stay, because `7.000` may mean seven thousand.
+/// Removes a trailing `.0`, `.00`, `,0` or `,00` from a number. Three zeros are not removed, because `7.000` may mean
+/// seven thousand.
 fn without_zero_decimals(number: &str) -> &str {
     [".0", ".00", ",0", ",00"].iter().find_map(|zeros| number.strip_suffix(zeros)).unwrap_or(number)
 }

@@ -32,7 +32,8 @@ impl Column {
     }
 }
 
-/// For each column, its proper header, followed by the headers that are accepted if the proper header is absent.
+/// The header names that identify each column. The first name is the standard one. The other names are alternatives,
+/// which are tried in order if the file does not have the standard name.
 const NAMES: [(Column, &[&str]); 12] = [
     (Column::LicenseKey, &["license_key", "licence_key", "key"]),
     (Column::StoreLicenseId, &["license_id", "licence_id", "id"]),
@@ -88,8 +89,8 @@ impl<R: Read> Sheet<R> {
         self.header.places[column as usize].is_some()
     }
 
-    /// Returns the next row of data. Blank rows, repeats of the header, and the borders and row count of a table drawn
-    /// in text are skipped.
+    /// Returns the next row of data. Blank rows and repeats of the header are skipped. So are the border lines and the
+    /// closing row count that `mysql` or `psql` prints with a table.
     pub fn next_row(&mut self) -> anyhow::Result<Option<SheetRow<'_>>> {
         loop {
             self.csv.get_mut().begin_row();
@@ -120,8 +121,8 @@ fn reader(separator: u8) -> csv::ReaderBuilder {
     builder
 }
 
-/// Returns whether `record` is the count that `mysql` or `psql` prints below a table, such as `2 rows in set (0.00
-/// sec)` or `(2 rows)`.
+/// Returns whether `record` is the row count that `mysql` or `psql` prints below a table. Examples are
+/// `2 rows in set (0.00 sec)` and `(2 rows)`.
 fn is_row_count(record: &ByteRecord) -> bool {
     let text = String::from_utf8_lossy(record.as_slice());
     let Some((count, words)) = text.trim().trim_start_matches('(').split_once(' ') else { return false };
@@ -159,8 +160,9 @@ impl Header {
         Err(BadFile::at(first_code_line.unwrap_or(1), problem).into())
     }
 
-    /// Returns whether this line is source code and not a header. Code lists its columns in brackets, as in `INSERT
-    /// INTO t (id, license_key)`, so one of the cells opens a bracket without closing it.
+    /// Returns whether this line only looks like a header, and is really code such as
+    /// `INSERT INTO t (id, license_key, status)`. Splitting such code at its commas leaves a cell that opens a bracket
+    /// without closing it, here `INSERT INTO t (id`. The function looks for a cell of that kind.
     fn is_code(&self) -> bool {
         let count = |name: &[u8], brackets: &[u8]| name.iter().filter(|byte| brackets.contains(byte)).count();
         self.record.iter().any(|name| count(name, b"([{") > count(name, b")]}"))
@@ -182,8 +184,9 @@ impl Header {
             let places = NAMES.map(|(_, spellings)| place(spellings));
             places[Column::LicenseKey as usize].map(|_| (Self { record, separator, places }, names))
         });
-        // `max_by_key` picks the last of equal candidates. Reversing them lets the comma win a tie, so a file with a
-        // single column is read as comma-separated.
+        // Choose the separator that splits the line into the most columns. On a tie `max_by_key` picks the last
+        // candidate, so the order is reversed to let the comma, which is first in `SEPARATORS`, win. A file with a
+        // single column is thus read as comma-separated.
         let Some((header, names)) = splits.rev().max_by_key(|(header, _)| header.record.len()) else { return Ok(None) };
         let twice = |place: &usize| names.iter().filter(|name| **name == names[*place]).count() > 1;
         match NAMES.iter().zip(&header.places).find(|(_, place)| place.as_ref().is_some_and(twice)) {
@@ -196,8 +199,8 @@ impl Header {
 }
 
 impl SheetRow<'_> {
-    /// Refuses a row in which an unclosed quote has swallowed later rows, and a last row that shows that the file was
-    /// cut off.
+    /// Refuses a row that is damaged in one of two ways. Either a quote is never closed, so that one cell has swallowed
+    /// the following lines. Or the file seems to be cut off, because its last row has too few cells and no line ending.
     pub fn check_whole(&self) -> Result<()> {
         let problem = if self.record.iter().any(|cell| cell.contains(&b'\n') && !self.quotes_properly(cell)) {
             "has a quote that is never closed; close or remove it, or export the file again if it was cut off"
@@ -224,8 +227,9 @@ impl SheetRow<'_> {
         Err(invalid("the row", "has more cells than the header; put quotes around any cell that holds the separator"))
     }
 
-    /// Returns whether the file has both an opening and a closing quote for `cell`. The CSV reader does not check this:
-    /// it lets the end of the file, or an opening quote in another row, close a cell.
+    /// Returns whether `cell` appears in the row's raw text between its own opening and closing quotes. The CSV reader
+    /// does not check this. If a closing quote is missing, the reader silently takes the end of the file, or an opening
+    /// quote in a later row, as the end of the quoted text.
     fn quotes_properly(&self, cell: &[u8]) -> bool {
         let quoted = format!("\"{}\"", String::from_utf8_lossy(cell).replace('"', "\"\""));
         String::from_utf8_lossy(self.text).contains(&quoted)

@@ -1,5 +1,6 @@
-//! Turns a validate answer into valid, denied or no verdict. WooNooW does not document the answer's field names, so the
-//! default names are assumed, and [`Shape`] can override them. `docs/wordpress.md` lists the rules.
+//! Interprets an answer from the store's validate endpoint as valid, denied or no verdict. WooNooW does not document
+//! the answer's field names, so the default names are guesses, and the settings in [`Shape`] can override them.
+//! `docs/wordpress.md` lists the rules by which an answer is interpreted.
 
 pub mod proposal;
 mod shape;
@@ -22,8 +23,8 @@ pub const MAX_BODY: usize = 256 * 1024;
 pub const OTHER_PRODUCT: &str = "other_product";
 const MAX_WORD: usize = 100;
 const MAX_MESSAGE_BYTES: usize = 500;
-/// The longest `Retry-After` that is honoured for a store in maintenance. WordPress asks for ten minutes even during an
-/// update that takes seconds.
+/// The longest that entitled waits when a store in maintenance (HTTP 503) sends `Retry-After`. The wait is capped
+/// because WordPress asks for ten minutes even during an update that takes seconds.
 const LONGEST_MAINTENANCE: Duration = Duration::from_secs(300);
 
 pub struct Answer {
@@ -35,8 +36,8 @@ pub struct Answer {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Verdict {
     pub valid: bool,
-    /// The answer is a denial that does not show that the store found the license. A store with a broken database gives
-    /// such a denial for every key.
+    /// True if the answer is a bare denial, which does not show that the store found the license. A store with a broken
+    /// database gives such a denial for every key.
     pub bare: bool,
     pub may_need_activation: bool,
     pub store_status: Option<String>,
@@ -75,9 +76,10 @@ impl Reader<'_> {
         let code = listed_denial.or(codes.iter().find(|code| is_machine_code(code))).map(AsRef::as_ref);
         let status = json::word(field(body, &self.shape.status));
         let status = status.as_deref();
-        // In an error response, a lifecycle status such as "suspended" shows that the store found the license only if
-        // the body also has the plugin's `valid` field. A hosting provider's error can use the same word about the
-        // site.
+        // A lifecycle status is a word such as "expired" or "suspended" that says what has happened to a license. It
+        // normally shows that the store found the license. But a hosting provider's error page can also say
+        // "suspended", about the whole site. So unless the HTTP status is 2xx, the word counts only if the body also
+        // has the `valid` field, which shows that WooNooW wrote the answer.
         let is_about_license = http < 300 || !field(body, &self.shape.valid).is_null();
         let lifecycle = [status, code].into_iter().flatten().find(|word| self.shape.is_lifecycle(word));
         let found_as = lifecycle
@@ -119,8 +121,8 @@ impl Reader<'_> {
             bare: !valid && found_as.is_none(),
             may_need_activation: !valid && is_ours && found_as.is_none_or(|status| status == "inactive"),
             store_status: word.map(|word| self.word(word)),
-            // Drop the message if the key is for another product. The store considers that key valid, so its message
-            // would mislead the customer whom we deny.
+            // Drop the store's message if the key is for a product that the `products` setting does not list. We deny
+            // such a key even if the store calls it valid, so the store's message could mislead the customer.
             message: message.filter(|_| is_ours).map(|message| self.scrubber.excerpt(&message, MAX_MESSAGE_BYTES)),
             product,
             expires_at: dates::expiry(field(body, &self.shape.expires_at), self.zone),
@@ -163,7 +165,9 @@ impl Reader<'_> {
         self.is_valid(http, body, code, status).map_err(|cause| cause.because(format!("HTTP {http}")))
     }
 
-    /// Decides whether the license is valid. The answer must already be known to come from the plugin.
+    /// Decides from the answer's fields whether the license is valid, or returns a fault if the fields do not settle
+    /// that. The caller must already have ruled out the HTTP statuses and error codes that come from something other
+    /// than the WooNooW plugin, such as a firewall.
     fn is_valid(&self, http: u16, body: &Value, code: Option<&str>, status: Option<&str>) -> Result<bool, FaultKind> {
         let unsuccessful = json::boolean(&body["success"]) == Some(false);
         let otherwise = |cause| match http {
@@ -216,8 +220,8 @@ impl Reader<'_> {
 
     fn entitlements(&self, body: &Value) -> String {
         let mut entitlements = match field(body, &self.shape.entitlements) {
-            // Any empty value becomes `{}`, because PHP has many ways to say none, and cannot tell an empty map from an
-            // empty list.
+            // Any empty value becomes `{}`. PHP code may write "no entitlements" as `null`, `false` or `""`, and PHP
+            // encodes an empty map as `[]`.
             none if json::is_empty(none) => Map::new().into(),
             given => given.clone(),
         };
@@ -254,8 +258,9 @@ fn field<'a>(body: &'a Value, pointer: &str) -> &'a Value {
     body.pointer(pointer).unwrap_or(&Value::Null)
 }
 
-/// Returns whether the answer has, at any depth, a false `success`, a false field whose name ends in "valid", or an
-/// `error` that is not empty. The entitlements are skipped, because their flags describe features and not the license.
+/// Returns whether the answer has a sign of failure at any depth. The signs are a false `success`, a false field whose
+/// name ends in "valid", and an `error` that is not empty. The entitlements are skipped, because their flags describe
+/// features and not the license.
 fn speaks_against(value: &Value, entitlements: &Value) -> bool {
     match value {
         _ if std::ptr::eq(value, entitlements) => false,

@@ -1,11 +1,13 @@
-//! Guesses where an answer keeps its fields, for a person to check and paste. The daemon never acts on a guess.
+//! Guesses which fields of a store's answer hold the validity, the status, the expiry and so on. The guess is offered
+//! as `[answer]` settings, which a person can check and paste into the configuration. The daemon never acts on a guess.
 
 use super::words::{listed, plain};
 use super::{Answer, Reader, Shape, Verdict, field, leading_object};
 use crate::woonoow::{dates, json};
 use serde_json::Value;
 
-/// These lists hold the names that other license plugins give to each field, with the likeliest name first.
+/// Each list from here to `ENTITLEMENTS` holds the names that other license plugins use for one field of the answer,
+/// with the likeliest name first.
 const VALID: [&str; 7] = ["valid", "isvalid", "licensevalid", "isactive", "active", "verified", "ok"];
 const STATUS: [&str; 5] = ["status", "licensestatus", "state", "license", "result"];
 const CODE: [&str; 4] = ["code", "errorcode", "errortype", "reason"];
@@ -36,8 +38,9 @@ pub struct Proposal {
 }
 
 impl Reader<'_> {
-    /// Proposes `[answer]` settings for this answer. Returns `None` unless the new settings give a verdict and change
-    /// the validity, expiry, entitlements or product.
+    /// Proposes `[answer]` settings that fit this answer better than the present settings. Returns `None` if the answer
+    /// gives no verdict under the proposed settings. Also returns `None` if the present settings already give the same
+    /// validity, expiry, entitlements and product.
     pub fn propose(&self, answer: &Answer) -> Option<Proposal> {
         let body = leading_object(&answer.body)?;
         let mut members = members(&body);
@@ -88,8 +91,9 @@ struct Member<'a> {
     value: &'a Value,
 }
 
-/// Lists the members of `body` at every depth, with the members nearest the top first. The inside of the entitlements
-/// is skipped, because a feature's flag says nothing about the license.
+/// Lists the fields of the JSON object `body` and of the objects nested in it, with the least deeply nested fields
+/// first. Fields inside the entitlements are left out, because a feature's flag there, such as `active`, says nothing
+/// about the license.
 fn members(body: &Value) -> Vec<Member<'_>> {
     let (mut all, mut next) = (vec![Member { pointer: String::new(), name: String::new(), value: body }], 0);
     while let Some(Member { pointer, name, value }) = all.get(next) {

@@ -1,5 +1,5 @@
-//! The settings for reading a store's answers: where the fields are, which statuses and codes the store uses beyond the
-//! built-in ones, and which products give access.
+//! Defines the settings that control how a store's answers are interpreted. They say where each field is in the JSON,
+//! which statuses and codes the store uses besides the built-in ones, and which products give access.
 
 use crate::woonoow::json;
 use serde::{Deserialize, Deserializer, Serialize, de::Error};
@@ -52,8 +52,8 @@ impl Default for Shape {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Products {
-    /// A license for any product gives access. `entitled status` asks the operator to set `products` if the store's
-    /// licenses are for several products.
+    /// The `products` setting is absent, so a license for any product gives access. If the store's valid licenses are
+    /// for several products, `entitled status` asks the operator to set `products`.
     #[default]
     Unset,
     All,

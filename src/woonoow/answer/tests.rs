@@ -32,7 +32,8 @@ struct Case {
     expect: String,
 }
 
-/// The cases are model-labelled.
+/// Interprets each sample store answer in the fixture file. Returns, by the name of the case, the expected result and
+/// the actual result. The expected results are model-labelled: a language model chose them.
 fn recorded_cases() -> HashMap<String, (String, Result<Verdict, Fault>)> {
     let cases = include_str!("../../../tests/fixtures/store-answers.jsonl").lines().map(|line| {
         let case: Case = serde_json::from_str(line).unwrap();

@@ -1,5 +1,5 @@
-//! What a store's statuses, codes and messages mean. Letter case never matters. A comparison with a list of words also
-//! ignores `-`, `_` and spaces.
+//! Decides what the statuses, error codes and messages in a store's answer mean. Letter case never matters. When a word
+//! is looked up in a list, `-`, `_` and spaces are ignored too.
 
 use super::Shape;
 use crate::woonoow::fault::FaultKind;
@@ -23,7 +23,7 @@ const LIFECYCLE_STATUSES: [&str; 15] = [
     "past-due",
     "unpaid",
 ];
-/// The nouns that can stand beside a lifecycle status in a code, as `license` does in `license_expired`.
+/// The nouns that an error code may combine with one of the `LIFECYCLE_STATUSES`, as `license` in `license_expired`.
 const SUBJECTS: [&str; 3] = ["license", "licence", "subscription"];
 const GUARD_CODES: [&str; 4] = ["invalid_username", "incorrect_password", "unauthorized", "forbidden"];
 const THROTTLE_PHRASES: [&str; 5] = ["ratelimit", "toomanyrequests", "toomanyattempts", "throttl", "slowdown"];
@@ -42,8 +42,9 @@ pub fn is_machine_code(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
 }
 
-/// Returns whether a code or a message says that the store is limiting our calls. A text that mentions activation does
-/// not count, because a limit on activations is about one license.
+/// Returns whether an error code or a message says that the store is rate-limiting our calls. A text that mentions
+/// activation does not count. Such a text is about how often one license may be activated, and not about our rate of
+/// calls.
 pub fn asks_to_slow_down(text: &str) -> bool {
     let text = plain(text);
     THROTTLE_PHRASES.iter().any(|phrase| text.contains(phrase)) && !text.contains("activation")
@@ -67,7 +68,8 @@ impl Shape {
         listed(&LIFECYCLE_STATUSES, status) || listed(&self.lifecycle_statuses, status)
     }
 
-    /// Returns the lifecycle status in a code such as `license_expired` or `woonoow_expired_subscription`.
+    /// Extracts the word for a license's state from an error code, such as `expired` from `license_expired` or
+    /// `woonoow_expired_subscription`. Returns `None` unless `is_lifecycle` accepts the word.
     pub(super) fn lifecycle_in(&self, code: &str) -> Option<String> {
         let code = plain(code).replace('.', "");
         let code = code.trim_start_matches("woonoow").trim_start_matches("rest");
@@ -77,9 +79,9 @@ impl Shape {
         self.is_lifecycle(status).then(|| status.to_owned())
     }
 
-    /// Returns the fault that a code stands for, or `None` if the code may be about the license. A code is a fault if
-    /// `fault_codes` lists it, if it comes from WordPress itself or from a security plugin, or if it says that our
-    /// request was incomplete.
+    /// Returns the fault (the reason for no verdict) that an error code stands for, or `None` if the code may be about
+    /// the license. A code is a fault if `fault_codes` lists it, if it comes from WordPress itself or from a security
+    /// plugin, or if it says that our request was incomplete.
     pub(super) fn fault_in(&self, code: &str) -> Option<FaultKind> {
         let code = code.to_ascii_lowercase();
         let words = Vec::from_iter(code.split(|c: char| !c.is_alphanumeric()));
