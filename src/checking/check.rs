@@ -12,27 +12,30 @@ use crate::woonoow::fault::{Fault, FaultKind};
 use jiff::Timestamp;
 use std::time::Duration;
 
-/// A denial or a reported change counts as recent for this many times `settle`, which is an hour by default. The SQL
-/// function `schedule` uses the same number.
+/// A denial, or a sign that a license has changed (such as a webhook), counts as recent for `RECENT_SETTLES` times the
+/// `settle` setting. With the default `settle` of 30 seconds, that is an hour. The SQL function `schedule` uses the
+/// same number.
 const RECENT_SETTLES: u32 = 120;
 
-/// What a check needs from outside: calls to one store, and the state of that store that all instances share.
+/// The operations that a check needs: calling one store, and reading and updating what is known about that store, such
+/// as whether it is down.
 pub trait StoreCalls {
     fn settle(&self) -> Duration;
     fn evidence(&self) -> &Evidence;
-    /// Waits for a permit, and makes one call.
+    /// Waits until the store's rate limit allows a call, and then asks the store whether `identity` is valid.
     async fn call(&self, identity: &Identity, priority: Priority) -> Result<Call>;
     /// Returns the licenses that a probe should ask about, with the valid licenses first. `suspect` is the license
     /// whose answer caused the probe, and is returned only if the store has no other license.
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
-    /// Waits for a permit, and makes the activation that is owed. Returns `None` if the activation is no longer owed,
-    /// or if another activation call has already served the request.
+    /// Waits until the store's rate limit allows a call, and then asks the store to activate the license's key, as was
+    /// requested earlier. Returns `None` without a call if the request no longer stands, or if another activation call
+    /// has already been made for it.
     async fn activate(&self, license: &LicenseToCheck) -> Result<Option<Activation>>;
     /// Records that the store has refused `license.wanted`, the identity that was to replace the current identity.
     async fn refuse(&self, license: &LicenseToCheck, answer: &Call) -> Result<()>;
     async fn mark_down(&self, cause: &Fault) -> Result<()>;
     async fn mark_up(&self) -> Result<()>;
-    /// Halves the store's rate, without holding calls back as `mark_down` does.
+    /// Halves the rate of calls to the store. Unlike after `mark_down`, ordinary checks go on.
     async fn slow_down(&self) -> Result<()>;
     async fn distrust(&self) -> Result<()>;
 }
@@ -41,33 +44,37 @@ pub type Result<T> = std::result::Result<T, Interrupted>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Interrupted {
-    /// The store is paused, down or throttled, or this instance is ceasing to serve the store.
+    /// The check may not call the store now, because the store is paused, down or throttling calls, or because this
+    /// instance is stopping its work for the store.
     NoPermit,
     DatabaseRefused,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Priority {
-    /// A probe of a store that is down, or a forced check. Only these calls are made while the store is marked down.
+    /// The call is a probe of a store that is down, or is part of a check that a person has forced. Only these calls
+    /// are made while the store is marked down.
     DespiteOutage,
-    /// A further call of a check that has begun.
+    /// The call is the second or a later call of a check that is already under way.
     Continuing,
     Urgent,
     Background,
 }
 
-/// What asking about a license has shown.
+/// The result of `inquire`: what the store said about a license, and whether its answer suggests that the key must
+/// first be activated.
 struct Inquiry {
     finding: Option<Finding>,
     may_need_activation: bool,
 }
 
-/// Checks a license. Returns `None` if the row only offered a new identity, such as a new key, and the store has
-/// refused that identity.
+/// Checks a license. Returns `None` if the inbox row's only purpose was to try a new identity for the license, such as
+/// a new key, and the store has refused that identity.
 ///
-/// A license has a limited number of activations, so an owed activation is made only if the store's answer shows that
-/// it is needed. If the activation has or may have succeeded, the store is asked again, and only the second answer
-/// becomes the finding. Otherwise the customer would be recorded as denied between the two answers.
+/// A store allows only a limited number of activations for each license. So even if an activation was requested
+/// (`is_owed_activation`), it is made only when the store's answer shows that the key needs it. If the activation
+/// succeeded or may have succeeded, the store is asked again, and only that second answer is returned. Saving the first
+/// answer would record the customer as denied until the second arrived.
 pub async fn check(store: &impl StoreCalls, license: &LicenseToCheck, row: &LeasedRow) -> Result<Option<Finding>> {
     let Inquiry { finding, may_need_activation } = inquire(store, license, row).await?;
     if !(license.is_owed_activation && may_need_activation) {
@@ -76,7 +83,8 @@ pub async fn check(store: &impl StoreCalls, license: &LicenseToCheck, row: &Leas
     let Some(Activation { outcome, message, .. }) = store.activate(license).await? else { return Ok(finding) };
     match outcome {
         ActivationOutcome::Activated | ActivationOutcome::Unclear => Ok(inquire(store, license, row).await?.finding),
-        // The store did not take the call, so the activation is still owed, and this check has failed.
+        // The store did not accept the activation call, so the key still has to be activated. End the check without a
+        // verdict, so that it is tried again.
         ActivationOutcome::NotTried => Ok(finding.map(|finding| {
             let cause = format!("activation not made: {}", message.unwrap_or_default());
             let no_verdict = NoVerdict { cause, retry_at: Some(finding.began), denied_at: None };
@@ -102,7 +110,8 @@ async fn inquire(store: &impl StoreCalls, license: &LicenseToCheck, row: &Leased
         return check_identity(store, license, row, first).await.map(Inquiry::from);
     };
 
-    // Ask about the wanted identity first, because the old identity may well have stopped working.
+    // The license is waiting to change to a new identity, `wanted`. Ask about the new identity first, because the old
+    // identity may well have stopped working.
     let answer = store.call(&wanted.identity, first).await?;
     let is_another_license = |id| wanted.has_new_key && license.license_id_confirmed && Some(id) != license.license_id;
     if answer.reading.as_ref().is_ok_and(|verdict| verdict.valid && !verdict.license_id.is_some_and(is_another_license))
@@ -110,20 +119,22 @@ async fn inquire(store: &impl StoreCalls, license: &LicenseToCheck, row: &Leased
         return Ok(Finding { accepts_wanted: true, ..answer.into_finding() }.into());
     } else if answer.is_from_the_plugin() {
         store.refuse(license, &answer).await?;
-        // A row that only offers a new key does not check the old key. The old key's verdict stays while the customer
-        // corrects or activates the new key.
+        // The store has refused the new key. If the inbox row was made only to try that key, stop here without checking
+        // the old key. The license thus keeps its last verdict while the customer corrects or activates the new key.
         if row.lease.source == Source::Replacement {
             return Ok(Inquiry { finding: None, may_need_activation: answer.may_need_activation() });
         }
     }
     let may_need_activation = answer.may_need_activation();
     let finding = Finding { may_need_activation, ..check_identity(store, license, row, further).await? };
-    // If an activation has moved to a new domain, the store calls the old identity unknown. If a key was replaced, the
-    // store may call the old key unknown or revoked. So until the plugin has answered about the wanted identity, an
-    // unexpected denial of the old identity is set aside if such a move could explain it.
+    // A store may deny the old identity merely because the license has moved to the new one. After a move to a new
+    // domain, the store calls the old identity unknown. After a change of key, it may call the old key unknown or
+    // revoked. So if the call about the new identity got no answer from the WooNooW plugin, an unexpected denial of
+    // these kinds is ignored, and the check ends without a verdict.
     let may_have_moved = !answer.is_from_the_plugin() && license.is_valid() && !denial_is_expected(license, row);
-    // A denial of the old key that is not bare, such as `revoked`, is set aside for only one retry. Otherwise a
-    // customer could keep access by offering a new key that the store's firewall refuses.
+    // A denial of the old key that is not bare, such as `revoked`, is ignored only once. At the retry, `last_error` is
+    // set, and the denial is believed. Otherwise a revoked customer could keep access by offering a new key that the
+    // store's firewall always blocks.
     let is_explained = |old: &Verdict| old.bare || !old.valid && wanted.has_new_key && license.last_error.is_none();
     let shows_nothing = may_have_moved && finding.result.as_ref().is_ok_and(is_explained);
     Ok(if shows_nothing { answer.into_finding() } else { finding }.into())
@@ -141,8 +152,9 @@ async fn check_identity(
         |answer: &Call| answer.is_bare_denial() && license.is_valid() && !denial_is_expected(license, row);
 
     if needs_confirming(&answer) {
-        // If the row is about a subscription, that subscription's other licenses do not justify a probe. They may all
-        // have ended together, so their denials would prove nothing about the store.
+        // Probe only if there is another valid license that the store ought to find. If the inbox row is about a
+        // subscription, the other licenses of that subscription do not count. They may all have ended together, so a
+        // working store could deny them too.
         let is_seat = |other: &LicenseToCheck| {
             row.subscription().is_some() && other.subscription_id.is_some_and(|id| Some(id) == license.subscription_id)
         };
@@ -168,9 +180,9 @@ async fn check_identity(
         return Ok(answer.into_no_verdict(no_verdict));
     }
 
-    // A store that gives a bare denial and soon afterwards calls the license valid has contradicted itself, and is
-    // distrusted. The exception is a change that was reported between the two answers, such as by a webhook or a newly
-    // pasted key.
+    // A store that gives a bare denial and soon afterwards calls the license valid has contradicted itself. The store
+    // is then distrusted: for a while, its unexpected bare denials take no access away. It is no contradiction if a
+    // webhook, a pasted key or the like came between the two answers, because the license may really have changed.
     let is_unexplained = denied_at > license.change_reported_at.max(row.change_reported_at());
     let mut doubted = false;
     match &answer.reading {
@@ -179,15 +191,15 @@ async fn check_identity(
         }
         Ok(verdict) => doubted = verdict.bare && is_doubted(store, license, row, &answer).await,
         Err(fault) if fault.is_throttle() => heed_throttle(store, license, &answer).await?,
-        // The probe only serves to mark the store down. The check ends with its fault whatever the probe finds, and
-        // even if the probe cannot be made.
+        // The call failed, so probe the store, which marks the store down if it fails for other licenses too. The
+        // probe's result and errors are ignored, because this check ends with the failed call's error in any case.
         Err(_) => drop(probe(store, license, &answer, |_| true).await),
     }
     Ok(Finding { doubted, ..answer.into_finding() })
 }
 
-/// Returns whether a denial needs no confirmation, because a person has forced the check or the store has said that it
-/// revoked this very license.
+/// Returns whether a denial is believed at once, without a probe or a second call. That is so if a person has forced
+/// the check, or if the inbox row is a `license.revoked` webhook and the license's id is confirmed.
 fn denial_is_expected(license: &LicenseToCheck, row: &LeasedRow) -> bool {
     row.forced || row.revoked && license.license_id_confirmed
 }
@@ -196,10 +208,11 @@ fn is_recent(store: &impl StoreCalls, at: Option<Timestamp>, answer: &Call) -> b
     at.is_some_and(|at| answer.began < later(at, store.settle().saturating_mul(RECENT_SETTLES)))
 }
 
-/// Returns whether a bare denial that is being accepted may still be the store's fault. That is always so if the store
-/// is distrusted or currently finds no license. Otherwise finding out costs a probe, which is made only in a background
-/// check for a customer who is waiting for access. The customer's first check makes no probe, since the customer may be
-/// about to activate the key.
+/// Returns whether a bare denial, although it is saved as the verdict, may be due to a broken store. The answer is
+/// always yes if the store has lately contradicted itself or now calls every key unknown. Otherwise it takes a probe to
+/// find out. That probe is made only in a background check of a license that is not valid and recently had a webhook, a
+/// pasted key or the like, because a customer is then probably waiting for access. The first check after a key is
+/// pasted makes no probe, since the key may simply not be activated yet.
 async fn is_doubted(store: &impl StoreCalls, license: &LicenseToCheck, row: &LeasedRow, denial: &Call) -> bool {
     if denial.distrusted || denial.store_finds_no_license {
         return true;
@@ -213,16 +226,17 @@ async fn is_doubted(store: &impl StoreCalls, license: &LicenseToCheck, row: &Lea
         && !matches!(probe(store, license, denial, LicenseToCheck::is_valid).await, Ok(Probed::StoreWorks))
 }
 
-/// Handles a throttled call. If the probe shows that the whole store is refusing calls, the check is interrupted,
-/// because the store has said nothing about the license. If the store answers about another license, only this key has
-/// to wait.
+/// Handles a call that the store has throttled, by probing with other licenses. If the probe fails too, the problem is
+/// the store's and not this license's, so the check is interrupted. If the store answers the probe, the function
+/// returns `Ok`, and only this license has to wait.
 async fn heed_throttle(store: &impl StoreCalls, license: &LicenseToCheck, throttle: &Call) -> Result<()> {
     if let Probed::StoreIsDown(_) = probe(store, license, throttle, |_| true).await? {
         return Err(Interrupted::NoPermit);
     }
-    // A store that is only a little over its limit refuses many keys but still answers each probe, so throttled keys
-    // are counted toward slowing down. A key that was already failing, or that the store has never found, is not
-    // counted, because the store may be throttling only that key.
+    // When we call only a little too fast, the store throttles some calls but still answers the probes, so it is never
+    // marked down. To notice that, count the throttled keys, and lower our rate when there are many. Do not count a key
+    // whose last check also failed, or that the store has never found, because the store may be throttling that
+    // particular key.
     let is_news = license.key_state == KeyState::Known && license.last_error.is_none();
     if is_news && store.evidence().record_throttled_key() {
         store.slow_down().await?;

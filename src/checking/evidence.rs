@@ -1,4 +1,5 @@
-//! What this instance's latest calls have shown about a store.
+//! Keeps, in memory, what this instance's latest calls have shown about a store: when the store last found a license,
+//! and how often it throttles calls.
 
 use super::finding::Call;
 use crate::model::OurLicenseId;
@@ -7,8 +8,8 @@ use std::cell::Cell;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-/// Each throttled key adds this much to `throttle_score`, and each answer in which the store finds the license
-/// subtracts 1.
+/// `throttle_score` rises by this much whenever the store throttles the call for one key but answers for others. The
+/// score falls by 1 with each answer in which the store finds the license.
 const THROTTLE_SCORE: u32 = 4;
 /// The store's call rate is halved when `throttle_score` reaches this number. A store that steadily throttles over a
 /// fifth of its calls reaches the number, but an occasional throttled call does not.
@@ -38,8 +39,8 @@ impl Evidence {
         self.throttle_score.set(self.throttle_score.get().saturating_sub(1));
     }
 
-    /// Records a key that was throttled while the store answered about other keys. Returns true if so many keys were
-    /// throttled in so few calls that the rate must be the cause.
+    /// Records that the store throttled the call for one key while it answered calls for other keys. Returns true if
+    /// this has lately happened so often that we must be calling the store too fast.
     pub fn record_throttled_key(&self) -> bool {
         let score = self.throttle_score.get() + THROTTLE_SCORE;
         let too_many = score >= SCORE_TO_SLOW_DOWN;
@@ -51,8 +52,8 @@ impl Evidence {
         self.last_found.get()
     }
 
-    /// Waits until no other check is probing. Checks that need a probe at the same time take turns, so that one
-    /// successful probe can serve them all.
+    /// Waits until no other check is probing this store. If several checks need a probe at once and the first probe
+    /// succeeds, the checks that waited use its result and make no probe of their own.
     pub async fn turn_to_probe(&self) -> MutexGuard<'_, ()> {
         self.probing.lock().await
     }

@@ -1,4 +1,4 @@
-//! What a check starts from, and what it finds.
+//! The records that a check uses: the license to check, each call to the store, and the check's result (`Finding`).
 
 use super::row::LeasedRow;
 use crate::model::{Cause, KeyState, OurEventId, OurLicenseId, Source, StoreLicenseId, SubscriptionId};
@@ -11,8 +11,8 @@ use tokio::time::Instant;
 #[derive(Clone)]
 pub struct LicenseToCheck {
     pub id: OurLicenseId,
-    /// Counts the changes of the license's identities. An answer is discarded if this number changed during the call,
-    /// because the answer is about an outdated identity.
+    /// A counter that goes up whenever the license's current or wanted identity changes. If the counter changes during
+    /// a call, the store's answer is discarded, because it is about an outdated identity.
     pub generation: i32,
     /// The identity that the store last called valid, or the registered identity if the license has never been valid.
     pub identity: Identity,
@@ -25,10 +25,11 @@ pub struct LicenseToCheck {
     pub subscription_id_confirmed: bool,
     pub valid: Option<bool>,
     pub verified_at: Option<Timestamp>,
-    /// When a webhook, a pasted key, an unmapped event or an activation last suggested that the license may have
-    /// changed.
+    /// The time of the latest sign that the license may have changed at the store. The signs are a webhook that names
+    /// the license, a webhook that matched no license but may be about this one, a pasted key and an activation.
     pub change_reported_at: Option<Timestamp>,
-    /// When the first bare denial came since the license was last valid, whether or not that denial was believed.
+    /// The time of the first bare denial since the store last called the license valid. It is set whether or not that
+    /// denial was believed.
     pub first_denied_at: Option<Timestamp>,
     pub last_error: Option<String>,
     pub retry_at: Option<Timestamp>,
@@ -39,7 +40,8 @@ pub struct LicenseToCheck {
 pub struct WantedIdentity {
     pub identity: Identity,
     pub has_new_key: bool,
-    /// The new domain or installation id comes from the store's settings.
+    /// True if the new domain or installation id comes from the store's section of the configuration, and was not given
+    /// for this license alone.
     pub by_settings: bool,
 }
 
@@ -51,7 +53,7 @@ pub struct Call {
     pub reading: Result<Verdict, Fault>,
     /// The answer's HTTP status and the start of its body.
     pub text: Option<String>,
-    /// The store has lately called a valid license unknown.
+    /// True if the store has lately contradicted itself, by calling a license unknown and soon afterwards valid.
     pub distrusted: bool,
     /// The latest probe found that the store calls every key unknown.
     pub store_finds_no_license: bool,
@@ -65,30 +67,35 @@ pub struct Finding {
     pub result: Result<Verdict, NoVerdict>,
     pub answer: Option<String>,
     pub may_need_activation: bool,
-    /// The result is a valid verdict about the wanted identity.
+    /// True if the store has called the license's new identity (`LicenseToCheck::wanted`) valid, so that the license
+    /// can change to that identity.
     pub accepts_wanted: bool,
-    /// The result is a bare denial from a store that has not shown that it works, so the license is checked again soon.
+    /// True if the verdict is a bare denial that may be due to a broken store. The license is then checked again soon.
     pub doubted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct NoVerdict {
     pub cause: String,
-    /// The end of any `Retry-After`, or else the start of the call. Other rows that were due before this time take the
-    /// same result without a call. The field is `None` for a denial that only waits for the store to repeat it.
+    /// The time when the store's `Retry-After` ends, or the start of the failed call if there was no such header.
+    /// Another inbox row for the same license that fell due before this time reuses this failure, and does not call the
+    /// store. The field is `None` if the check got a bare denial that will be believed once the store repeats it.
     pub retry_at: Option<Timestamp>,
-    /// When the store gave a bare denial that is not believed yet. A later denial can then count as the repetition.
+    /// Set if the check got a bare denial that is not believed yet, to the time of that denial. The time is saved, so
+    /// that a later check can tell that the store has repeated the denial.
     pub denied_at: Option<Timestamp>,
 }
 
-/// A finding, along with the license and the inbox row that the check was for.
+/// A check's result (`finding`), together with what is needed to save it: which license was checked, and for which
+/// inbox row.
 pub struct Report {
     pub license: OurLicenseId,
     pub generation: i32,
     /// The license's stored verdict was valid when the check began.
     pub was_valid: bool,
     pub identity: Identity,
-    /// True if `identity` is the identity that the license should have, so that no change of identity is left pending.
+    /// True if the license is not waiting to change to an identity other than `identity`. Either no change was
+    /// requested, or the store has just called the new identity valid.
     pub is_wanted: bool,
     pub event: OurEventId,
     pub cause: Cause,
@@ -129,14 +136,16 @@ impl Call {
             .map_or_else(|fault| fault.kind == FaultKind::Unsuccessful, |verdict| verdict.may_need_activation)
     }
 
-    /// Turns the answer into a finding, and believes what the store said.
+    /// Makes this call the result of the check. A verdict is taken as the store gave it, and a failed call gives no
+    /// verdict.
     pub fn into_finding(self) -> Finding {
         let (began, may_need_activation) = (self.began, self.may_need_activation());
         let result = self.reading.map_err(|fault| NoVerdict::new(&fault, began));
         Finding { began, result, answer: self.text, may_need_activation, accepts_wanted: false, doubted: false }
     }
 
-    /// Turns a denial that is not believed into a finding without a verdict.
+    /// Makes this call the result of the check, but with `no_verdict` in place of the store's denial, which is not
+    /// believed.
     pub fn into_no_verdict(self, no_verdict: NoVerdict) -> Finding {
         Finding { result: Err(no_verdict), may_need_activation: false, ..self.into_finding() }
     }

@@ -1,7 +1,8 @@
 //! The probe, which asks about other licenses to find out whether a problem affects one key or the whole store.
 //!
-//! A WordPress database error reads as "no such key" for every key, and a firewall may refuse one key or all keys. A
-//! probe's answers are used only to judge the store, and are never saved as verdicts.
+//! One answer cannot show which is the case. When WordPress has a database error, the store says "no such key" about
+//! every key, and a firewall may block one key or all keys. A probe's answers are used only to judge the store, and are
+//! never saved as verdicts.
 
 use super::check::{Priority, Result, StoreCalls};
 use super::finding::{Call, LicenseToCheck};
@@ -19,9 +20,9 @@ pub enum Probed {
     NothingToCompare,
 }
 
-/// Finds out whether the answer `trouble` is a problem of the suspect license or of the whole store. Marks the store
-/// down if the store finds no other license either. No call is made unless `can_speak` accepts at least one of the
-/// other licenses.
+/// Finds out whether the denial or failed call `trouble` concerns only the license `suspect` or the whole store. To do
+/// so, it asks the store about other licenses, and marks the store down if none is found. `can_speak` says whether the
+/// answer about a given license would be evidence. If it is false for all the other licenses, no call is made.
 pub async fn probe(
     store: &impl StoreCalls,
     suspect: &LicenseToCheck,
@@ -42,21 +43,23 @@ pub async fn probe(
     if trouble.store_finds_no_license && trouble.is_bare_denial() {
         return Ok(Probed::StoreIsDown(finds_no_license()));
     }
-    // If the store's rate is already lowered, a throttle counts twice. The probe then stops one call sooner, which
-    // spares the store a call that it would refuse.
+    // `ask_about` gives up after `THROTTLES_IN_A_ROW` throttled calls. If `trouble` was throttled, it counts as the
+    // first of them. It counts as two if we had already lowered our rate for this store, so that the probe gives up one
+    // call sooner and spares the store a call that it would refuse.
     let is_throttle = trouble.reading.as_ref().is_err_and(Fault::is_throttle);
     let throttles = usize::from(is_throttle) + usize::from(is_throttle && trouble.store_is_slowed);
     ask_about(store, &others, Priority::Continuing, throttles).await
 }
 
-/// Probes a store that is down, and marks the store up if it works again. A single throttled call is enough to show
-/// that the store still wants no calls.
+/// Probes a store that is down, and marks the store up if it works again. The probe gives up at the first throttled
+/// call, and the store then stays down.
 pub async fn probe_for_recovery(store: &impl StoreCalls) -> Result<()> {
     let licenses = store.licenses_to_probe(None).await?;
     match ask_about(store, &licenses, Priority::DespiteOutage, THROTTLES_IN_A_ROW - 1).await? {
         Probed::StoreIsDown(_) => Ok(()),
-        // A store without any license is marked up too. No probe could ever show that such a store is back, and its
-        // events need no call.
+        // `NothingToCompare` means that no license of this store is registered. Mark such a store up too, because no
+        // probe could ever show that it is back. That is safe, since its events have no license to call the store
+        // about.
         Probed::StoreWorks | Probed::NothingToCompare => store.mark_up().await,
     }
 }
@@ -78,8 +81,8 @@ async fn ask_about(
         if answer.found_the_license() || none_is_valid && answer.is_from_the_plugin() {
             return Ok(Probed::StoreWorks);
         }
-        // Ask about the license's wanted identity too, because the store may have moved all its activations to a new
-        // domain.
+        // If the license is waiting to change to a new identity, ask about that identity too. The store may have moved
+        // all its activations to a new domain, in which case it works but finds none of the old identities.
         if let Some(wanted) = license.wanted.as_ref().filter(|_| answer.is_from_the_plugin())
             && store.call(&wanted.identity, priority).await?.found_the_license()
         {
@@ -108,8 +111,8 @@ fn finds_no_license() -> Fault {
     FaultKind::DenialUnconfirmed.because("the store finds no other license either")
 }
 
-/// Asks about a license's current identity. If the store finds the license, that is recorded in `Evidence`, and a store
-/// that was down for finding no license is marked up.
+/// Asks the store about a license's current identity. If the store finds the license, this function records that in
+/// `Evidence`. It then also marks the store up, if the store was marked down for calling every key unknown.
 pub(super) async fn ask(store: &impl StoreCalls, license: &LicenseToCheck, priority: Priority) -> Result<Call> {
     let answer = store.call(&license.identity, priority).await?;
     if answer.found_the_license() {

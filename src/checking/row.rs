@@ -1,4 +1,4 @@
-//! An inbox row while an instance holds its lease.
+//! The types that describe an inbox row while an instance holds the row's lease and works on it.
 
 use crate::model::{OurEventId, OurLicenseId, Source, SubscriptionId, TargetKind};
 use jiff::Timestamp;
@@ -9,7 +9,7 @@ pub struct Lease {
     pub event: OurEventId,
     pub token: Uuid,
     pub attempts: i32,
-    /// No webhook or person is waiting for this row.
+    /// True if no webhook or person is waiting for this inbox row's result, as with a sweep.
     pub background: bool,
     pub source: Source,
 }
@@ -29,22 +29,25 @@ pub struct LeasedRow {
     /// The licenses that the row names. The list is empty if the row is about a subscription. It can hold several
     /// licenses, because more than one may claim the same `license_id`.
     pub licenses: Vec<OurLicenseId>,
-    /// At least one of `licenses` has the row's `license_id` confirmed.
+    /// True if the `license_id` that the row names is a confirmed id, and not only a claim, of at least one of
+    /// `licenses`.
     pub reaches_confirmed_id: bool,
     pub target: Option<RowTarget>,
-    /// The subscription that a renewal says its license belongs to.
+    /// If the row is a renewal webhook, the id of the subscription that the webhook gives for the renewed license.
     pub renewed_subscription: Option<SubscriptionId>,
     pub forced: bool,
     /// The row is a `license.revoked` webhook.
     pub revoked: bool,
 }
 
-/// How many more urgent and background rows a validator can take.
+/// How many more inbox rows a store's validator can take. Background rows, such as sweeps, are counted apart from
+/// urgent rows, for which a webhook or a person is waiting.
 pub struct Room {
     pub urgent: usize,
     pub background: usize,
-    /// The licenses and subscriptions for which no more rows are claimed. Their rows stay in the inbox, because in the
-    /// validator they could only wait behind the rows that are already held.
+    /// The licenses and subscriptions that the validator already holds rows for, and wants no more rows for. Rows about
+    /// the same license or subscription run one at a time, so a further row would only wait in the validator. It is
+    /// left in the inbox instead.
     pub busy: Vec<RowTarget>,
 }
 

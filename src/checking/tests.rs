@@ -41,7 +41,7 @@ struct Scripted {
     distrusted: bool,
     finds_no_license: bool,
     slowed: bool,
-    /// What the check has asked to record in the database, such as that the store is down.
+    /// One text for each thing that the check has asked this mock to record, such as that the store is down.
     told: RefCell<Vec<String>>,
     evidence: Evidence,
     started: Instant,

@@ -13,7 +13,7 @@ pub enum Command {
     /// Say whether an account has access, and list its licenses
     Show {
         account: String,
-        /// The cursor that the previous page gave
+        /// Show the next page of licenses; give the cursor that was printed with the previous page
         #[arg(long, value_name = "CURSOR")]
         after: Option<OurLicenseId>,
         #[command(flatten)]
@@ -36,7 +36,7 @@ pub enum Command {
         #[command(flatten)]
         wait: Wait,
     },
-    /// Give an account the access that it last had, for a limited time and whatever the store says
+    /// Let an account in for a limited time, whatever the store says, with the licenses that last gave it access
     Override {
         account: String,
         #[command(flatten)]

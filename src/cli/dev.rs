@@ -10,7 +10,7 @@ pub struct Options {
     /// The admin token [default: a random one]
     #[arg(long, value_parser = token)]
     token: Option<String>,
-    /// Accept only keys of this product, and deny all other keys; may be repeated
+    /// Make the daemon accept only keys of this product, and deny keys of other products; may be repeated
     #[arg(long = "product", value_name = "ID")]
     products: Vec<String>,
 }

@@ -1,4 +1,5 @@
-//! Checks an installation, from its configuration to each store's answer, without changing any license or setting.
+//! The `doctor` command. It checks the configuration and the database, and makes a test call to each store. It changes
+//! no license or setting.
 
 use super::CommandContext;
 use super::output::{self, Format};
@@ -56,8 +57,8 @@ pub async fn run(path: &Path, format: Format) -> Result<ExitCode> {
     findings.extend(stream::iter(stores).buffered(STORES_AT_ONCE).concat().await);
 
     findings.sort_by_key(|finding| std::cmp::Reverse(finding.health));
-    // An `Unserved` problem does not make the command fail, because `doctor` is also run just before a start, when no
-    // instance serves any store.
+    // An `Unserved` problem (no running instance checks a store's licenses) does not make the command fail. Operators
+    // also run `doctor` just before they start the daemon, and every store has that problem then.
     let fails =
         findings.iter().any(|finding| finding.health == Critical && finding.kind != Some(ProblemKind::Unserved));
     let report = DoctorReport { health: findings.iter().map(|finding| finding.health).max().unwrap_or(Fine), findings };
@@ -163,8 +164,8 @@ async fn database(operations: &Operations, findings: &mut Vec<Diagnosis>) -> Res
     Ok(status.stores)
 }
 
-/// Returns a warning if `limit` leaves too few Postgres connections. An instance needs `database.connections`, and a
-/// command needs one more.
+/// Returns a warning if `limit` leaves too few Postgres connections for entitled. The daemon needs as many as
+/// `database.connections` says, and a command such as `entitled status` needs one more.
 fn too_low(limit: &ConnectionLimit, config: &Config) -> Option<Diagnosis> {
     let ConnectionLimit { scope, name, allowed, used_by_others } = limit;
     let pools = config.connections;
@@ -207,8 +208,8 @@ async fn examine(operations: &Operations, store: &Store, report: Option<&StoreRe
     let (call_took, domain) = (started.elapsed(), &store.client.endpoint().client_domain);
     let route = match (&probe.read.cause, probe.license) {
         (Some(cause), _) => {
-            // A failed call is critical, unless `status` already reports that calls to this store fail. The finding
-            // then takes the health of that problem, because one more failed call does not make the problem any graver.
+            // A failed test call is critical, unless the store's status already has a problem about failing calls. In
+            // that case the call is reported with that problem's severity, because one more failure tells nothing new.
             let about_calls = [ProblemKind::StoreDown, ProblemKind::Throttled, ProblemKind::Stale];
             let known =
                 report.and_then(|report| report.problems.iter().find(|problem| about_calls.contains(&problem.kind)));
@@ -241,8 +242,8 @@ async fn examine(operations: &Operations, store: &Store, report: Option<&StoreRe
             / status.and_then(|status| status.throttled_to).unwrap_or(store.calls_per_second).min(by_concurrency),
     )
     .unwrap_or(Duration::MAX);
-    // Allow a sweep 7/8 of `sweep_interval`. Each license's check is scheduled up to a quarter of the interval early,
-    // which is an eighth on average.
+    // Checking all licenses must fit into 7/8 of `sweep_interval`, because that is the average time between two checks
+    // of a license. Each check is scheduled early by up to a quarter of the interval, so by an eighth on average.
     let allowed = operations.config.checks.sweep_interval.mul_f64(7.0 / 8.0);
     let takes = format!("a sweep of {} takes {}", counted(licenses, "license"), duration::display(sweep));
     let pace = if sweep <= allowed {

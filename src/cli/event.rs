@@ -25,9 +25,10 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Reset the attempts of one event, or of many, and make the events due now
+    /// Retry one event or many now, with the count of attempts set back to zero
     Retry {
-        /// The event's id as listed, or the store's event_id; without an id, all matching events are retried
+        /// The ID that `event list` shows, or the store's event_id; without an id, all events that match the options
+        /// are retried
         id: Option<String>,
         #[command(flatten)]
         selection: RetrySelection,

@@ -1,4 +1,4 @@
-//! Exit codes, from `sysexits.h`.
+//! Prints a failed command's error, and chooses its exit code. The codes follow `sysexits.h`.
 
 use super::output::one_line;
 use crate::config::ConfigError;
@@ -23,7 +23,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let lines: Vec<_> = format!("{error:#}").lines().map(one_line).collect();
-    // The prefix gives the line its priority in the journal.
+    // systemd's journal reads the prefix `<3>` as the priority "error".
     let priority = if crate::telemetry::output::stderr_is_the_journal() { "<3>" } else { "" };
     writeln!(io::stderr(), "{priority}entitled: {}", lines.join("\n")).ok();
     ExitCode::from(code(error))

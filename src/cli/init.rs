@@ -24,10 +24,10 @@ pub struct Options {
     /// The installation id that your backend activates licenses with [default: a new UUID]
     #[arg(long, value_name = "ID")]
     installation_id: Option<String>,
-    /// One of your products, by the id that the store's answer gives; may be repeated
+    /// The id of a product whose keys give access, as it appears in the store's answers; may be repeated
     #[arg(long = "product", value_name = "ID")]
     products: Vec<String>,
-    /// Where the store reaches the webhook listener, such as https://hooks.example.com
+    /// The public URL at which the store can reach entitled's webhook listener, such as https://hooks.example.com
     #[arg(long, value_name = "URL")]
     public_url: Option<Url>,
     /// Use this Postgres, in place of a private one

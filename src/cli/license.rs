@@ -25,7 +25,7 @@ pub enum Command {
     List {
         #[command(flatten)]
         filter: LicenseFilter,
-        /// Every license that matches, not only a page
+        /// List every license that matches, not only one page
         #[arg(long, conflicts_with = "limit")]
         all: bool,
         #[command(flatten)]
@@ -35,7 +35,7 @@ pub enum Command {
     Show(Show),
     /// Ask the store about a license now
     Check(Check),
-    /// Allow licenses for a while, whatever the store says
+    /// Give licenses access for a limited time, whatever the store says
     Override(overrides::Options),
     /// Remove a license and its key
     Remove {
@@ -52,28 +52,30 @@ pub struct Add {
     /// A file that holds the key
     #[arg(long, value_name = "FILE", default_value = "-")]
     key_file: PathBuf,
-    /// The store's id of the license, which lets webhooks reach the license
+    /// The id that the store uses for the license; webhooks name the license by this id
     #[arg(long)]
     license_id: Option<i64>,
-    /// The store's id of the license's subscription
+    /// The id that the store uses for the license's subscription
     #[arg(long)]
     subscription_id: Option<i64>,
-    /// False for a lifetime license, which is then not checked after webhooks about unknown subscriptions
+    /// Whether the license has a subscription. Give false for a lifetime license, so that it is not checked whenever a
+    /// webhook names an unknown subscription
     #[arg(long)]
     has_subscription: Option<bool>,
     /// Your own name for the customer
     #[arg(long)]
     account: Option<String>,
-    /// The domain to send in place of the store's client_domain
+    /// The domain to send to the store when checking this license, in place of the configured client_domain
     #[arg(long)]
     client_domain: Option<String>,
-    /// The id to send in place of the store's installation_id
+    /// The installation id to send to the store when checking this license, in place of the configured installation_id
     #[arg(long)]
     installation_id: Option<String>,
     /// Move the license to --account, even if another account has the license
     #[arg(long)]
     transfer: bool,
-    /// Give the key to the license that has this --license-id, once the store calls the key valid
+    /// Replace the key of the license that has this --license-id; the old key stays until the store calls the new key
+    /// valid
     #[arg(long)]
     replace_key: bool,
     /// Activate the key if the store's answer shows that the key needs an activation
@@ -160,8 +162,8 @@ pub async fn run(operations: &Operations, command: Command) -> Result<()> {
     }
 }
 
-/// Prints every matching license, and holds only one page in memory at a time. In JSON, all pages are printed as a
-/// single page.
+/// Prints every matching license, and holds only one page in memory at a time. With `--json`, the output is one JSON
+/// object that has the form of a page and holds all the licenses.
 async fn list_all(operations: &Operations, filter: LicenseFilter, format: Format) -> Result<()> {
     let (mut filter, mut listed) = (LicenseFilter { limit: Some(1000), ..filter }, 0);
     let mut losses = None;

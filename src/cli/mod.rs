@@ -1,4 +1,4 @@
-//! The command line.
+//! Defines the command line, and runs the command that was given.
 
 #[macro_use]
 mod output;
@@ -33,12 +33,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// The time limit of a command's statements. It is long, because a command may be asked to go through every license.
+/// The time limit for each SQL statement that a command runs. It is long, because a command may have to go through
+/// every license.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
-/// The time limit for `status` and `doctor`. It is short, because these commands must report a database that hangs.
+/// The time limit for each SQL statement of `status` and `doctor`. It is short, so that these commands report a hanging
+/// database instead of hanging too.
 const REPORT_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Keeps a SaaS backend's view of WooNooW licenses true
+/// Tells a SaaS backend which customers have a valid WooNooW license
 #[derive(Parser)]
 #[command(name = "entitled", version)]
 struct Cli {
@@ -61,7 +63,7 @@ enum Command {
     Dev(dev::Options),
     /// Bring the database's schema up to date, as serve does
     Migrate,
-    /// Replace the data with a backup's, and keep your views and grants
+    /// Replace entitled's data with the data of a backup, and keep the SQL views and grants that you have added
     Restore(restore::Options),
     /// Check the configuration, the database and each store
     Doctor(output::Format),
@@ -91,8 +93,8 @@ enum Command {
 pub fn run() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        // With `--nagios`, exit as UNKNOWN. Nagios would read clap's usual exit code for a wrong command line as
-        // CRITICAL.
+        // If the command line is wrong and has `--nagios`, exit with 3, which Nagios reads as UNKNOWN. clap would exit
+        // with 2, which Nagios reads as CRITICAL.
         Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--nagios") => {
             say!("ENTITLED UNKNOWN - {error}").ok();
             return status::NAGIOS_UNKNOWN.into();
@@ -125,11 +127,12 @@ async fn dispatch(Cli { config, command }: Cli) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// What a command works with. Commands talk to the database and not to the daemon, so they work while the daemon is
-/// stopped.
+/// A command's configuration and database connections. Commands talk to the database and not to the daemon, so they
+/// work while the daemon is stopped.
 struct CommandContext {
     operations: Operations,
-    /// Keeps an embedded cluster running.
+    /// If the configuration uses the private (embedded) Postgres, this handle keeps that Postgres running until the
+    /// command ends.
     _cluster: Option<Cluster>,
 }
 
@@ -163,8 +166,8 @@ impl CommandContext {
     }
 }
 
-/// Returns the user who runs the command (under `sudo`, the user who ran `sudo`) as an admin. Whoever can run a command
-/// can also reach the database directly, so a lesser role would protect nothing.
+/// Returns the system user who runs the command, as a caller with the admin role. Under `sudo`, that is the user who
+/// ran `sudo`. Whoever can run a command can also reach the database directly, so a lesser role would protect nothing.
 fn system_user() -> Caller {
     let behind_sudo = std::env::var("SUDO_USER").ok().filter(|name| !name.is_empty());
     let name = behind_sudo.or_else(|| Some(User::from_uid(Uid::current()).ok()??.name));

@@ -1,4 +1,4 @@
-//! `license override`.
+//! The `license override` command, and the options that it shares with `account override`.
 
 use super::output::{Format, one_line};
 use crate::model::{OurLicenseId, Reason, Selection};
@@ -10,18 +10,19 @@ use serde_json::{Value, json};
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true).args(["id", "store"])))]
 pub struct Options {
-    /// Our id of the license, as listed under ID
+    /// The license's id, as `license list` shows it in the column ID
     id: Option<OurLicenseId>,
     /// Select among this store's licenses
     #[arg(long)]
     store: Option<String>,
-    /// The licenses that have this reason now, such as grace_expired
+    /// Select the licenses whose current reason for having or lacking access is this one, such as grace_expired
     #[arg(long, conflicts_with_all = ["id", "clear"])]
     reason: Option<Reason>,
-    /// The licenses of customers who have lost access, or all entitlements, since this time: an age like 2h, or a date
+    /// Select the licenses of customers who have lost access, or lost all their entitlements, since this time; give an
+    /// age like 2h, or a date
     #[arg(long, value_name = "TIME", conflicts_with_all = ["id", "clear"])]
     denied_since: Option<String>,
-    /// The licenses for which the store last gave this status, such as expired
+    /// Select the licenses for which the store last gave this status, such as expired
     #[arg(long, value_name = "STATUS", conflicts_with = "id")]
     store_status: Option<String>,
     #[command(flatten)]
@@ -34,8 +35,8 @@ pub struct OverrideChange {
     /// How long the override lasts, such as 7d; at most 366d
     #[arg(long = "for", value_name = "DURATION", requires = "note")]
     length: Option<String>,
-    /// The reason for the override, for the audit trail. With --clear on a store or an account, clear only the
-    /// overrides that have this note
+    /// The reason for the override, for the audit trail. When --clear is used on a whole store or account, only the
+    /// overrides that have this note are cleared
     #[arg(long)]
     note: Option<String>,
     /// The entitlements to give, as JSON [default: the last valid entitlements]

@@ -1,4 +1,4 @@
-//! Completions and the man page, generated from the commands.
+//! Generates shell completions and the man page from the definitions of the commands.
 
 use super::Cli;
 use clap::{Command, CommandFactory};

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 pub struct Options {
     /// A backup from `pg_dump --format=custom`
     file: Option<PathBuf>,
-    /// Only record that the database was put back by other means, such as a snapshot
+    /// Load no backup, and only tell entitled that its database was restored by other means, such as a disk snapshot
     #[arg(long)]
     done_elsewhere: bool,
 }
@@ -35,8 +35,8 @@ async fn restore(db: &Db, file: &Path) -> Result<()> {
     let grants = restore.grants.clone();
     drop(restore);
 
-    // Migrate after the restore. A database that had no schema now has the backup's schema, which may come from an
-    // earlier release.
+    // Migrate after the restore. If the database was empty before, the restore has created the schema as it was in the
+    // backup, and the backup may come from an earlier release.
     let upgrade = async {
         db.migrate().await?;
         db.mark_restored().await

@@ -1,4 +1,5 @@
-//! The real daemon, with a private Postgres in a temporary directory, against a simulated store.
+//! The sandbox that `demo` and `dev` use. It runs the real daemon against a simulated store, with a private Postgres in
+//! a temporary directory.
 
 use super::init::{random_text, write_private};
 use crate::config::Config;
@@ -19,7 +20,8 @@ pub const ANY_PORT: &str = "127.0.0.1:0";
 const CLEAN_UP: &str = r#"read -r _; file="$1/data/cluster/postmaster.pid"
 kill -QUIT "$(head -n 1 "$file")" && for _ in $(seq 50); do [ -e "$file" ] && sleep 0.1; done; rm -rf "$1""#;
 
-/// Keep the `Sandbox` until its daemon has ended, because dropping the `Sandbox` deletes all data.
+/// The simulated store and the temporary files that a sandboxed daemon uses. Keep the `Sandbox` until the daemon has
+/// ended, because dropping the `Sandbox` deletes all data.
 pub struct Sandbox {
     pub shop: Arc<Shop>,
     pub token: String,

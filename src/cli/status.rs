@@ -17,7 +17,8 @@ pub struct Options {
     /// Print one line, and exit 0 for OK, 1 for WARNING, 2 for CRITICAL or 3 for UNKNOWN
     #[arg(long, conflicts_with = "json")]
     nagios: bool,
-    /// Print a line for each critical problem; the line stays the same for as long as the problem lasts
+    /// Print one line for each critical problem, with only its kind and store, so that the line does not change while
+    /// the problem lasts
     #[arg(long, conflicts_with_all = ["json", "nagios"])]
     alerts: bool,
     #[command(flatten)]
@@ -61,7 +62,7 @@ fn nagios(status: Result<Status>) -> io::Result<u8> {
     let status = match status {
         Ok(status) => status,
         Err(error) => {
-            // A database that cannot be reached is critical, because the daemon then refuses every delivery.
+            // A database that cannot be reached is critical, because the daemon then refuses every webhook.
             let (word, code) = if exit::code(&error) == exit::UNAVAILABLE {
                 ("CRITICAL", Health::Critical as u8)
             } else {
@@ -122,8 +123,9 @@ fn report(status: &Status) -> io::Result<()> {
     let rejections =
         by_store.chain([(UNKNOWN_STORE, &status.unknown_store_rejections)]).flat_map(|(store, rejections)| {
             rejections.iter().map(move |rejection| {
-                // The latest unknown store id is printed in the REASON column. In the STORE column it would seem to own
-                // the count, which covers all unknown ids together.
+                // Webhooks sent to unknown store ids are counted together, and only the latest of those ids is kept.
+                // Print that id in the REASON column. In the STORE column it would suggest that all the counted
+                // webhooks were sent to that one id.
                 let latest = rejection.named_store.as_ref().map(|id| format!(", the latest being {id}"));
                 let reason = format!("{}{}", rejection.reason, latest.unwrap_or_default());
                 [store.to_owned(), rejection.count.to_string(), ago(Some(rejection.last_at)), reason]

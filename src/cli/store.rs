@@ -15,7 +15,7 @@ pub enum Command {
     Pause { store: String },
     /// Resume a store's checks; a store that is down is probed at once
     Resume { store: String },
-    /// End a store's loss alarm, to confirm that the customers lost access rightly
+    /// End the alarm that many of a store's customers have lost access, once you know that they lost it rightly
     Acknowledge { store: String },
     /// Call a store once, show how its answer is read, and propose settings that fit the answer; exit 1 if there is no
     /// verdict

@@ -1,4 +1,4 @@
-//! `license import` and `license export`.
+//! The `license import` and `license export` commands.
 
 use super::output::{Format, one_line};
 use crate::operations::Operations;
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct ImportArguments {
-    /// A table with a license_key column; - is standard input
+    /// A CSV or TSV file with a license_key column; - is standard input
     file: PathBuf,
     #[command(flatten)]
     options: ImportOptions,

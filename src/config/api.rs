@@ -1,4 +1,5 @@
-//! The validated settings of the `[api]` table: the private listener, and who may use it.
+//! The validated settings of the `[api]` table: the address and certificate of the API's listener, and the tokens that
+//! the API accepts.
 
 use super::{Files, Store, Wrong, file, wrong};
 use crate::model::{Caller, Role, Word};

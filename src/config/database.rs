@@ -1,4 +1,5 @@
-//! Which Postgres to use, and how to reach it.
+//! Turns the `[database]` settings into the choice of a Postgres, the options for connecting to it, and the sizes of
+//! the connection pools.
 
 use super::{Files, Wrong, file, wrong};
 use crate::tls::{self, Trust, Verification};
@@ -8,8 +9,9 @@ use std::{env, error::Error};
 use tokio_postgres::config::{ChannelBinding, Host, SslMode, TargetSessionAttrs};
 
 const DEFAULT_SOCKET_DIRECTORY: &str = "/run/postgresql";
-/// The chores get at least two connections, because a chore that waits for a lock keeps its connection. With only one
-/// connection, the chore that publishes changes would have to wait too.
+/// The pool for chores (the daemon's periodic database jobs) has at least this many connections. A chore that waits for
+/// a lock keeps its connection. With only one connection, that wait would also hold up the chore that publishes changes
+/// to the feed.
 const MIN_CHORE_CONNECTIONS: usize = 2;
 
 #[derive(PartialEq)]
@@ -27,14 +29,14 @@ pub struct Server {
     tls_settings: (Option<String>, Option<Trust>),
 }
 
-/// The sizes of an instance's pools. An instance has two further connections: one stores webhooks, and one watches the
-/// database.
+/// The sizes of an instance's Postgres connection pools. An instance has two more connections outside these pools: one
+/// stores webhooks, and one polls the database to see whether it works.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Connections {
     pub gate: usize,
     pub requests: usize,
-    /// The size of the pool for checks. This is `None` if no connection is left for such a pool, and checks then use
-    /// the chores' pool.
+    /// The size of the pool for checks. This is `None` if `database.connections` is too low to give checks their own
+    /// pool. Checks then share the pool `chores` with the periodic database jobs.
     pub checks: Option<usize>,
     pub chores: usize,
 }
@@ -129,8 +131,8 @@ impl Server {
         };
         let (ssl_mode, mut tls) = match (mode.as_deref().unwrap_or("prefer"), trust) {
             ("disable", _) => (SslMode::Disable, tls::lax_client_config(Verification::Nothing)),
-            // Anyone can get a certificate that the system's roots trust, so with these roots the host name must always
-            // be verified too.
+            // With `sslrootcert=system`, verify the host name too, even if the mode does not ask for that. Anyone can
+            // get a certificate for their own host from a public authority, so a valid chain alone would prove nothing.
             ("allow" | "prefer" | "require" | "verify-ca", trust @ Some(Trust::System)) | ("verify-full", trust) => {
                 (SslMode::Require, trust.unwrap_or(Trust::System).client_config())
             }

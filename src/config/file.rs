@@ -1,4 +1,5 @@
-//! The TOML file, with its defaults. Unknown keys are errors.
+//! The structs that the TOML configuration file is parsed into, and the settings' defaults. An unknown key in the file
+//! is an error.
 
 use super::{Wrong, wrong};
 use crate::time::duration;
@@ -11,8 +12,9 @@ use std::path::PathBuf;
 use std::{fmt, time::Duration};
 
 const HOUR: u64 = 3600;
-/// The shortest allowed `retention`. Events must be kept for as long as the store may send them again, or a repeat of a
-/// pruned event would count as new. The store retries for 2 h 36 min, and for much longer on a site with few visitors.
+/// The shortest allowed `retention`. Events must be kept for as long as the store may send them again, or a webhook
+/// that is sent again after its event was deleted would count as new. The store retries a webhook for 2 h 36 min. On a
+/// quiet site that takes much longer, because WordPress runs scheduled jobs only when a visitor comes.
 const MIN_RETENTION: Duration = Duration::from_secs(24 * HOUR);
 
 #[derive(Default, Deserialize)]
@@ -110,7 +112,8 @@ pub struct Checks {
     pub drain: Duration,
     #[serde(with = "duration")]
     pub down_alert: Duration,
-    /// The alarm is raised when this share of customers loses access within a day. `None` turns the alarm off.
+    /// The loss alarm warns the operator when more than this fraction of a store's customers lose access within a day.
+    /// `None` turns the alarm off.
     #[serde(deserialize_with = "share_or_off")]
     pub loss_alarm: Option<f64>,
 }
@@ -153,7 +156,8 @@ impl Checks {
         Ok(())
     }
 
-    /// Returns how long a store is distrusted after it has contradicted itself: 10 minutes by default.
+    /// Returns how long a store's unexpected bare denials are not believed after the store has called a license unknown
+    /// and soon afterwards valid. The default is 10 minutes.
     pub fn distrust(&self) -> Duration {
         20 * self.settle
     }
@@ -164,14 +168,14 @@ impl Checks {
         (10 * self.settle).min(Duration::from_secs(300))
     }
 
-    /// Returns how long the rate of calls to a store takes to double again, after it was halved because the store asked
-    /// for fewer calls: 4 minutes by default.
+    /// When a store asks for fewer calls, the rate of calls is halved and then recovers. Returns how long the rate
+    /// takes to double: 4 minutes by default.
     pub fn rate_doubles_in(&self) -> Duration {
         self.backoff_base.saturating_mul(8).min(Duration::from_secs(240))
     }
 
-    /// Returns how often the database is polled: every second, or three times within the shortest of `backoff_base`,
-    /// `lease`, `settle`, `sweep_interval` and `grace` if that is more often.
+    /// Returns the time between two polls of the database. That is a third of the shortest of `backoff_base`, `lease`,
+    /// `settle`, `sweep_interval` and `grace`, but at most one second.
     pub fn poll_interval(&self) -> Duration {
         let shortest = self.backoff_base.min(self.lease).min(self.settle).min(self.sweep_interval);
         (shortest.min(self.grace.unwrap_or(shortest)) / 3).min(Duration::from_secs(1))

@@ -81,15 +81,17 @@ impl Config {
         Self::read(path, Files::beside(path)).map_err(|Wrong(problem)| ConfigError { file: path.to_owned(), problem })
     }
 
-    /// Loads the configuration for a monitor, which only reads the database. The result has no tokens, and cannot be
-    /// used to call the stores.
+    /// Loads the configuration without reading any secret except the database's. This is for `status --nagios` and
+    /// `status --alerts`, which only query the database. The result has no API tokens, and cannot be used to call the
+    /// stores.
     pub fn load_without_secrets(path: &Path) -> Result<Self, ConfigError> {
         let files = Files { unread: true, ..Files::beside(path) };
         Self::read(path, files).map_err(|Wrong(problem)| ConfigError { file: path.to_owned(), problem })
     }
 
-    /// On a machine that runs systemd, fails if the configuration names a file that is reached through a symbolic link
-    /// inside `SYSTEM_SECRETS`. Root can read such a file, but systemd would not pass the file to the service.
+    /// Fails if the configuration names a file that is reached through a symbolic link inside `SYSTEM_SECRETS`. systemd
+    /// copies that directory's files for the service but skips links, so the service would lack a file that root can
+    /// read by hand. On a machine without systemd, this function never fails.
     pub fn check_credentials(&self) -> Result<(), ConfigError> {
         let is_passed_over = |path: &&PathBuf| {
             let below = path.ancestors().take_while(|part| part.starts_with(SYSTEM_SECRETS) && *part != SYSTEM_SECRETS);

@@ -1,4 +1,4 @@
-//! Parses the TOML, and puts the parser's errors into an operator's words.
+//! Parses the configuration's TOML, and rewords the parser's errors so that an operator can act on them.
 
 use super::file::File;
 use super::{Wrong, wrong};
@@ -22,7 +22,8 @@ pub fn parse(text: &str) -> Result<File, Wrong> {
 }
 
 fn syntax_problem(line: &str, message: &str) -> String {
-    // Text in quotes and comments is skipped, because any character is allowed there.
+    // Look for a non-ASCII character that may have caused the error. Skip quoted text and comments, because any
+    // character is allowed there.
     let unquoted = String::from_iter(line.split(['"', '\'']).step_by(2));
     let syntax = unquoted.split('#').next().unwrap_or_default();
     let stray = match syntax.chars().find(|character| !character.is_ascii()) {

@@ -1,4 +1,4 @@
-//! Files that the configuration names.
+//! Finds and reads the files that the configuration names, such as secrets, tokens and certificates.
 
 use super::{Wrong, wrong};
 use rustls::sign::CertifiedKey;
@@ -90,8 +90,9 @@ impl Files {
         }
     }
 
-    /// Reads a file of tokens. An empty or missing file gives no tokens and is not an error. An error would make a
-    /// reload of the configuration fail, and the file's old tokens would go on working.
+    /// Reads a file of tokens. An empty or missing file gives no tokens and is not an error, so that an operator can
+    /// revoke tokens by emptying or deleting their file. If it were an error, the reload would fail, and the daemon
+    /// would keep its old configuration with the revoked tokens.
     pub fn tokens(&self, key: &str, path: &Path) -> Result<Vec<String>, Wrong> {
         if self.unread {
             return Ok(Vec::new());
@@ -100,7 +101,8 @@ impl Files {
             return Ok(Vec::new());
         }
         let lines = self.lines(key, path)?;
-        // Skip comment lines. A comment that counted as a token would be easy to guess.
+        // Skip lines that start with `#`. Otherwise a comment such as `#old` would be accepted as a token, and be easy
+        // to guess.
         let tokens: Vec<_> = lines.into_iter().filter(|line| !line.starts_with('#')).collect();
         if tokens.iter().any(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(wrong(

@@ -1,4 +1,4 @@
-//! One running instance: its start, its reloads, its supervision and its end.
+//! Runs one instance: starts it, reloads its configuration, watches that its actors are alive, and shuts it down.
 
 mod systemd;
 
@@ -26,9 +26,11 @@ use tokio::time::{MissedTickBehavior, sleep, timeout};
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const API_TIMEOUT: Duration = Duration::from_secs(20);
-/// Lets connections that were already accepted send their request before the workers stop.
+/// At shutdown, how long an HTTP server keeps running after it has stopped accepting connections. This gives clients
+/// that have just connected the time to send their request.
 const AFTER_LAST_ACCEPT: Duration = Duration::from_millis(200);
-/// How long a shutdown waits beyond the `drain` time, so that the validators can hand their leases back.
+/// How long a shutdown waits after the time in the `drain` setting has run out. In this extra time the validators put
+/// their unfinished rows back in the inbox.
 const HAND_BACK_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
@@ -44,7 +46,8 @@ pub struct Daemon {
     signals: Signals,
     cluster: Option<Arc<Cluster>>,
     cluster_restart: Option<JoinHandle<()>>,
-    /// The API's connection pool. The shutdown also uses this pool for `stop_serving`, after the API has stopped.
+    /// The API's connection pool. After the API has stopped, the shutdown uses this pool to record in the database that
+    /// this instance no longer works for its stores.
     db: Db,
 }
 
@@ -136,8 +139,9 @@ impl Daemon {
             Topic::OutOfFiles.say(About::default(), message);
         }
         journal::summarise_floods(false);
-        // End the process if Postgres has refused a login. The connections that are already open would otherwise hide
-        // the problem for a while, and the next start reads the password again.
+        // End the process if Postgres has refused a login, for example because the password was changed. If the daemon
+        // kept running, its open connections would hide the problem for a while. A restart reads the password again,
+        // which may fix the problem.
         self.db.refused_login().map_or(Ok(()), Err)?;
         let Ok(answered) = timeout(HEARTBEAT, self.actors.ping()).await else { return Ok(()) };
         answered.map_err(ActorDied)?;
@@ -165,8 +169,8 @@ impl Daemon {
                 self.config.send_replace(loaded.clone());
                 self.actors.claimer.do_send(claimer::Reload);
                 self.actors.scheduler.do_send(PollSoon);
-                // Log the reload only after the new settings are published, so that a reader of the log can rely on
-                // them.
+                // Log the reload only after the new configuration has been handed to the rest of the daemon. Whoever
+                // sees this log line can then be sure that new requests use the new settings.
                 tracing::info!(stores = loaded.stores.len(), "reloaded {}", loaded.path.display());
                 warn_of_missing_tokens(&loaded);
                 systemd::reloaded("");
@@ -182,8 +186,8 @@ impl Daemon {
         }
     }
 
-    /// Stops the daemon. The HTTP servers finish the requests in flight, while the validators finish or hand back their
-    /// rows.
+    /// Stops the daemon. The HTTP servers finish the requests in flight. Meanwhile the validators finish their checks,
+    /// or put the unfinished rows back in the inbox.
     async fn shut_down(self) {
         systemd::stopping();
         self.stopping.send_replace(true);
@@ -215,8 +219,8 @@ fn warn_of_missing_tokens(config: &Config) {
     }
 }
 
-/// Restarts the embedded Postgres if it has stopped, and logs a failure. `supervise` keeps calling this while the
-/// database is unusable, because the cause, such as a full disk, may be fixed in the meantime.
+/// Restarts the embedded Postgres if it has stopped, and logs the error if the restart fails. `supervise` keeps calling
+/// this while the database is unusable, because the cause, such as a full disk, may be fixed in the meantime.
 fn restart(cluster: &Cluster) {
     if let Err(error) = cluster.restart_if_stopped() {
         Topic::WorkFailed.say(About::default(), format_args!("{error:#}"));
@@ -246,8 +250,8 @@ mod tests {
     use actix::AsyncContext;
     use std::{fs, future};
 
-    /// No request can kill an actor, so the test replaces each actor's address in turn with an address whose mailbox is
-    /// closed.
+    /// The test cannot make an actor die by sending it a request. It simulates each actor's death in turn, by replacing
+    /// the actor's address with an address whose mailbox is closed.
     #[test]
     fn a_dead_actor_ends_the_daemon_with_an_error() {
         crate::tls::install_provider();

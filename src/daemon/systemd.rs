@@ -76,8 +76,9 @@ pub fn reloading() {
     notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now())));
 }
 
-/// Writes the result of a reload to a file that the unit's `ExecReload=` reads. That command cannot check the
-/// configuration itself, because systemd 257 gives it no credentials.
+/// Reports that a reload has ended, and writes its error (empty on success) to a file. The unit's `ExecReload=` command
+/// reads that file to tell the operator whether the reload worked. The command cannot check the configuration itself,
+/// because systemd 257 does not give it the service's secret files.
 pub fn reloaded(problem: &str) {
     if let Some(directory) = env::var_os("RUNTIME_DIRECTORY").map(PathBuf::from) {
         let draft = directory.join("reloading");

@@ -1,6 +1,6 @@
-//! Ends a statement whose caller has stopped waiting, before the statement's place in the pool is given to another
-//! caller. Closing the connection would not be enough, because Postgres goes on waiting for a lock or a standby without
-//! its client.
+//! Cancels a SQL statement whose caller has stopped waiting for it. Until then, the statement's connection keeps its
+//! slot in the pool. Closing the connection would not be enough: a statement that waits for a lock or a standby goes on
+//! waiting in Postgres after its client has gone.
 
 use super::cancel;
 use super::connect::Connector;
@@ -8,9 +8,11 @@ use super::rationing::Connection;
 use std::time::Duration;
 use tokio::time::timeout;
 
-/// Most abandoned statements end by themselves within this time. Their connections then go back to the pool.
+/// How long an abandoned statement may run on before it is cancelled. Most end by themselves within this time, and
+/// their connections then go back to the pool.
 const BEFORE_CANCELLING: Duration = Duration::from_millis(100);
-/// A server that has not ended the statement within this time is taken to be out of reach.
+/// How long to keep trying to cancel a statement. After this time the server is assumed to be unreachable, and the
+/// connection is closed anyway.
 const CANCEL_WITHIN: Duration = Duration::from_millis(800);
 
 /// Holds a connection while a statement runs. If a `RunningStatement` is dropped before `finish` is called, the
@@ -49,7 +51,8 @@ async fn end_statement(connection: Connection, connector: Connector) {
     if is_idle().await {
         return;
     }
-    // Postgres ignores a cancel request that arrives between two statements, so the request is repeated.
+    // Repeat the cancel request until the connection is idle. One round trip can hold several statements, and Postgres
+    // ignores a request that arrives between two of them.
     let token = connection.client.cancel_token();
     let cancel = async {
         cancel::send(&token, &connector).await;
@@ -58,6 +61,7 @@ async fn end_statement(connection: Connection, connector: Connector) {
         }
     };
     timeout(CANCEL_WITHIN, cancel).await.ok();
-    // The connection is closed, because a cancel request that is still on its way would hit the connection's next user.
+    // Close the connection instead of returning it to the pool. A cancel request may still be on its way, and would
+    // cancel the statement of the connection's next user.
     drop(connection.detach());
 }

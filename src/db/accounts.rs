@@ -1,4 +1,4 @@
-//! Reading and erasing accounts.
+//! The database queries that find, read, merge and erase accounts.
 
 use super::statement::{Only, column, field};
 use super::{Db, Result, Rows};
@@ -13,8 +13,9 @@ from_row!(Period {
     |row| entitlements: field::<Json<_>>(row, "entitlements")?.0
 });
 
-/// A search finds any part of an account's name among this many of the newest licenses. The accounts of older licenses
-/// are found only by whole words of their name, or by the start of a word.
+/// A search by account name scans this many of the newest licenses, and finds the search text anywhere in their
+/// accounts' names. Older licenses are searched through an index, which finds only a whole word of a name or the start
+/// of a word.
 const LICENSES_READ_WHOLE: i64 = 50_000;
 
 pub struct Customers {
@@ -29,7 +30,7 @@ pub struct MatchingAccount {
     pub total: i64,
 }
 
-/// A license of an account's last period.
+/// A license that `last_period` returns, with the entitlements that the license gave when its account last had access.
 pub struct LastPeriodLicense {
     pub license: License,
     pub entitlements_then: Option<StoredJson>,
@@ -50,9 +51,9 @@ impl Db {
         Ok(column(self.all(sql!(Unflushed, "accounts/named", names, limit)).await?, |Only(account)| account))
     }
 
-    /// Returns the accounts whose name contains each word of `name`, in any letter case. Beyond the newest
-    /// `LICENSES_READ_WHOLE` licenses, a word is found only at the start of a word of the name. The count of matches
-    /// stops at `most`.
+    /// Returns one page of the accounts whose name contains each word of `name`, in any letter case. The page skips the
+    /// first `before` matches, and at most `most` matches are counted. If an account has none of the newest
+    /// `LICENSES_READ_WHOLE` licenses, text in the middle of a word of its name is not found.
     pub async fn accounts_containing(
         &self,
         name: &str,
@@ -70,7 +71,8 @@ impl Db {
             .await
     }
 
-    /// Returns the licenses that an override of the account would apply to.
+    /// Returns the licenses that an override of the account would apply to. Those are the licenses that last gave the
+    /// account access. If the account has no such license, one of its other licenses is returned instead.
     pub async fn last_period(&self, account: &str, limit: i64) -> Result<Vec<LastPeriodLicense>> {
         Ok(self.page(sql!(Request, "accounts/last_period", account, limit)).await?.rows)
     }
@@ -114,8 +116,9 @@ impl Db {
     }
 }
 
-/// Builds a `tsquery` for the words of `name`. The last word may be incomplete, so it matches as a prefix. In an e-mail
-/// address the last word is left out instead, because the start of a domain such as `com` matches very many accounts.
+/// Builds a `tsquery` for the words of the search text `name`. The last word may be incomplete, so it matches as a
+/// prefix. If `name` is an e-mail address, its last word is left out instead. That word is usually something like
+/// `com`, which as a prefix would match very many accounts.
 fn text_search_query(name: &str) -> String {
     let mut words = Vec::from_iter(name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()));
     if name.find('@').is_some_and(|at| at > 0) && words.len() > 1 {

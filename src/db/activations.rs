@@ -1,4 +1,5 @@
-//! Records each activation call, so that a fleet makes each activation only once.
+//! Records each call that activates a key at the store. With several instances running, this record ensures that only
+//! one of them makes a requested activation.
 
 use super::statement::{Only, field};
 use super::types::Interval;
@@ -21,16 +22,17 @@ from_row!(Begun { step; |row| token: field::<Option<&str>>(row, "token")?.map(Se
 
 impl Db {
     /// Claims the activation that a license is waiting for, so that no other instance makes the same call. `began` is
-    /// the time at which the call's permit was granted. A call that has not ended after `lease` counts as lost.
+    /// the time at which the store's rate limit allowed the call. If the call's end is not recorded within the duration
+    /// `lease`, its outcome counts as unknown.
     pub async fn begin_activation(&self, license: &LicenseToCheck, began: Timestamp, lease: Duration) -> Result<Begun> {
         let identity = &license.identity_to_activate().digest()[..];
         let (license, generation, lease) = (license.id, license.generation, Interval(lease));
         self.one(sql!(Durable, "activations/begin", license, generation, identity, began, lease)).await
     }
 
-    /// Records how an activation call ended, and returns false if another transaction has locked the license. The
-    /// fields `oauth_redirect` and `state` may contain the license key, so they are stored apart from the outcome that
-    /// is shown with the license.
+    /// Records how an activation call ended. Returns false, and records nothing, if another transaction has locked the
+    /// license. The activation's `oauth_redirect` and `state` may contain the license key, so they are stored apart
+    /// from the rest of the outcome, which is shown to anyone who reads the license.
     pub async fn end_activation(
         &self,
         license: OurLicenseId,
@@ -44,8 +46,8 @@ impl Db {
         self.value(sql!(Durable, "activations/end", license, began, result, approval, token)).await
     }
 
-    /// Returns the outcome `oauth_required` with its approval URL, and deletes the stored URL. Returns `None` if
-    /// another request has already taken the URL.
+    /// Returns the license's activation if its outcome is `oauth_required`, with the URL at which the customer must
+    /// approve it. The URL is handed out only once: this function deletes it, and later calls return `None`.
     pub async fn take_approval(&self, license: OurLicenseId) -> Result<Option<Activation>> {
         let taken = self.first(sql!(Durable, "activations/take_approval", license)).await?;
         Ok(taken.map(|Only(Json(activation))| activation))

@@ -1,4 +1,4 @@
-//! Tallies of traffic, for `status` and the dashboard.
+//! Stores and reads the counts of webhooks, verdicts and rejected deliveries that `status` and the dashboard show.
 
 use super::statement::column;
 use super::{Db, Result};

@@ -1,4 +1,5 @@
-//! The audit trail. Most entries are written by the statement that makes the change.
+//! Adds and lists entries of the audit trail. Most entries are not added here, but by the same SQL statement that does
+//! the audited action.
 
 use super::{Db, Result, Rows};
 use crate::model::{Action, AuditEntry, AuditFilter};

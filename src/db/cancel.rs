@@ -1,6 +1,7 @@
-//! Sends a cancel request, and keeps the request's socket open until the server closes it, as libpq does.
+//! Sends a cancel request to Postgres, and keeps the request's socket open until the server closes it, as libpq does.
 //!
-//! The driver closes the socket as soon as the request is written. PgBouncer 1.18 then drops the request, or crashes.
+//! The driver's own way of cancelling is not used, because it closes the socket as soon as the request is written.
+//! PgBouncer 1.18 then drops the request, or crashes.
 
 use super::connect::Connector;
 use futures_util::future::{BoxFuture, join_all};
@@ -17,13 +18,13 @@ use tokio_postgres::{CancelToken, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 const DEFAULT_PORT: u16 = 5432;
-/// How long to wait for the server to close the socket. This is twice as long as PgBouncer, by default, lets a cancel
-/// request wait.
+/// How long to wait for the server to close the socket. PgBouncer by default gives up on a cancel request after 10
+/// seconds, and this limit is twice that.
 const CLOSED_WITHIN: Duration = Duration::from_secs(20);
 
-/// Asks Postgres to cancel a connection's statement. The driver does not tell which address a connection leads to, so
-/// the request goes to every address at which a connection is open. That is nearly always one address, and a server
-/// ignores a request that carries another server's key.
+/// Asks Postgres to cancel a connection's statement. The driver does not tell which server address a connection uses,
+/// so the request goes to every address to which we have a connection open. That is nearly always one address. A
+/// request that reaches the wrong server does no harm, because that server does not know the request's secret key.
 pub async fn send(token: &CancelToken, connector: &Connector) {
     let requests = connector.addresses_in_use().into_iter().map(|address| {
         let request = send_to(address, token.clone(), connector.tls.clone());
@@ -60,8 +61,8 @@ where
 /// A stream whose shutdown sends nothing, and waits until the server has closed the stream.
 struct Lingering<S>(S);
 
-/// A TLS handshake that wraps the encrypted stream in `Lingering` too. Otherwise TLS would announce its own shutdown,
-/// which PgBouncer takes for a closed socket.
+/// A TLS handshake that wraps the encrypted stream in `Lingering` too. Otherwise shutting the stream down would send
+/// TLS's `close_notify` message, which PgBouncer treats as a closed socket.
 struct LingeringTls<T>(T);
 
 impl<S, T: TlsConnect<S, Future: Send + 'static>> TlsConnect<S> for LingeringTls<T> {

@@ -1,4 +1,4 @@
-//! The feed of changes.
+//! The database queries that publish changes to the feed and read the feed.
 
 use super::statement::{FromRow, Only, field};
 use super::{Db, DbError, Result};
@@ -17,7 +17,8 @@ from_row!(Change {
 pub struct Feed {
     pub head: i64,
     pub pruned_through: i64,
-    /// The requested cursor may come from data that was lost in a restore, so the client must resync.
+    /// True if the client's cursor may belong to a part of the feed that was lost when the database was restored from a
+    /// backup. The client must then read the current state afresh, instead of following the feed from that cursor.
     pub lost: bool,
     pub changes: Vec<Change>,
     /// The cursor of the last change in `changes`, or `head` if `changes` is empty.
@@ -34,7 +35,8 @@ pub struct Published {
 from_row!(Published { head, more_wait; |row| losses: field::<Json<_>>(row, "losses")?.0 });
 
 impl Db {
-    /// Gives cursors to one batch of committed changes.
+    /// Publishes one batch of committed changes, by giving each change its cursor. Only then does a change appear in
+    /// the feed.
     pub async fn publish_changes(&self) -> Result<Option<Published>> {
         self.first(sql!(Durable, "feed/publish", limit = PUBLISH_BATCH)).await
     }

@@ -1,4 +1,5 @@
-//! The statements of the scheduler's chores. A function that takes a `limit` does one batch of its chore.
+//! The SQL statements of the chores, which are the periodic database jobs that the scheduler runs. A function that
+//! takes a `limit` does only one batch of its job.
 
 use super::statement::Only;
 use super::stores::settings_of_stores;
@@ -9,7 +10,7 @@ use crate::model::OurLicenseId;
 use jiff::Timestamp;
 use std::time::Duration;
 
-/// Which chores have something to do.
+/// The result of a poll of the database, which says which chores (periodic database jobs) have work to do.
 pub struct Due {
     pub now: Timestamp,
     pub leases: bool,
@@ -19,9 +20,10 @@ pub struct Due {
     pub retries: bool,
     pub outgrown: bool,
     pub new_losses: bool,
-    /// True if no instance has recorded itself in the table `instances` for minutes, as after an outage of Postgres.
+    /// True if the table `instances` shows no running instance for over three minutes, as after an outage of Postgres.
     pub gap: bool,
-    /// No expired lease, unrecorded webhook or due review is older than this time.
+    /// A lower bound on the times of the work that is waiting: expired leases, webhooks not yet recorded on their
+    /// licenses, and licenses whose `review_at` has come. Later queries look for such work only from this time on.
     pub low_water: Timestamp,
     pub unpublished: bool,
     pub head: i64,
@@ -68,11 +70,12 @@ impl Db {
         self.run(sql!(Unflushed, "schema/analyze_outgrown")).await
     }
 
-    /// Records one batch of webhooks on their licenses. Returns the number of webhooks or of licenses in the batch,
-    /// whichever is larger.
+    /// Takes one batch of new webhooks, and stores each webhook's time on the licenses that it names, so that their
+    /// follow-up checks are scheduled. Returns the number of webhooks or of licenses that were updated, whichever is
+    /// larger.
     pub async fn record_webhooks(&self, limit: i64, low_water: Timestamp, checks: &Checks) -> Result<i64> {
-        // A webhook is recorded on its licenses only after this delay. By then most checks have stored their verdicts,
-        // so this statement rarely locks a license that a check is about to write.
+        // Skip webhooks that are younger than `delay`. The check that a webhook causes has usually saved its verdict by
+        // then, so this statement rarely locks a license that the check is about to write.
         let delay = Interval(checks.poll_interval());
         self.value(sql!(Unflushed, "inbox/record_webhooks", limit, low_water, delay)).await
     }
@@ -85,9 +88,9 @@ impl Db {
         self.run(sql!(Unflushed, "inbox/record_unmapped", sweep_interval = Interval(checks.sweep_interval))).await
     }
 
-    /// Queues one batch of a round of checks. A round checks the licenses that lack a confirmed id, because a webhook
-    /// that matched no license (an unmapped event) may be about one of them. Returns the store of that round, or `None`
-    /// if no round is due.
+    /// Queues one batch of the checks that follow a webhook that matched no license (an unmapped event). Such a webhook
+    /// may be about any license of its store that lacks a confirmed id, so all those licenses are checked. Returns the
+    /// store whose checks were queued, or `None` if no such checks are due.
     pub async fn check_for_unmapped(&self, limit: i64, checks: &Checks) -> Result<Option<String>> {
         let [settle, sweep_interval] = [checks.settle, checks.sweep_interval].map(Interval);
         let queued = self.first(sql!(Durable, "inbox/check_for_unmapped", limit, settle, sweep_interval)).await?;
@@ -120,8 +123,8 @@ impl Db {
         self.value(sql!(Unflushed, "feed/prune", retention = Interval(retention), limit)).await
     }
 
-    /// Returns each of `stores` for which no instance has raised `alert` within the time `quiet`, and records that this
-    /// instance now raises the alert for the returned stores.
+    /// Returns those of `stores` for which `alert` should be raised now, because no instance has raised it within the
+    /// last `quiet`. Also records the alert as raised for those stores, so that other instances do not repeat it.
     pub async fn take_reminders(&self, stores: Vec<&str>, alert: &str, quiet: Duration) -> Result<Vec<String>> {
         let due =
             self.all(sql!(Unflushed, "reports/take_reminders_if_due", stores, alert, quiet = Interval(quiet))).await?;

@@ -1,4 +1,5 @@
-//! Works on one leased inbox row, from its claim to its end. Each row runs in a separate task.
+//! The task that handles one leased inbox row: it checks the row's licenses, and then records on the row how the work
+//! ended. Each row runs in a separate task.
 
 use super::shared::SharedState;
 use crate::checking::check::{Interrupted, Result, check};
@@ -7,13 +8,15 @@ use crate::checking::row::LeasedRow;
 use crate::model::{KeyState, OurLicenseId, Outcome, WriteResult};
 use crate::telemetry::journal::{About, Topic};
 
-/// The result so far of checking a row's licenses. If a row has several licenses, the worst result counts.
+/// The result so far of checking an inbox row's licenses. If a row has several licenses, their results are combined,
+/// and the variant that is listed later wins.
 enum Progress {
     NoLicense,
-    /// Another row's check has given the verdict.
+    /// A check made for another inbox row has already given the license a verdict, so this row needs no call.
     Shared,
     Checked,
-    /// There is no verdict, and the license's own schedule says when to ask again.
+    /// The check gave no verdict, but the inbox row is not retried. The license's own schedule of checks says when to
+    /// ask the store again.
     LeftToSchedule,
     NoVerdict(NoVerdict),
 }
@@ -37,22 +40,25 @@ pub async fn work(shared: &SharedState, row: &LeasedRow) {
         Ok(Progress::LeftToSchedule) => shared.finish(row.lease, Outcome::NoVerdict).await,
         Ok(Progress::NoVerdict(cause)) => shared.spend_attempt(row.lease, cause).await,
         Err(Interrupted::NoPermit) => shared.hand_back(row.lease).await,
-        // Let the lease expire, which counts as an attempt. An urgent row whose statements the database always refuses
-        // then ends as failed.
+        // Do nothing, so that the row's lease expires. An expired lease counts as a failed attempt. So if the database
+        // refuses this row's statements every time, the row runs out of attempts and fails, unless it is a background
+        // row.
         Err(Interrupted::DatabaseRefused) => {}
     }
 }
 
-/// Checks every license that the row is about. A retried row needs no saved position, because it skips the licenses
-/// that have had a verdict since the row was created.
+/// Checks every license that the inbox row is about. Licenses that have had a verdict since the row was created are
+/// skipped. So a retry of the row does not repeat finished checks, although no record is kept of where the last attempt
+/// stopped.
 async fn check_licenses(shared: &SharedState, row: &LeasedRow) -> Result<Progress> {
     let mut progress = Progress::NoLicense;
     for &license in &row.licenses {
         progress = progress.and(check_license(shared, row, license).await?);
     }
     let Some(subscription) = row.subscription() else { return Ok(progress) };
-    // Rows about one subscription take turns. A row that has waited here learns from one read per page that the
-    // subscription's licenses (its seats) have fresh verdicts, and does not have to read each seat separately.
+    // Only one inbox row at a time works on a subscription's licenses (its seats). If a second row waits for this lock,
+    // the first row checks the seats meanwhile. The second row then sees the new verdicts in each page of seats that it
+    // reads, and skips those seats without a query for each.
     let _only_one = shared.subscription_locks.lock(subscription).await;
     let mut next_page = Some(OurLicenseId(0));
     while let Some(after) = next_page {
@@ -72,8 +78,9 @@ async fn check_licenses(shared: &SharedState, row: &LeasedRow) -> Result<Progres
 }
 
 async fn check_license(shared: &SharedState, row: &LeasedRow, id: OurLicenseId) -> Result<Progress> {
-    // This lock only avoids duplicate calls within one instance. Across instances, `store_verdicts` keeps the data
-    // right by refusing an answer that is older than the stored verdict.
+    // This lock only keeps two tasks of this instance from calling the store about the same license at once. Two
+    // instances may still do so. That is harmless, because the SQL function `store_verdicts` refuses an answer that is
+    // older than the stored verdict.
     let _only_one = shared.license_locks.lock(id).await;
     loop {
         let Some(license) = shared.read(id).await? else { return Ok(Progress::NoLicense) };
@@ -86,8 +93,8 @@ async fn check_license(shared: &SharedState, row: &LeasedRow, id: OurLicenseId) 
 
         let Some(finding) = Box::pin(check(shared, &license, row)).await? else { return Ok(Progress::Checked) };
         let (write_result, report) = shared.save(&license, Report::new(&license, row, finding)).await?;
-        // A finding is void if the license changed during the check, or if `save` has just stored a new key. The loop
-        // then checks the license again.
+        // `Void` means that the check's result was not stored, because the license's identity changed during the check
+        // or because `save` has just given the license its new key. In that case the loop checks the license again.
         if write_result != WriteResult::Void {
             let no_verdict = report.finding.result.as_ref().err();
             return Ok(no_verdict.map_or(Progress::Checked, |cause| without_verdict(&license, row, cause.clone())));
@@ -95,9 +102,10 @@ async fn check_license(shared: &SharedState, row: &LeasedRow, id: OurLicenseId) 
     }
 }
 
-/// Decides what a check without a verdict means for its row. An urgent row is retried, and may fail with an alert. For
-/// a background row, the license's own schedule says when to ask again. The same goes for a pasted key that the store
-/// has never found, because such a key may well be mistyped and should not make a row fail.
+/// Decides what happens to an inbox row when a check gives no verdict. Normally the row is retried, and fails with an
+/// alert when it runs out of attempts. In two cases the row is not retried, and the license's own schedule says when to
+/// ask again. One is a background row, such as a sweep. The other is a pasted key that the store has never found: the
+/// customer may have mistyped the key, and a typo should not raise an alert.
 fn without_verdict(license: &LicenseToCheck, row: &LeasedRow, cause: NoVerdict) -> Progress {
     if row.lease.background || license.key_state == KeyState::Pasted {
         Progress::LeftToSchedule
@@ -106,10 +114,11 @@ fn without_verdict(license: &LicenseToCheck, row: &LeasedRow, cause: NoVerdict) 
     }
 }
 
-/// Returns the result of another row's check, if that check is recent enough to answer this row too.
+/// Returns the result of an earlier check of the license, if that check is recent enough for this inbox row to reuse
+/// its result instead of calling the store.
 fn found_already(license: &LicenseToCheck, row: &LeasedRow) -> Option<Progress> {
-    // A verdict that is newer than the row answers the row, unless an activation is owed. The check that gave the
-    // verdict may not have known about that activation.
+    // Reuse a verdict that is newer than the row. The exception is a license whose key is still waiting to be activated
+    // at the store: that license needs a new check, because a check is what makes the activation call.
     if license.verified_at > Some(row.created_at) && !license.is_owed_activation {
         return Some(Progress::Shared);
     }

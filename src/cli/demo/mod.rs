@@ -1,4 +1,5 @@
-//! The demo, which plays the life of a few licenses and a store's outage in a sandbox.
+//! The `demo` command. It starts a daemon and a simulated store, and plays a script of license events and a store
+//! outage against them.
 
 mod script;
 

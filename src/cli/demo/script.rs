@@ -113,7 +113,8 @@ impl Script {
         self.first_of(&format!("licenses?account={account}"), field, value).await
     }
 
-    /// Polls `listing` until `field` of its first entry has `value`. Returns that entry.
+    /// Polls the API route `listing` until the first entry of the list has `value` in its field `field`. Returns that
+    /// entry.
     async fn first_of(&self, listing: &str, field: &str, value: &str) -> Result<Value> {
         let poll = async {
             loop {
