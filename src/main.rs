@@ -1,4 +1,5 @@
-//! Keeps a SaaS backend's view of WooNooW licenses true. `docs/architecture.md` is the map.
+//! entitled tells a SaaS backend which of its customers have a valid WooNooW license. `docs/architecture.md` explains
+//! how the code is organized.
 
 mod actors;
 mod checking;

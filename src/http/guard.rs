@@ -9,7 +9,8 @@ use actix_web::middleware::{Next, from_fn};
 use actix_web::{FromRequest, HttpMessage, HttpRequest, Resource, ResponseError, Route, body::BoxBody, error, web};
 use std::future::{Ready, ready};
 
-/// Builds a resource whose routes each require a `Power`. `E` is the error type in which a refusal is sent.
+/// Builds a resource whose routes each require a `Power`. A caller who lacks the power gets a "forbidden" response. The
+/// error type `E` renders that response, as JSON for the API or as a page for the dashboard.
 pub fn guarded<E: ResponseError + From<Refusal>>(
     path: &str,
     routes: impl IntoIterator<Item = (Power, Route)>,

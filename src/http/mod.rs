@@ -25,12 +25,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, thread};
 
-/// A request whose head takes longer than this gets 408.
+/// A request gets 408 if its request line and headers take longer than this to arrive.
 const HEAD_TIMEOUT: Duration = Duration::from_secs(5);
 /// The most open connections to one listener. Further connections wait to be accepted.
 const MAX_CONNECTIONS: usize = 8192;
 const MAX_WEBHOOK_THREADS: usize = 4;
-/// How long a shutdown waits for open requests. Every delivery is answered within this time.
+/// How long a shutdown waits for open requests. This is longer than `webhooks::ANSWER_WITHIN`, so a webhook that is
+/// being handled still gets its response.
 const SHUTDOWN_SECONDS: u64 = 8;
 
 pub fn serve_webhooks(listeners: Vec<TcpListener>, config: Live, ingest: Addr<Ingest>) -> io::Result<Server> {
@@ -44,7 +45,8 @@ pub fn serve_webhooks(listeners: Vec<TcpListener>, config: Live, ingest: Addr<In
     let server = HttpServer::new(app)
         .workers(threads)
         .max_connections(MAX_CONNECTIONS / threads)
-        // Close a refused connection at once, because a lingering connection would keep its buffers in memory.
+        // After refusing a request, close its connection at once, without waiting for the client to hang up. While it
+        // waited, the connection would keep its buffers in memory.
         .client_disconnect_timeout(Duration::ZERO)
         .client_request_timeout(HEAD_TIMEOUT)
         .tcp_nodelay(true)
@@ -81,8 +83,8 @@ pub fn serve_api(listeners: Vec<TcpListener>, state: State, shop: Option<Arc<Sho
         .workers(1)
         .max_connections(MAX_CONNECTIONS)
         .client_request_timeout(HEAD_TIMEOUT)
-        // Treat a half-closed connection as closed. Otherwise a long poll whose client has gone would keep its
-        // connection.
+        // Close the connection when the client closes its sending side. Otherwise a long-polling request would keep its
+        // connection open after the client has gone.
         .h1_allow_half_closed(false)
         .keep_alive(Duration::from_secs(75))
         .tcp_nodelay(true)
@@ -102,7 +104,8 @@ fn tls(config: &Live, certificate: CertificateIn) -> Option<rustls::ServerConfig
     Some(crate::tls::server_config(Arc::new(LiveCertificate(config.clone(), certificate))))
 }
 
-/// Reads the certificate from the live configuration at each handshake, so that a reload renews the certificate.
+/// Reads the TLS certificate from the current configuration at each handshake, so that a renewed certificate is used as
+/// soon as the configuration is reloaded.
 struct LiveCertificate(Live, CertificateIn);
 
 impl ResolvesServerCert for LiveCertificate {

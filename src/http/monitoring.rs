@@ -11,14 +11,14 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 const READY_WITHIN: Duration = Duration::from_secs(3);
-/// How long a scrape waits for the database. This is under Prometheus's default timeout of 10 s, so that a scrape still
-/// succeeds and can report that the database is down.
+/// How long a request for `/metrics` waits for the database. This is under Prometheus's default timeout of 10 s, so
+/// that when the database hangs, Prometheus still gets a response, which reports that the database is down.
 const GAUGES_WITHIN: Duration = Duration::from_secs(8);
 
 type GaugeValue = fn(&StoreStatus) -> i64;
 
-/// The name, help text and value of each gauge that is reported for a store. The values come from the database, so the
-/// instances of a fleet that have the store in their configuration report the same values.
+/// The name, help text and value of each gauge that is reported per store. The values come from the shared database, so
+/// all instances that are configured for a store report the same values for it.
 const GAUGES: [(&str, &str, GaugeValue); 10] = [
     ("loss_alarm", "Customers that have lost access, while so many have that the alarm is raised", |status| {
         status.loss_alarm.as_ref().map_or(0, |losses| losses.count)

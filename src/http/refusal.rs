@@ -1,4 +1,4 @@
-//! How the API and the dashboard answer an operation that was refused.
+//! Maps a refused operation to an error code and an HTTP status. The API and the dashboard both use this mapping.
 
 use crate::db::DbError;
 use crate::model::Code;
@@ -6,8 +6,8 @@ use crate::operations::Refusal;
 use crate::telemetry::journal::{About, Topic};
 use actix_web::http::StatusCode;
 
-/// Returns the error code for a refusal. A database error is also logged for the operator, since the caller is not at
-/// fault.
+/// Returns the error code for a refusal. If the refusal is a database error, this also logs the error, because only the
+/// operator can fix it.
 pub fn report(refusal: &Refusal) -> Code {
     match refusal {
         Refusal::Field { code, .. } | Refusal::Missing(code, _) => *code,

@@ -1,4 +1,4 @@
-//! Bounds the memory that large replies hold while their clients read them.
+//! This middleware limits the total memory taken up by large replies that clients have not finished reading.
 
 use actix_web::body::{BodySize, BoxBody, MessageBody, SizedStream};
 use actix_web::dev::{ServiceRequest, ServiceResponse};
@@ -7,10 +7,11 @@ use futures_util::stream;
 use std::convert::Infallible;
 use tokio::sync::Semaphore;
 
-/// A reply up to this size, such as the usual answer about access, fits in its connection's own buffer and does not
-/// count against the budget.
+/// The size of the pieces in which a large reply is sent. A reply up to this size, such as the usual answer about an
+/// account's access, fits in its connection's own buffer, so it is not counted in `UNSENT_BYTES`.
 const PIECE: usize = 16 * 1024;
-/// The most bytes of large replies that clients have yet to read. A reply that does not fit gets 503.
+/// The memory budget for large replies, with one permit for each byte. A reply holds its permits until it has been
+/// sent. If too few permits are left, the client gets 503 instead of the reply.
 static UNSENT_BYTES: Semaphore = Semaphore::const_new(32 * 1024 * 1024);
 
 pub async fn hold(request: ServiceRequest, next: Next<BoxBody>) -> actix_web::Result<ServiceResponse> {
@@ -24,8 +25,9 @@ pub async fn hold(request: ServiceRequest, next: Next<BoxBody>) -> actix_web::Re
             response.into_response(super::api::busy("too many large replies are waiting to be read").error_response())
         );
     };
-    // Send the body in pieces. Otherwise the connection would copy the whole body into its buffer, and the reply's
-    // share of the budget would be released while the memory is still in use.
+    // Send the body as a stream of pieces. The stream owns `share`, so the permits are held until the last piece is
+    // sent. If the body were one piece, the connection would copy all of it into a buffer and drop the stream. That
+    // would release the permits while the buffer still used the memory.
     Ok(response.map_body(|_, body| match body.try_into_bytes() {
         Err(body) => body,
         Ok(bytes) => {

@@ -1,4 +1,4 @@
-//! What the private listener's handlers share.
+//! Defines the state that the handlers of the API, the dashboard and the monitoring routes share.
 
 use crate::actors::{Actors, claimer::Wake, scheduler::PollSoon};
 use crate::config::Live;
@@ -21,8 +21,8 @@ impl State {
         Operations::new(&self.db, self.reads.clone(), self.config.borrow().clone(), caller)
     }
 
-    /// Wakes the scheduler, and the claimer for `store`, so that work which a request has queued need not wait for the
-    /// next poll.
+    /// Tells the scheduler to poll the database soon and, if `store` is given, tells the claimer to look for that
+    /// store's events. Work that a request has just queued then starts without waiting for the next regular poll.
     pub fn wake(&self, store: Option<&str>) {
         self.actors.scheduler.do_send(PollSoon);
         if let Some(store) = store {

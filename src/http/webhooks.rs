@@ -17,23 +17,24 @@ use std::time::Duration;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout_at};
 
-/// A delivery whose body takes longer than this gets 408.
+/// A webhook request gets 408 if its body takes longer than this to arrive.
 const BODY_WITHIN: Duration = Duration::from_secs(5);
-/// A delivery is answered within this time, because the store gives up after 10 s.
+/// Every webhook request gets a response within this time, because the store stops waiting after 10 s.
 const ANSWER_WITHIN: Duration = Duration::from_secs(7);
 
-/// A body above this size, or without a `Content-Length`, needs a permit from `LARGE_BODIES`. Real deliveries are far
-/// smaller, so strangers who send large bodies slowly crowd out only each other.
+/// A request needs a permit from `LARGE_BODIES` if its body is above this size or it has no `Content-Length`. Real
+/// webhooks are far smaller and need no permit. An attacker who uses up the permits by sending large bodies slowly
+/// therefore does not block real webhooks.
 const SMALL_BODY: u64 = 4096;
-/// Each large delivery holds a permit until it is answered. A large delivery that finds no permit gets 503 with
-/// `Retry-After`.
+/// Limits how many requests with a large body (see `SMALL_BODY`) are handled at once. Each such request holds a permit
+/// until it is answered. If no permit is free, the request gets 503 with `Retry-After`.
 static LARGE_BODIES: Semaphore = Semaphore::const_new(256);
 
 pub struct Receiver {
     config: Live,
     ingest: Addr<Ingest>,
-    /// A signature for an unknown store is checked against this secret, so that the time a refusal takes does not
-    /// reveal which stores exist.
+    /// A dummy secret, against which the signature is checked if the URL names an unknown store. Refusing an unknown
+    /// store then takes as long as refusing a bad signature, so timing does not reveal which stores exist.
     decoy: [SigningSecret; 1],
 }
 
@@ -49,15 +50,15 @@ impl From<Rejected> for Unaccepted {
     }
 }
 
-/// Returns the store id in a webhook's path. A trailing slash is accepted and not redirected, because WordPress follows
-/// a redirect with a GET and loses the event.
+/// Returns the store id in a webhook's path. A path with a trailing slash is accepted as it is. Redirecting it would
+/// lose the webhook, because WordPress follows a redirect with a GET that has no body.
 fn store_in(path: &str) -> Option<&str> {
     let rest = path.strip_prefix("/webhooks/")?;
     Some(rest.strip_suffix('/').unwrap_or(rest)).filter(|store| !store.is_empty() && !store.contains('/'))
 }
 
-/// Handles every request of the webhook listener. The router is bypassed, because it would run a regular expression for
-/// each request.
+/// Handles every request to the webhook listener. This function matches the path itself, because actix-web's router
+/// would run a regular expression for each request, which is slower.
 pub async fn receive(request: HttpRequest, body: web::Payload, receiver: web::Data<Receiver>) -> HttpResponse {
     let store = match store_in(request.path()) {
         None => return refuse(StatusCode::NOT_FOUND, "deliver webhooks to /webhooks/{store}"),
@@ -156,8 +157,8 @@ impl Unaccepted {
     }
 }
 
-/// Builds a refusal that also closes the connection, so that only a sender with a valid signature can keep a connection
-/// open.
+/// Builds an error response that also closes the connection. Every refused request gets such a response, so only a
+/// sender with a valid signature can keep a connection open for further requests.
 fn refuse(status: StatusCode, reason: &str) -> HttpResponse {
     let mut response = HttpResponse::build(status);
     match status {

@@ -1,24 +1,25 @@
-//! Accounts. An account is the backend's own name for a customer.
+//! The types that describe an account's access and history. An account is the backend's own name for a customer.
 
 use super::{Cause, License};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-/// A row of `entitled.accounts`.
+/// An account's access, summed up over all its licenses. This is a row of the view `entitled.accounts`.
 #[derive(Serialize, ToSchema)]
 pub struct AccountAccess {
     pub account: String,
-    /// Whether any of the account's licenses is entitled. This is the field to gate on.
+    /// Whether any of the account's licenses gives access. Use this field to decide whether to let the customer in.
     pub entitled: bool,
-    /// When access would end if no store answered again.
+    /// When the account's access would end if its stores stopped answering now.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub entitled_until: Option<Timestamp>,
     /// Whether any of the account's licenses is stale.
     pub stale: bool,
     /// The entitlements of each license that is entitled.
     pub entitlements: Vec<super::StoredJson>,
-    /// True when the entitlements are over 8 MiB together. The list is then empty; page through `licenses` instead.
+    /// True if the entitlements total over 8 MiB. The list `entitlements` is then empty, so page through `licenses` and
+    /// read each license's entitlements instead.
     pub entitlements_cut: bool,
 }
 
@@ -66,7 +67,8 @@ pub struct HistoryFilter {
 }
 
 impl AccountAccess {
-    /// Sums up an account's access. `licenses` must be all of the account's licenses, not just one page.
+    /// Computes an account's access from its licenses. `licenses` must be all of the account's licenses, not just one
+    /// page.
     pub fn of(account: &str, licenses: &[License]) -> Self {
         let entitled = || licenses.iter().filter(|license| license.entitled);
         let ends = entitled().map(|license| license.entitled_until).collect::<Option<Vec<_>>>();

@@ -1,4 +1,4 @@
-//! Activating a key at its store.
+//! Defines the result of asking a store to activate a license key.
 
 use super::ActivationOutcome;
 use serde::{Deserialize, Serialize};
@@ -7,14 +7,14 @@ use utoipa::ToSchema;
 #[derive(Clone, Deserialize, Serialize, ToSchema)]
 pub struct Activation {
     pub outcome: ActivationOutcome,
-    /// With `oauth_required`: the URL to send the customer to. The URL may contain the customer's key, so it appears
-    /// only in the reply to the request that asked for the activation.
+    /// If the outcome is `oauth_required`, the URL at which the customer approves the activation. The URL may contain
+    /// the customer's key, so it appears only in the reply to the request that asked for the activation.
     pub oauth_redirect: Option<String>,
-    /// With `oauth_required`: the store's `state`.
+    /// If the outcome is `oauth_required`, the OAuth `state` value that the store sent.
     pub state: Option<String>,
-    /// With `refused`: the store's code.
+    /// If the outcome is `refused`, the error code that the store sent.
     pub code: Option<String>,
-    /// The store's words for a refusal, or why the outcome is unclear.
+    /// If the outcome is `refused`, the store's message. If the outcome is `unclear`, the reason why it is unclear.
     pub message: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! The audit trail.
+//! Defines an entry of the audit trail, which records who did what, and the filter for listing entries.
 
 use super::{Action, OurEventId, OurLicenseId};
 use jiff::Timestamp;
@@ -11,7 +11,8 @@ pub struct AuditEntry {
     pub id: i64,
     #[schema(value_type = String, format = DateTime)]
     pub at: Timestamp,
-    /// The token's name, or the user who ran a command. Null for what the daemon did by itself.
+    /// Who acted: the name of the token that was used, or the user who ran a command. Null if the daemon acted by
+    /// itself.
     pub actor: Option<String>,
     pub action: Action,
     pub detail: Option<String>,
@@ -39,7 +40,7 @@ pub struct AuditFilter {
     /// Only entries of this kind
     #[arg(long)]
     pub action: Option<Action>,
-    /// Only entries about the license with this id of ours, even if the license has been removed
+    /// Only entries about this license, by entitled's own id, even if the license has been removed
     #[arg(long, value_name = "ID")]
     pub license: Option<OurLicenseId>,
     /// The cursor that the previous page gave

@@ -1,4 +1,4 @@
-//! Who asks for something, and what they may do.
+//! Defines who is making a request (`Caller`), and what each role is allowed to do (`Power`).
 
 use super::Role;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 /// The holder of a token, or the user who runs a command.
 #[derive(Clone)]
 pub struct Caller {
-    /// The actor in the audit trail.
+    /// The name that the audit trail records for this caller's actions.
     pub name: Arc<str>,
     pub role: Role,
 }
@@ -17,7 +17,8 @@ pub enum Power {
     UseDashboard,
     /// Request a check of one license or account.
     Check,
-    /// Override one license or account, but without choosing the entitlements that the override gives.
+    /// Set or clear an override for one license or account. This power does not include choosing the entitlements that
+    /// the override gives.
     Override,
     /// Register and remove licenses, and merge and erase accounts.
     Register,

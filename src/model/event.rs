@@ -1,4 +1,5 @@
-//! Inbox rows, as an operator sees them.
+//! Defines an event (a row of the inbox) as the API, the commands and the dashboard show it, and the filter for listing
+//! events.
 
 use super::{EventStatus, OurEventId, OurLicenseId, Outcome, Source, StoreLicenseId, SubscriptionId};
 use jiff::Timestamp;
@@ -13,7 +14,8 @@ pub struct Event {
     /// The store's id of the event.
     #[schema(value_type = String, format = "uuid")]
     pub event_id: Uuid,
-    /// The `event_id` that the store sent, if a different event already had that id.
+    /// Set only if the store sent this event under an id that a different event already had. This field then holds the
+    /// id that the store sent, and `event_id` holds a substitute.
     #[schema(value_type = Option<String>, format = "uuid")]
     pub reused_event_id: Option<Uuid>,
     pub event_type: String,
@@ -21,8 +23,8 @@ pub struct Event {
     pub status: EventStatus,
     pub outcome: Option<Outcome>,
     pub attempts: i32,
-    /// Our id of the license to check. Set for a check that entitled or a person has asked for directly, without naming
-    /// the store's ids.
+    /// Our id of the license to check. Set if entitled or a person asked for a check of this particular license. Null
+    /// for a webhook, which names its target by `license_id` or `subscription_id`.
     pub license: Option<OurLicenseId>,
     pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
@@ -63,7 +65,7 @@ pub struct EventFilter {
     /// Only events from this source
     #[arg(long)]
     pub source: Option<Source>,
-    /// Only events about the license with this id of ours: its webhooks, its subscriptions' webhooks and its checks
+    /// Only events about this license, by entitled's own id: its webhooks, its subscriptions' webhooks and its checks
     #[arg(long, value_name = "ID")]
     pub license: Option<OurLicenseId>,
     /// Only webhooks that name this license, by the store's id

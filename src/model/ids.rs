@@ -1,4 +1,4 @@
-//! Four kinds of id, which are all numbers and must never be taken for each other.
+//! Defines a separate type for each of four kinds of numeric id, so that the compiler catches any mix-up between them.
 
 use serde::{Deserialize, Serialize};
 use std::{fmt, num::ParseIntError, str::FromStr};

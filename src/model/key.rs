@@ -1,18 +1,21 @@
-//! License keys, compared as loosely as any store compares them. WordPress's database ignores letter case and invisible
-//! characters, and some plugins strip punctuation. If entitled compared keys exactly, many accounts could each register
-//! their own spelling of one key.
+//! Defines license keys and how they are compared. The comparison ignores letter case, punctuation, spaces and
+//! invisible characters, because a store may ignore them too: WordPress's database ignores case and invisible
+//! characters, and some plugins strip punctuation. If entitled compared keys exactly, `AB-12` and `ab12` could be
+//! registered to two accounts, and both would get access from one purchase.
 
 use super::Conflict;
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
 use std::ops::Range;
 
-/// The length of the shortest key that is looked for inside a text. A shorter key may well be an ordinary word.
+/// When a text is searched for keys, keys shorter than this are not looked for, because they could match an ordinary
+/// word.
 pub const SHORTEST_KEY_IN_TEXT: usize = 8;
 pub const LONGEST_KEY: usize = 255;
-/// The most runs of letters and digits in a key that is found inside a text.
+/// When a text is searched for keys, a key may have at most this many groups of letters and digits. For example,
+/// `AB12-CD34-EF56` has three groups.
 const MOST_GROUPS: usize = 12;
-/// The most stretches that `possible_keys` returns. This is enough for a text of 800 words.
+/// The most candidate keys that `possible_keys` returns. This is enough for a text of 800 words.
 const MOST_CANDIDATES: usize = 10_000;
 
 pub type KeyHash = [u8; 32];
@@ -20,8 +23,10 @@ pub type KeyHash = [u8; 32];
 pub struct Key {
     /// The key as it was typed, without invisible characters.
     text: SecretString,
-    /// The hash of the key in lower case, with its punctuation and invisible characters intact. A license is stored
-    /// under this hash, and not under `hash()`, if another license already had a different spelling of the same key.
+    /// The hash of the key in lower case, with its punctuation and invisible characters intact. Licenses are normally
+    /// stored under `hash()`, which ignores those characters. But when migration 3 introduced that hash, two licenses
+    /// could have keys that differ only in those characters, and only one could be stored under `hash()`. The other is
+    /// stored under this hash, so a lookup tries both.
     pub hash_as_typed: KeyHash,
 }
 
@@ -50,8 +55,8 @@ impl Key {
             Some(Conflict::KeyMasked)
         } else if text.trim_matches(is_ignored).contains([',', ';', '|']) {
             Some(Conflict::SeveralKeys)
-        // Refuse `<` and `%` too. WordPress strips markup and `%` escapes from a request, so these characters would let
-        // one key have many spellings.
+        // Besides characters that are not printable ASCII, refuse `<` and `%`. WordPress strips markup and `%` escapes
+        // from a request, so a store would take `KEY<b>` for `KEY`, while entitled would count them as two keys.
         } else if text.chars().all(is_ignored) || text.contains(|c: char| !c.is_ascii_graphic() || "<%".contains(c)) {
             Some(Conflict::KeyNotPlain)
         } else {
@@ -60,7 +65,8 @@ impl Key {
     }
 }
 
-/// Returns the characters by which keys are compared, in lower case, each with its byte offset in `text`.
+/// Returns the characters of `text` that count when keys are compared. Each character is in lower case, and comes with
+/// its byte offset in `text`.
 pub fn significant(text: &str) -> impl Iterator<Item = (usize, char)> {
     text.char_indices().filter(|&(_, c)| !is_ignored(c)).map(|(at, c)| (at, c.to_ascii_lowercase()))
 }
@@ -69,8 +75,8 @@ fn hash(text: &str) -> KeyHash {
     Sha256::digest(String::from_iter(significant(text).map(|(_, c)| c))).into()
 }
 
-/// Returns the hash and position of each stretch of `text` that could be a key. A stretch is a few consecutive runs of
-/// letters and digits, whatever lies between the runs.
+/// Returns the hash and byte range of each substring of `text` that could be a key. The text is split into groups of
+/// letters and digits. A candidate is up to `MOST_GROUPS` consecutive groups, with whatever separates them.
 pub fn possible_keys(text: &str) -> Vec<(KeyHash, Range<usize>)> {
     let mut groups = Vec::<Range<usize>>::new();
     for (at, _) in text.bytes().enumerate().filter(|(_, byte)| byte.is_ascii_alphanumeric()) {
@@ -88,8 +94,9 @@ pub fn possible_keys(text: &str) -> Vec<(KeyHash, Range<usize>)> {
     stretches.filter(fits).take(MOST_CANDIDATES).map(|stretch| (hash(&text[stretch.clone()]), stretch)).collect()
 }
 
-/// Returns whether a character is ignored when keys are compared. Migration 3 hashed the stored keys with the same
-/// list, so changing the list would keep stored keys from being found.
+/// Returns whether a character is ignored when keys are compared. Do not change this set of characters. The hashes in
+/// the database, including those that migration 3 computed, ignore exactly this set, so with another set some stored
+/// keys would no longer be found.
 fn is_ignored(character: char) -> bool {
     character.is_ascii_punctuation()
         || character.is_ascii_whitespace()

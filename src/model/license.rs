@@ -1,11 +1,11 @@
-//! Licenses, as a backend and an operator see them.
+//! Defines a license as the API, the commands and the dashboard show it, and the filters that select licenses.
 
 use super::{Activation, NewKey, OurLicenseId, Reason, StoreLicenseId, SubscriptionId, WebhookType};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-/// A license: its row of `entitled.entitlements`, with some further fields.
+/// A license. It has the columns of the view `entitled.entitlements`, and some further fields.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct License {
     pub id: OurLicenseId,
@@ -13,7 +13,7 @@ pub struct License {
     pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,
     pub account: Option<String>,
-    /// Whether the license gives access. This is the field to gate on.
+    /// Whether the license gives access. Use this field to decide whether to let the customer in.
     pub entitled: bool,
     pub reason: Reason,
     /// When access would end if the store never answered again.
@@ -36,10 +36,11 @@ pub struct License {
     /// While the store denies the license, the entitlements of its last valid verdict, if it ever had one.
     #[schema(value_type = Value)]
     pub last_valid_entitlements: Option<super::StoredJson>,
-    /// Whether `reached_by` lists any type of webhook.
+    /// Whether any webhook can be matched to this license, that is, whether `reached_by` is not empty.
     pub reachable_by_webhook: bool,
-    /// The types of webhook that name one of the license's ids. A change that another type of webhook reports is found
-    /// only by a later check.
+    /// The types of webhook that can be matched to this license. License webhooks need its `license_id` to be known,
+    /// and subscription webhooks need its `subscription_id`. If the store reports a change with a type that is not
+    /// listed here, entitled finds the change only at a later check.
     pub reached_by: Vec<WebhookType>,
     /// False when the license was registered as having no subscription.
     pub has_subscription: Option<bool>,
@@ -48,17 +49,18 @@ pub struct License {
     pub override_note: Option<String>,
     /// Whether an override gives the license access while the store denies the license.
     pub store_disagrees: bool,
-    /// Set while the license has a key from `replace_key` that the store has not called valid.
+    /// The state of a replacement key that was registered with `replace_key`. Null if there is no such key, or once the
+    /// store has called that key valid.
     pub new_key: Option<NewKey>,
-    /// Whether the store has refused the key, domain or installation id that was last requested for the license. If so,
+    /// Whether the store has refused the latest attempt to change the license's key, domain or installation id. If so,
     /// the license keeps its earlier identity.
     pub identity_refused: bool,
     #[serde(skip)]
     pub refused_at: Option<Timestamp>,
     /// What came of the last request to activate the license.
     pub activation: Option<Activation>,
-    /// When the last activation call ended. While the call may still be under way, this is the latest time at which it
-    /// can end.
+    /// When the last call to activate the key at the store ended. While a call is under way, this is a time in the
+    /// future: the latest time at which the call can end.
     #[serde(skip)]
     pub activation_ended_at: Option<Timestamp>,
     /// When the last check began, whether or not it gave a verdict.
@@ -107,7 +109,8 @@ pub struct LicenseFilter {
     /// Only licenses that have access by an override while the store denies them
     #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
     pub store_disagrees: Option<bool>,
-    /// Only licenses of customers who have lost access, or all entitlements, since this time: an age like 2h, or a date
+    /// Only licenses of customers who lost their access or all their entitlements after this time: an age like 2h, or a
+    /// date
     #[arg(long, value_name = "TIME")]
     pub denied_since: Option<String>,
     /// Only licenses for which the store last gave this status, such as expired
@@ -126,8 +129,8 @@ pub struct LicenseFilter {
     pub limit: Option<i64>,
 }
 
-/// One group of a list that is filtered by `denied_since`: the licenses that lost access in the same hour and have the
-/// same store status.
+/// A count of the licenses that lost access in the same hour and have the same store status. A list of licenses that is
+/// filtered by `denied_since` comes with these counts.
 #[derive(Serialize, ToSchema)]
 pub struct LossCount {
     /// When the first license of this group lost access. Pass this time as `denied_since` to narrow the list to
@@ -138,7 +141,8 @@ pub struct LossCount {
     pub licenses: i64,
 }
 
-/// Selects the licenses that a change applies to. Each field that is set narrows the selection.
+/// Selects the licenses that an operation, such as a check or an override, applies to. Each field that is set narrows
+/// the selection.
 #[derive(Clone, Copy, Default)]
 pub struct Selection<'a> {
     pub id: Option<OurLicenseId>,
@@ -146,17 +150,19 @@ pub struct Selection<'a> {
     pub store: Option<&'a str>,
     pub reason: Option<Reason>,
     pub stale: bool,
-    /// Selects the licenses whose customers have lost access, or all entitlements, since this time. Unless `reason` is
-    /// set, licenses that an override has let back in are left out.
+    /// Selects the licenses whose customers have lost their access or all their entitlements since this time. Licenses
+    /// that have regained access through an override are left out, unless `reason` is also set.
     pub denied_since: Option<Timestamp>,
     pub store_status: Option<&'a str>,
     /// Selects the licenses whose override has this note.
     pub note: Option<&'a str>,
-    /// Selects only the licenses that have no override, or whose override ends by this time.
+    /// Leaves out the licenses whose override lasts beyond this time, so that a new override in bulk does not shorten a
+    /// longer override.
     pub spares_overrides_past: Option<Timestamp>,
-    /// Selects only the licenses of the account's last period of access.
+    /// Selects only the licenses that gave the account access in its most recent period. If there is no such license,
+    /// selects the account's newest license.
     pub last_period: bool,
-    /// Counts the selected licenses and changes nothing.
+    /// If true, the operation only counts the selected licenses and changes nothing.
     pub dry_run: bool,
 }
 
@@ -170,9 +176,11 @@ pub struct Grant {
 }
 
 impl Selection<'_> {
-    /// Returns whether this selects licenses in bulk, as after an incident, and not one license or account. An override
-    /// that is set in bulk and names no entitlements gets `override_until_valid`, so it ends by itself when the store
-    /// gives the license access again.
+    /// Returns whether this is a bulk selection, which names neither one license nor one account. Operators make such
+    /// selections after an incident at a store.
+    ///
+    /// An override that is set on a bulk selection, without explicit entitlements, gets the flag
+    /// `override_until_valid`. That flag ends the override as soon as the store gives the license access again.
     pub fn is_for_an_incident(&self) -> bool {
         self.id.is_none() && self.account.is_none()
     }
@@ -200,13 +208,14 @@ impl License {
         since.is_none() || since < self.verified_at
     }
 
-    /// Returns whether the license's last verdict is valid and the license is not stale, so that it needs no override.
+    /// Returns whether the license has access that does not depend on grace or an override: its last verdict is valid,
+    /// and it is not stale.
     pub fn is_valid_by_itself(&self) -> bool {
         self.entitled && self.verified_at.is_some() && !self.store_disagrees && !self.stale
     }
 
-    /// Describes the license by all its ids and its account, because our id alone is easily mistaken for the store's
-    /// id.
+    /// Describes the license for a message, by our id, its store, its `license_id` and its account. Our id alone could
+    /// easily be mistaken for the store's `license_id`.
     pub fn name(&self) -> String {
         let license_id = self.license_id.map_or("no license_id".to_owned(), |id| format!("license_id {id}"));
         let account = self.account.as_ref().map_or("no account".to_owned(), |account| format!("account {account}"));

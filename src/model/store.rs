@@ -1,4 +1,4 @@
-//! Stores, as an operator sees them.
+//! Defines the status of a store as the API, the commands and the dashboard report it.
 
 use super::Reason;
 use crate::time::words::{counted, time};
@@ -14,24 +14,27 @@ pub struct StoreStatus {
     pub store: String,
     /// Whether the store is in this instance's configuration.
     pub configured: bool,
-    /// When an instance that serves the store last reported. Instances report every minute.
+    /// When an instance that is configured for this store last recorded that it is running. Each instance records this
+    /// every minute.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub served_at: Option<Timestamp>,
     #[serde(skip)]
     pub served: bool,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub paused_at: Option<Timestamp>,
-    /// When the store's breaker opened. Null while the breaker is closed. If the store has only asked for fewer calls,
-    /// this stays null until the wait has lasted for `down_alert`.
+    /// When the store's breaker opened. Null while the breaker is closed. The breaker also opens when the store asks
+    /// entitled to wait before calling again. In that case this field stays null until the wait has lasted longer than
+    /// the setting `down_alert`.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub down_since: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
     pub probe_at: Option<Timestamp>,
-    /// Why the store is down, or else the commonest reason why checks of its licenses give no verdict.
+    /// If the store is down, the error that shows why. Otherwise the commonest error among the store's licenses whose
+    /// checks give no verdict.
     pub last_error: Option<String>,
     pub denials_unconfirmed: bool,
-    /// Until when the store's bare denials count as no verdict, because the store has contradicted itself. Null while
-    /// the store is trusted.
+    /// The time until which the store's bare denials count as no verdict. This is set when the store contradicts
+    /// itself, by calling a key unknown and soon afterwards valid. Null while the store is trusted.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub distrusted_until: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -43,93 +46,104 @@ pub struct StoreStatus {
     pub licenses: BTreeMap<Reason, i64>,
     /// How many valid licenses have each `product`.
     pub products: BTreeMap<String, i64>,
-    /// While the store has asked for fewer calls than `calls_per_second`, how many calls it gets each second.
+    /// How many calls a second entitled makes at most, after the store has asked it to slow down. Null while the
+    /// configured `calls_per_second` applies.
     pub throttled_to: Option<f64>,
-    /// When the first license in grace loses access, unless the store answers.
+    /// The earliest time at which a license that is now in grace will lose access, unless the store answers.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub access_until: Option<Timestamp>,
-    /// Like `access_until`, but for the valid licenses that are not stale yet.
+    /// The earliest time at which a license that is valid and not yet stale would lose access, if the store stopped
+    /// answering.
     #[serde(skip)]
     pub first_grace_ends_at: Option<Timestamp>,
-    /// How many revocations, cancellations and renewals were found by checks since the store's latest webhook.
+    /// How many revocations, cancellations and renewals entitled has found by checking, with no webhook to announce
+    /// them. Only those that happened after the store's latest webhook are counted.
     pub webhooks_missed: i64,
     /// How many licenses have neither a `license_id` nor a `subscription_id`.
     pub unreachable_by_webhook: i64,
-    /// The cost and the delay of finding changes to licenses that lack the store's ids. Null if every license has an id
-    /// and no round of checks has begun within `sweep_interval`.
+    /// How many calls and how much time it takes to find a change to a license whose store ids are unknown. A webhook
+    /// cannot be matched to such a license, so entitled checks all such licenses together, in a round. Null if every
+    /// license has a store id and no round has begun within the last `sweep_interval`.
     pub unmapped_rounds: Option<Rounds>,
-    /// How many keys that customers have pasted have waited over an hour for their first verdict.
+    /// How many keys, pasted by customers, have been waiting over an hour for their first verdict.
     pub unanswered_keys: i64,
     /// How many licenses are still denied after an activation whose outcome is `unclear`.
     pub unclear_activations: i64,
-    /// Set while too many customers have lost access.
+    /// The alarm that is raised when more customers lose access than the setting `loss_alarm` allows. Null while there
+    /// is no alarm.
     pub loss_alarm: Option<Losses>,
-    /// How many customers have access only through an override, while the store denies them, gives them no
-    /// entitlements, or has been asked and gave no verdict.
+    /// How many customers depend on an override. For each of them, the store either denies the license, or gives it no
+    /// entitlements, or has been asked and has given no verdict.
     pub losses_overridden: i64,
-    /// When the first customer counted in `losses_overridden` loses access.
+    /// The earliest time at which a customer counted in `losses_overridden` loses access because their override ends.
     #[serde(skip)]
     pub losses_overridden_until: Option<Timestamp>,
     /// How many of the customers in `losses_overridden` lose access within a day.
     pub overrides_ending: i64,
-    /// How many of the customers in `overrides_ending` have an override with `override_until_valid`. Such an override
-    /// comes from an import or a bulk selection, so nobody chose these customers individually.
+    /// How many of the customers in `overrides_ending` got their override from an import or a bulk action (the flag
+    /// `override_until_valid`). Nobody chose these customers individually, so probably nobody is watching for their
+    /// overrides to end.
     #[serde(skip)]
     pub unattended_overrides_ending: i64,
-    /// How many licenses are valid only under a domain or installation id that the settings no longer name.
+    /// How many licenses still use an old domain or installation id, because the store has refused them under the value
+    /// that is now in the settings.
     pub identity_refused: i64,
-    /// An example of a setting behind `identity_refused`, such as `client_domain "old.example"`.
+    /// One of the old values that the licenses counted in `identity_refused` still use, such as `client_domain
+    /// "old.example"`.
     #[serde(skip)]
     pub old_setting: Option<String>,
     /// How many licenses the store still calls valid, though they are over 30 days past their expiry.
     pub long_expired: i64,
     #[serde(skip)]
     pub never_valid: bool,
-    /// How many inbox rows are pending or being processed, including the rows of background checks.
+    /// How many events in the inbox are pending or being processed, including low-priority background checks such as
+    /// sweeps.
     pub backlog: i64,
     pub background_backlog: i64,
-    /// The age of the oldest row in `backlog`, not counting the rows of background checks.
+    /// The age of the oldest event that is counted in `backlog`, ignoring background checks such as sweeps.
     pub backlog_age_seconds: i64,
     #[serde(skip)]
     pub overdue_seconds: i64,
     pub failed: i64,
-    /// How many failed inbox rows concern licenses that have had no verdict since the row was created.
+    /// How many failed events are about a license that has had no verdict since the event was created.
     pub failed_unresolved: i64,
     pub stale: i64,
-    /// How many stale licenses have a key that the store has found or an import has supplied (`KeyState::Known`).
+    /// How many stale licenses have a `KeyState::Known` key, that is, a key that the store has recognized or that was
+    /// imported.
     #[serde(skip)]
     pub stale_known: i64,
-    /// How many stale licenses either were valid at their last verdict, or have a `KeyState::Known` key and got no
-    /// verdict from their last check.
+    /// How many stale licenses are in either of two groups. In the first group, the last verdict was valid. In the
+    /// second group, the last check gave no verdict, and the key is one that the store has recognized or that was
+    /// imported (`KeyState::Known`).
     #[serde(skip)]
     pub overdue: i64,
     /// How many licenses in grace lose access within a day unless the store answers.
     pub grace_ending: i64,
     pub grace_expired: i64,
-    /// Always false: every count is exact.
+    /// Always false, because every count in this status is exact.
     pub undercounted: bool,
 }
 
-/// The rounds of checks that follow webhooks which name no known license. A round checks the licenses that lack the
-/// store's ids, because the webhook may be about any of them.
+/// The cost and timing of a store's rounds. When a webhook matches no known license, it may be about any license whose
+/// store ids are unknown. entitled then checks all those licenses, and that set of checks is called a round.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Rounds {
     /// How many calls to the store one round makes.
     pub calls: i64,
-    /// The least time from one round to the next.
+    /// The minimum time between one round and the next.
     pub rest_seconds: i64,
     /// The longest time from a webhook until a round finds the change that the webhook reported.
     pub longest_delay_seconds: i64,
 }
 
-/// The customers who have lost access or all their entitlements, and have not regained them.
+/// A summary of the customers who have lost their access or all their entitlements, and have not got them back.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Losses {
     #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
     pub count: i64,
-    /// How many licenses have lost access or all entitlements from the time in `since` on, not counting licenses that
-    /// have an override now. The filter `denied_since` lists these licenses.
+    /// How many licenses have lost their access or all their entitlements since the time `since`. Licenses that now
+    /// have an override are not counted. To list the counted licenses, pass `since` as the filter `denied_since`.
     pub licenses: i64,
     /// The commonest store status among the licenses that `licenses` counts.
     pub store_status: Option<String>,
@@ -157,7 +171,8 @@ impl Losses {
 pub struct Delay {
     pub store: String,
     pub paused_at: Option<Timestamp>,
-    /// The time of the next probe, while an outage or a throttle holds the store's calls back.
+    /// The time of the next probe. Set only while calls are suspended, because the store is down or has asked for fewer
+    /// calls.
     pub probe_at: Option<Timestamp>,
     /// Whether the store is marked down only because it has asked for fewer calls.
     pub throttled: bool,
@@ -207,7 +222,9 @@ impl StoreStatus {
         self.served && self.paused_at.or(self.down_since).is_none()
     }
 
-    /// Returns whether work has been overdue for too long, with no pause, open breaker or backoff to explain the delay.
+    /// Returns whether an event has been ready to run for over `OVERDUE_TOO_LONG_SECONDS`, although the store is
+    /// neither paused nor down. The time that an event waits for its next retry does not count, and background checks
+    /// such as sweeps are ignored.
     pub fn backlog_too_old(&self) -> bool {
         self.overdue_seconds > OVERDUE_TOO_LONG_SECONDS && self.paused_at.is_none() && self.down_since.is_none()
     }

@@ -57,11 +57,11 @@ words! {
         Sweep = "sweep",
         Expiry = "expiry",
         Import = "import",
-        /// A registration that offers a new key.
+        /// The check of a new key that was registered to replace a license's present key.
         Replacement = "replacement",
     }
 
-    /// What an inbox row is about.
+    /// The kind of id by which an event names its target.
     TargetKind {
         /// A license, by our id.
         Own = "own",
@@ -95,13 +95,15 @@ words! {
         Sweep = "sweep",
         Expiry = "expiry",
         Import = "import",
-        /// Only changes that an earlier release made have this cause.
+        /// A probe of the store gave the license a verdict. Only old entries in the feed have this cause, because the
+        /// present release never writes it.
         Probe = "probe",
         Override = "override",
         OverrideCleared = "override_cleared",
         OverrideEnded = "override_ended",
         GraceEnded = "grace_ended",
-        /// Only changes that an earlier release made have this cause.
+        /// A request changed the license's key or domain. Only old entries in the feed have this cause, because the
+        /// present release never writes it.
         IdentityChanged = "identity_changed",
         AccountChanged = "account_changed",
         Removed = "removed",
@@ -155,7 +157,7 @@ words! {
         Restored = "restored",
     }
 
-    /// What a token is for.
+    /// The role of a token, which decides what the token's holder may do.
     Role {
         Read = "read",
         Backend = "backend",
@@ -163,8 +165,8 @@ words! {
         Admin = "admin",
     }
 
-    /// The kind of a problem that `status` reports. Among problems of the same health, a kind that is listed earlier is
-    /// graver.
+    /// The kind of a problem that `status` reports. The kinds are listed from most to least serious. That order ranks
+    /// problems which have the same `Health`, such as two warnings.
     ProblemKind {
         Database = "database",
         DeliveriesRefused = "deliveries_refused",
@@ -195,7 +197,7 @@ words! {
         Retired = "retired",
     }
 
-    /// Why a delivery was rejected. A malformed delivery has a reason of its own, which is not in this list.
+    /// Why a webhook request was rejected. The reasons for rejecting a malformed webhook are in `Malformed` instead.
     Rejected {
         UnknownStore = "unknown store",
         NoSignature = "no signature",
@@ -215,48 +217,49 @@ words! {
         Critical = "critical",
     }
 
-    /// How a store's answer was read.
+    /// How entitled interpreted a store's answer.
     Reading {
         Valid = "valid",
         Denied = "denied",
         NoVerdict = "no_verdict",
     }
 
-    /// The events that WooNooW sends.
+    /// The types of webhook that WooNooW sends.
     WebhookType {
         LicenseRenewed = "license.renewed",
         LicenseRevoked = "license.revoked",
         SubscriptionStatusChanged = "subscription.status_changed",
     }
 
-    /// What happened when the result of a check was to be stored.
+    /// The outcome of trying to save a check's result in the database.
     WriteResult {
         Stored = "stored",
         /// A check that began later has already stored a verdict.
         Outrun = "outrun",
         /// The license changed during the check, so the check's result no longer applies.
         Void = "void",
-        /// Someone else has the license locked.
+        /// Another transaction has locked the license, so the result was not saved.
         Busy = "busy",
     }
 
-    /// Why a registration is refused, given what is stored.
+    /// Why a key cannot be registered: either the key's text is unacceptable, or the registration conflicts with a
+    /// stored license.
     Conflict {
         KeyNotPlain = "key_not_plain",
         KeyMasked = "key_masked",
         SeveralKeys = "several_keys",
         KeyTaken = "key_taken",
-        /// The key is taken, by an account whose name differs only in letter case.
+        /// The key already belongs to another account, whose name differs from the requested name only in letter case.
         AccountInOtherCase = "account_in_other_case",
         LicenseIdTaken = "license_id_taken",
         AccountMismatch = "account_mismatch",
     }
 
-    /// What is known about a license's key.
+    /// Whether there is evidence that a license's key is a real key.
     KeyState {
-        /// The store has found the key, or an import has supplied the key.
+        /// The store has recognized the key at least once, or the key was imported.
         Known = "known",
-        /// A customer has pasted the key, and the store has never found it.
+        /// A customer has pasted the key, and the store has never recognized it.
         Pasted = "pasted",
     }
 
@@ -266,25 +269,27 @@ words! {
         Refused = "refused",
     }
 
-    /// What came of `activate`.
+    /// The outcome of a request to activate a key at its store.
     ActivationOutcome {
         Activated = "activated",
-        /// The store's verdict is one that no activation would change.
+        /// No activation was attempted, because activating the key would not change the store's verdict.
         NotNeeded = "not_needed",
         /// The activation has not been made yet. It will be made once the store answers.
         NotTried = "not_tried",
         OauthRequired = "oauth_required",
         Refused = "refused",
-        /// The call may or may not have used up an activation.
+        /// It is not known whether the store activated the key. The call may have used up one of the key's limited
+        /// activations.
         Unclear = "unclear",
     }
 
     /// What a check does next when the store's answer shows that the key needs an activation.
     ActivationStep {
         Call = "call",
-        /// The activation is no longer wanted, or an earlier activation call has already dealt with the request.
+        /// Do not call the store to activate the key. Either no activation is requested any more, or an earlier call
+        /// has already dealt with the request.
         Skip = "skip",
-        /// Someone else has the license locked.
+        /// Another transaction has locked the license, so the activation cannot begin now.
         Busy = "busy",
     }
 

@@ -1,4 +1,5 @@
-//! Reading, checking and erasing a customer as a whole.
+//! The operations on a whole account: reading its access and history, checking its licenses, merging it into another
+//! account, and erasing it.
 
 use super::registration::MAX_TEXT_BYTES;
 use super::waiting::WaitLimit;
@@ -17,8 +18,8 @@ pub fn stored_name(given: &str) -> Option<String> {
     line_of_text("account", Some(given), MAX_TEXT_BYTES).ok().flatten()
 }
 
-/// Returns whether `name` is a placeholder that programs and spreadsheets write for "nobody". If such a name were
-/// accepted, unrelated customers would share one account and its access.
+/// Returns whether `name` is a placeholder, such as `null`, that programs and spreadsheets write for a missing value.
+/// If such a name were accepted, unrelated customers would share one account and its access.
 pub(super) fn is_nobody(name: &str) -> bool {
     const NOBODY: [&str; 16] = [
         "0",
@@ -101,8 +102,8 @@ impl Operations {
         Ok((requested.count, requested.at))
     }
 
-    /// Waits until every license on the account's first page has had a verdict after `since`. Returns the account, and
-    /// whether the verdicts came in time.
+    /// Waits until each license on the first page of the account's licenses has a verdict newer than `since`. Returns
+    /// the account, and whether all those verdicts came before `wait_limit` ran out.
     pub async fn await_account(
         &self,
         name: &str,

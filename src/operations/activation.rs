@@ -1,5 +1,5 @@
-//! Waits for an activation that has been requested. The activation itself is made by the license's check, which may run
-//! on any instance.
+//! Lets a request wait for the outcome of activating a key at its store. This file does not call the store. That call
+//! is made during the license's check, which may run on any instance.
 
 use super::registration::Awaited;
 use super::waiting::WaitLimit;
@@ -7,8 +7,9 @@ use super::{Operations, Result};
 use crate::model::{ActivationOutcome as Outcome, Delay, License};
 
 impl Operations {
-    /// Waits for a requested activation. Returns the license, and whether the activation's outcome came in time. The
-    /// wait ends early if the store is down or paused. The activation then stays requested, and a later check makes it.
+    /// Waits for the outcome of a requested activation. Returns the license, and whether the outcome came before the
+    /// wait ended. The wait ends early if the store is down or paused. In that case the activation stays requested, and
+    /// a later check of the license carries it out.
     pub(super) async fn await_activation(
         &self,
         mut awaited: Awaited,
@@ -30,8 +31,9 @@ impl Operations {
                 license.activation = Some(approval);
                 return Ok((license, true));
             }
-            // Another request has already taken the URL at which the customer approves the activation, so ask the store
-            // for a new URL. Asking again does not use up one of the key's activations.
+            // The store wants the customer to approve the activation at a URL. That URL is handed out only once, and
+            // another request has already taken it. So request the activation again, to get a new URL. Asking again
+            // does not use up one of the key's limited activations.
             awaited = self.request_activation(&license).await?;
         }
     }

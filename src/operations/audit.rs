@@ -1,4 +1,5 @@
-//! Reads and writes the audit trail, and reports actions in the journal.
+//! Reads and writes the audit trail in the database, and also reports actions in the journal, which is the process's
+//! log.
 
 use super::{Operations, Page, Result, line_of_text, moment, page_size};
 use crate::model::{Action, AuditEntry, AuditFilter, OurLicenseId, Role, Selection};
@@ -31,8 +32,9 @@ impl Operations {
         }
     }
 
-    /// Writes an action to the journal. `what` must never contain an account or a note, because these could not be
-    /// erased from a journal later. Actions by the `Backend` role are routine, and are not written.
+    /// Writes an action to the journal (the log). `what` must never contain an account's name or a person's note,
+    /// because a customer's data must be erasable, and log entries cannot be erased. Actions by the `Backend` role are
+    /// routine, so they are not logged.
     pub(super) fn tell(&self, action: Action, store: Option<&str>, license: Option<OurLicenseId>, what: impl Display) {
         if self.caller.role != Role::Backend {
             let actor = &*self.caller.name;

@@ -1,4 +1,5 @@
-//! Writes and reads the text of spreadsheet cells. A leading `'` says that a cell is to be taken literally.
+//! Writes and reads the cells of CSV files, which may pass through a spreadsheet between export and import. A leading
+//! `'` marks a cell whose remaining text is to be taken literally.
 
 use std::borrow::Cow;
 
@@ -9,7 +10,7 @@ const TOTALS: [&str; 8] = ["total", "totals", "subtotal", "sum", "summe", "gesam
 #[derive(Clone, Copy)]
 pub enum Content {
     Key,
-    /// Text that another program must match letter for letter, such as an account.
+    /// An identifier that must match another program's copy letter for letter, such as an account's name.
     Name,
     Other,
 }
@@ -33,8 +34,9 @@ pub fn write(text: &str, content: Content) -> Cow<'_, str> {
 /// Returns a cell's value, or `None` if the cell is empty or null. If a spreadsheet or another tool has damaged the
 /// cell, the error describes the damage.
 pub fn read(cell: &str, content: Content) -> Result<Option<&str>, String> {
-    // Strip two kinds of wrapping. `="0042"` is written to keep a spreadsheet from dropping zeros. Plain quotes are
-    // left over when a space follows the comma, because the CSV reader then treats them as text.
+    // Unwrap a cell of the form `="text"` or `"text"`. Some tools write `="0042"` to keep a spreadsheet from dropping
+    // the leading zeros. Plain quotes remain when the CSV has a space before the opening quote, as in `a, "b"`, because
+    // the CSV reader then treats the quotes as part of the text.
     let wrapped = cell.strip_prefix("=\"").or(cell.strip_prefix('"')).and_then(|rest| rest.strip_suffix('"'));
     let text = wrapped.unwrap_or(cell);
     if let Some(meant) = text.strip_prefix('\'').filter(|rest| needs_quote(rest, content)) {
@@ -89,8 +91,9 @@ fn is_escaped(text: &str) -> bool {
         .any(|escape| text.contains(escape))
 }
 
-/// Returns whether `text` has a curly quote, a long dash, a no-break space or a detached accent. Word processors, web
-/// pages and macOS put these in place of characters that look the same.
+/// Returns whether `text` has a curly quote, a long dash, a no-break space, or an accent that is encoded separately
+/// from its letter. Word processors, web pages and macOS substitute these for characters that look the same, so the
+/// text may no longer match the original.
 fn is_typeset(text: &str) -> bool {
     text.contains(['‘', '’', '“', '”', '–', '—', '\u{a0}', '\u{202f}']) || !unicode_normalization::is_nfc(text)
 }
@@ -110,7 +113,7 @@ fn is_error(text: &str) -> bool {
 }
 
 fn is_rounded(text: &str) -> bool {
-    // A number such as `1.2E+15` has been rounded. Text such as `12e45`, without a sign or a point, is accepted because
-    // it may be hexadecimal.
+    // Spreadsheets round a long number and write it in scientific notation, as in `1.2E+15`. Text such as `12e45` has
+    // no plus sign or decimal separator, and does not count as rounded, because it may be a hexadecimal id.
     text.contains(['E', 'e']) && text.contains(['+', '.', ',']) && text.replace(',', ".").parse::<f64>().is_ok()
 }

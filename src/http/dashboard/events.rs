@@ -1,4 +1,4 @@
-//! Finding, reading and retrying events.
+//! The dashboard's list of events, the page of a single event, and the buttons that retry failed events.
 
 use super::filter::Filter;
 use super::form::Form;
@@ -23,10 +23,11 @@ struct EventList<'a> {
     filter: Filter<EventFilter>,
     menus: [Menu; 3],
     total: String,
-    /// The number of failed events in the list, in words, and the id of the newest of them. This is set only for
-    /// admins, who get a retry button. The button skips events with a higher id, because the reader has not seen those.
+    /// What the button that retries failed events needs: a count such as "3 failed events", and the id of the newest
+    /// failed event in the list. `None` hides the button, if the reader is not an admin or no listed event has failed.
+    /// The button does not retry events with a higher id, because they arrived after the page was shown.
     failed: Option<(String, OurEventId)>,
-    /// The licenses that the checks on this page are about.
+    /// The licenses that the listed events name by our id. `target` uses them to say whose license an event checks.
     licenses: Vec<License>,
     delays: Vec<Delay>,
     pager: Pager,
@@ -43,8 +44,8 @@ struct EventPage<'a> {
     timeline: Vec<AuditEntry>,
 }
 
-/// Returns the filter by which events are listed. Only webhooks are listed, unless the query has a `source` parameter
-/// (even an empty one) or selects a `license`.
+/// Returns the URL's filter with this page's defaults filled in. By default the page lists only webhooks. That default
+/// does not apply if the URL has a `source` parameter (even an empty one) or selects a `license`.
 fn listed(filter: &Filter<EventFilter>) -> EventFilter {
     let mut given = EventFilter { limit: filter.given.limit.or(Some(PAGE_SIZE)), ..filter.given.clone() };
     if !filter.names("source") && given.license.is_none() {
@@ -138,8 +139,8 @@ impl EventPage<'_> {
         text.parse::<serde_json::Value>().map_or(text, |tree| format!("{tree:#}"))
     }
 
-    /// Returns whether the event has failed without lasting harm, because each of its licenses has had an answer since
-    /// or has been removed.
+    /// Returns whether the event has failed but needs no retry. That is so if each of the event's licenses has been
+    /// removed, or has a verdict that is newer than the event.
     fn is_made_up_for(&self) -> bool {
         self.event.status == EventStatus::Failed
             && self.licenses.iter().all(|license| license.is_answered(Some(self.event.created_at)))

@@ -1,4 +1,4 @@
-//! What a request gets in place of its page: an error page, or a redirect.
+//! Defines `Failure`, which the dashboard sends when it cannot show the requested page: an error page or a redirect.
 
 use super::{html, redirect};
 use crate::http::refusal;
@@ -30,9 +30,12 @@ impl Failure {
     }
 }
 
-/// Returns the error page for a form that met a database error. `has_begun` says whether the form's handler had
-/// started. Unlike the page for other server errors, this page does not keep retrying, because a successful retry would
-/// show the form's own page as if the form had worked.
+/// Returns the error page for a submitted form that failed with a database error. `has_begun` says whether the form's
+/// handler had started, in which case the action may have taken effect.
+///
+/// Other server error pages keep reloading until the database is back, but this page does not. A reload would not
+/// submit the form again. It would only show the page that has the form, and the reader would think that the action had
+/// succeeded.
 pub fn of_form(status: StatusCode, has_begun: bool) -> HttpResponse {
     let (title, message) = if has_begun {
         ("That may not have been done", "the database failed meanwhile. Go back, look at the page, and try again")

@@ -1,5 +1,6 @@
-//! The URL query that narrows a list. The page shows each filter that the query sets. A link that changes one parameter
-//! keeps the other parameters, except for the cursor `after`.
+//! Defines `Filter`, the URL query that narrows a list, and builds links from that query. A link that changes one
+//! parameter keeps the other parameters. Only the cursor `after` is dropped, so that the changed list starts at its
+//! first page.
 
 use super::widgets::Pager;
 use super::{Failure, address, wording};
@@ -15,8 +16,8 @@ pub struct Filter<T> {
     pairs: Vec<(String, String)>,
 }
 
-/// A parameter for which the page has no visible input field. The page shows the parameter as a link that removes it
-/// from the query.
+/// A query parameter for which the page has no visible input field. The page shows the parameter as a small link, and
+/// clicking the link removes the parameter from the query.
 pub struct Chip<'a> {
     pub name: &'a str,
     pub value: &'a str,
@@ -67,7 +68,8 @@ impl<T> Filter<T> {
         Pager { previous: after.map(|_| page(previous.as_deref())), next: next.map(|cursor| page(Some(cursor))) }
     }
 
-    /// Builds the pager of a list whose cursor is simply the number of rows `before` this page.
+    /// Builds the links to the neighbouring pages of a list whose cursor is an offset. `before` is this page's offset,
+    /// that is, the number of items on earlier pages.
     pub fn pager_by_count(&self, before: i64, size: i64, total: i64) -> Pager {
         let next = Some(before + size).filter(|&next| next < total).map(|next| next.to_string());
         let previous = Some(before.min(total) - size).filter(|&previous| previous > 0);
@@ -84,7 +86,7 @@ impl<T> Filter<T> {
         address("", self.pairs())
     }
 
-    /// Returns the query with one parameter set to a new value.
+    /// Returns the query string with the parameter `name` set to `value`.
     pub fn with(&self, name: &str, value: &str) -> String {
         address("", self.pairs().filter(|(other, _)| *other != name).chain([(name, value)]))
     }

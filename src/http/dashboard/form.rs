@@ -1,5 +1,5 @@
-//! Reads forms, and makes sure that a form's work is done only once. No error quotes a field's value, because the value
-//! may be a key or a token.
+//! Reads the dashboard's submitted forms, and makes sure that a form which is submitted twice takes effect only once.
+//! No error message quotes a field's value, because the value may be a license key or a token.
 
 use super::Failure;
 use super::search::TOO_LONG;
@@ -21,7 +21,7 @@ type Extraction<T> = LocalBoxFuture<'static, actix_web::Result<T>>;
 /// The fields of a form, before its session and CSRF token have been checked.
 pub struct Fields(HashMap<String, String>);
 
-/// A form that was sent from a page of the signed-in session, as its CSRF token shows.
+/// A submitted form with a valid CSRF token, which proves that the form came from a page of the signed-in session.
 pub struct Form {
     pub session: Session,
     pub operations: Operations,
@@ -46,9 +46,10 @@ impl Fields {
 }
 
 impl Form {
-    /// Does the form's work once, however often the form is sent and whichever instances get it. A repeated request
-    /// waits for up to `TWIN_ENDS_WITHIN`, and gets the result of the first request. If the work fails, the form's
-    /// nonce is released, so a repeated request tries the work again.
+    /// Runs `work` only once, even if the same form is submitted several times or to several instances. The first
+    /// request records the form's nonce (the field `once`) in the database. A repeated request finds the nonce there,
+    /// waits for up to `TWIN_ENDS_WITHIN`, and returns the first request's result. If `work` fails, the nonce is
+    /// released, so that a repeated request can try again.
     pub async fn once<W>(&self, work: impl FnOnce(Operations) -> W) -> Result<String>
     where
         W: Future<Output = Result<String>> + 'static,
@@ -56,8 +57,8 @@ impl Form {
         let id: Uuid =
             self.fields.get("once").parse().map_err(|_| invalid("the form", "is out of date; reload its page"))?;
         let (db, work) = (self.operations.db.clone(), work(self.operations.clone()));
-        // The work runs as a separate task. A second click makes the browser hang up on the first request, which would
-        // otherwise cancel the work halfway.
+        // Run the work as a separate task, so that it finishes even if this request is dropped. When the user clicks
+        // the button twice, the browser hangs up on the first request, which would otherwise cancel the work halfway.
         let first_or_twin = actix::spawn(async move {
             let mut wait_limit = WaitLimit::new(TWIN_ENDS_WITHIN, future::pending());
             while !db.use_nonce(id, REMEMBERED_FOR).await? {
@@ -83,8 +84,9 @@ impl FromRequest for Fields {
     type Future = Extraction<Self>;
 
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
-        // Refuse the form if the browser says that it comes from another origin. `SameSite` cookies are not enough,
-        // because they are also sent from a sibling subdomain or another port, and such a site can plant cookies too.
+        // Refuse the form if the browser says that it comes from another origin. `SameSite` cookies are not enough
+        // protection, because browsers count a sibling subdomain or another port as the same site. A page there could
+        // submit a form with our cookies, and could even set those cookies.
         let foreign = request.headers().get("sec-fetch-site").is_some_and(|site| site != "same-origin");
         let form = tokio::time::timeout(FORM_WITHIN, web::Form::<HashMap<_, _>>::from_request(request, payload));
         Box::pin(async move {

@@ -1,4 +1,4 @@
-//! The list of licenses.
+//! The dashboard's page that lists and filters licenses, with an admin's buttons that act on all listed licenses.
 
 use super::customer::Draft;
 use super::filter::Filter;
@@ -22,7 +22,8 @@ struct LicenseList<'a> {
     menus: [Menu; 2],
     count: i64,
     losses: Option<LossFilters>,
-    /// How many licenses a list by `denied_since` leaves out because an override has given them access again.
+    /// When the list is filtered by `denied_since`, it leaves out licenses that have regained access through an
+    /// override. This is the number of those licenses, as in "3 licenses", or `None` if there are none.
     overridden: Option<String>,
     pager: Pager,
     licenses: Vec<License>,
@@ -72,9 +73,10 @@ impl LicenseList<'_> {
         self.session.may(Power::Administer) && self.count > 0 && bulk::selection(&self.filter).is_ok()
     }
 
-    /// Returns whether to show the button for temporary access. The button is for a list by `denied_since`, or of the
-    /// licenses whose reason is `valid`, `grace` or `grace_expired`. The list of all denied licenses has no such
-    /// button, because most of those licenses have ended for good reason.
+    /// Returns whether to show the button that gives all listed licenses an override ("temporary access"). The button
+    /// is shown if the list is filtered by `denied_since`, or by the reason `valid`, `grace` or `grace_expired`. A list
+    /// that is filtered only by the reason `denied` has no such button, because most denied licenses have really
+    /// expired or been cancelled.
     fn offers_override(&self) -> bool {
         let LicenseFilter { denied_since, reason, .. } = &self.filter.given;
         self.offers_actions()

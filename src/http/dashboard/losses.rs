@@ -1,5 +1,6 @@
-//! Counts the licenses of a list by `denied_since`, by the hour in which they lost access and by the status that the
-//! store gave them. The hours and statuses are links that narrow the list.
+//! Builds the summary that the list of licenses shows when it is filtered by `denied_since`. The summary counts the
+//! licenses by the hour in which they lost access, and also by their status at the store. The hours and statuses are
+//! links that narrow the list.
 
 use super::filter::Filter;
 use super::times::Moment;
@@ -11,8 +12,8 @@ use jiff::Timestamp;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// How many hours are shown openly. These are the hours in which the most licenses lost access. The other hours are
-/// folded away, so that ordinary churn does not bury an incident.
+/// How many hours the summary shows at first: the hours in which the most licenses lost access. The other hours are in
+/// a collapsed section, so that an incident stands out from everyday cancellations.
 const WORST_HOURS: usize = 4;
 
 #[derive(Template)]
@@ -20,7 +21,7 @@ const WORST_HOURS: usize = 4;
 pub struct LossFilters {
     /// How many licenses lost access with each store status, with the commonest status first.
     statuses: Vec<StatusTotal>,
-    /// The hours in which the most licenses lost access. This list and `other_hours` have the newest hour first.
+    /// The hours in which the most licenses lost access, newest first. `other_hours` is in the same order.
     worst_hours: Vec<HourTotal>,
     other_hours: Vec<HourTotal>,
     most_per_hour: i64,

@@ -1,4 +1,5 @@
-//! The dashboard: pages rendered on the server, with their assets inside the binary.
+//! This module is the dashboard. Its pages are rendered on the server, and its styles, scripts and icon are compiled
+//! into the binary.
 
 mod actions;
 mod bulk;
@@ -92,8 +93,8 @@ fn at(
     guarded::<Failure>(path, routes).wrap(from_fn(session::require))
 }
 
-/// Adds the route of a form. A browser that loads the form's address with GET, as after an error, is sent to the page
-/// that has the form.
+/// Builds the route to which a form is submitted. A GET request for the same path, which a browser may make after an
+/// error, is redirected to the page that has the form.
 fn action(path: &'static str, power: Power, route: Route) -> impl HttpServiceFactory + 'static {
     let to_its_page = |request: HttpRequest| async move {
         let page = request

@@ -1,4 +1,5 @@
-//! The first page: how many customers have access, whether that is changing, and what needs attention.
+//! The dashboard's home page. It shows how many customers have access, how many licenses have lately lost or gained
+//! access, and which problems need attention.
 
 use super::PageReply;
 use super::plot::Plot;
@@ -71,8 +72,8 @@ impl Overview<'_> {
     }
 
     fn tiles(&self) -> Tiles {
-        // If there is only one store, the tiles' links name that store, because the list of licenses offers its bulk
-        // actions only when it is narrowed to one store.
+        // Each tile links to the list of licenses. If there is only one store, filter those links by that store,
+        // because the list offers its bulk actions only when it is filtered by a store.
         let only_store = if let [store] = &self.status.stores[..] { Some(&*store.status.store) } else { None };
         Tiles::new(only_store, |reason| self.status.stores.iter().map(|store| store.status.count(reason)).sum())
     }

@@ -1,5 +1,5 @@
-//! A bar chart of the last 24 hours. Positions are percentages, so the chart fits any width while its text keeps its
-//! size.
+//! Draws a bar chart of the last 24 hours. The bars' positions and sizes are percentages, so the chart can stretch to
+//! any width without scaling its text.
 
 use super::wording::many;
 use crate::db::activity::Hour;
@@ -13,7 +13,7 @@ pub struct Plot {
     title: &'static str,
     columns: Vec<HourColumn>,
     top: i64,
-    /// The CSS class of each series, and the series' total in words.
+    /// One entry for each series of bars: its CSS class, and its total as text, such as "1,200 webhooks".
     legend: Vec<(&'static str, String)>,
 }
 
@@ -38,7 +38,8 @@ struct Bar {
 impl HtmlSafe for Plot {}
 
 impl HourColumn {
-    /// Returns the column's label. `times.js` replaces the label with the hour in the reader's zone.
+    /// Returns the column's label, which is its hour in UTC. In the browser, `times.js` rewrites the label in the
+    /// reader's time zone.
     fn hour_in_utc(&self) -> String {
         self.hour.strftime("%H:%M UTC").to_string()
     }
@@ -57,8 +58,8 @@ impl Plot {
             let centre = (index as f64 + 0.5) * slot;
             let bars = series.iter().enumerate().map(|(place, &(noun, class, count))| {
                 let count = count(hour);
-                // Unless its count is zero, a bar is at least 1% high, so that a single event still shows in a busy
-                // day.
+                // Unless its count is zero, a bar gets at least 1% of the chart's height, so that a count of 1 is still
+                // visible beside much taller bars.
                 let height = if count == 0 { 0.0 } else { (count as f64 * 100.0 / top as f64).max(1.0) };
                 Bar {
                     class,
@@ -85,7 +86,8 @@ impl Plot {
     }
 }
 
-/// Returns the top of the axis: a round number that is at least the tallest bar, and whose half is a whole number.
+/// Returns the value at the top of the vertical axis: a round number that is at least `tallest`. The value is even, so
+/// that the tick halfway up the axis is a whole number.
 fn axis_top(tallest: i64) -> i64 {
     let step = 2 * 10_u64.pow((tallest / 2).max(1).ilog10());
     tallest.max(1).unsigned_abs().next_multiple_of(step).try_into().unwrap_or(i64::MAX)

@@ -1,5 +1,5 @@
-//! Shows problems by what they mean for customers. The causes and remedies are written for engineers, so only admins
-//! see them.
+//! Renders the list of current problems, and describes each problem by its effect on customers. A problem's technical
+//! cause and remedy are written for engineers, so only admins see those.
 
 use super::address;
 use super::session::Session;
@@ -13,8 +13,8 @@ use askama::{Template, filters::HtmlSafe};
 #[derive(Template)]
 #[template(path = "problems.html")]
 pub struct ProblemList<'a> {
-    /// The id of the store that the list is about, or empty if there is no such store. The id goes into HTML ids, to
-    /// keep several lists on one page apart.
+    /// The id of the store whose problems are listed, or empty if the problems belong to no store. The template puts
+    /// this id into its HTML `id` attributes, so that they stay unique when a page has several lists.
     place: &'a str,
     lines: Vec<Line>,
     for_engineers: &'a [Problem],
@@ -47,7 +47,8 @@ impl<'a> ProblemList<'a> {
     }
 }
 
-/// Says what a problem means for customers, for the kinds of problem whose sentence needs the store's figures.
+/// Returns a sentence that says what a problem means for customers, with counts or times from the store's status.
+/// Returns `None` if this kind of problem has no such sentence, and the caller then uses `general_meaning`.
 fn meaning_at(kind: ProblemKind, store: &StoreStatus) -> Option<String> {
     let access_lasts = || {
         let first_end = store.access_until.into_iter().chain(store.first_grace_ends_at).min();
@@ -127,7 +128,7 @@ fn next_page(kind: ProblemKind, status: &StoreStatus) -> Option<(String, String)
     }
 }
 
-/// Splits a remedy into its advice and the command that it ends with, if there is a command.
+/// Splits the text of a problem's remedy into the advice and the command or setting at its end, if there is any.
 fn advice(remedy: &str) -> (&str, Option<&str>) {
     let colon = [": entitled ", ": systemctl ", ": products = "].into_iter().find_map(|command| remedy.rfind(command));
     colon.map_or((remedy, None), |at| (&remedy[..=at], Some(&remedy[at + 2..])))

@@ -1,6 +1,7 @@
-//! The search box. The text is sent by POST, because it may be a license key. The URL of the results holds only the ids
-//! and account names that were found. The text itself goes into that URL only if some account's name contains each word
-//! of the text.
+//! Handles the dashboard's search box. The search text may be a license key, so it must stay out of URLs. The text is
+//! therefore sent by POST, and the browser is redirected to a URL that holds only the ids and account names found. The
+//! one exception is a search for part of a name: if some account's name contains each word of the text, the text itself
+//! goes into the URL.
 
 use super::customer::Customer;
 use super::filter::Filter;
@@ -39,7 +40,7 @@ struct Results<'a> {
     pager: Pager,
 }
 
-/// One thing that the text names, such as an account or an order.
+/// One search result, such as an account or an order that the search text names.
 struct Match {
     what: String,
     /// The address of the page that shows this match in full.
@@ -159,7 +160,8 @@ async fn by_number(operations: &Operations, number: Number) -> Result<Vec<Match>
         }
     }
     matches.extend(of_order(operations, id).await?);
-    // Only admins can search by our own id. No customer knows that id, but commands and the journal print it.
+    // For admins only, also try the number as our own `id` of a license. Customers never see that id, but an admin may
+    // have it from a command's output or from the log.
     if operations.caller.role.may(Power::Administer) {
         let what = format!("For engineers: id {id} in entitled");
         matches.extend(of(operations, what, Customer::License(OurLicenseId(id))).await?);

@@ -1,6 +1,9 @@
-//! Dashboard sessions. A session is a cookie with an id and an expiry, signed under the digest of the token that signed
-//! in. The cookie therefore works on every instance that has that token, and stops working when the token is removed.
-//! The database stores a session's id only at sign-out, as a used nonce, so that the cookie is refused from then on.
+//! Implements the dashboard's sessions. A session is a signed cookie that holds an id and an expiry time. The signing
+//! key is the digest of the token with which the user signed in. The cookie therefore works on every instance that has
+//! that token, and stops working when the token is removed.
+//!
+//! The database knows nothing of a session until the user signs out. The session's id is then stored among the used
+//! nonces, and a cookie with that id is refused from then on.
 
 use super::{Failure, PageReply, failure, html, redirect, sign_in};
 use crate::config::Token;
@@ -19,13 +22,15 @@ use subtle::ConstantTimeEq;
 use uuid::Uuid;
 
 const SESSION: &str = "entitled_session";
-/// The cookie that carries a notice across the redirect that follows an action.
+/// The name of the cookie that carries a notice, such as "You paused checks", from a form's handler to the page that
+/// the handler redirects to.
 const NOTICE: &str = "entitled_notice";
-/// The most bytes of a notice. Browsers drop a cookie of over 4 KiB, and hex encoding doubles the notice's size.
+/// A notice is cut to this many bytes. Hex encoding doubles the notice's size, and the result must fit in a cookie,
+/// which browsers limit to 4 KiB.
 const LONGEST_NOTICE: usize = 1500;
 const LIFETIME: Duration = Duration::hours(12);
-/// How long the database remembers a form's nonce, or the id of a session that has signed out. This is longer than a
-/// session and its forms can live, even if the instances' clocks differ.
+/// How long the database remembers the nonce of a submitted form, or the id of a session that has signed out. This is
+/// well over `LIFETIME`, so the session has expired before either is forgotten, even if the instances' clocks differ.
 pub const REMEMBERED_FOR: std::time::Duration = Duration::DAY.unsigned_abs();
 
 /// The contents of a session cookie whose signature has been verified.
@@ -41,7 +46,8 @@ pub struct Session {
     request: HttpRequest,
     /// The address that the page's script fetches to refresh the page.
     pub address: String,
-    /// The result of the reader's last action. The notice stays on the page while the rest of the page refreshes.
+    /// A message about the result of the user's last action, such as "You paused checks". The message stays on the page
+    /// while the rest of the page refreshes.
     pub notice: Option<String>,
 }
 
@@ -132,7 +138,8 @@ impl Session {
         self.pass.key.sign("csrf", &self.pass.id.to_string())
     }
 
-    /// Returns whether the requested page belongs under this entry of the navigation.
+    /// Returns whether the requested page belongs to `section` of the navigation bar. For example, `/licenses/7`
+    /// belongs to `/licenses`.
     pub fn is_in(&self, section: &str) -> bool {
         self.request.path().split('/').nth(1) == section.strip_prefix('/')
     }
@@ -145,7 +152,7 @@ impl Session {
         Ok(html(&mut response, page))
     }
 
-    /// Redirects to a page, which shows the notice once.
+    /// Redirects to the page `at`, and sets a cookie that makes that page show `notice` once.
     pub fn report(&self, at: &str, notice: &str) -> PageReply {
         let sealed = self.pass.key.seal(NOTICE, &hex::encode(&notice[..notice.floor_char_boundary(LONGEST_NOTICE)]));
         Ok(redirect(at).cookie(cookie(&self.request, NOTICE, sealed, Duration::MINUTE)).finish())
@@ -168,8 +175,9 @@ impl FromRequest for Session {
     }
 }
 
-/// Builds a cookie. It is `SameSite=Lax`, so that a link from a support ticket opens signed in. That is safe, because
-/// no GET request changes anything.
+/// Builds a cookie with `SameSite=Lax`, so that a user who follows a link from another site, such as a support ticket,
+/// is still signed in. `Lax` lets other sites cause only GET requests with the cookie, and no GET request changes
+/// anything.
 pub fn cookie(request: &HttpRequest, name: &'static str, value: String, lifetime: Duration) -> Cookie<'static> {
     let by_https = request.connection_info().scheme().eq_ignore_ascii_case("https");
     let cookie = Cookie::build(name, value).path("/").max_age(lifetime);

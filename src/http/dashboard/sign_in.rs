@@ -9,7 +9,8 @@ use actix_web::{HttpRequest, HttpResponse, cookie::time::Duration, http::StatusC
 use askama::Template;
 use uuid::Uuid;
 
-/// The cookie against which the sign-in form's CSRF token is checked, since there is no session yet.
+/// The name of the cookie that holds the expected CSRF token of the sign-in form. Other forms derive their token from
+/// the session, but before sign-in there is no session.
 const VISITOR: &str = "entitled_sign_in";
 
 #[derive(Template)]
@@ -24,8 +25,8 @@ pub fn on_the_way_to(page: &str) -> String {
     if is_page(page) { address("/sign-in", [("next", page)]) } else { "/sign-in".to_owned() }
 }
 
-/// Returns whether it is safe to redirect to `address` after the sign-in. A looser test could lead the reader off the
-/// site, or to the address of a form.
+/// Returns whether `address` is one of the dashboard's pages, and so is safe to redirect to after sign-in. Without this
+/// test, a crafted link could send the user to another site, or to a path that is meant only for submitting a form.
 fn is_page(address: &str) -> bool {
     let path = address.split('?').next().unwrap_or_default();
     address.bytes().all(|byte| byte.is_ascii_graphic())
@@ -46,7 +47,8 @@ fn visitor(request: &HttpRequest) -> Option<String> {
 }
 
 fn ask(request: &HttpRequest, status: StatusCode, problem: Option<&str>) -> HttpResponse {
-    // An existing cookie is kept, so that a sign-in form that is open in another tab works too.
+    // Reuse the CSRF token from the cookie, if there is a cookie. A new token would invalidate a sign-in form that is
+    // open in another tab.
     let csrf = visitor(request).unwrap_or_else(|| Uuid::new_v4().to_string());
     let page = SignInPage { csrf: &csrf, address: on_the_way_to(&destination(request)), problem };
     html(HttpResponse::build(status).cookie(cookie(request, VISITOR, csrf.clone(), Duration::DAY)), &page)

@@ -1,5 +1,5 @@
-//! The first sentences of a customer's page: whether the customer has access and to what, why, and what the reader can
-//! do.
+//! Writes the summary at the top of a customer's page. The summary says whether the customer has access and to what,
+//! why that is so, and what support staff can do.
 
 use super::wording;
 use crate::config::Config;
@@ -15,8 +15,9 @@ pub struct Standing {
     pub advice: String,
 }
 
-/// Returns the license that best explains why the account has access, or has none. Returns `None` if no license in
-/// `licenses` agrees with `has_access`, as when the explaining license is on a later page.
+/// Returns the license that best explains why the account has access, or why it has none. Only licenses whose
+/// `entitled` equals `has_access` are considered. Returns `None` if there is no such license, which can happen because
+/// `licenses` is only one page of the account's licenses.
 pub fn most_telling(licenses: &[License], has_access: bool) -> Option<&License> {
     licenses.iter().filter(|license| license.entitled == has_access).max_by_key(|license| {
         (
@@ -29,8 +30,9 @@ pub fn most_telling(licenses: &[License], has_access: bool) -> Option<&License> 
     })
 }
 
-/// Returns whether an activation could change the store's last answer. That is so if the store refused the license's
-/// new identity, or denied the license with a status that may mean that the key is not activated.
+/// Returns whether activating the key at the store might turn the store's refusal into a valid verdict. That is so in
+/// two cases: the store has refused the license's new identity, or the store has denied the license with a status that
+/// may mean "not activated".
 pub fn may_need_activation(license: &License, config: &Config) -> bool {
     let is_denied = license.reason == Reason::Denied || license.store_disagrees;
     config.stores.get(license.store.as_str()).is_some_and(|store| {
@@ -56,8 +58,8 @@ pub fn verdict(license: &License) -> String {
 }
 
 impl Standing {
-    /// Builds the sentences. `telling` is the license that explains the access. The products and entitlements that are
-    /// listed come from each license in `licenses` that gives access.
+    /// Builds the summary. `telling` is the license that best explains why the customer has access or has none (see
+    /// `most_telling`). The summary lists the products and entitlements of all `licenses` that give access.
     pub fn new(telling: &License, licenses: &[License], config: &Config) -> Self {
         let giving = || licenses.iter().filter(|license| license.entitled);
         let mut products = Vec::from_iter(giving().filter_map(|license| license.product.as_ref()));
@@ -71,8 +73,8 @@ impl Standing {
         }
     }
 
-    /// Returns the sentences for an account that has access, but only through a license that is not on the first page
-    /// of its licenses.
+    /// Returns the summary for an account that has access, but only through a license that is not on the first page of
+    /// its licenses.
     pub fn by_a_later_license() -> Self {
         Self {
             headline: wording::reason(Reason::Valid).to_owned(),

@@ -1,4 +1,5 @@
-//! The list of stores, with troubled stores first, and each store's page with an admin's buttons.
+//! The dashboard's pages about stores. One page lists all stores, those with problems first. Each store also has its
+//! own page, where an admin can pause, resume or probe the store.
 
 use super::confirm::Question;
 use super::filter::Filter;
@@ -46,7 +47,8 @@ struct StorePage<'a> {
     address: Option<String>,
     last_answer: LastAnswer,
     webhooks_waiting: String,
-    /// The store's latest few pauses, resumes, probes and ended alarms, newest first.
+    /// The latest few audit entries, newest first, in which someone paused, resumed or probed the store, or ended its
+    /// alarm about customers losing access.
     history: Vec<AuditEntry>,
     url_is_local: bool,
 }
@@ -74,7 +76,8 @@ pub async fn show(operations: Operations, session: Session, id: web::Path<String
         ..EventFilter::default()
     };
     let waiting = operations.place_of_events(&waiting, MOST_COUNTED + 1).await?.total;
-    // The URL's query is left out, because it may hold a secret for a firewall.
+    // Show the store's validate URL without its query string, which may hold a secret that lets our calls through the
+    // store's firewall.
     let address = operations.config.stores.get(id.as_str()).map(|store| &store.client.endpoint().url);
     session.show(&StorePage {
         session: &session,
@@ -164,8 +167,9 @@ impl StorePage<'_> {
         self.history.iter().rfind(|entry| entry.action == Action::Paused && entry.at >= paused_at)
     }
 
-    /// If this audit entry ended a loss alarm, returns the address of the list of licenses that have lost access since
-    /// the time from which the alarm counted.
+    /// Returns a link to the licenses that a past loss alarm was about. (That alarm is raised when too many customers
+    /// lose access.) The link lists the licenses that have lost access since the time given in `entry`'s detail.
+    /// Returns `None` unless `entry` records that someone ended such an alarm.
     fn list_of_alarm(&self, entry: &AuditEntry) -> Option<String> {
         let (_, since) =
             entry.detail.as_ref().filter(|_| entry.action == Action::Acknowledged)?.split_once(" since ")?;

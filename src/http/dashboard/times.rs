@@ -1,5 +1,5 @@
-//! Times as people write them. The server writes dates and clock times in UTC, and `assets/times.js` rewrites them in
-//! the reader's zone.
+//! Formats timestamps for the dashboard's pages. The server writes dates and times of day in UTC, and in the browser
+//! `assets/times.js` rewrites them in the reader's time zone.
 
 use crate::time::words::{counted, time};
 use askama::{Template, filters::HtmlSafe};
@@ -12,13 +12,13 @@ use jiff::Timestamp;
 )]
 pub struct Time {
     at: Timestamp,
-    /// The name of the format in which `times.js` writes this time. The script has no format for `relative`, and keeps
-    /// `words` for that style.
+    /// Tells `times.js` how to rewrite this time in the reader's time zone: as a `date` or as a `clock` time. The third
+    /// style, `relative` ("3 minutes ago"), is the same in every zone, so the script leaves that text as it is.
     style: &'static str,
     words: String,
 }
 
-/// A sentence whose timestamps are shown as `Time`s. The rest of the sentence is escaped as text.
+/// A sentence that is rendered as HTML. Each timestamp in the sentence becomes a `Time`, and the other text is escaped.
 #[derive(Template)]
 #[template(
     ext = "html",
@@ -36,7 +36,7 @@ pub trait Moment {
     fn date(&self) -> Time;
     /// Writes the time of day, as in `02:54:46 UTC`.
     fn clock(&self) -> Time;
-    /// Writes the distance from now, as in `3 minutes ago` or `in 2 days`.
+    /// Writes how far this time is from now, as in `3 minutes ago` or `in 2 days`.
     fn relative(&self) -> Time;
 }
 
@@ -87,8 +87,8 @@ fn leading_time(text: &str) -> Option<(Timestamp, usize)> {
     LENGTHS.into_iter().find_map(|length| Some((text.get(..length)?.parse().ok()?, length)))
 }
 
-/// Puts a distance in time into words, rounded to whole minutes, hours or days. Under 45 seconds, no number is given.
-/// `seconds` is negative for the past.
+/// Turns an offset from now into words such as "in 2 days", rounded to whole minutes, hours or days. `seconds` is
+/// negative for the past. An offset under 45 seconds becomes "just now" or "in a moment".
 fn distance(seconds: i64) -> String {
     let (unit, name) = match seconds.abs() {
         ..45 => return if seconds > 0 { "in a moment" } else { "just now" }.to_owned(),

@@ -1,11 +1,13 @@
-//! The small parts that pages share: a state as a badge, a menu, a pager.
+//! The small HTML components that several pages share: status badges, drop-down menus, paging links and tiles with
+//! counts.
 
 use super::wording;
 use crate::model::{Action, AuditEntry, Event, EventStatus, Health, License, Reason, Word};
 use crate::time::words::Figure;
 use askama::{Template, filters::HtmlSafe};
 
-/// A state, shown as coloured text. The text carries the meaning, so that a reader need not tell colours apart.
+/// A coloured label that shows a status, such as "Has access". The text alone gives the status, so that a reader need
+/// not tell colours apart.
 #[derive(Template)]
 #[template(ext = "html", source = r#"<span class="badge {{ tone }}">{{ words|capitalize }}</span>"#)]
 pub struct Badge {
@@ -30,8 +32,8 @@ pub struct Pager {
     pub next: Option<String>,
 }
 
-/// The number of licenses for each reason, at one store or at all stores. Each number links to the list of those
-/// licenses.
+/// A row of tiles, one for each `Reason`. A tile shows how many licenses have that reason, at one store or at all
+/// stores, and links to the list of those licenses.
 #[derive(Template)]
 #[template(path = "tiles.html")]
 pub struct Tiles(Vec<Tile>);
@@ -73,7 +75,8 @@ impl Tile {
     }
 }
 
-/// Puts a total into words, as in `1,200 events`. A count above `most_counted` is written as in `over 10,000 events`.
+/// Formats a total, as in `1,200 events`. If `count` exceeds `most_counted`, the result gives that limit instead, as in
+/// `over 10,000 events`.
 pub fn total(count: i64, most_counted: i64, noun: &str) -> String {
     if count > most_counted {
         format!("over {}", wording::many(most_counted, noun))
@@ -170,7 +173,8 @@ impl Menu {
     }
 
     pub fn of_stores(configured: &[&str], chosen: Option<&str>) -> Self {
-        // A store that is no longer configured may still have data, so the menu keeps it while the filter names it.
+        // A store that is no longer configured may still have data, and the URL's filter may name it. Add that store to
+        // the menu, so that the menu can show it as selected.
         let unlisted = chosen.filter(|chosen| !configured.contains(chosen));
         Self::new("store", "Store", configured.iter().copied().chain(unlisted).map(|store| (store, store)), chosen)
     }

@@ -1,4 +1,5 @@
-//! The product's terms, in words that support staff know. Each thing has one name here, and every page uses it.
+//! Translates entitled's technical terms into words that support staff know. Every page of the dashboard takes its
+//! labels from here, so that a thing has the same name on all pages.
 
 use crate::model::{Action, AuditEntry, Delay, Event, EventStatus, License, Outcome, Reason, Source, StoredJson};
 use crate::model::{Cause, WebhookType, Word};
@@ -8,7 +9,8 @@ use serde_json::Value;
 
 const LONGEST_FEATURES: usize = 300;
 
-/// Returns the label of a reason. Each label says whether there is access, without any help from the rest of the page.
+/// Returns the label for a license's `reason`. Each label begins with "Has" or "No", so that the label alone tells the
+/// reader whether the customer has access.
 pub fn reason(reason: Reason) -> &'static str {
     match reason {
         Reason::Valid => "Has access",
@@ -137,8 +139,8 @@ fn listed(items: impl Iterator<Item = String>) -> String {
     Vec::from_iter(items.filter(|item| !item.is_empty())).join(", ")
 }
 
-/// Says why a call gave no verdict. `cause` is the text of a `Fault`, whose detail and remedy are left out, because
-/// only an engineer can use them.
+/// Says in plain words why a call to the store gave no verdict. `cause` is a `Fault` as text. Only the kind of fault at
+/// the start of that text is used, because the details after it are of use only to engineers.
 pub fn fault(cause: &str) -> &'static str {
     match cause.split(" (").next().unwrap_or_default() {
         "store unreachable" | "certificate refused" => "The store could not be reached",
@@ -176,7 +178,8 @@ pub fn result(event: &Event) -> &'static str {
 pub fn detail(entry: &AuditEntry) -> Option<String> {
     let detail = entry.detail.as_deref()?;
     match entry.action {
-        // A verdict's detail begins with the source of its check.
+        // For a verdict, `detail` reads like "sweep check: the store says expired". Its first word is the `Source` of
+        // the check.
         Action::Valid | Action::Denied => {
             let (word, status) = detail.split_once(" check: the store says ")?;
             let check = Source::from_word(word).map_or("Check", source);
@@ -222,8 +225,8 @@ pub fn filter(name: &str, value: &str) -> String {
     format!("{name}: {value}")
 }
 
-/// Says why a check is waiting, and until when if that is known. If checks are waiting at several stores, says only how
-/// many stores those are.
+/// Says why a check is waiting and, if the time is known, when the store will be asked. If checks are waiting at
+/// several stores, the sentence gives only the number of stores.
 pub fn delays(delays: &[Delay]) -> Option<String> {
     let when = |at: Timestamp| if at > Timestamp::now() { format!("on {}", time(at)) } else { "in a moment".into() };
     Some(match delays {
