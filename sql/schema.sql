@@ -1,25 +1,27 @@
--- This file shows today's tables, and is only for reading. A test generates the statements from a migrated database,
--- and keeps the comments. The views and functions are in routines/.
+-- This file shows the current tables. It is documentation, and is never run. A test generates the SQL statements from a
+-- migrated database, and preserves the comments that are written here. The views and functions are in routines/.
 
--- Holds what decides a license's access: its verdict, its override, and the facts from which its next check is derived.
--- The table is separate from `licenses` so that storing a verdict updates few indexes. Whoever changes a license locks
--- this row first.
+-- Holds what decides a license's access: its verdict, its override, and the facts from which its next check is
+-- scheduled. The table is separate from `licenses` so that storing a verdict updates few indexes. A transaction that
+-- changes a license must first lock the license's row in this table.
 CREATE TABLE entitled.access (
     -- The `id` in `licenses`.
     license bigint NOT NULL,
-    -- Counts changes of the key, domain or installation id. An answer to a call of an earlier generation is discarded.
+    -- Goes up by one whenever the key, domain or installation id changes. If the number changes while a call to the
+    -- store is under way, the answer to that call is discarded.
     generation integer NOT NULL DEFAULT 0,
-    -- From when the license is owed a verdict. Grace runs from then. Only the trigger `apply_schedule` writes this
+    -- When the license becomes due, which is also when its grace starts. Only the trigger `apply_schedule` writes this
     -- column.
     due_at timestamptz NOT NULL DEFAULT now(),
-    -- When `review` must next look at the license. Only the trigger `apply_schedule` writes this column.
+    -- When the function `review` must next look at the license, to queue a check or to record the end of its grace or
+    -- override. Only the trigger `apply_schedule` writes this column.
     review_at timestamptz NOT NULL DEFAULT now(),
     -- When the check that gave the present verdict began.
     verified_at timestamptz,
     -- When the latest webhook about the license came.
     webhook_at timestamptz,
     store text COLLATE "C" NOT NULL,
-    -- The verdict, or NULL before the first one.
+    -- The verdict: true for valid, false for denied, and NULL if the license has had no verdict yet.
     valid boolean,
     store_status text,
     expires_at timestamptz,
@@ -28,53 +30,60 @@ CREATE TABLE entitled.access (
     -- When the store first gave a bare denial of this license while the license was valid. An unexpected bare denial
     -- becomes a verdict only if the store repeats the denial.
     first_denied_at timestamptz,
-    -- When the present run of denials began. A valid verdict clears this column.
+    -- When the license was first denied since its last valid verdict, if it ever had one. A valid verdict clears this
+    -- column.
     denied_since timestamptz,
     override_until timestamptz,
-    -- If true, a valid verdict ends the override early. A verdict without entitlements does not, if the license had
-    -- entitlements before.
+    -- If true, the override ends as soon as the store calls the license valid. The exception is a valid verdict with no
+    -- entitlements: if the license had entitlements before, that verdict leaves the override in place.
     override_until_valid boolean NOT NULL DEFAULT false,
     override_note text,
     override_entitlements jsonb,
     entitlements jsonb NOT NULL DEFAULT '{}'::jsonb,
-    -- The entitlements that the license had before it was denied or lost all its entitlements. The column is NULL again
-    -- once the store has restored the license.
+    -- The entitlements that the license had before it was denied or lost all its entitlements. The column becomes NULL
+    -- again once the store calls the license valid and, if the license had entitlements, gives it some again.
     last_valid_entitlements jsonb,
     -- Why the latest check gave no verdict.
     last_error text,
     -- The first part of the text of the store's latest answer, with the license key removed.
     last_answer text,
-    -- If true, the next `review` queues a check. That check does not make the license due, so it uses no grace.
+    -- If true, the function `review` queues a check of this license as soon as it can. Asking for a check in this way
+    -- does not make the license due, so it does not start the license's grace.
     check_wanted boolean NOT NULL DEFAULT false,
-    -- After a check without a verdict, the store is not asked about the license again before this time. A forced check
-    -- does not wait, and neither does an inbox row whose `next_attempt_at` is at or after this time.
+    -- After a check without a verdict, the store is not asked about the license again before this time. There are two
+    -- exceptions: a check that a person has forced, and an inbox row whose `next_attempt_at` is at or after this time.
     retry_at timestamptz,
-    -- The identity under which the verdict was given. `licenses` has the identity that is wanted.
+    -- The domain and installation id that were sent in the call that gave the verdict. The columns of the same names in
+    -- `licenses` hold the values that the license is meant to use, which the store may not have accepted yet.
     client_domain text,
     installation_id text,
-    -- When the store last refused the identity that is wanted.
+    -- When the store last refused the new identity (key, domain or installation id) that the license is meant to switch
+    -- to.
     refused_at timestamptz,
-    -- True if the refused identity came from the settings, and not from a request.
+    -- True if the identity that the store refused came from the store's settings in the configuration file, and not
+    -- from a request about this license.
     settings_refused boolean NOT NULL DEFAULT false,
     -- When a verdict last differed from the one before.
     changed_at timestamptz,
-    -- 'known' once the store has found the key or an import has given it, and 'pasted' until then.
+    -- 'pasted' for a key that a customer entered and that the store has never found. 'known' once the store has found
+    -- the key, or if the key came from an import.
     key_state text NOT NULL DEFAULT 'known'::text,
     product text,
     store_message text,
     -- Set when a scheduled check finds a change that no webhook reported. The value is the time of the last verdict
     -- before that change.
     missed_since timestamptz,
-    -- Since when the license has been owed a verdict, because it is new or because a webhook came after its last check
-    -- began.
+    -- Since when the license has needed a verdict, either because the license is new or because a webhook came after
+    -- its last check began. NULL if neither applies.
     owed_since timestamptz DEFAULT now(),
-    -- When a customer last pasted the key of a license that was not valid, or a registration last asked for a new
-    -- identity. A valid verdict about the wanted identity clears this column.
+    -- When a customer last pasted the key while the license was not valid, or when a registration last asked for a new
+    -- identity. The column is cleared when the store calls the license valid under the requested identity.
     pasted_at timestamptz,
-    -- When this denied license was last picked for a check because of an unmapped event, which is a webhook that
-    -- matched no license. Such a webhook may have been about this customer's payment.
+    -- When this denied license was last picked for a check because a webhook matched no license (an "unmapped event").
+    -- The license is picked because that webhook may have been about this customer's payment.
     unmapped_at timestamptz,
-    -- When the first and the latest check began, in the present run of checks without a verdict.
+    -- While checks keep ending without a verdict, `failing_since` is when the first of those checks began, and
+    -- `failed_at` is when the latest began. A verdict clears both columns.
     failing_since timestamptz,
     failed_at timestamptz,
     -- When `review` last looked at the license. Storing the result of a check clears this column.
@@ -85,13 +94,14 @@ CREATE TABLE entitled.access (
     sweep_interval interval,
     -- True if the verdict is a bare denial that may be the store's fault. `schedule` then plans further checks.
     denial_doubted boolean NOT NULL DEFAULT false,
-    -- True if the `expires_at` that the store reports moves on with the clock. `schedule` then plans no check for the
-    -- expiry.
+    -- True if the store keeps reporting an `expires_at` of about "now", so that the date is different at each check.
+    -- `schedule` then plans no check for the expiry.
     expiry_recedes boolean NOT NULL DEFAULT false,
-    -- `due_at` is never earlier than this time. `excuse_gap` sets the column, so that a time in which no instance ran
-    -- uses no grace.
+    -- `due_at`, the start of grace, is never earlier than this time. `excuse_gap` sets the column after a gap, so that
+    -- the time in which no instance ran does not use up the license's grace.
     excused_until timestamptz,
-    -- When an activation was requested. The column is NULL unless a call to `activate` is still to be made.
+    -- When someone asked for the license to be activated at the store. The column is NULL unless that call to the
+    -- store's `activate` endpoint is still to be made.
     activation_wanted_at timestamptz,
     activation_ended_at timestamptz,
     -- The outcome of the last activation, as the API shows it.
@@ -109,30 +119,34 @@ CREATE INDEX access_exceptional ON access (license) WHERE valid IS NOT TRUE OR l
 CREATE INDEX access_missed ON access (missed_since) WHERE missed_since IS NOT NULL;
 CREATE INDEX access_to_review ON access (review_at);
 
--- Each license's latest call to `activate`. The row is written before the call, so that no request causes two calls.
+-- Each license's latest call to the store's `activate` endpoint. The row is written before the call is made, so that
+-- the call is not repeated after a crash or by another instance.
 CREATE TABLE entitled.activations (
     license bigint NOT NULL,
     -- A digest of the key, domain and installation id.
     identity bytea,
     began_at timestamptz,
     result jsonb,
-    -- The activation token that the request supplied. The token is deleted once the store has taken the call.
+    -- The activation token that came with the request to activate. The token is deleted once it has been sent in a
+    -- call, unless the store did not take that call and it must be made again.
     token text,
-    -- Where the customer must approve the activation. The value is deleted once the waiting request has read it, or by
-    -- pruning if no request does.
+    -- If the store wants the customer to approve the activation, this says where the customer must go to do so. The
+    -- value is deleted once the API request that asked for the activation has read it. If no request reads the value,
+    -- pruning deletes it.
     approval jsonb,
     CONSTRAINT activations_pkey PRIMARY KEY (license)
 );
 CREATE INDEX activations_with_secrets ON activations (license) WHERE token IS NOT NULL OR approval IS NOT NULL;
 
--- The `after` of each license's latest change. A new change is logged when the license differs from this state.
+-- The state of each license as the feed last reported it, which is the `after` of the license's latest change. A new
+-- change is logged when the license's current state differs from this state.
 CREATE TABLE entitled.announced (
     license bigint NOT NULL,
     state jsonb NOT NULL,
     CONSTRAINT announced_pkey PRIMARY KEY (license)
 ) WITH (fillfactor=80);
 
--- What was done, and by whom.
+-- The audit trail, which records what was done and who did it.
 CREATE TABLE entitled.audit (
     id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
     at timestamptz NOT NULL DEFAULT statement_timestamp(),
@@ -141,7 +155,8 @@ CREATE TABLE entitled.audit (
     inbox_id bigint,
     action text NOT NULL,
     detail text,
-    -- A request sets its actor once for its transaction, so that no statement can forget to record the actor.
+    -- Who did the action. A request sets `entitled.actor` once for its whole transaction, and this default copies the
+    -- value, so no statement can forget to record the actor.
     actor text COLLATE "C" DEFAULT NULLIF(current_setting('entitled.actor'::text, true), ''::text),
     CONSTRAINT audit_pkey PRIMARY KEY (id)
 );
@@ -158,16 +173,20 @@ CREATE TABLE entitled.change_feed (
     -- Changes up to this cursor have been deleted.
     pruned_through bigint NOT NULL DEFAULT 0,
     published_at timestamptz,
-    -- A fingerprint of this copy of the data, by which `assume_restore` notices a restore. The column keeps its name
-    -- because operators' restore scripts set it to 'restored'.
+    -- A fingerprint of this copy of the database. If the stored value differs from the current fingerprint,
+    -- `assume_restore` concludes that the database was restored from a backup. Do not rename the column: operators'
+    -- restore scripts set it to 'restored' to force that conclusion.
     home text,
-    -- Ranges of cursors that may have been given out before a restore. A request with such a cursor gets HTTP 410.
+    -- Ranges of cursors that may have been given out after a backup was taken, and were lost when that backup was
+    -- restored. A request with a cursor in these ranges gets HTTP 410.
     lost_cursors int8range[] NOT NULL DEFAULT '{}'::int8range[],
     CONSTRAINT change_feed_pkey PRIMARY KEY (singleton),
     CONSTRAINT change_feed_singleton_check CHECK (singleton)
 );
 
--- The feed. Serials commit out of order, so a change gets its `cursor` only after its commit.
+-- The feed, with one row for each change. Transactions can commit out of `serial` order, so a reader who followed
+-- `serial` could skip a change. Readers follow `cursor` instead, which `publish` assigns after the change has
+-- committed.
 CREATE TABLE entitled.change_log (
     serial bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
     cursor bigint,
@@ -180,7 +199,7 @@ CREATE TABLE entitled.change_log (
     account text,
     cause text NOT NULL,
     before jsonb NOT NULL,
-    -- NULL for a removal.
+    -- The license's state after the change, or NULL if the license was removed.
     after jsonb,
     account_entitled boolean,
     account_event text,
@@ -198,7 +217,8 @@ CREATE TABLE entitled.hourly_access (
     CONSTRAINT hourly_access_pkey PRIMARY KEY (hour)
 );
 
--- Traffic, for `status` and the dashboard. Instances write the counts in batches, and a crash loses the last batch.
+-- How many webhook deliveries and verdicts each store had in each hour, for `status` and the dashboard. Instances count
+-- in memory and write the counts in batches, so a crash loses the counts that were not yet written.
 CREATE TABLE entitled.hourly_activity (
     hour timestamptz NOT NULL,
     store text COLLATE "C" NOT NULL,
@@ -207,13 +227,14 @@ CREATE TABLE entitled.hourly_activity (
     CONSTRAINT hourly_activity_pkey PRIMARY KEY (hour, store)
 );
 
--- Which stores each instance serves, and when the instance last reported.
+-- Which stores each instance is configured for, and when the instance last recorded that it was running.
 CREATE TABLE entitled.instances (
     id uuid NOT NULL,
     stores text[] NOT NULL,
     seen_at timestamptz NOT NULL,
     stopped boolean NOT NULL DEFAULT false,
-    -- The name of the setting for whichever of the instance's certificates expires first.
+    -- The name of the setting that configures the instance's TLS certificate. If the instance has several certificates,
+    -- this is the setting for the certificate that expires first.
     certificate_setting text,
     certificate_ends_at timestamptz,
     CONSTRAINT instances_pkey PRIMARY KEY (id)
@@ -221,21 +242,23 @@ CREATE TABLE entitled.instances (
 
 -- Each license's key and account, and the store's ids for the license.
 CREATE TABLE entitled.licenses (
-    -- Our id. `license_id` and `subscription_id` are the store's.
+    -- The id that entitled gives the license. `license_id` and `subscription_id` are ids that the store gives.
     id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
     store text COLLATE "C" NOT NULL,
     license_key text NOT NULL,
-    -- A digest of the key without case and punctuation. The digest is indexed instead of the key, so that no error from
-    -- Postgres quotes a key.
+    -- A digest of the key, computed with case and punctuation ignored. The unique index is on the digest and not on the
+    -- key, because Postgres quotes the indexed value in errors such as a unique violation, and keys are secret.
     key_hash bytea NOT NULL,
     license_id bigint,
     subscription_id bigint,
     account text COLLATE "C",
-    -- The identity that is wanted. NULL means the store's setting.
+    -- The domain and installation id that the license is meant to use, which the store may not have accepted yet. NULL
+    -- means that the value from the store's settings is used.
     client_domain text,
     installation_id text,
     created_at timestamptz NOT NULL DEFAULT now(),
-    -- True if `subscription_id` came only from a renewal webhook. An id from any source may then replace it.
+    -- True if `subscription_id` came only from a renewal webhook. Such an id is uncertain, because a staging copy of
+    -- the store can send renewals too. A subscription id from any source may therefore replace it.
     subscription_from_renewal boolean NOT NULL DEFAULT false,
     -- False for a lifetime license, and NULL if unknown.
     has_subscription boolean,
@@ -246,7 +269,8 @@ CREATE TABLE entitled.licenses (
     -- An id is confirmed once the store's answer or an import has given it. Until then it is a claim.
     license_id_confirmed boolean NOT NULL DEFAULT false,
     subscription_id_confirmed boolean NOT NULL DEFAULT false,
-    -- True if an import gave `new_key`. `license_id` is then confirmed for the new key too.
+    -- True if `new_key` came from an import. `license_id` then counts as confirmed once `new_key` has replaced the old
+    -- key.
     new_key_by_import boolean NOT NULL DEFAULT false,
     CONSTRAINT licenses_pkey PRIMARY KEY (id)
 ) WITH (autovacuum_vacuum_scale_factor=0.05);
@@ -268,7 +292,7 @@ CREATE INDEX licenses_without_subscription ON licenses (store, id) WHERE NOT sub
 -- The migrations that have been applied.
 CREATE TABLE entitled.migrations (
     version integer NOT NULL,
-    -- If true, a release that does not know this migration must stop running.
+    -- If true, an older release of entitled that does not have this migration must stop running against this database.
     breaking boolean NOT NULL,
     applied_at timestamptz NOT NULL DEFAULT now(),
     CONSTRAINT migrations_pkey PRIMARY KEY (version)
@@ -276,7 +300,8 @@ CREATE TABLE entitled.migrations (
 
 -- The history of access. A period is a time in which a customer had the same entitlements and products.
 CREATE TABLE entitled.periods (
-    -- An account, or ' license N' for a license without one. No account begins with a space.
+    -- The account's name, or ' license N' for a license that has no account. No account's name begins with a space, so
+    -- the two forms cannot collide.
     customer text COLLATE "C" NOT NULL,
     began_at timestamptz NOT NULL,
     -- NULL while the period lasts.
@@ -292,24 +317,27 @@ CREATE TABLE entitled.periods (
     products text[] NOT NULL,
     -- The `cause` of the change that ended the period.
     cause text,
-    -- The store whose loss alarm counts this customer, if `lost_at` is set.
+    -- If `lost_at` is set, the store at which the customer lost access. The customer counts towards that store's loss
+    -- alarm, which warns when many customers lose access.
     lost_in_store text COLLATE "C",
     CONSTRAINT periods_pkey PRIMARY KEY (customer, began_at)
 ) WITH (fillfactor=85);
 CREATE INDEX periods_lost ON periods (lost_at) WHERE lost_at IS NOT NULL;
 
--- Deliveries that were refused, counted by their reason.
+-- Counts the webhook deliveries that entitled refused, for each store and reason.
 CREATE TABLE entitled.rejections (
     store text COLLATE "C" NOT NULL,
     reason text NOT NULL,
     count bigint NOT NULL,
     last_at timestamptz NOT NULL,
-    -- For deliveries to stores that are not configured, the store id that the latest such delivery named.
+    -- Set only in the row that counts deliveries addressed to a store that is not configured. The value is the store id
+    -- that the latest of those deliveries was addressed to.
     named_store text,
     CONSTRAINT rejections_pkey PRIMARY KEY (store, reason)
 );
 
--- When the alert about each lasting condition was last sent, so that only one instance sends each reminder.
+-- When each repeating alert, such as `grace_ending`, was last sent for each store. All instances share this table, so
+-- only one instance sends each repetition.
 CREATE TABLE entitled.reminders (
     store text COLLATE "C" NOT NULL,
     alert text NOT NULL,
@@ -317,7 +345,8 @@ CREATE TABLE entitled.reminders (
     CONSTRAINT reminders_pkey PRIMARY KEY (store, alert)
 );
 
--- When each webhook secret last signed a delivery, which shows when a rotation is over.
+-- When each webhook secret last signed a delivery. While a secret is being replaced, this shows whether the store still
+-- uses the old secret.
 CREATE TABLE entitled.secret_uses (
     store text COLLATE "C" NOT NULL,
     -- The name of the secret's file, and a 16-bit fingerprint of the secret.
@@ -326,11 +355,13 @@ CREATE TABLE entitled.secret_uses (
     CONSTRAINT secret_uses_pkey PRIMARY KEY (store, secret)
 );
 
--- What all instances share about a store. The store's settings are in the configuration file.
+-- The state of each store that all instances share, such as its rate limit and its breaker. The store's settings are
+-- not here, but in the configuration file.
 CREATE TABLE entitled.stores (
     store text COLLATE "C" NOT NULL,
     paused_at timestamptz,
-    -- A token bucket: this many calls were left at `budget_at`.
+    -- The token bucket that limits calls to the store. `budget` is how many calls were left in the bucket at
+    -- `budget_at`.
     budget double precision NOT NULL DEFAULT 0,
     budget_at timestamptz NOT NULL DEFAULT '1970-01-01 00:00:00+00'::timestamp with time zone,
     last_fault text,
@@ -341,20 +372,24 @@ CREATE TABLE entitled.stores (
     denials_unconfirmed boolean NOT NULL DEFAULT false,
     last_webhook_at timestamptz,
     last_verdict_at timestamptz,
-    -- Set while the loss alarm is raised, to the time when the first customer whom the alarm counts lost access.
+    -- NULL unless the store's loss alarm is on, which warns that many customers have lost access. The value is when the
+    -- first of those customers lost access.
     losing_since timestamptz,
-    -- The most customers who were without access at once during this alarm.
+    -- The highest number of customers that the current loss alarm has counted as being without access at the same time.
     most_lost bigint NOT NULL DEFAULT 0,
-    -- Losses of access before this time do not count towards a new alarm, because an earlier alarm covered them.
+    -- When the previous loss alarm ended or was acknowledged. Customers who lost access before this time do not count
+    -- towards a new alarm.
     losses_after timestamptz,
-    -- Until this time the store's bare denials are distrusted, because the store has contradicted itself.
+    -- Until this time, the store's bare denials lock nobody out. The column is set when the store contradicts itself,
+    -- by calling a license unknown and soon afterwards valid.
     distrusted_until timestamptz,
-    -- When a retry was requested for the store's inbox rows and licenses that are backing off. The column is cleared
-    -- once all their backoffs have been ended.
+    -- When a request was made to retry, at once, all of the store's inbox rows and licenses that are waiting after a
+    -- failed check. The column is cleared once all of those waits have been ended.
     retry_wanted_at timestamptz,
     -- True if the breaker is open only because the store has asked for fewer calls.
     throttled boolean NOT NULL DEFAULT false,
-    -- The calls a second that were allowed at `rate_at`, after a throttle. `allowed_rate` lets the rate climb back.
+    -- The lowered rate, in calls per second, after the store asked for fewer calls. `allowed_rate` computes the current
+    -- rate, which climbs back from this value as time passes after `rate_at`.
     rate double precision,
     rate_at timestamptz,
     rate_doubles_in interval,
@@ -362,8 +397,8 @@ CREATE TABLE entitled.stores (
     CONSTRAINT stores_pkey PRIMARY KEY (store)
 ) WITH (fillfactor=50);
 
--- The last few subscriptions that were named for a license. A webhook about any of these subscriptions causes a check
--- of the license.
+-- The last few subscription ids that have been reported for each license, whether or not they are confirmed. A webhook
+-- about any of these subscriptions causes a check of the license.
 CREATE TABLE entitled.subscriptions (
     license bigint NOT NULL,
     subscription_id bigint NOT NULL,
@@ -373,19 +408,23 @@ CREATE TABLE entitled.subscriptions (
 );
 CREATE INDEX subscriptions_by_id ON subscriptions (subscription_id, store, license);
 
--- For each store, the round of checks that events without a known license have asked for.
+-- An "unmapped event" is a webhook that matches no license. It may be about any license whose ids are not confirmed, so
+-- those licenses are all checked, in one pass that is called a "round". This table holds the state of each store's
+-- round.
 CREATE TABLE entitled.unmapped_events (
     store text COLLATE "C" NOT NULL,
-    -- No new round begins before this time, which keeps rounds within their budget of calls.
+    -- No new round of checks begins before this time. The wait limits how many calls the rounds make to the store.
     rests_until timestamptz NOT NULL,
-    -- When the next round is due, or NULL if none is owed.
+    -- When the next round of checks is to begin, or NULL if no unmapped event is waiting for a round.
     due_at timestamptz,
-    -- The last license that the present round has queued.
+    -- The id of the last license for which the current round has queued a check. The round continues after this id.
     after bigint NOT NULL DEFAULT 0,
-    -- When the latest unmapped event of each kind came.
+    -- When the latest unmapped event about a license came, and when the latest about a subscription came.
     license_event_at timestamptz,
     subscription_event_at timestamptz,
-    -- True once the latest event has been recorded in `access.unmapped_at` of the most recently denied licenses.
+    -- True once the latest unmapped event (a webhook that matched no license) has been recorded in
+    -- `access.unmapped_at`. It is recorded on up to ten recently denied licenses that lack a confirmed id, so that
+    -- those licenses are checked without waiting for a round.
     recorded_on_licenses boolean NOT NULL DEFAULT false,
     round_began_at timestamptz,
     -- How many checks the latest round has queued.
@@ -393,7 +432,8 @@ CREATE TABLE entitled.unmapped_events (
     CONSTRAINT unmapped_events_pkey PRIMARY KEY (store)
 );
 
--- The random ids of dashboard sessions that have ended, and of forms that have been sent.
+-- The random ids of dashboard sessions that have ended, and of dashboard forms that have been submitted. An id that is
+-- listed here cannot be used a second time.
 CREATE TABLE entitled.used_nonces (
     id uuid NOT NULL,
     -- When the row may be deleted.
@@ -403,7 +443,8 @@ CREATE TABLE entitled.used_nonces (
     CONSTRAINT used_nonces_pkey PRIMARY KEY (id)
 );
 
--- The only durable source of work: deliveries, and the checks that the daemon asks for itself.
+-- The inbox, which is the only durable queue of work. Each row is a webhook, or a check that entitled or a person has
+-- asked for.
 CREATE TABLE entitled.webhook_inbox (
     id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
     -- The store whose secret signed the delivery. The payload has no say in which store that is.
@@ -419,18 +460,21 @@ CREATE TABLE entitled.webhook_inbox (
     last_error text,
     -- 'webhook', or why the daemon asked for the check.
     source text NOT NULL DEFAULT 'webhook'::text,
-    -- True if nobody is waiting for this row. The row then gives way to urgent rows.
+    -- True if nobody is waiting for this row's result, as with a sweep. The other rows are called urgent, and their
+    -- checks have priority.
     background boolean NOT NULL DEFAULT false,
     -- 'license' or 'subscription' if `target_id` is the store's id, and 'own' if it is our id of a license.
     target_kind text COLLATE "C",
     target_id bigint,
     -- If true, a denial is believed without a probe.
     forced boolean NOT NULL DEFAULT false,
-    -- The id as it was sent, if a different event already had that id.
+    -- Set if the store sent this event under an id that a different event already had. This column then holds the id
+    -- that was sent, and `event_id` holds a substitute.
     reused_event_id uuid,
     -- How the row ended, once it is done.
     outcome text,
-    -- Finishing a leased row or renewing its lease needs this token, so that a former holder can do neither.
+    -- A random token that is set each time the row is claimed. Finishing the row or renewing its lease requires the
+    -- current token, so a task that has lost its lease can do neither.
     lease_token uuid,
     lease_expires_at timestamptz,
     -- Rows are claimed in this order.

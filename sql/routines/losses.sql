@@ -1,8 +1,8 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Returns whether a customer is honoured: at least one of the customer's licenses is valid and has not lost all its
--- entitlements. The function looks at the licenses of the account `name` and at `licenses`. The second argument is
--- needed because a customer without an account is known only by a license.
+-- Returns whether a customer is "honoured", which means that at least one of the customer's licenses is valid and has
+-- not lost all its entitlements. Overrides do not count. The customer's licenses are those of the account `name`, plus
+-- the ids in `licenses`. A customer without an account can be identified only through `licenses`.
 CREATE OR REPLACE FUNCTION entitled.is_honoured(name text, licenses bigint[]) RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off
@@ -15,7 +15,8 @@ BEGIN
 END
 $$;
 
--- Returns one license for each customer whom this store honours, so that counting the rows counts customers.
+-- Returns one license for each customer who has a valid license at this store, not counting licenses that have lost all
+-- their entitlements. Each customer appears only once, so counting the rows counts customers.
 CREATE OR REPLACE FUNCTION entitled.honoured_customers(of_store text) RETURNS TABLE (license bigint)
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
     SELECT l.id FROM entitled.licenses l
@@ -29,9 +30,10 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
       )
 $$;
 
--- Returns the licenses that the filter `denied_since` selects. Each license gave access at some time after `since` to a
--- customer who is no longer honoured, and `lost_at` is when that access ended. A customer who has merely changed plans
--- is still honoured, and is left out.
+-- Returns the licenses of customers who have lost access, or all their entitlements, at or after `since`. Users select
+-- these licenses with the filter `denied_since`. A license is returned only if it gave access at some time after
+-- `since`, and `lost_at` is when that access ended. A customer who still has a working license (see `is_honoured`), for
+-- example after a change of plan, is left out.
 CREATE OR REPLACE FUNCTION entitled.lost_licenses(since timestamptz) RETURNS TABLE (license bigint, lost_at timestamptz)
 LANGUAGE sql STABLE STRICT PARALLEL SAFE AS $$
     SELECT held.license, max(p.ended_at)
@@ -46,18 +48,25 @@ LANGUAGE sql STABLE STRICT PARALLEL SAFE AS $$
     GROUP BY held.license
 $$;
 
--- Counts the customers who lost access or all entitlements and have not got them back, for each store that has a raised
--- loss alarm or at least two such customers in the last day. A raised alarm lasts until all but one in twenty of the
--- customers are back. The alarm does not wait for every customer, because some customers have really cancelled. The
--- function runs as its owner, because a monitor's role may not read accounts.
+-- Works out each store's loss alarm, which warns that many of the store's customers have lost access. `count` is the
+-- number of customers who lost access, or all their entitlements, and have not got them back. `alarm` says whether the
+-- alarm should be on now, and `raised` says whether it is on already. A store gets a row only if its alarm is on
+-- already, or if it has lost at least two customers in the last day.
+--
+-- An alarm ends once `count` has fallen to a twentieth of its peak. The alarm does not wait for zero, because some
+-- customers have really cancelled.
+--
+-- The function runs with its owner's rights, because a database role for monitoring may lack the right to read
+-- accounts.
 CREATE OR REPLACE FUNCTION entitled.losses(share float8)
 RETURNS TABLE (
     store text, alarm boolean, raised boolean, since timestamptz, count bigint, licenses bigint, store_status text
 )
 LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     WITH lost AS (
-        -- A customer's licenses are denied one after another, and only the last denial sets `lost_at`. `since` reaches
-        -- back a few minutes to the first denial, so that an override by `denied_since` covers all of those licenses.
+        -- A customer's licenses are denied one after another, and only the last denial sets `lost_at`. `since`
+        -- therefore reaches back up to five minutes, to the first denial. An operator who overrides every license
+        -- denied since that time then covers all of the customer's licenses, and not only the last.
         SELECT s.store, count(*), min((
             SELECT min(ended_at) FROM entitled.periods
             WHERE customer = p.customer
@@ -81,8 +90,9 @@ LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog,
             CASE
                 WHEN lost.count IS NULL THEN false
                 WHEN s.losing_since IS NOT NULL THEN 20 * lost.count > s.most_lost
-                -- The LIMIT stops counting honoured customers once there are enough to rule out an alarm. Without the
-                -- LIMIT, every license of the store would be read.
+                -- The alarm compares the lost customers with the customers who still have a valid license. The LIMIT
+                -- stops counting the second group once it is large enough to rule out an alarm. Without the LIMIT,
+                -- every license of the store would be read.
                 ELSE (
                     SELECT lost.count >= count(*) OR lost.count >= 5 AND lost.count > share * (lost.count + count(*))
                     FROM (SELECT FROM entitled.honoured_customers(s.store) LIMIT lost.count / share + 1) kept
@@ -100,9 +110,9 @@ LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog,
     ) listed
 $$;
 
--- Counts, for each store, the customers who have access only through an override. The store denies these customers,
--- gives them no entitlements, or has been asked and gave no verdict.
--- The function runs as its owner, because a monitor's role may not read accounts.
+-- Counts, for each store, the customers who depend on an override. For each of these customers, the store has denied
+-- the license, has taken away all its entitlements, or has been asked and has never given a verdict. The function runs
+-- with its owner's rights, because a database role for monitoring may lack the right to read accounts.
 CREATE OR REPLACE FUNCTION entitled.overridden_customers()
 RETURNS TABLE (store text, count bigint, first_ends_at timestamptz, ending bigint, ending_unattended bigint)
 LANGUAGE sql STABLE PARALLEL SAFE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$

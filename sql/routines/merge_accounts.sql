@@ -13,14 +13,15 @@ BEGIN
     )
     SELECT coalesce(array_agg(id), '{}') INTO moved FROM updated;
 
-    -- Record the old account for each license that has never been announced. Otherwise a license that is still
-    -- unverified would seem to have belonged to the new account all along.
+    -- `announce` compares each license with its row in the table `announced`. A license that has never appeared in the
+    -- feed has no such row, so add a row that names the old account. Otherwise the license would seem to have belonged
+    -- to the new account all along, and the move would not be logged.
     INSERT INTO entitled.announced SELECT unnest(moved), entitled.unverified_state(from_name) ON CONFLICT DO NOTHING;
     announced := ARRAY(
         SELECT serial FROM entitled.announce(moved, array_fill('account_changed'::text, ARRAY[cardinality(moved)]))
     );
-    -- `merged` tells `publish` that these changes are a merge and not a transfer, so that `publish` moves the old
-    -- account's history to the new account.
+    -- Mark these changes as `merged`. `publish` then moves the old account's history to the new account, which it does
+    -- not do when a license is merely transferred between accounts.
     UPDATE entitled.change_log SET account_event = 'merged' WHERE serial = ANY (announced);
     INSERT INTO entitled.audit (store, license, action, detail)
     SELECT store, id, 'updated', detail FROM entitled.licenses WHERE id = ANY (moved)

@@ -1,8 +1,8 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Moves the past periods of `from_customer` to `into_customer`. Where periods of the two customers overlap, the periods
--- are cut at every start and end, and the pieces that cover the same time are joined. Any moment is therefore still in
--- at most one period. The caller must hold the lock on `change_feed`.
+-- Moves the ended periods of `from_customer` to `into_customer`. A customer's periods must not overlap. So the periods
+-- of both customers are cut wherever any of them starts or ends, and pieces that cover the same time are combined into
+-- one period. The caller must hold the lock on `change_feed`.
 CREATE OR REPLACE FUNCTION entitled.merge_history(from_customer text, into_customer text) RETURNS void
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan SET jit = off SET enable_seqscan = off
 AS $$

@@ -1,6 +1,7 @@
--- Returns the tables that have tripled since they were last analyzed. Functions keep their plans, and a plan that was
--- made for a tiny table reads the whole table. Autovacuum takes a minute to notice a burst, so the daemon analyzes
--- these tables itself. An analysis renews every connection's plans.
+-- Returns the tables whose row count has tripled since they were last analyzed. Postgres caches the query plans of
+-- functions, and a plan that was made for a tiny table may keep reading the whole table after it has grown. `ANALYZE`
+-- makes every connection plan again. The daemon runs `ANALYZE` on these tables itself, because autovacuum can take a
+-- minute to notice the growth.
 CREATE OR REPLACE FUNCTION entitled.outgrown_tables() RETURNS SETOF regclass
 LANGUAGE plpgsql
 AS $$

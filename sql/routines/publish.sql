@@ -1,7 +1,8 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Gives cursors to one batch of committed changes, and records the changes in the history. The function holds the lock
--- on `change_feed`, so cursors become visible in order, and a reader never misses a cursor.
+-- Gives cursors to one batch of committed changes, and records the changes in the history. The function locks
+-- `change_feed`, so only one transaction gives out cursors at a time. Cursors therefore become visible in order, and a
+-- reader of the feed never skips a change.
 CREATE OR REPLACE FUNCTION entitled.publish(batch bigint) RETURNS TABLE (head bigint, more_wait boolean, losses jsonb)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
 AS $$
@@ -21,9 +22,10 @@ BEGIN
         RETURN;
     END IF;
 
-    -- All of a customer's changes in one batch count as one step of the customer's history. The batch therefore ends
-    -- before any change that came over a second after the same customer's first change. Otherwise a backlog would
-    -- collapse into one step, and only the customer's last period would be recorded.
+    -- `record_history` applies all of a customer's changes in a batch together, and records only their end result. If a
+    -- batch held changes from far apart in time, the periods between those changes would be missing from the history.
+    -- So end the batch before the first change that came over a second after the same customer's first change in the
+    -- batch.
     SELECT array_agg(serial ORDER BY serial) FILTER (WHERE in_batch), count(*) = batch OR NOT bool_and(in_batch)
     INTO serials, is_cut
     FROM (
@@ -40,9 +42,9 @@ BEGIN
         RETURN;
     END IF;
 
-    -- `merge_accounts` marks its changes in `account_event`, so the merges must be read before the UPDATE below
-    -- overwrites that column. A license that gets its first account counts as a merge too, so that the license's
-    -- history moves to the account.
+    -- List the pairs of customers (from, into) whose histories must be merged. `merge_accounts` marks a merge in
+    -- `account_event`, so the list must be made before the UPDATE below overwrites that column. A license that gets its
+    -- first account counts as a merge too, so that the license's history moves to the account.
     merges := ARRAY(
         SELECT ARRAY[entitled.customer(before ->> 'account', id), account] FROM entitled.change_log
         WHERE serial = ANY (serials) AND account IS NOT NULL

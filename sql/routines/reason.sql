@@ -1,4 +1,4 @@
--- Returns why a license has access or lacks it. This function is the only definition of entitlement.
+-- Returns the reason why a license has access or lacks it. The rules for who has access are defined only here.
 CREATE OR REPLACE FUNCTION entitled.reason(
     valid boolean, due_at timestamptz, grace interval, override_until timestamptz, stale boolean
 ) RETURNS text

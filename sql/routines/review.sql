@@ -1,5 +1,5 @@
--- Reviews one batch of licenses whose `review_at` has come. The function queues the checks that are due, and records
--- the end of a grace or an override.
+-- Handles up to `batch` licenses whose `review_at` lies between `low_water` and now. For each license, the function
+-- queues a check if a check is due, and logs a change if the license's grace or override has ended.
 CREATE OR REPLACE FUNCTION entitled.review(batch bigint, low_water timestamptz)
 RETURNS TABLE (store text, count bigint, changes bigint, locked_out bigint)
 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan
@@ -8,14 +8,15 @@ AS $$
 DECLARE
     due bigint[] := ARRAY(
         SELECT license FROM entitled.access WHERE review_at BETWEEN low_water AND now()
-        -- During a gap, no license is reviewed until `excuse_gap` has run, because that function gives back the grace
-        -- that ran out in the gap.
+        -- After a gap (a time in which no instance ran), select no license until `excuse_gap` has run. That function
+        -- gives back the grace that ran out during the gap, so an earlier review would end grace wrongly.
         AND (SELECT entitled.gap_began_at()) IS NULL
         ORDER BY review_at LIMIT batch FOR NO KEY UPDATE SKIP LOCKED
     );
 BEGIN
-    -- Queue the checks that are due. Unless `check_wanted` is set, a license is skipped if it already has an unfinished
-    -- inbox row that no check has answered, and that is at least as early in the queue.
+    -- Queue the checks that are due, but avoid duplicates. A license is skipped if it already has an unfinished inbox
+    -- row that was created after the license's last check, and that would be claimed no later than a new row. A license
+    -- with `check_wanted` is never skipped.
     PERFORM entitled.enqueue(array_agg(license), NULL, in_background => true)
     FROM entitled.access a, entitled.schedule(a) s
     WHERE license = ANY (due) AND s.check_at <= now() AND (a.check_wanted OR NOT EXISTS (

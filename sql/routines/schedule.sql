@@ -1,5 +1,7 @@
--- Returns when to ask again about a change that has been expected since `since`, if the store was last asked at
--- `asked_at`. The first pause is `settle`, and each later pause is twice the time from `since` to `asked_at`.
+-- Returns when to ask the store again, if its answer has been expected to change since `since` and it was last asked at
+-- `asked_at`. The first check is at `since`, and the second is one `settle` later. After that, each pause is twice the
+-- time from `since` to `asked_at`. With a `settle` of 30 seconds, the checks come 0, 30, 90 and 270 seconds after
+-- `since`.
 CREATE OR REPLACE FUNCTION entitled.follow_up_at(since timestamptz, asked_at timestamptz, settle interval)
 RETURNS timestamptz
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
@@ -10,12 +12,12 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
     END
 $$;
 
--- Derives when a license is next checked. Everything follows from the facts in the license's row, so no writer needs to
--- know these rules.
+-- Works out when a license is next checked, from the license's row in `access` alone. Code that writes that row only
+-- records what has happened, and need not know these rules. The results are:
 --
---   due_at     From when the license is owed a verdict. Its grace runs from then. A gap moves it later.
---   check_at   When its next check is to be queued.
---   source     What that check is called.
+--   due_at     When the license becomes due, which is when its grace starts. A gap moves this time later.
+--   check_at   When the license's next check is to be queued.
+--   source     Why that check is made: 'import', 'expiry', 'settle' or 'sweep'.
 --   deadline   That check's place in the background queue, where the earliest goes first.
 --   review_at  When `entitled.review` must next look at the license.
 CREATE OR REPLACE FUNCTION entitled.schedule(
@@ -25,38 +27,44 @@ CREATE OR REPLACE FUNCTION entitled.schedule(
 )
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    -- A license has no `sweep_interval` until an instance has asked the store about the license.
+    -- A license's `sweep_interval` is NULL until its first check, so 24 hours is used until then.
     longest_pause interval := coalesce(a.sweep_interval, '24 hours');
-    -- A license that has been queued is looked at again after this time, in case its inbox row has been lost.
+    -- How long an inbox row is given to get its license checked. After this time `review` looks at the license again,
+    -- in case the row has been lost.
     time_for_a_row interval := least('30 minutes', longest_pause, a.grace / 2);
     asked_at timestamptz := greatest(a.verified_at, a.failed_at, a.refused_at);
 
-    -- The store's answer is expected to change after a webhook, after the expiry of a license that is still valid, and
-    -- after some denials. A denial counts if the license was valid before, or if `denial_doubted` says that the denial
-    -- may be the store's fault. Other denials are not followed up, so an import of long-expired keys costs one call for
-    -- each key.
+    -- The time of the latest reason to expect that the store's answer will change. Follow-up checks are timed from it.
+    -- There are three such reasons: a webhook came, the store still calls the license valid after its expiry date, or
+    -- the store gave a denial that it may take back. A denial counts only if the license was valid before, or if
+    -- `denial_doubted` says that the denial may be the store's fault. Other denials get no follow-up checks, so an
+    -- import of long-expired keys costs only one call for each key.
     expected_since timestamptz := greatest(
         a.webhook_at,
         CASE WHEN a.valid AND NOT a.expiry_recedes AND a.expires_at <= a.verified_at THEN a.expires_at END,
         CASE WHEN a.last_valid_entitlements IS NOT NULL OR a.denial_doubted THEN a.denied_since END
     );
     follow_up_at timestamptz := entitled.follow_up_at(expected_since, a.verified_at, a.settle);
-    -- The store's clock counts whole seconds, so its answer changes a second after the expiry.
+    -- When to check a valid license for its expiry. The store's clock counts whole seconds, so the store calls the
+    -- license expired only one second after `expires_at`.
     expiry_at timestamptz := CASE
         WHEN a.valid AND NOT a.expiry_recedes AND a.expires_at > a.verified_at THEN a.expires_at + interval '1 second'
     END;
-    -- If the license is not valid, this is the latest sign that its customer is waiting for access: a pasted key, or a
-    -- webhook that may be about a payment.
+    -- For a license that is not valid, the time of the latest sign that its customer is waiting for access. The signs
+    -- are a pasted key, and a webhook that may be about a payment.
     waiting_since timestamptz := CASE
         WHEN a.valid IS NOT TRUE THEN greatest(a.webhook_at, a.pasted_at, a.unmapped_at)
     END;
-    -- When the license fell due, whether or not an instance was there to ask. Unlike `due_at`, this time is not moved
-    -- by a gap, and it decides when checks are made and in which order.
+    -- When the license becomes or became due, ignoring gaps. `due_at` is the same time, except that a gap can move
+    -- `due_at` later to preserve grace. Checks are timed and ordered by `fell_due_at`, so that a gap does not postpone
+    -- them.
     fell_due_at timestamptz;
     grace_ends_at timestamptz;
 BEGIN
-    -- Each license is swept up to a quarter of the interval early, so that licenses checked together drift apart.
-    -- Multiples of the golden ratio spread any run of ids evenly.
+    -- The license is due at the earliest of these times, of which the last is its sweep. The sweep comes up to a
+    -- quarter of the interval early, so that licenses that were checked together drift apart. How early depends on the
+    -- license's id: multiplying the id by 0.619 (about the golden ratio) and keeping the fraction spreads consecutive
+    -- ids evenly.
     fell_due_at := least(
         a.owed_since, follow_up_at, expiry_at,
         a.verified_at + a.sweep_interval * (1 - 0.25 * (a.license % 1000 * 619 % 1000)::float8 / 1000)
@@ -72,26 +80,32 @@ BEGIN
 
     IF a.failed_at IS NULL THEN
         check_at := least(
-            -- After a webhook, wait for `time_for_a_row`, because the webhook's own inbox row should make the check.
+            -- If a webhook came after the last verdict, the webhook's own inbox row should make the check. The schedule
+            -- then queues a check only as a fallback, after `time_for_a_row`.
             CASE WHEN a.webhook_at > a.verified_at THEN fell_due_at + time_for_a_row ELSE fell_due_at END,
-            -- An activation is followed up while it is owed, and afterwards until the store calls the license valid.
+            -- Make follow-up checks after a key was pasted, and while a requested activation has not been made. After
+            -- the activation, go on with them for as long as the store denies the license.
             entitled.follow_up_at(
                 greatest(a.pasted_at, a.activation_wanted_at, CASE WHEN NOT a.valid THEN a.activation_ended_at END),
                 asked_at, a.settle
             ),
-            -- However many unmapped events come, they cause at most one call about this license in each `settle`.
+            -- `unmapped_at` marks a webhook that matched no license but may have been about this license. Make
+            -- follow-up checks after that webhook too. However many such webhooks come, leave at least one `settle`
+            -- between calls.
             CASE WHEN a.unmapped_at IS NOT NULL THEN greatest(
                 entitled.follow_up_at(a.unmapped_at, asked_at, a.settle),
                 CASE WHEN asked_at < a.unmapped_at THEN asked_at + a.settle END
             ) END
         );
     ELSIF a.failed_at < a.first_denied_at + a.settle THEN
-        -- Ask again one `settle` after an unexpected bare denial, which counts only if the store repeats it.
+        -- An unexpected bare denial is believed only if the store repeats it, so ask again one `settle` after the
+        -- denial.
         check_at := a.first_denied_at + a.settle;
     ELSE
         check_at := a.failed_at + least(
-            -- This pause is longer than an event's own backoff, so that the schedule and the event's retry do not both
-            -- call the store.
+            -- The pause after a check without a verdict grows with the time for which checks have been failing. The
+            -- inbox row that failed may be retried after a backoff of its own. This pause is longer than that backoff,
+            -- so that the retry comes first and the schedule does not add a second call.
             3 * a.backoff_base + 2 * greatest('0', a.failed_at - greatest(a.failing_since, waiting_since)),
             longest_pause,
             -- Pauses get shorter near the end of grace, so that a long pause does not lock out a customer after the
@@ -102,27 +116,32 @@ BEGIN
         );
     END IF;
 
-    -- While a waiting customer's checks give no verdict or a doubted denial, pause for at most ten times `settle`. At
-    -- the default `settle`, that is five minutes, and the limit holds for the first hour of the wait.
+    -- Ask more often if a customer is waiting for access, and the last check gave no verdict or a denial that may be
+    -- the store's fault. The pause is then at most 10 times `settle` (five minutes by default). This limit applies
+    -- until the customer has waited for 120 times `settle` (an hour by default).
     IF (a.failed_at IS NOT NULL OR a.denial_doubted) AND asked_at < waiting_since + 120 * a.settle THEN
         check_at := least(check_at, asked_at + 10 * a.settle);
     END IF;
     check_at := CASE WHEN a.check_wanted THEN now() ELSE greatest(check_at, a.retry_at) END;
 
-    -- The queue is ordered by `deadline`. The first three cases are moved back by three, two and one years, so that
-    -- each of them goes before all the cases below it.
+    -- Background checks are claimed in order of `deadline`, earliest first. Three kinds of license go ahead of all
+    -- others, in this order: licenses in the last quarter of their grace or beyond, licenses whose customer is waiting
+    -- for access, and licenses that have never been checked. Subtracting three, two and one years is only a way to get
+    -- that order.
     deadline := CASE
         WHEN grace_ends_at - a.grace / 4 <= now() THEN due_at - interval '3 years'
         WHEN waiting_since > now() - longest_pause THEN now() - interval '2 years'
         WHEN asked_at IS NULL THEN now() - interval '1 year'
         WHEN a.valid THEN fell_due_at
-        -- A long-denied license that is due only for its sweep waits behind other work for one interval. A license that
-        -- a webhook has named lately does not wait.
+        -- A license that is not valid and is due only for its sweep has the lowest priority, so its deadline is one
+        -- sweep interval away. This does not apply if the store's answer is expected to change, for example after a
+        -- recent webhook.
         WHEN check_at <= now() AND (expected_since > now() - longest_pause) IS NOT TRUE THEN now() + longest_pause
         ELSE now()
     END;
 
-    -- `review_at` is never set to a time in the past, because polls look only a little way back.
+    -- `review_at` is never set to a time in the past. Most of the scheduler's polls search only recent values of
+    -- `review_at`, and would miss an older value.
     review_at := greatest(now(), least(
         CASE WHEN a.reviewed_at >= greatest(check_at, asked_at, waiting_since) AND NOT a.check_wanted
             THEN a.reviewed_at + time_for_a_row ELSE check_at

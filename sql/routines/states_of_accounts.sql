@@ -1,6 +1,7 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Returns one page of each account's licenses. Like `states_of`, this is a function so that its plan is kept.
+-- Returns, for each account in `names`, up to `page` licenses whose id is greater than `after`. The query is wrapped in
+-- a function so that Postgres caches its plan.
 CREATE OR REPLACE FUNCTION entitled.states_of_accounts(names text[], after bigint, page bigint)
 RETURNS SETOF entitled.license_states
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off
@@ -10,7 +11,8 @@ BEGIN
     RETURN QUERY
     SELECT s.* FROM unnest(names) name, LATERAL (
         SELECT * FROM entitled.license_states
-        -- With an equality on `account`, Postgres could walk all licenses by `id` and ignore the account's index.
+        -- This condition means `account = name AND id > after`. Written that way, it would let Postgres walk all
+        -- licenses in order of `id`, instead of using the index on `(account, id)`.
         WHERE (account, id) > (name, after) AND account <= name ORDER BY account, id LIMIT page
     ) s;
 END

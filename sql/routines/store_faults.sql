@@ -34,8 +34,9 @@ BEGIN
             failing_since = coalesce(a.failing_since, f.began), failed_at = greatest(a.failed_at, f.began),
             retry_at = f.retry_at, first_denied_at = least(a.first_denied_at, f.denied_at),
             reviewed_at = NULL, backoff_base = new_backoff_base,
-            -- A valid license keeps the `settle` and `sweep_interval` that were stored with its verdict, because new
-            -- values would move the start of the license's grace.
+            -- A valid license keeps the `settle` and `sweep_interval` that were stored with its verdict. The time when
+            -- the license became due is computed from those two values, so new values would move the start of its
+            -- grace.
             settle = CASE WHEN a.valid THEN a.settle ELSE new_settle END,
             sweep_interval = CASE WHEN a.valid THEN a.sweep_interval ELSE new_sweep_interval END
         FROM judged f WHERE a.license = f.license AND f.write_result = 'stored'

@@ -24,18 +24,20 @@ BEGIN
             activation_wanted_at = CASE WHEN NOT v.needs_no_activation THEN a.activation_wanted_at END,
             activation = CASE WHEN v.needs_no_activation THEN '{"outcome": "not_needed"}' ELSE a.activation END,
             key_state = CASE WHEN v.bare THEN a.key_state ELSE 'known' END,
-            -- If a webhook came after this check began, the license is still owed a verdict for that webhook.
+            -- If a webhook came after this check began, the verdict may not reflect what the webhook reported. The
+            -- license then stays due until a later check gives a verdict.
             owed_since = CASE WHEN a.webhook_at > v.began THEN greatest(v.began, least(a.owed_since, a.webhook_at)) END,
             pasted_at = CASE WHEN NOT (v.valid AND v.is_wanted) THEN a.pasted_at END,
             unmapped_at = CASE WHEN NOT v.valid THEN a.unmapped_at END,
-            -- If the expiry date is near at two checks in a row, and has moved between the checks, the store is taken
-            -- to report a date that follows the clock.
+            -- Detect a store that always reports an expiry date of about "now". The sign is that, at two checks in a
+            -- row, the date was less than one `settle` ahead or already past, and that the two dates differ. `schedule`
+            -- then plans no check for the expiry, because each such check would only cause another.
             expiry_recedes = (
                 v.expires_at < v.began + new_settle AND a.expires_at < a.verified_at + new_settle
                 AND a.expires_at <> v.expires_at
             ) IS TRUE,
-            -- Remember when a valid license got a bare denial, so that a later check can tell if the store contradicts
-            -- that denial.
+            -- Keep the time at which a valid license first got a bare denial. If the store soon calls the license valid
+            -- again, that later check uses this time to notice that the store has contradicted itself.
             first_denied_at = CASE WHEN v.bare THEN coalesce(a.first_denied_at, CASE WHEN a.valid THEN v.began END) END,
             denial_doubted = v.doubted,
             denied_since = CASE WHEN NOT v.valid THEN coalesce(a.denied_since, v.began) END,

@@ -1,6 +1,7 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Returns the licenses that an inbox row's target names.
+-- Returns the licenses that an inbox row refers to. `kind` says what the id `target` is: our own id of a license
+-- ('own'), the store's id of a license ('license'), or the store's id of a subscription ('subscription').
 CREATE OR REPLACE FUNCTION entitled.named_licenses(of_store text, kind text, target bigint)
 RETURNS TABLE (license bigint)
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
@@ -27,25 +28,26 @@ BEGIN
 END
 $$;
 
--- `status` calls these functions, and any role that may read the tables must be able to run `status`.
+-- Everyone may call these functions, because `entitled status` uses them and must work for a read-only database role.
 GRANT EXECUTE ON FUNCTION entitled.is_answered, entitled.named_licenses TO PUBLIC;
 
--- Returns one page of the licenses to check for an inbox row: the licenses that the row names and, if the row names a
--- subscription, the licenses that are likely to be seats of that subscription.
+-- Returns one page of the licenses to check for an inbox row. These are the licenses that the row names. If the row
+-- names a subscription, the result also has other licenses of the same accounts that may belong to that subscription.
 CREATE OR REPLACE FUNCTION entitled.targets(of_store text, kind text, target bigint, after bigint, page bigint)
 RETURNS TABLE (license bigint)
 LANGUAGE sql STABLE AS $$
     SELECT license FROM entitled.named_licenses(of_store, kind, target) WHERE kind <> 'subscription' AND license > after
     UNION ALL
     (SELECT license FROM entitled.subscriptions
-     -- With an equality on `subscription_id`, Postgres could walk all subscriptions by `license` and ignore the
-     -- subscription's index.
+     -- This condition means `subscription_id = target AND license > after`. Written that way, it would let Postgres
+     -- walk the whole table in order of `license`, instead of using the index on `subscription_id`.
      WHERE kind = 'subscription' AND (subscription_id, store, license) > (target, of_store, after)
        AND subscription_id <= target AND store = of_store
      ORDER BY subscription_id, store, license LIMIT page)
     UNION ALL
-    -- Add other licenses of the accounts that hold this subscription. A license that has no subscription id, or only an
-    -- id from a renewal webhook, may well be a seat of this subscription.
+    -- Add other licenses of the accounts that hold this subscription, if those licenses may belong to the subscription
+    -- too. A license may belong to it if the license has no subscription id, or only an uncertain id that came from a
+    -- renewal webhook.
     SELECT id FROM (
         SELECT other.id
         FROM (

@@ -1,8 +1,9 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Returns the webhooks whose payload has the id `named` at `path`. Only finished rows are indexed by payload, which
--- spares every delivery and claim from updating that index. `OFFSET 0` makes Postgres pick out the few unfinished rows
--- first, instead of testing the payload of every row in the inbox.
+-- Returns the webhooks whose payload has the id `named` at `path`. The indexes on the payload cover only finished rows,
+-- so that storing or claiming a row need not update them. Unfinished rows are therefore searched separately, in the
+-- second SELECT. There, `OFFSET 0` makes Postgres pick out the few unfinished rows first, instead of testing the
+-- payload of every row in the inbox.
 CREATE OR REPLACE FUNCTION entitled.webhooks_naming(path text[], named bigint) RETURNS SETOF entitled.webhook_inbox
 LANGUAGE sql STABLE AS $$
     SELECT * FROM entitled.webhook_inbox

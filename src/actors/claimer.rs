@@ -1,5 +1,5 @@
-//! Claims the inbox rows that are due, hands each store's validator as many rows as it has room for, and renews the
-//! leases on those rows.
+//! The `LeaseClaimer` actor claims the inbox rows that are due, and hands each store's validator as many rows as the
+//! validator can take. The actor also renews the leases on those rows.
 
 use super::scheduler::RetryScheduler;
 use super::validator::{AskRoom, Drain, HeldLeases, ProbeDue, Reconfigure, StoreValidator, Work};
@@ -14,8 +14,9 @@ use std::collections::HashMap;
 use std::time::Duration;
 use tokio::sync::oneshot;
 
-/// After a claim that finds nothing, the claimer rests, and the rest doubles from `SHORTEST_REST` to `LONGEST_REST`.
-/// Without the rest, every delivery for a paused or down store would cause a useless claim.
+/// After a claim that finds no rows, the claimer waits before it claims for that store again. The wait starts at
+/// `SHORTEST_REST`, and doubles after each empty claim, up to `LONGEST_REST`. Without the wait, every webhook for a
+/// store that is paused or down would cause a useless query.
 const SHORTEST_REST: Duration = Duration::from_millis(2);
 const LONGEST_REST: Duration = Duration::from_millis(250);
 
@@ -25,7 +26,7 @@ const LONGEST_REST: Duration = Duration::from_millis(250);
 #[rtype(result = "()")]
 pub struct Wake(pub StoreId);
 
-/// The configuration has changed.
+/// Tells the claimer that the configuration has changed, so that it starts, updates or stops validators to match.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Reload;
@@ -49,10 +50,12 @@ struct Served {
     claiming: bool,
     woken: bool,
     rest: Duration,
-    /// The earliest deadlines that a claim looks at: one for urgent rows and one for background rows. A row with an
-    /// earlier deadline waits until a poll sets `low_waters` again.
+    /// A claim skips inbox rows whose `deadline` is earlier than these times, which saves reading dead index entries.
+    /// The first time is for urgent rows, and the second for background rows. A skipped row is claimed after the next
+    /// poll, which sets these times to the earliest deadlines that it finds.
     low_waters: LowWaters,
-    /// While this is false, `renew` does not ask the store's validator for its leases, so idle stores cost nothing.
+    /// True if the store's validator may be holding leases. `renew` asks a validator for its leases only if this is
+    /// true, so an idle store causes no messages.
     may_hold_leases: bool,
     retiring: bool,
 }
@@ -92,8 +95,9 @@ impl LeaseClaimer {
         let unwanted = self.stores.iter_mut().filter(|(id, _)| self.shutting_down || !config.stores.contains_key(*id));
         let mut idle = Vec::new();
         for (id, served) in unwanted {
-            // A validator is retired only after its running claim has ended, or the claimed leases would be left to
-            // expire.
+            // If a claim for this store is still running, `claim` retires the validator when that claim ends. Retiring
+            // the validator now would leave nobody to take the claimed rows, which would be stuck until their leases
+            // expired.
             if !std::mem::replace(&mut served.retiring, true) && !served.claiming {
                 idle.push(id.clone());
             }
@@ -108,8 +112,9 @@ impl LeaseClaimer {
         served.validator.do_send(Drain(sender));
         ctx.spawn(drained.into_actor(self).map(move |_, claimer, ctx| {
             claimer.stores.remove(&id);
-            // Reconcile again if this was the last validator, which completes a shutdown, or if a reload has put the
-            // store back in the meantime.
+            // Call `reconcile` again in two cases. If this was the last validator, `reconcile` reports that a shutdown
+            // is complete. If a reload has put the store back in the meantime, `reconcile` starts a new validator for
+            // it.
             if claimer.stores.is_empty() || !claimer.shutting_down && claimer.config.borrow().stores.contains_key(&id) {
                 claimer.reconcile(ctx);
             }
@@ -170,8 +175,8 @@ impl LeaseClaimer {
         self.claim(store.into(), ctx);
     }
 
-    /// Renews the leases of all stores in one statement. This runs three times per lease length, so one failed renewal
-    /// loses no lease.
+    /// Renews the leases of all stores in one statement. The renewal runs every third of a lease's duration, so if one
+    /// renewal fails, the next still comes before any lease expires.
     fn renew(&mut self, ctx: &mut Context<Self>) {
         let length = self.config.borrow().checks.lease;
         ctx.run_later(length / 3, Self::renew);
@@ -236,7 +241,8 @@ impl Handler<Shutdown> for LeaseClaimer {
 impl Handler<Ping> for LeaseClaimer {
     type Result = Result<(), MailboxError>;
 
-    /// Validators run on the claimer's thread, so a stuck validator would keep this handler from answering at all.
+    /// Fails if a validator has died. Stuck validators need no separate test: they run on the claimer's thread, so a
+    /// stuck validator would block this handler, and the ping would get no answer.
     fn handle(&mut self, _: Ping, _: &mut Context<Self>) -> Self::Result {
         let all_alive = self.stores.values().all(|served| served.retiring || served.validator.connected());
         if all_alive { Ok(()) } else { Err(MailboxError::Closed) }

@@ -82,8 +82,8 @@ impl Handler<Deliver> for Ingest {
         self.backlog_bytes += delivery.event.payload.len();
         self.backlog.push_back(delivery);
         if !std::mem::replace(&mut self.committing, true) {
-            // The commit needs no timer. `Commit` is handled as soon as the mailbox is empty, so the deliveries that
-            // are already waiting join the batch.
+            // No timer is needed to collect a batch. Actix handles `Commit` only once the mailbox is empty, so the
+            // deliveries that are already in the mailbox join the batch first.
             ctx.notify(Commit);
         }
     }
@@ -112,7 +112,7 @@ impl Handler<Ping> for Ingest {
 
 async fn commit(db: Db, claimer: Addr<LeaseClaimer>, scheduler: Addr<RetryScheduler>, mut batch: Vec<Deliver>) {
     let result = match store(&db, &mut batch).await {
-        // Try once more, because the pooled connection may only have been stale.
+        // Try once more. The database may be working, and only the pooled connection may have been broken.
         Err(DbError::Unavailable(_)) => store(&db, &mut batch).await,
         result => result,
     };

@@ -1,5 +1,6 @@
-//! The four actors. The inbox is the only durable source of work, and a message that tells an actor about work is only
-//! a hint. If such a message is lost, the work is delayed by at most the length of a lease plus one poll interval.
+//! This module starts and contains the four actors: `Ingest`, `LeaseClaimer`, `StoreValidator` and `RetryScheduler`.
+//! All their work is stored in the inbox, and a message that tells an actor about work is only a hint. If such a
+//! message is lost, the work is delayed by at most the length of a lease plus one poll interval.
 
 pub mod claimer;
 pub mod ingest;
@@ -17,19 +18,23 @@ use scheduler::{LatestPoll, RetryScheduler};
 use std::time::Duration;
 use tokio::sync::watch;
 
-/// The time limit of the statement that stores deliveries. The limit is short enough for a second try on a fresh
-/// connection before the store stops waiting for the answer. If the second try fails too, the delivery gets 500 and the
-/// store retries.
+/// The time limit of the SQL statement that stores webhook deliveries. The limit is short enough to allow a second try
+/// on a fresh connection before the store's webhook request times out. If the second try fails too, the request is
+/// answered with HTTP 500, and the store sends the webhook again.
 const INGEST_TIMEOUT: Duration = Duration::from_secs(3);
-/// The time limit of a check's statement. A statement that exceeds it is tried again later.
+/// The time limit of each SQL statement that is run to claim inbox rows or to check a license. A statement that exceeds
+/// the limit is tried again later.
 const WORK_TIMEOUT: Duration = Duration::from_secs(8);
-/// The time limit of a chore's statement. A chore that exceeds it runs again at the next poll.
+/// The time limit of each SQL statement in a chore, which is one of the scheduler's background jobs. A chore that
+/// exceeds the limit runs again at the scheduler's next poll.
 const CHORE_TIMEOUT: Duration = Duration::from_secs(8);
-/// The time limit of a statement in the scheduler's poll. If the query for due chores fails, the database counts as
-/// lost only if `check_deliveries` then fails too.
+/// The time limit of each SQL statement in the scheduler's poll, which asks the database what background jobs are due.
+/// A timeout of that query alone does not mark the database as unavailable. That happens only if the test write in
+/// `check_deliveries` then fails too.
 const POLL_TIMEOUT: Duration = Duration::from_secs(4);
 
-/// Asks whether an actor is alive. The answer needs only the actor's thread, so it also comes while Postgres is down.
+/// Asks whether an actor is alive. The actor answers without using the database, so it answers even while Postgres is
+/// down.
 #[derive(Message)]
 #[rtype(result = "Result<(), MailboxError>")]
 struct Ping;
@@ -54,8 +59,8 @@ impl Actors {
         let scheduler = RetryScheduler::new(poll_db, chores, config.clone(), claimer.clone(), latest_sender).start();
         claimer_context.run(LeaseClaimer::new(checks, config.clone(), scheduler.clone()));
 
-        // `Ingest` gets its own thread and database connection, so that checks do not keep the acknowledgement of a
-        // webhook waiting for either.
+        // `Ingest` gets its own thread and its own database connection. The answer to a webhook then never has to wait
+        // for a thread or a connection that is busy with checks.
         let ingest = Ingest::new(
             postgres.pool_for_deliveries(INGEST_TIMEOUT),
             config.clone(),
@@ -74,9 +79,9 @@ impl Actors {
     }
 }
 
-/// Logs a database error that occurred while `doing` something. An error that may go away by itself, such as a lost
-/// connection or a lock timeout, is logged only at debug level. If Postgres is down, the scheduler's poll reports that
-/// once for all actors.
+/// Logs a database error, with `doing` as the description of the work that failed. An error that may go away by itself,
+/// such as a lost connection or a lock timeout, is logged only at debug level. An outage of Postgres is still visible,
+/// because the scheduler logs it once on behalf of all actors.
 fn report(doing: &str, store: Option<&str>, error: &DbError) {
     if error.may_pass() {
         tracing::debug!(store, "{doing}: {error}");

@@ -1,6 +1,6 @@
-//! The background jobs that are not about checking licenses, such as publishing the feed, pruning, statistics and
-//! reminders. This module is not an actor. The scheduler decides when these jobs are due, and runs them beside its own
-//! jobs.
+//! This module holds the background jobs that are not about checking licenses, such as publishing the feed, pruning old
+//! rows, saving statistics and repeating alerts. The module is not an actor. The scheduler decides when these jobs are
+//! due, and runs them along with its own jobs.
 
 mod reminders;
 
@@ -30,7 +30,7 @@ pub enum Maintenance {
 }
 
 impl Maintenance {
-    /// The jobs that run at a fixed interval, whatever a poll finds.
+    /// The jobs that the scheduler runs at a fixed interval, without first asking the database whether they have work.
     pub const PERIODIC: [Self; 7] = [
         Self::Serve,
         Self::Survey,

@@ -1,5 +1,6 @@
-//! Raises alerts about conditions that last. Only one instance of a fleet raises each alert. A reminder is repeated
-//! after `quiet_for` if its condition still holds, whereas a loss alarm is logged only when it begins and ends.
+//! Logs alerts about ongoing problems at a store. If several instances run, only one of them logs each alert. A
+//! `Reminder` is an alert that is repeated after `quiet_for` if its problem is still there. The loss alarm, which warns
+//! that many customers have lost access, is logged only when it begins and when it ends.
 
 use crate::config::Config;
 use crate::db::{self, Db, stores::AlarmChange};
@@ -46,7 +47,7 @@ const REMINDERS: [Reminder; 2] = [
     },
 ];
 
-/// Logs the beginning and the end of each store's loss alarm, which warns that many of the store's licenses have lost
+/// Logs the beginning and the end of each store's loss alarm, which warns that many of the store's customers have lost
 /// access.
 pub async fn watch_losses(db: &Db, config: &Config) -> db::Result<()> {
     for AlarmChange { store, raised, losses } in db.watch_losses(config).await? {
@@ -63,7 +64,8 @@ pub async fn watch_losses(db: &Db, config: &Config) -> db::Result<()> {
     Ok(())
 }
 
-/// Raises the reminders that are due, and returns a one-line summary of the configured stores.
+/// Logs each alert in `REMINDERS` for the stores that have its problem, unless the alert was logged for that store
+/// within `quiet_for`. Returns a one-line summary of the configured stores.
 pub async fn survey(db: &Db, config: &Config) -> db::Result<String> {
     let statuses = db.store_statuses(config).await?;
     for reminder in REMINDERS {

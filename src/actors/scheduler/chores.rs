@@ -1,4 +1,5 @@
-//! Runs the scheduler's own jobs, one batch at a time: retries, expired leases and due checks.
+//! Defines the scheduler's background jobs, and runs them one batch at a time. Among other things, the jobs retry
+//! failed checks, take back expired leases and queue the checks that are due.
 
 use super::{LatestPoll, attempts};
 use crate::actors::claimer::{LeaseClaimer, Wake};
@@ -30,10 +31,12 @@ pub enum Job {
         low_water: Timestamp,
     },
     CheckForUnmapped,
-    /// Sets `retry_wanted_at` on each store, which makes `Retry` due. This runs after a start or a reload, because
-    /// either may have mended the cause of the failures, and after the database's clock has stepped back.
+    /// Sets `retry_wanted_at` on each store, so that the `Retry` job then retries the store's failed checks at once.
+    /// This job runs after a start or a reload, because new settings may have fixed the cause of the failures. It also
+    /// runs after the database's clock has stepped back, which would otherwise make the waits longer.
     AskForRetries,
-    /// Ends the backoff of everything that waits at a store whose `retry_wanted_at` is set.
+    /// For each store whose `retry_wanted_at` is set, ends the backoff of the inbox rows and licenses that are waiting
+    /// after a failed check.
     Retry,
     /// Moves scheduled checks to an earlier time if the current settings require that.
     Reschedule {
@@ -43,13 +46,14 @@ pub enum Job {
     Maintenance(Maintenance),
 }
 
-/// The kind of a job, identified by the words that describe the job.
+/// A chore is one kind of `Job`, without the job's parameters. The string describes the work for log messages, and also
+/// serves as the key that tells the kinds apart.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Chore(&'static str);
 
 pub enum Left {
     Nothing,
-    /// The job is finished, but has made work for another chore.
+    /// The job is finished, but has created work for a different kind of job, so the scheduler should poll again soon.
     MoreChores,
     Now(Job),
     /// The given job should run at the next poll.
@@ -91,8 +95,8 @@ impl ChoreRunner {
             Job::Review { low_water } => return self.review(low_water, &config).await,
             Job::Reschedule { after, skipped_some } => return self.reschedule(after, skipped_some, &config).await,
             Job::Leases => attempts::reclaim_expired(db, checks, BATCH).await? >= BATCH,
-            // While deliveries are arriving, only one batch runs per poll, so that this job does not slow down their
-            // commits.
+            // A full batch means that more webhooks may be waiting. But while new deliveries are arriving, the next
+            // batch waits for the next poll, so that this job does not slow down the storing of those deliveries.
             Job::RecordWebhooks { low_water } => {
                 db.record_webhooks(BATCH, low_water, checks).await? >= BATCH && !activity::has_deliveries()
             }

@@ -1,5 +1,5 @@
-//! The `RetryScheduler` actor. It polls the database for work that has become due, and runs each kind of job (a chore)
-//! independently of the other kinds.
+//! The `RetryScheduler` actor polls the database for background jobs that have become due, and runs them. Each kind of
+//! job is called a chore, and runs independently of the other kinds.
 
 mod attempts;
 mod chores;
@@ -20,11 +20,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
-/// The pause between polls while work is left. The pause gathers a stream of changes into batches.
+/// The pause between polls while there is more work to do. The pause is not zero, so that changes that arrive in a
+/// steady stream are handled in batches and not one by one.
 const BUSY_INTERVAL: Duration = Duration::from_millis(25);
 const POLLS_PER_SURVEY: u32 = 60;
-/// Once in this many poll intervals, a poll ignores `low_water`, to find any work that has appeared with an earlier
-/// time than `low_water`.
+/// A poll normally looks only for work whose time is at or after `EarlierPolls::low_water`. Once in this many poll
+/// intervals, a poll searches without that bound, to find any work that has an earlier time.
 const POLLS_PER_FULL_SCAN: u32 = 10;
 const WRITE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 /// If the database's clock steps back by more than this, stored times that now lie in the future are corrected at once.
@@ -42,7 +43,8 @@ pub struct SpendAttempts(pub Vec<(Lease, NoVerdict)>);
 #[rtype(result = "()")]
 pub struct PollSoon;
 
-/// Deliveries could not be stored, so the next poll checks whether the disk is full.
+/// Tells the scheduler that webhook deliveries could not be stored. The scheduler then polls soon, and tests whether
+/// the database accepts writes, which fails if the disk is full, for example.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct WriteFailed;
@@ -57,15 +59,16 @@ pub struct LatestPoll {
 }
 
 impl LatestPoll {
-    /// Records the newest cursor of the change feed. The followers of the feed are woken only if that cursor has
-    /// changed.
+    /// Records the newest cursor of the change feed. Requests that are waiting for new changes are woken only if the
+    /// cursor has moved.
     pub fn set_head(latest: &watch::Sender<Self>, head: i64) {
         latest.send_if_modified(|latest| std::mem::replace(&mut latest.head, head) != head);
     }
 }
 
 pub struct RetryScheduler {
-    /// Polls have a connection of their own, so that no chore can make the database look lost.
+    /// The connection that only polls use. If polls shared the connections of the background jobs, a slow job could
+    /// make a poll time out, and the database would wrongly be reported as unavailable.
     poll_db: Db,
     runner: ChoreRunner,
     config: Live,
@@ -76,25 +79,27 @@ pub struct RetryScheduler {
     poll_requested: bool,
 }
 
-/// The state of one chore. Chores run concurrently, so the scheduler does not wait for a slow or failing chore before
-/// it starts the other chores.
+/// The state of one chore, which is one kind of background job. Chores run concurrently, so a slow or failing chore
+/// does not keep the scheduler from starting the other chores.
 #[derive(Default)]
 struct ChoreState {
     pending: Option<Job>,
     running: bool,
-    /// Counts the chore's failures in a row while the database as a whole was working. A refused or denied statement,
-    /// or a timeout, counts as two failures.
+    /// How many times in a row this job has failed while the database as a whole was working. The error is logged when
+    /// the count reaches two. A timeout, or a statement that Postgres refused or denied, adds two and is therefore
+    /// logged at once.
     failures: u32,
     unreported_error: Option<(DbError, Duration)>,
 }
 
-/// What earlier polls saw.
+/// What the scheduler remembers from one poll to the next.
 #[derive(Default)]
 struct EarlierPolls {
     config: Option<Arc<Config>>,
     now: Timestamp,
-    /// The lookups for expired leases, unrecorded webhooks and due checks start at this time, because dead rows make
-    /// the start of an index slow to read.
+    /// The lower time bound of a poll's searches for expired leases, for webhooks not yet recorded on their licenses,
+    /// and for due checks. The older part of each index can be full of dead rows that vacuum has not removed yet, and
+    /// the bound lets the searches skip that part.
     low_water: Timestamp,
     full_scan: Option<Instant>,
     survey: Option<Instant>,
@@ -162,8 +167,8 @@ impl RetryScheduler {
         }
         want(Job::Maintenance(Maintenance::RecordActivity));
 
-        // If the query for due chores has failed, every chore in `jobs` is run, and finds out for itself whether it has
-        // work.
+        // If the query that says which jobs are due has failed, treat every job in `jobs` below as due. A job that has
+        // no work simply does nothing.
         let due = due.inspect_err(|error| super::report("looking for chores", None, error)).ok();
         let is_due = |flag: fn(&Due) -> bool| due.as_ref().is_none_or(flag);
         earlier.low_water = due.as_ref().map_or(Timestamp::UNIX_EPOCH, |due| due.low_water);
@@ -249,9 +254,9 @@ impl RetryScheduler {
 }
 
 impl ChoreState {
-    /// Counts the chore's latest error, and logs it when `failures` first reaches two. A chore that only lost its
-    /// connection therefore gets a second chance first. Call this after a poll has shown that the database works, so
-    /// that an outage of Postgres is not blamed on the chore.
+    /// Adds the job's latest error to `failures`, and logs the error when `failures` first reaches two. A single lost
+    /// connection adds only one, so it is not logged unless the next run fails too. Call this only after a poll has
+    /// shown that the database works, so that an outage of Postgres is not reported as a failure of this job.
     fn report_failure(&mut self, chore: Chore) {
         let Some((error, took)) = self.unreported_error.take() else { return };
         let before = self.failures;
@@ -267,8 +272,8 @@ impl ChoreState {
     }
 }
 
-/// Asks which chores are due. The outer error means that the database as a whole is unusable, and the inner error
-/// that only this query failed.
+/// Asks the database which background jobs are due. An error in the outer `Result` means that the database as a whole
+/// is unusable. An error in the inner `Result` means that only this query failed.
 async fn find_due_chores(
     db: Db,
     config: Arc<Config>,
@@ -288,7 +293,8 @@ async fn find_due_chores(
     }
 }
 
-/// Checks that a delivery could be stored, by storing an empty batch, which needs the same locks and rights.
+/// Checks that the database could store a webhook delivery now. As a test, the function stores an empty batch of
+/// deliveries, which needs the same locks and privileges as a real batch.
 async fn check_deliveries(db: &Db) -> db::Result<()> {
     db.check_schema().await?;
     db.store_events(&[]).await?;

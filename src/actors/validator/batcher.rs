@@ -1,4 +1,5 @@
-//! Combines the items of tasks that need the same kind of statement, so that one statement serves all these tasks.
+//! `Batcher` collects the inputs of concurrent tasks that need the same SQL statement, and runs the statement once for
+//! all of those inputs.
 
 use crate::db::{self, DbError};
 use std::cell::RefCell;
@@ -16,8 +17,9 @@ impl<T, R> Default for Batcher<T, R> {
 }
 
 impl<T, R> Batcher<T, R> {
-    /// Queues `item` and returns its result. The first task whose item is still queued calls `run` for all queued
-    /// items. `run` must return one result for each item, in the same order.
+    /// Queues `item` and returns its result. Only one batch runs at a time. When no batch is running, one of the
+    /// waiting tasks calls its own `run` with all queued items, and passes the results to the other tasks. `run` must
+    /// return one result for each item, in the same order.
     pub async fn submit(&self, item: T, run: impl AsyncFnOnce(&[T]) -> db::Result<Vec<R>>) -> db::Result<R> {
         let (sender, mut result) = oneshot::channel();
         self.waiting.borrow_mut().push((item, sender));

@@ -1,7 +1,8 @@
-//! Tracks the rows whose leases a validator holds, and how much room is left for more rows.
+//! Tracks the inbox rows whose leases a validator holds, and how many more rows the validator can take.
 //!
-//! Room is counted in places. Urgent rows about one license or subscription wait for the same check, so together they
-//! take one place. A flood of webhooks about a license whose calls hang therefore cannot use up the room.
+//! A validator's capacity is counted in "places", and a row normally takes one place. Urgent (not background) rows
+//! about the same license or subscription wait for the same check, so they share one place. A flood of webhooks about
+//! one license therefore cannot fill the validator, even if the calls about that license hang.
 
 use crate::checking::row::{Lease, LeasedRow, Room, RowTarget};
 use crate::model::{OurEventId, TargetKind};
@@ -21,7 +22,8 @@ enum HeldPlace {
 
 #[derive(Default)]
 pub struct HeldRows {
-    /// A row whose lease ran out can be claimed again while its first task still runs, so the token is part of the key.
+    /// The key is the row's id and its lease token. The id alone is not enough, because a row whose lease ran out can
+    /// be claimed again while its first task is still running.
     rows: HashMap<(OurEventId, Uuid), (Lease, HeldPlace)>,
     rows_in_place: HashMap<HeldPlace, usize>,
 }
@@ -67,8 +69,9 @@ impl HeldRows {
                 _ => &mut room.urgent,
             };
             *left = left.saturating_sub(1);
-            // A license counts as busy only from its second row on. Otherwise `busy`, which is sent with every claim,
-            // would list every license that is being checked.
+            // The next claim takes no rows about the targets in `busy`. A subscription is listed as soon as one row
+            // about it is held, but a license only once two rows are held. Otherwise `busy`, which is sent to Postgres
+            // with every claim, would list every license that is being checked.
             if let HeldPlace::Urgent(target) = place
                 && (rows > 1 || target.kind == TargetKind::Subscription)
             {

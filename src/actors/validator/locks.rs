@@ -1,5 +1,6 @@
-//! Keeps a lock for each license or subscription that is being checked. Rows about the same license take turns, so a
-//! later row can use an earlier row's verdict without another call.
+//! Keeps an in-memory lock for each license or subscription that is being checked. The tasks for inbox rows about the
+//! same license therefore run one after another, and a later task can often use an earlier task's verdict without
+//! calling the store again.
 
 use std::cell::RefCell;
 use std::collections::HashMap;

@@ -1,4 +1,5 @@
-//! Runs a task for each inbox row that is leased for one store, and tells the claimer how many more rows fit.
+//! The `StoreValidator` actor works for one store. It runs a task for each inbox row that the claimer hands it, and
+//! tells the claimer how many more rows it can take.
 
 mod batcher;
 mod held;
@@ -23,15 +24,16 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-/// A validator has room for at least this many urgent rows, so that a few slow licenses or large subscriptions cannot
-/// take up all the room.
+/// A validator can always hold at least this many urgent (not background) inbox rows. With a smaller limit, a few slow
+/// licenses or large subscriptions could fill the validator and keep other urgent rows waiting.
 const LEAST_URGENT_ROWS: usize = 64;
 
 #[derive(Message)]
 #[rtype(result = "Room")]
 pub struct AskRoom;
 
-/// Hands a validator newly claimed rows, along with the `Room` that the claim was made for.
+/// Hands a validator newly claimed inbox rows. The `Room` is the free capacity that the validator reported before the
+/// claim. If the rows fill that capacity, the validator knows that more rows may be waiting.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Work(pub Vec<LeasedRow>, pub Room);
@@ -49,7 +51,8 @@ pub struct ProbeDue;
 #[rtype(result = "()")]
 pub struct Reconfigure(pub Arc<Store>, pub Checks);
 
-/// Tells a validator to finish its calls in flight within the drain time, hand back its other rows, and stop.
+/// Tells a validator to stop. The validator lets its running calls to the store finish, for at most the `drain`
+/// setting, and returns its other rows to the inbox. It signals the channel when it holds no more rows.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct Drain(pub oneshot::Sender<()>);
@@ -63,7 +66,8 @@ pub struct StoreValidator {
     claimer: Addr<LeaseClaimer>,
     handing_out_permits: JoinHandle<()>,
     held: HeldRows,
-    /// The last claim may have left due rows behind.
+    /// True if the last claim may have left due rows in the inbox because this validator could not take them. The
+    /// validator then wakes the claimer as soon as one of its tasks ends.
     more_may_wait: bool,
     probing: bool,
     draining: Option<oneshot::Sender<()>>,
@@ -92,9 +96,10 @@ impl StoreValidator {
         }
     }
 
-    /// Returns how many rows are needed to keep the store's connections busy while database statements run. Any further
-    /// rows would only wait in this validator, where no other instance can take them. Such waiting rows would also be
-    /// checked before inbox rows that have an earlier deadline.
+    /// Returns how many inbox rows this validator should hold at once. The number is large enough to keep the
+    /// connections to the store busy while some tasks wait for the database. Any further rows would only wait in this
+    /// validator, where no other instance can take them. They would also be checked ahead of rows that reach the inbox
+    /// later but have an earlier deadline.
     fn queue_length(&self) -> usize {
         let store = self.shared.store();
         ((store.calls_per_second / 4.0) as usize).min(16 * store.concurrency).min(512).max(2 * store.concurrency)
@@ -134,8 +139,8 @@ impl Handler<Work> for StoreValidator {
         let mut left_room = false;
         for row in rows {
             left_room |= !self.held.insert(&row);
-            // Each row gets a separate task, because an actor polls all the futures that it holds whenever any future
-            // wakes.
+            // Spawn each row's work as a separate task, and not on the actor's context. An actor polls all the futures
+            // on its context whenever one of them wakes, which would be slow with many rows.
             let (shared, validator) = (self.shared.clone(), ctx.address());
             actix::spawn(async move {
                 work::work(&shared, &row).await;

@@ -12,16 +12,18 @@ use std::time::Duration;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// A permit expires after this time. An older permit would misstate when its call began, and the store might have been
-/// paused since.
+/// A permit that has not been handed to a call within this time is discarded. The time at which a permit was granted is
+/// recorded as the start of its call, so an old permit would make that record wrong. The store might also have been
+/// paused since the permit was granted.
 const PERMIT_LIFE: Duration = Duration::from_millis(250);
-/// Besides a permit for each free connection, the queue takes as many permits as the store's rate allows in this time.
-/// For a store with a low rate, that is no extra permit.
+/// The queue asks the database for one permit for each free slot, plus some extra permits for slots that will soon be
+/// free. The number of extra permits is the store's rate multiplied by this time, rounded down. Below 50 calls a
+/// second, that number is zero.
 const PERMITS_AHEAD: Duration = Duration::from_millis(20);
 /// The queue sleeps no longer than this, so that it soon notices a pause or a higher rate.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-/// A waiting background check goes ahead of urgent checks at every fifth call that begins a check, so that urgent
-/// checks cannot starve background checks.
+/// When checks are waiting for their first call, every fifth turn goes to a background check if one is waiting. The
+/// other turns go to urgent checks first. Urgent checks therefore cannot starve background checks.
 const BACKGROUND_SHARE: u64 = 5;
 const PRIORITIES: usize = Priority::Background as usize + 1;
 
@@ -114,9 +116,10 @@ impl Permits {
         }
     }
 
-    /// Returns the next waiter that was already queued at `asked_at`, when the permits were requested. A call counts as
-    /// beginning when its permit was granted. A later waiter must not get one of these permits, because its call could
-    /// then count as having begun before its inbox row was created.
+    /// Returns the next waiter to get a permit, choosing only among those that were already queued at `asked_at`, when
+    /// the permits were requested. The time at which a permit was granted is recorded as the start of its call. If a
+    /// later waiter got one of these permits, its call could seem to have begun before its inbox row was created, and
+    /// the verdict would look too old to answer that row.
     fn next_waiter(&self, asked_at: Instant) -> Option<Waiter> {
         use Priority::*;
         let order = match self.begun.get() % BACKGROUND_SHARE {

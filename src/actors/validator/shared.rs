@@ -1,4 +1,5 @@
-//! The state that the tasks of one store share: the store's permits, and access to the store and the database.
+//! `SharedState` holds what all tasks of one store's validator share, such as the rate-limit permits and the license
+//! locks. Its methods make those tasks' calls to the store and to the database.
 
 use super::batcher::Batcher;
 use super::locks::Locks;
@@ -35,8 +36,9 @@ use tokio::time::{Instant, sleep};
 const AFTER_DATABASE_ERROR: Duration = Duration::from_millis(250);
 /// How long to wait before trying again when another transaction, most likely an import, has locked the license.
 const WHILE_BUSY: Duration = Duration::from_millis(100);
-/// A verdict whose entitlements exceed this many bytes counts as a call in flight until the verdict is stored.
-/// Otherwise large answers could pile up in memory while the database is slow.
+/// If a verdict's entitlements exceed this many bytes, the verdict takes up one of the store's `concurrency` slots
+/// until it has been saved. That holds back new calls, so large answers cannot pile up in memory while the database is
+/// slow.
 const LARGE_ENTITLEMENTS: usize = 16 * 1024;
 
 pub struct SharedState {
@@ -45,7 +47,8 @@ pub struct SharedState {
     pub permits: Permits,
     pub license_locks: Locks<OurLicenseId>,
     pub subscription_locks: Locks<SubscriptionId>,
-    /// Set when a drain has run out of time.
+    /// Set to true when the validator is stopping and its tasks have not finished within the `drain` setting. Work that
+    /// runs under `unless_given_up` is then interrupted.
     pub given_up: watch::Sender<bool>,
     scheduler: Addr<RetryScheduler>,
     evidence: Evidence,
@@ -105,9 +108,10 @@ impl SharedState {
         self.once_free("learning ids", || Box::pin(self.db.learn_ids(license, None, subscription, true))).await
     }
 
-    /// Masks license keys in a check's report, stores the report, and waits for the commit. Returns the result of the
-    /// write, and the masked report. If the store has accepted a new key, only that key is stored and the result is
-    /// `Void`, so that the caller checks the license again.
+    /// Masks license keys in a check's report, saves the report, and waits for the commit. Returns the result of the
+    /// write, and the masked report. There is one exception: if the store has accepted a replacement key for the
+    /// license, only the change of key is saved. The result is then `Void`, which makes the caller check the license
+    /// again.
     pub async fn save(&self, license: &LicenseToCheck, mut report: Report) -> Result<(WriteResult, Rc<Report>)> {
         self.scrub_other_keys(license.id, &mut report.finding).await?;
         let report = Rc::new(report);
@@ -138,8 +142,8 @@ impl SharedState {
         }
     }
 
-    /// Masks other licenses' keys in a finding. The client has already removed the key that it sent, but a store's
-    /// answer may name another key, such as a replacement key.
+    /// Masks the keys of other licenses in the texts of a check's result. The HTTP client has already removed the key
+    /// that it sent, but the store's answer may contain another key, such as a replacement key.
     async fn scrub_other_keys(&self, license: OurLicenseId, finding: &mut Finding) -> Result<()> {
         let texts = match &mut finding.result {
             Ok(Verdict { valid: true, message: None, .. }) => return Ok(()),
