@@ -3,8 +3,8 @@ DROP FUNCTION IF EXISTS entitled.claim_rows, entitled.deadline, entitled.enqueue
     entitled.review, entitled.store_faults, entitled.store_verdicts, entitled.take_permits, entitled.typo_due_at;
 DROP VIEW IF EXISTS entitled.licenses_to_check;
 
--- Redefine `license_states` as a row of nulls, so that columns which it reads can be dropped. The view itself cannot be
--- dropped, because other views and grants depend on it.
+-- Redefine the view `license_states` to select only nulls, so that this migration can drop table columns that the view
+-- used to read. The view itself cannot be dropped, because other views and grants depend on it.
 DO $$
 BEGIN
     EXECUTE (
@@ -22,7 +22,8 @@ ALTER VIEW entitled.license_states RENAME inactive_at TO activation_ended_at;
 
 -- A license's schedule ------------------------------------------------------------------------------------------------
 
--- Writers record these facts, and `entitled.schedule` derives `due_at` and `review_at` from them.
+-- Add the facts that decide when a license is next checked. Other statements only record these facts, and the function
+-- `entitled.schedule` derives `due_at` and `review_at` from them.
 ALTER TABLE entitled.access
     ADD owed_since timestamptz DEFAULT now(),
     ADD pasted_at timestamptz,
@@ -36,7 +37,8 @@ ALTER TABLE entitled.access
     ADD denial_doubted boolean NOT NULL DEFAULT false,
     ADD expiry_recedes boolean NOT NULL DEFAULT false;
 
--- Each license keeps its due time until its next verdict. Keys that were taken for typos are asked about at once.
+-- Fill in the new columns so that each license keeps its present `due_at` until its next verdict. The `key_state`
+-- 'typo' is replaced by 'pasted', and the licenses that had that state become due at once.
 UPDATE entitled.access
 SET owed_since = CASE WHEN key_state = 'typo' THEN least(due_at, now()) ELSE due_at END,
     due_at = CASE WHEN key_state = 'typo' THEN least(due_at, now()) ELSE due_at END,
@@ -46,14 +48,16 @@ SET owed_since = CASE WHEN key_state = 'typo' THEN least(due_at, now()) ELSE due
     failed_at = CASE WHEN last_error IS NOT NULL THEN now() END,
     key_state = CASE WHEN key_state = 'typo' THEN 'pasted' ELSE key_state END;
 
--- This index finds a store's most recently denied or pasted licenses, which are checked first after an unmapped event.
+-- This index finds the denied licenses of a store that were most recently denied or pasted. These licenses are checked
+-- first when a webhook matches no license, because their customers may just have paid.
 CREATE INDEX access_denied_last ON entitled.access (
     store,
     greatest(pasted_at, CASE WHEN last_valid_entitlements IS NOT NULL THEN denied_since END) DESC NULLS LAST,
     expires_at DESC NULLS LAST
 ) WHERE NOT valid;
 
--- A store now has one row for its unmapped events of both kinds, since one round of checks serves them all.
+-- `unmapped_events` tracks webhooks that matched no license. Merge each store's two rows, one for license webhooks and
+-- one for subscription webhooks, into a single row, because one pass over the store's licenses handles both kinds.
 ALTER TABLE entitled.unmapped_events
     ADD license_event_at timestamptz,
     ADD subscription_event_at timestamptz,
@@ -78,17 +82,19 @@ WHERE EXISTS (SELECT FROM entitled.unmapped_events other WHERE other.store = u.s
 ALTER TABLE entitled.unmapped_events DROP CONSTRAINT unmapped_events_pkey, ADD PRIMARY KEY (store);
 ALTER TABLE entitled.unmapped_events ALTER kind DROP NOT NULL, ALTER latest_at DROP NOT NULL;
 
--- Clear each stored rate, because it was estimated from past calls and has no `rate_doubles_in`.
+-- `rate` is the reduced rate of calls to a store that has asked for fewer calls. Clear the existing values, because
+-- they were estimated from past calls, and have no `rate_doubles_in` to say how fast the rate recovers.
 ALTER TABLE entitled.stores ADD rate_doubles_in interval;
 UPDATE entitled.stores SET rate = NULL, rate_at = NULL;
 
 -- Time in which no instance ran ---------------------------------------------------------------------------------------
 
--- Being due before `excused_until` uses none of a license's grace. `entitled.excuse_gap` sets the column.
+-- A license's grace starts no earlier than `excused_until`. `entitled.excuse_gap` sets the column after a gap.
 ALTER TABLE entitled.access ADD excused_until timestamptz;
 
--- If no instance is recorded, record a stopped instance at the time of the last call or delivery. The first release
--- kept no record of its instances, and a gap is measured from that record.
+-- A gap is measured from the latest `seen_at` in `instances`, but a database from the first release has no rows there.
+-- If the table is empty, insert a stopped instance that was last seen at the time of the last call to a store or the
+-- last webhook.
 INSERT INTO entitled.instances (id, stores, seen_at, stopped)
 SELECT gen_random_uuid(), '{}', max(greatest(budget_at, last_webhook_at, last_verdict_at)), true
 FROM entitled.stores HAVING max(budget_at) > 'epoch' AND NOT EXISTS (SELECT FROM entitled.instances);
@@ -112,23 +118,26 @@ ALTER TABLE entitled.change_log ADD account_event text;
 CREATE INDEX changes_by_account ON entitled.change_log (account, cursor)
     WHERE account IS NOT NULL AND cursor IS NOT NULL;
 
--- Add each license's product to its announced state. The feed reports products, so the upgrade would otherwise log a
--- change for every license.
+-- Add each license's product to `announced`, which holds the state that the feed last reported for the license. The
+-- feed's states now include the product, so without this update every license would seem to have changed.
 UPDATE entitled.announced n SET state = state || jsonb_build_object('product', a.product)
 FROM entitled.access a WHERE a.license = n.license;
 
--- The history starts from the spans of time in which a license is known to have given access.
+-- Build the initial history. The first step is a scratch table with one row for each span of time in which a license is
+-- known to have given access.
 CREATE TABLE entitled.spans AS
 WITH feed AS (
     SELECT *, lead(at) OVER of_license AS until, lead(cause) OVER of_license AS next_cause,
         row_number() OVER of_license = 1 AS is_first
     FROM entitled.change_log WINDOW of_license AS (PARTITION BY id ORDER BY serial)
 ), known (license, account, began_at, ended_at, cause, entitlements) AS (
-    -- A change that leaves its license as it was only tells an account that the license is leaving.
+    -- Each change after which the license has access begins a span. Changes whose `before` equals their `after` are
+    -- skipped, because they only tell an account that the license is moving to another account.
     SELECT id, account, at, until, next_cause, after -> 'entitlements' FROM feed
     WHERE after -> 'entitled' = 'true' AND before <> after
     UNION ALL
-    -- The `before` state of a license's oldest remaining change is taken to have held since the start of the feed.
+    -- If a license already had access before its oldest change in the feed, assume that it had that access from the
+    -- time of the oldest change of the whole feed.
     SELECT id, before ->> 'account', least((SELECT min(at) FROM feed), at - interval '1 second'), at, cause,
         before -> 'entitlements'
     FROM feed WHERE is_first AND before -> 'entitled' = 'true'
@@ -150,8 +159,8 @@ WITH feed AS (
     -- The changes of an erased account no longer name the account, and are left out of the history.
     WHERE k.account IS NOT NULL OR (SELECT account IS NULL FROM entitled.licenses WHERE id = k.license)
 )
--- If a customer has over 200 spans, their times are rounded down to the day, because the work grows with the number of
--- licenses times the number of periods.
+-- If a customer has over 200 spans, round the spans' times down to the day. That gives fewer periods, which keeps the
+-- next statement fast: its work grows with a customer's number of licenses times their number of periods.
 SELECT customer, license, cause, product, store, lost_at,
     CASE WHEN sum(pg_column_size(entitlements::text)) OVER of_customer > 8 * 1024 * 1024
         THEN 'null' ELSE entitlements
@@ -162,8 +171,8 @@ FROM named WINDOW of_customer AS (PARTITION BY customer);
 
 ANALYZE entitled.spans;
 
--- A customer's time is cut wherever a span begins or ends. Neighbouring pieces with the same entitlements and products
--- are joined into one period.
+-- Turn the spans into periods. Each customer's timeline is cut into pieces wherever one of the customer's spans begins
+-- or ends. Neighbouring pieces with the same entitlements and products are then joined into one period.
 INSERT INTO entitled.periods (
     customer, began_at, ended_at, licenses, entitlements, products, products_unknown, cause, lost_at, lost_in_store
 )
@@ -198,7 +207,9 @@ ALTER TABLE entitled.periods ADD PRIMARY KEY (customer, began_at);
 CREATE INDEX periods_lost ON entitled.periods (lost_at) WHERE lost_at IS NOT NULL;
 DROP INDEX entitled.access_lost;
 
--- Keep losses of access from before this migration from raising a new alarm, because they were counted by other rules.
+-- The loss alarm is raised when many customers lose access. Make the alarm ignore customers who lost access before this
+-- migration, because the previous release has already counted them by its own rules. An alarm that is raised now is
+-- left as it is.
 UPDATE entitled.stores SET losses_after = now() WHERE losing_since IS NULL;
 
 ANALYZE entitled.periods;

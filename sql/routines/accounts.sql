@@ -1,8 +1,10 @@
 -- sql/README.md explains the planner hints in this file.
 
--- The view finds each account by its first license and sums the account up from there. Unlike a GROUP BY, this form
--- lets a join read only the accounts that the join matches. `AccountAccess::of` in Rust computes the same summary for
--- an account whose licenses fit on one page.
+-- Shows one row for each account, which sums up the access that the account's licenses give. The view selects each
+-- account's first license, and aggregates the account's licenses in a lateral subquery. With a GROUP BY instead, a
+-- query that joins this view would aggregate every account, and not just the accounts that it needs.
+--
+-- `AccountAccess::of` in Rust computes the same summary when all of an account's licenses fit on one page of results.
 CREATE OR REPLACE VIEW entitled.accounts AS
 SELECT first.account, summary.*
 FROM entitled.licenses first, LATERAL (
@@ -14,6 +16,7 @@ FROM entitled.licenses first, LATERAL (
     FROM entitled.license_states WHERE account = first.account
 ) summary
 WHERE first.account IS NOT NULL
-  -- With an equality in place of BETWEEN, Postgres could walk all licenses by `id` and ignore the account's index.
+  -- Keep only the account's first license. BETWEEN is used as an equality here. With `=`, Postgres could scan all
+  -- licenses in order of `id` instead of using the index on `account`.
   AND (SELECT id FROM entitled.licenses WHERE account BETWEEN first.account AND first.account
          ORDER BY account, id LIMIT 1) = first.id;

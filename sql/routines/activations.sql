@@ -1,9 +1,11 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Claims the activation that has been requested for a license. The claim comes before the call to the store, so that a
--- fleet makes that call at most once. If the caller is then killed, the outcome stays `unclear`. `began` identifies the
--- call, so a caller whose connection broke can repeat this function and get the same answer. `step` is an
--- `ActivationStep`.
+-- Decides whether the caller should now call the store to activate the license `own`, and returns the decision in
+-- `step` (the Rust enum `ActivationStep`). The call is recorded before it is made, so that no other instance makes it
+-- too. Its outcome is recorded as `unclear` at first, and stays so if the caller is killed during the call.
+--
+-- `began` identifies the call. If the caller's database connection breaks, the caller can run this function again with
+-- the same `began`, and gets the same decision.
 CREATE OR REPLACE FUNCTION entitled.begin_activation(
     own bigint, of_generation integer, of_identity bytea, began timestamptz, lease interval,
     OUT step text, OUT token text
@@ -30,10 +32,12 @@ BEGIN
         RETURN;
     END IF;
 
-    -- Skip the call in two cases, so that the store does not count two activations for the same identity. Either the
-    -- previous call was still running when this request came, and answers this request too. Or the previous call
-    -- succeeded, and the license has not been seen valid since. Neither case applies after `oauth_required`, because
-    -- that outcome uses up no activation and each caller needs an approval of their own.
+    -- If the previous call was for the same identity, skip the new call in two cases, so that the store does not count
+    -- two activations. In the first case, this request came before the previous call ended, so that call's outcome
+    -- answers it too. In the second case, the previous call succeeded, and no check has found the license valid since.
+    --
+    -- The call is never skipped after the outcome `oauth_required`. That outcome uses up no activation, and each
+    -- request needs its own URL at which the customer approves the activation.
     IF last.identity = of_identity AND last.result ->> 'outcome' <> 'oauth_required' AND (
         a.activation_ended_at >= a.activation_wanted_at
         OR last.result ->> 'outcome' = 'activated' AND (
@@ -59,7 +63,8 @@ END
 $$;
 
 -- Records the outcome of the activation call that started at `began`. The outcome `not_tried` means that the store did
--- not take the call, so the activation is owed again. Returns false if another transaction has locked the license.
+-- not process the call, so the activation is marked as requested again. Returns false, and records nothing, if another
+-- transaction has locked the license.
 CREATE OR REPLACE FUNCTION entitled.end_activation(
     own bigint, began timestamptz, new_result jsonb, new_approval jsonb, sent_token text
 ) RETURNS boolean
@@ -80,8 +85,9 @@ BEGIN
             UPDATE entitled.access
             SET activation = new_result, activation_ended_at = now(), activation_wanted_at = CASE
                 WHEN NOT was_taken THEN coalesce(activation_wanted_at, now())
-                -- A request that came during the call shares the call's outcome, and is cleared. If the outcome is an
-                -- approval, the request stays, because each caller needs an approval of their own.
+                -- If another activation request came during the call, this outcome answers that request too, so the
+                -- request is cleared. But if the store returned a URL for the customer's approval, the request stays
+                -- pending, because each request needs its own URL.
                 WHEN new_approval IS NOT NULL THEN activation_wanted_at
             END
             WHERE license = own RETURNING store

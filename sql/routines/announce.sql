@@ -1,6 +1,7 @@
--- Logs a change for each of these licenses that differs from its last announced state, and returns the new changes. The
--- caller must hold the licenses' locks, which keeps each license's changes in order. The function is volatile, so that
--- it sees what the calling statement has written. sql/README.md explains the planner hints.
+-- Adds a change to the feed for each given license whose state differs from the state that the feed last reported,
+-- which is kept in `announced`. Returns the new changes. The caller must hold the licenses' locks, so that each
+-- license's changes are logged in order. The function is VOLATILE so that it sees what the calling statement has
+-- written. sql/README.md explains the planner hints.
 CREATE OR REPLACE FUNCTION entitled.announce(ids bigint[], causes text[]) RETURNS SETOF entitled.change_log
 LANGUAGE plpgsql VOLATILE STRICT
 SET timezone = 'UTC' SET plan_cache_mode = force_generic_plan SET jit = off
@@ -37,7 +38,8 @@ BEGIN
     ), logged AS (
         INSERT INTO entitled.change_log (id, store, license_id, subscription_id, account, cause, before, after)
         SELECT id, store, license_id, subscription_id, told.account, cause, before, told.after
-        -- A transfer logs two changes. The first belongs to the old account, and has the same `before` and `after`.
+        -- A license that moves to another account gets two changes. The first has the same `before` and `after`, and
+        -- only tells the old account that the license is leaving. The second is for the new account.
         FROM compared c, LATERAL (VALUES (true, c.before ->> 'account', c.before), (false, c.account, c.after))
             AS told (leaving, account, after)
         WHERE CASE WHEN leaving THEN told.account <> c.account ELSE before <> c.after END

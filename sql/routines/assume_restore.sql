@@ -1,20 +1,27 @@
--- Returns a fingerprint of where a row was written: the start time of Postgres, the database's oid and the writing
--- transaction. Restoring copied files changes the start time, cloning a template changes the oid, and loading a dump
--- changes the transaction. Every update of `change_feed` must first check that the column `home` still matches this
--- fingerprint, and must then set the column anew. Otherwise a restore would be missed, or wrongly assumed.
+-- Returns a fingerprint that changes when the data is restored or copied. It has three parts: the start time of
+-- Postgres, the database's oid, and the id of the transaction `writer`. Restoring copied files changes the start time,
+-- cloning the database changes the oid, and loading a dump changes the transaction that wrote each row.
+--
+-- The column `change_feed.home` stores the fingerprint. Every update of `change_feed` must first check that `home`
+-- still matches, or the update could hide a restore. The update must also store a new fingerprint, or its own
+-- transaction id would later look like a restore.
 CREATE OR REPLACE FUNCTION entitled.fingerprint_of_copy(writer xid DEFAULT pg_current_xact_id()::xid) RETURNS text
 LANGUAGE sql STABLE AS $$
     SELECT extract(epoch FROM pg_postmaster_start_time()) || ' ' || oid || '/' || writer
     FROM pg_catalog.pg_database WHERE datname = current_database()
 $$;
 
--- Moves cursors and ids ahead when the database may have been restored, so that no number is given out twice. A restore
--- is possible if `change_feed.home` no longer matches, or if no instance has run for ten minutes. Changes that a
--- restore has lost may have used the next cursors, so the feed's head leaps to a number that follows the clock, at
--- 100,000 a second, which stays under 2^53 for centuries. After a mere restart no client holds a cursor in the skipped
--- range, so no client has to resync. Ids should stay short, so the sequences skip only ten ids for each second without
--- an instance. The sequences follow the clock too if the `change_feed` row was written by another transaction than
--- `home` names, which proves a restore.
+-- Moves the feed's cursor and the id sequences ahead if the database may have been restored from a backup. Numbers that
+-- were given out after the backup was taken would otherwise be given out again. A restore counts as possible if
+-- `change_feed.home` no longer matches `fingerprint_of_copy`, or if no instance has run for ten minutes.
+--
+-- The feed's newest cursor jumps to a number that is computed from the clock, and so is higher than any earlier cursor.
+-- That number grows by 100,000 a second, and stays under 2^53 for centuries. Only a client whose cursor is in the
+-- skipped range has to resync. If there was in fact no restore, no client has such a cursor.
+--
+-- Ids should stay short, so the sequences normally skip only ten ids for each second in which no instance ran. If the
+-- restore is certain, they too jump to the number from the clock. A restore is certain if the transaction that wrote
+-- the `change_feed` row is not the transaction that `home` names.
 CREATE OR REPLACE FUNCTION entitled.assume_restore() RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 AS $$
@@ -49,6 +56,7 @@ BEGIN
 END
 $$;
 
--- Set the fingerprint of a database that was created in this transaction, or its first start would look like a restore.
+-- If the schema was created in this very transaction, store its first fingerprint. Otherwise the first start of an
+-- instance would look like a restore.
 UPDATE entitled.change_feed SET home = entitled.fingerprint_of_copy(), published_at = now()
 WHERE (SELECT min(applied_at) FROM entitled.migrations) = now();

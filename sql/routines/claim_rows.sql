@@ -1,10 +1,13 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Leases a store's due inbox rows in order of deadline. `rooms` and `low_waters` each have two elements: the first for
--- urgent rows, the second for background rows. A room is the most rows to claim. A low water is the deadline at which
--- the scan starts, which skips the dead rows that an old transaction keeps in the index. Rows whose target is listed in
--- `busy_kinds` and `busy_ids` are left for later. While `holds_calls` is true for the store, only forced rows are
--- claimed. While the store is paused, no rows are claimed.
+-- Leases a store's inbox rows that are ready to run, in order of deadline, and returns them.
+--
+-- `rooms` holds the largest number of rows to claim. `low_waters` holds the deadline at which to start the index scan,
+-- so that the scan skips dead index entries that vacuum cannot yet remove. Both arrays have two elements: the first for
+-- urgent rows, and the second for background rows.
+--
+-- Rows whose target is listed in `busy_kinds` and `busy_ids` are left for later. While calls to the store are stopped
+-- (`holds_calls`), only rows with `forced` set are claimed. While the store is paused, no rows are claimed.
 CREATE OR REPLACE FUNCTION entitled.claim_rows(
     of_store text, rooms bigint[], low_waters timestamptz[], busy_kinds text[], busy_ids bigint[],
     new_token uuid, lease interval

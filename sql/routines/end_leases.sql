@@ -1,7 +1,7 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Finishes the given inbox rows, unless their leases have expired. A row whose outcome is NULL becomes pending again,
--- and keeps its place in the queue.
+-- Ends the leases on the given inbox rows, and marks each row as done with its outcome. A row whose outcome is NULL
+-- becomes pending again instead, and keeps its place in the queue. A row whose lease has expired is left unchanged.
 CREATE OR REPLACE FUNCTION entitled.end_leases(
     of_store text, ids bigint[], tokens uuid[], outcomes text[], settle interval
 ) RETURNS void
@@ -21,8 +21,8 @@ BEGIN
         INSERT INTO entitled.audit (store, inbox_id, action, detail)
         SELECT of_store, id, 'unmapped', 'Unmapped store event skipped' FROM ended WHERE outcome = 'unmapped'
     )
-    -- Schedule the store's next round of checks if any event was unmapped, that is, matched no license. One round
-    -- serves all such events.
+    -- If any event matched no license (`unmapped`), schedule a check of all the store's licenses that lack a confirmed
+    -- id, because the event may be about one of them. One such round of checks covers all the store's unmapped events.
     INSERT INTO entitled.unmapped_events AS u (store, license_event_at, subscription_event_at, rests_until, due_at)
     SELECT of_store, max(now()) FILTER (WHERE target_kind = 'license'),
         max(now()) FILTER (WHERE target_kind = 'subscription'), now(), now() + settle

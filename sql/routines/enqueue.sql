@@ -1,8 +1,10 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Inserts inbox rows for the daemon's own checks, and returns the inserted rows. If `of_source` is NULL, each row takes
--- its source from `schedule`. An unforced background check reuses the license's pending background row, if there is
--- such a row. The reused row may become due earlier, but never later.
+-- Queues a check of each given license by inserting an inbox row, and returns the inserted rows. `of_source` says why
+-- the checks are made. If it is NULL, the function `schedule` supplies the reason for each license.
+--
+-- A background check without `by_force` inserts no row if the license already has a pending background row. That row is
+-- reused, and may move forward in the queue but never back.
 CREATE OR REPLACE FUNCTION entitled.enqueue(
     licenses bigint[], of_source text, in_background boolean, by_force boolean DEFAULT false
 ) RETURNS SETOF entitled.webhook_inbox
@@ -15,8 +17,8 @@ BEGIN
         SELECT a.*, (
             SELECT id FROM entitled.webhook_inbox
             WHERE in_background AND NOT by_force AND outcome IS NULL AND target_kind = 'own' AND target_id = a.license
-              -- `|| ''` keeps Postgres from scanning the index of all pending rows. That scan looks free if the table
-              -- had no pending rows when it was last analyzed.
+              -- `|| ''` keeps Postgres from scanning the index of all pending rows. The planner would take that scan to
+              -- cost nothing if the table had no pending rows when it was last analyzed.
               AND background AND status || '' = 'pending'
             LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
         ) AS waiting

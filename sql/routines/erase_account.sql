@@ -1,5 +1,6 @@
--- Erases an account's name from the history, past changes, the audit trail and override notes. If a license once
--- belonged to the account, the override notes from that time are erased whole, since they may describe the customer.
+-- Erases an account's name from the history, the feed, the audit trail and the notes on overrides. If a license once
+-- belonged to the account, any override note that was written on it in that time is erased completely, because the note
+-- may describe the customer without naming them.
 CREATE OR REPLACE FUNCTION entitled.erase_name(name text) RETURNS void
 LANGUAGE plpgsql
 AS $$
@@ -51,8 +52,9 @@ CREATE OR REPLACE FUNCTION entitled.erase_account(name text) RETURNS bigint
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    -- Lock every license that has an override note along with the account's own licenses, because `erase_name` may have
-    -- to rewrite any note. Taking all the locks in one call keeps the order that prevents deadlocks.
+    -- Lock the account's licenses, and also every other license that has an override note, because `erase_name` may
+    -- have to rewrite any of these notes. One call takes all the locks, so that they are taken in order of id and
+    -- cannot deadlock.
     held bigint[] := ARRAY(SELECT entitled.lock_licenses(ARRAY(
         SELECT id FROM entitled.licenses WHERE account = name
         UNION ALL
@@ -65,7 +67,8 @@ BEGIN
     SELECT store, id, 'removed', 'its account was erased' FROM removed;
     GET DIAGNOSTICS count = ROW_COUNT;
 
-    -- Take the feed's lock, because publishing and pruning change the same `change_log` rows as `erase_name`.
+    -- Take the feed's lock, because `erase_name` updates rows of `change_log`. The statements that give changes their
+    -- cursors or prune them write the same rows, and hold this lock while they do.
     PERFORM FROM entitled.change_feed FOR NO KEY UPDATE;
     PERFORM entitled.erase_name(each) FROM unnest(ARRAY(
         WITH RECURSIVE names (known) AS (

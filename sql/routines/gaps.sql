@@ -1,16 +1,17 @@
--- Returns the start of the present gap, or NULL if there is none. A gap is a time in which no instance ran, or no
--- instance could write to Postgres. Instances report every minute, so a quick restart is no gap, and neither is the
--- start of an instance while another runs.
+-- Returns the start of the present gap, or NULL if there is none. A gap is over three minutes in which no instance ran,
+-- or no instance could write to Postgres. Each instance updates its `seen_at` every minute. So a quick restart causes
+-- no gap, and there is no gap as long as any one instance keeps running.
 CREATE OR REPLACE FUNCTION entitled.gap_began_at() RETURNS timestamptz
 LANGUAGE sql STABLE AS $$
     SELECT max(seen_at) FROM entitled.instances HAVING max(seen_at) < now() - interval '3 minutes'
 $$;
 
--- Gives each valid license the grace that it had left when the present gap began. The caller must record its instance
--- in the same transaction, which ends the gap.
+-- Gives each valid license the grace that it had left when the present gap began. In the same transaction, the caller
+-- must write its own row in `instances`, which ends the gap.
 --
--- The function covers every store. The first instance of a fleet also reviews licenses of stores that only later
--- instances serve, and would otherwise end their grace.
+-- The function covers all stores, even those that the calling instance is not configured for. Every instance runs
+-- `review` on the licenses of all stores. The first instance to start would otherwise report that grace has run out at
+-- stores whose own instances have not started yet.
 CREATE OR REPLACE FUNCTION entitled.excuse_gap() RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = on SET enable_hashjoin = on
 AS $$
@@ -20,25 +21,28 @@ BEGIN
     IF entitled.gap_began_at() IS NULL THEN
         RETURN true;
     END IF;
-    -- If instances start together, the first excuses the gap. The other instances wait for this lock, and then find no
-    -- gap.
+    -- If several instances start together, the first to get this lock gives the grace back. The other instances wait
+    -- for the lock, and then find that the gap has ended.
     PERFORM FROM entitled.change_feed FOR NO KEY UPDATE;
     began_at := entitled.gap_began_at();
 
     WITH owed AS MATERIALIZED (
         SELECT license, greatest('0', began_at - due_at)
-            -- Each further gap before a verdict costs some grace, or restarts could put off the end of grace for ever.
+            -- If the license has had grace given back since its last verdict, this gap uses up to a 24th of its grace.
+            -- Otherwise repeated gaps could put off the end of grace for ever.
             + CASE WHEN excused_until > verified_at THEN least(grace / 24, now() - began_at) ELSE '0' END AS grace_used
         FROM entitled.access
         WHERE began_at IS NOT NULL AND valid AND (due_at < now() OR license IN (
-            -- Include the licenses of webhooks that are not yet recorded on them. Recording such a webhook will make
-            -- its licenses due from before the gap.
+            -- Also include the licenses that are named by a webhook whose `recorded_on_licenses` is still false. These
+            -- licenses may not be due yet, but recording the webhook will make them due from the time of its arrival,
+            -- which was before the gap.
             SELECT n.license
             FROM entitled.webhook_inbox, entitled.named_licenses(trusted_store_id, target_kind, target_id) n
             WHERE NOT recorded_on_licenses
         ))
-        -- Give no grace back to a license that the feed already shows as `grace_expired`. An instance may have logged
-        -- that change after the instance's last report.
+        -- Give no grace back to a license that the feed already shows as `grace_expired`. That change can fall inside
+        -- the gap, because the gap is counted from an instance's last `seen_at`, and the instance may have run a little
+        -- longer.
         AND NOT EXISTS (
             SELECT FROM entitled.announced n WHERE n.license = access.license AND state ->> 'reason' = 'grace_expired'
         )

@@ -1,8 +1,8 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Returns the effect of each given change on its customer. `entitlements` and `product` are what the license gives
--- after the change, and are NULL if the license gives no access. `matters` is true if the license gave the same
--- customer something different before.
+-- Returns the effect of each given change of the feed on its customer. `entitlements` and `product` are what the
+-- license gives the customer after the change, and are NULL if the license gives no access. `matters` is true if the
+-- change alters the access, entitlements or product that this license gives this customer.
 CREATE OR REPLACE FUNCTION entitled.effects_of(serials bigint[])
 RETURNS TABLE (
     customer text, serial bigint, at timestamptz, license bigint, store text, cause text, is_merge boolean,
@@ -23,7 +23,8 @@ LANGUAGE sql STABLE AS $$
                 before.entitled AND before.account IS NOT DISTINCT FROM c.account,
                 (c.after -> 'entitled' = 'true' AND c.before <> c.after) IS TRUE
             ),
-            -- A license that gets its first account ceases to be a customer of its own.
+            -- The history treats a license without an account as a customer of its own. When such a license gets an
+            -- account, this second row ends the access of that stand-in customer.
             (
                 CASE WHEN before.account IS NULL AND c.account IS NOT NULL THEN entitled.customer(NULL, c.id) END,
                 before.entitled, false
@@ -32,10 +33,12 @@ LANGUAGE sql STABLE AS $$
     WHERE c.serial = ANY (serials) AND e.customer IS NOT NULL
 $$;
 
--- Returns one step for each customer whom the given changes concern: the customer's latest period, and the access that
--- the customer has after all of these changes. `new_licenses` is NULL for a customer who has no access then.
--- `event_carrier` is the step's last change for which `matters` is true, or else its last change. The columns `at`,
--- `store`, `cause` and `is_merge` come from that change.
+-- Returns one row for each customer whom the given changes concern. The row has the customer's latest period, and in
+-- the `new_` columns the access that the customer has after all these changes. `new_licenses` is NULL if the customer
+-- then has no access, or if none of the changes `matters` (see `effects_of`).
+--
+-- `event_carrier` is the serial of the customer's last change that `matters`, or of their last change if none does. The
+-- columns `at`, `store`, `cause` and `is_merge` come from that change.
 CREATE OR REPLACE FUNCTION entitled.history_steps(serials bigint[])
 RETURNS TABLE (
     customer text, event_carrier bigint, at timestamptz, store text, cause text, is_merge boolean, matters boolean,
@@ -58,8 +61,9 @@ LANGUAGE sql STABLE AS $$
             SELECT * FROM entitled.periods WHERE customer = step.customer ORDER BY began_at DESC LIMIT 1
         ) p ON true
     ), given AS (
-        -- `given` holds what each license gives now. The values come from the license's last change for which `matters`
-        -- is true, or from the open period if the license has no such change.
+        -- `given` holds the entitlements and product that each license now gives its customer. The values come from the
+        -- license's last change for which `matters` is true. If the license has no such change, they come from the
+        -- customer's current period.
         SELECT DISTINCT ON (customer, license) * FROM (
             SELECT customer, license, entitlements, product, serial FROM effects WHERE matters
             UNION ALL
@@ -78,8 +82,8 @@ LANGUAGE sql STABLE AS $$
         ) sized
         GROUP BY customer
     )
-    -- This is a FULL JOIN because Postgres cannot run a FULL JOIN as a nested loop, whose time would grow with the
-    -- square of the batch.
+    -- A LEFT JOIN would give the same rows, but Postgres might run it as a nested loop, whose time grows with the
+    -- square of the number of customers. Postgres never runs a FULL JOIN as a nested loop.
     SELECT s.*, n.licenses, n.entitlements, n.products, n.too_large, n.is_empty
     FROM steps s FULL JOIN access_now n ON n.customer = s.customer
 $$;

@@ -1,6 +1,6 @@
--- Stores a batch of webhooks, and returns the events that were new. This is a function because planning the statement
--- and applying its settings would otherwise take a third of each commit's time. The caller sorts the batch, so two
--- instances that hold the same events cannot deadlock.
+-- Stores a batch of webhooks, and returns those that were not already stored. The INSERT is wrapped in a function so
+-- that its plan and settings are kept. Planning it and sending the settings for every batch would take a third of the
+-- batch's time. The caller sorts the batch, so two instances that insert the same events at once cannot deadlock.
 CREATE OR REPLACE FUNCTION entitled.insert_events(
     stores text[], event_ids uuid[], event_types text[], payloads text[], target_kinds text[], target_ids bigint[]
 ) RETURNS TABLE (store text, event_id uuid)
@@ -18,8 +18,8 @@ BEGIN
 END
 $$;
 
--- Returns whether a delivery could be stored now, by inserting an inbox row and rolling the insert back. The function
--- runs as its owner, so that a monitor's role gets the same answer.
+-- Returns whether a webhook could be stored now, by inserting an inbox row and rolling the insert back. The function
+-- runs with its owner's rights, so that it also works for a monitoring role that may not write to the inbox.
 CREATE OR REPLACE FUNCTION entitled.inbox_takes_events() RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET lock_timeout = '500ms'
 AS $$

@@ -1,8 +1,8 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Compares each verdict with its license's row, and says whether `store_verdicts` is to write the verdict and what the
--- verdict changes. `busy` lists the licenses that another transaction has locked. `tuple` is the row's address, by
--- which the update finds the row without a second index lookup.
+-- Compares each new verdict with its license's row in `access`. The result tells `store_verdicts` whether to write the
+-- verdict (`write_result`), and what the verdict changes. `busy` lists the licenses that another transaction has
+-- locked. `tuple` is the row's `ctid`, which lets `store_verdicts` update the row without a second index lookup.
 CREATE OR REPLACE FUNCTION entitled.judge_verdicts(verdicts jsonb, busy bigint[], judged_at timestamptz)
 RETURNS TABLE (
     license bigint, generation integer, was_valid boolean, began timestamptz, answer text, inactive boolean,
@@ -18,8 +18,9 @@ LANGUAGE sql STABLE AS $$
         CASE
             WHEN v.license = ANY (busy) THEN 'busy'
             WHEN a.verified_at >= v.began THEN 'outrun'
-            -- A check confirms a denial only if the check knew that the license was valid. If the license became
-            -- valid in the meantime, the denial is unconfirmed, and must not take access away.
+            -- Discard the verdict if the license's identity has changed since the check began. Also discard a denial if
+            -- the license became valid during the check. A check double-checks a denial only if it knows that the
+            -- license is valid, so this denial was not double-checked, and must not take access away.
             WHEN a.generation <> v.generation OR a.valid AND NOT v.valid AND NOT v.was_valid THEN 'void'
             ELSE 'stored'
         END AS write_result,
@@ -28,9 +29,11 @@ LANGUAGE sql STABLE AS $$
         a.valid AND (NOT v.valid OR v.entitlements = '{}' AND a.entitlements <> '{}') AS takes_away,
         owed.entitlements AS owed_entitlements,
         back.restores, back.restores AND a.override_until_valid AND a.override_until IS NOT NULL AS ends_override,
-        -- A scheduled check that finds a renewal or a denial shows that a webhook was missed. An expiry does not count,
-        -- because the store sends no webhook for an expiry, and neither does the status `other_product`. An expiry date
-        -- that merely moves on with the clock does not count as a renewal.
+        -- If a scheduled check is the first to find a renewal or a denial, the store's webhook about it was missed. Two
+        -- kinds of denial do not count, because the store sends no webhook for them: an expiry, and `other_product`,
+        -- which comes from our own `products` setting. Some stores report an expiry date that moves forward with the
+        -- clock. So for a license that was already valid, a later date counts as a renewal only if it has moved at
+        -- least a day further than the clock has.
         v.cause IN ('sweep', 'expiry') AND CASE
             WHEN v.valid THEN v.expires_at - a.expires_at > v.began - a.verified_at + interval '1 day'
                 OR NOT a.valid AND v.expires_at > a.expires_at
@@ -47,17 +50,19 @@ LANGUAGE sql STABLE AS $$
         entitlements jsonb, product text, store_message text
     ),
         LATERAL (SELECT ctid, * FROM entitled.access WHERE license = v.license OFFSET 0) a,
-        -- `owed` holds the entitlements that the license had before it lost them, or else the entitlements of an
-        -- override with `override_until_valid`, such as an import's. If `owed` has entitlements and a valid verdict has
-        -- none, `restores` is false. The verdict then does not end an override with `override_until_valid`, and
-        -- `status` reports that override.
+        -- `owed` holds the entitlements that the customer is expected to get back: those that the license had before it
+        -- lost them. If there are none, it holds those of an override that lasts until the license is valid
+        -- (`override_until_valid`), such as an import gives.
+        --
+        -- If `owed` is not empty but a valid verdict has no entitlements, `restores` below is false. Such a verdict
+        -- does not end an override with `override_until_valid`, and the `status` command reports that override.
         LATERAL (SELECT coalesce(a.last_valid_entitlements, CASE
             WHEN v.valid AND a.valid IS NOT TRUE AND a.override_until_valid THEN a.override_entitlements
         END)) owed (entitlements),
         LATERAL (
             SELECT v.valid AND (v.entitlements <> '{}' OR coalesce(owed.entitlements, '{}') = '{}')
         ) back (restores),
-        -- A denial often names no product. The license then keeps its previous product, so that an override of the
-        -- license still has a product.
+        -- A denial often names no product. The license then keeps its previous product, so that the backend still sees
+        -- a product if an override lets the customer in.
         LATERAL (SELECT CASE WHEN v.valid THEN v.product ELSE coalesce(v.product, a.product) END) named (product)
 $$;

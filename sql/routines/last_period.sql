@@ -1,7 +1,8 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Returns the entitlements that a license gave in a period. The entitlements are empty if the license was not part of
--- the period, and NULL if there is no period or the history has not kept the entitlements.
+-- Returns the entitlements that the license `own` gave its customer in the given period. Returns an empty object if the
+-- license was not part of the period. Returns NULL if `period` is NULL, or if the entitlements were too large for the
+-- history to keep.
 CREATE OR REPLACE FUNCTION entitled.given_in(period entitled.periods, own bigint) RETURNS jsonb
 LANGUAGE sql IMMUTABLE STRICT AS $$
     SELECT nullif(coalesce(period.entitlements -> (array_position(period.licenses, own) - 1), '{}'), 'null')
@@ -21,10 +22,10 @@ BEGIN
 END
 $$;
 
--- Returns an account's last period, leaving out the brief periods in which its seats were being denied one by one. The
--- seats of one subscription lapse together, but they are checked one after another. The history then ends with brief
--- periods that hold only the seats that were still waiting for their check. This function passes over such periods, or
--- an override would give back only some of the seats.
+-- Returns an account's last period of access, ignoring brief final periods in which its licenses were being denied one
+-- by one. For example, a subscription with three licenses lapses, and the licenses are checked in turn. The history
+-- then ends with a period of three licenses, a brief period of two, and a brief period of one. This function returns
+-- the period of three, so that an override of the account gives back all three licenses.
 CREATE OR REPLACE FUNCTION entitled.last_whole_period(name text) RETURNS entitled.periods
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
@@ -57,11 +58,13 @@ BEGIN
 END
 $$;
 
--- Returns the licenses that an override of an account applies to: the licenses of the account's last period. If the
--- account has none of these licenses left, the function returns the account's newest license, which is what the
--- customer is waiting for. In that choice, a license that has never been valid is preferred. A license that is not part
--- of the last period gives empty entitlements, because that license may stand for a plan that the customer had given
--- up.
+-- Returns the licenses that an override of an account applies to, each with the entitlements that it gave in the
+-- account's last period. Normally these are the licenses of that period.
+--
+-- If the account has none of those licenses, the function returns the one license that the customer is most likely
+-- waiting for. It prefers a license that has never lost access or entitlements, then a license without a verdict, and
+-- then the newest. That license gets empty entitlements, or NULL if the account has no history. Any entitlements that
+-- it had before are not used, because they may belong to a plan that the customer has given up.
 CREATE OR REPLACE FUNCTION entitled.last_period(name text) RETURNS TABLE (license bigint, entitlements jsonb)
 LANGUAGE sql STABLE AS $$
     WITH last AS MATERIALIZED (

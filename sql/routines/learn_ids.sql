@@ -1,8 +1,9 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Records the ids that a store's answer confirms or a renewal webhook claims. A license that gains an id is checked
--- once more, because webhooks that named the id could not reach the license before. Returns false if another
--- transaction has locked the license.
+-- Stores a `license_id` and a `subscription_id` on the license `own`. The ids come from the store's answer, which
+-- confirms them, or from a renewal webhook (`by_renewal`), which only claims them. A license that gains an id is
+-- checked once more, because it may have missed earlier webhooks that named that id. Returns false, and stores nothing,
+-- if another transaction has locked the license.
 CREATE OR REPLACE FUNCTION entitled.learn_ids(
     own bigint, named_license bigint, named_subscription bigint, by_renewal boolean
 ) RETURNS boolean
@@ -24,8 +25,8 @@ BEGIN
     UPDATE entitled.licenses SET license_id = named_license, license_id_confirmed = true
     WHERE id = own AND named_license IS NOT NULL;
     IF named_subscription IS NOT NULL THEN
-        -- A staging clone of the store can send a renewal, so an id from a renewal never replaces a subscription id
-        -- from another source.
+        -- A subscription id from a renewal webhook never replaces an id from another source. The webhook may come from
+        -- a staging copy of the store, whose ids can be wrong for the real store.
         UPDATE entitled.licenses
         SET subscription_id = named_subscription, subscription_from_renewal = by_renewal,
             subscription_id_confirmed = NOT by_renewal

@@ -25,16 +25,18 @@ SELECT
     is_.overridden AND a.valid IS FALSE AS store_disagrees,
     a.due_at,
     CASE WHEN a.valid THEN a.due_at + a.grace END AS grace_ends_at,
-    -- If a license overrides its store's domain or installation id, show the value that the store last accepted. While
-    -- the license is not valid, show the value that was registered.
+    -- The next two columns are NULL unless the license has its own domain or installation id instead of the store's
+    -- setting. For a valid license, they show the value that the store last accepted. For any other license, they show
+    -- the value that was registered.
     CASE WHEN l.client_domain IS NOT NULL
         THEN coalesce(CASE WHEN a.valid THEN a.client_domain END, l.client_domain) END AS client_domain,
     CASE WHEN l.installation_id IS NOT NULL
         THEN coalesce(CASE WHEN a.valid THEN a.installation_id END, l.installation_id) END AS installation_id,
     l.has_subscription, l.created_at, a.last_error, a.last_answer,
     statement_timestamp() AS read_at,
-    -- `license` repeats `id`, because Postgres does not carry a range condition across the join. A query for a page
-    -- bounds both columns, or Postgres could read `access` from its start.
+    -- `license` has the same value as `id`, but comes from `access`. A query for one page should put its range
+    -- condition on both columns. Postgres does not carry a range condition across a join, so with a condition on `id`
+    -- alone it could read `access` from the start.
     a.license, a.review_at,
     a.valid IS NOT TRUE OR a.last_error IS NOT NULL OR a.override_until IS NOT NULL
         OR a.due_at < a.review_at AS exceptional,

@@ -14,8 +14,8 @@ SELECT l.id, l.store, l.license_key, l.client_domain, l.installation_id,
 FROM entitled.licenses l
 JOIN entitled.access a ON a.license = l.id;
 
--- Returns the given licenses from `licenses_to_check`. This is a function because a function keeps its plan even behind
--- a pooler. See `states_of`.
+-- Returns the rows of `licenses_to_check` for the given ids. The query is wrapped in a function because Postgres caches
+-- a function's plan, even behind a pooler that allows no prepared statements. `states_of` does the same.
 CREATE OR REPLACE FUNCTION entitled.read_to_check(ids bigint[]) RETURNS SETOF entitled.licenses_to_check
 LANGUAGE plpgsql STABLE SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off

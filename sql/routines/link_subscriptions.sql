@@ -1,7 +1,8 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Links each subscription to its license, so that the subscription's events reach the license. A license keeps the link
--- for its current `subscription_id` and its seven latest other links. Older links are deleted.
+-- Links each subscription in `subscription_ids` to the license at the same position in `licenses`, so that a webhook
+-- about the subscription causes a check of that license. A license keeps the link for its current `subscription_id` and
+-- its seven latest other links. Older links are deleted.
 CREATE OR REPLACE FUNCTION entitled.link_subscriptions(licenses bigint[], subscription_ids bigint[]) RETURNS void
 LANGUAGE plpgsql STRICT SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off

@@ -1,6 +1,10 @@
--- Returns one page of the accounts whose name contains every pattern, and the number of such accounts, up to `most`.
--- The newest licenses are scanned, which finds any part of a name. Older licenses are found through the index on the
--- words of their account. `lower` knows only ASCII under the C locale, so `translate` handles other letters.
+-- Returns one page of the accounts whose name matches every LIKE pattern in `patterns`. Each row also has the number of
+-- matching accounts, counted up to `most`.
+--
+-- Names come from two sources. The newest licenses are all read, so a pattern can match any part of their account's
+-- name. Older licenses are found only through the index on the words in account names.
+--
+-- Under the C locale, `lower` changes only ASCII letters, so `translate` converts the other capital letters.
 WITH candidates AS (
     (SELECT account FROM entitled.licenses ORDER BY id DESC LIMIT CASE WHEN $words <> '' THEN $newest END)
     UNION ALL
@@ -10,7 +14,8 @@ WITH candidates AS (
            @@ (SELECT nullif($words, '')::tsquery)
      OFFSET 0)
 ), matching AS MATERIALIZED (
-    -- Unlike DISTINCT, a recursive union yields each new name at once, so the reading stops at the limit.
+    -- The recursive UNION is used only to remove duplicates. Unlike DISTINCT, it returns each new name as soon as the
+    -- name is found, so Postgres can stop reading licenses when the LIMIT is reached.
     WITH RECURSIVE accounts AS (
         SELECT account FROM candidates
         WHERE CASE $capitals WHEN '' THEN lower(account) ELSE translate(lower(account), $capitals, $smalls) END

@@ -1,5 +1,6 @@
--- Returns an account's summary, without the entitlements if they exceed 8 MiB. Their size is summed first, because
--- building too large a list would take Postgres seconds and gigabytes.
+-- Returns an account's row of the view `accounts`. If the account's entitlements exceed 8 MiB, they are replaced by an
+-- empty list and `entitlements_cut` is true. Their size is added up before the list is built, because building a huge
+-- list would cost Postgres seconds of time and gigabytes of memory.
 WITH size AS MATERIALIZED (
     SELECT (sum(octet_length(entitlements::text)) > 8 * 1024 * 1024) IS TRUE AS cut
     FROM entitled.license_states WHERE account = $account AND entitled

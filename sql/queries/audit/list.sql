@@ -1,5 +1,5 @@
--- Lists audit entries, newest first. Postgres plans the statement with its parameter values, so the filters that are
--- NULL drop out of the plan.
+-- Lists audit entries, newest first. A filter whose parameter is NULL is ignored. Such a filter costs nothing, because
+-- Postgres knows the parameter values when it plans the statement.
 SELECT a.*, a.inbox_id AS event, i.event_id, i.event_type
 FROM (
     SELECT * FROM entitled.audit

@@ -1,6 +1,8 @@
--- Corrects one batch of stored times that lie in the future because the clock has stepped back. A verdict with such a
--- time would seem to answer every webhook until the clock caught up. The verdict is therefore dated two minutes back,
--- before the webhooks that have come since the step, and its license is checked again.
+-- Corrects one batch of stored times that lie in the future because the system clock has been set back.
+--
+-- A webhook causes no check if the license's verdict is newer than the webhook. A verdict dated in the future would
+-- therefore suppress these checks until the clock caught up. Such a verdict is redated to two minutes ago, so that it
+-- is older than the webhooks that have arrived since the clock changed. Its license is also checked again.
 WITH soon AS (
     SELECT statement_timestamp() + interval '1 second' AS at
 ), licenses AS (

@@ -1,6 +1,7 @@
--- Reads the feed's bounds and one page of changes in a single snapshot, so that pruning cannot open a gap between the
--- bounds and the page. Postgres plans the statement with its parameter values, so the account filter drops out of the
--- plan if it is NULL.
+-- Returns one page of changes, along with the feed's newest cursor and the cursor up to which changes have been pruned.
+-- One statement reads them all, so that the page cannot lack changes that were pruned after `pruned_through` was read.
+-- If `account` is NULL, its filter costs nothing, because Postgres knows the parameter values when it plans the
+-- statement.
 SELECT f.head, f.pruned_through, $after <@ ANY (f.lost_cursors) AS lost, c.*
 FROM entitled.change_feed f
 LEFT JOIN LATERAL (

@@ -1,6 +1,8 @@
--- Deletes one batch of the oldest changes. Like every statement that changes committed rows of `change_log`, this
--- statement first locks `change_feed`. If `home` does not match `fingerprint_of_copy`, nothing is pruned, because
--- setting `home` here would hide a restore from `assume_restore`.
+-- Deletes one batch of the changes that are older than `retention`, oldest first. Like every statement that changes
+-- committed rows of `change_log`, this statement first locks `change_feed`.
+--
+-- If the column `home` does not match `fingerprint_of_copy`, the database may have been restored, and nothing is
+-- deleted. Pruning rewrites `home`, which would erase the mismatch before `assume_restore` had noticed it.
 WITH locked AS MATERIALIZED (
     SELECT FROM entitled.change_feed
     WHERE (SELECT at < now() - $retention FROM entitled.changes ORDER BY cursor LIMIT 1)

@@ -1,6 +1,10 @@
--- If a store's round of checks is due, queues one page of the round and returns the store. One round serves all the
--- unmapped events that are waiting. The round checks each license that lacks a confirmed id of the kind that the events
--- name, unless the license has had a verdict at least `settle` after the latest such event.
+-- Queues checks to find the licenses that unmapped events were about. An unmapped event is a webhook that matched no
+-- license. It may be about any license that lacks a confirmed id of the kind that the webhook names (`license_id` or
+-- `subscription_id`), so all these licenses are checked in one pass, called a round.
+--
+-- One round covers all of a store's waiting unmapped events. It skips a license whose verdict is at least `settle`
+-- newer than the latest of these events. Each run of this statement queues one page of one round that is due, and
+-- returns that round's store.
 WITH round AS MATERIALIZED (
     SELECT store, after,
         license_event_at + $settle AS licenses_settled_at, subscription_event_at + $settle AS subscriptions_settled_at,
@@ -32,8 +36,8 @@ UPDATE entitled.unmapped_events u
 SET after = coalesce(p.more_after, 0), round_began_at = p.began_at, round_calls = p.calls, rests_until = rest.ends_at,
     due_at = CASE
         WHEN p.more_after IS NOT NULL THEN now()
-        -- An event that came later than one `settle` before this round began needs another round, because this round
-        -- may have asked the store too early.
+        -- WordPress may need until `settle` after a webhook to save the change. If this round began before that time
+        -- for the latest event, the round may have read old data, so another round is scheduled.
         WHEN p.settled_at > p.began_at THEN greatest(p.settled_at, rest.ends_at)
     END
 FROM progress p, LATERAL (SELECT p.began_at + entitled.rest_after_round(p.calls, $sweep_interval)) rest (ends_at)

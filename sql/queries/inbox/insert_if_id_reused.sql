@@ -1,8 +1,10 @@
--- Handles events whose id already belongs to a stored event. If the new event differs from the stored event, the new
--- event is stored under a substitute id. The substitute is derived from the fields that differ, so that replays of the
--- new event are recognized as duplicates too.
--- The stored event may be visible here before a standby has received it. `FOR KEY SHARE` counts as a write, so this
--- commit waits for the standby. Otherwise a duplicate could be acknowledged and then lost in a failover.
+-- Stores webhooks that have the same `event_id` as a stored event but a different type or target. Each is stored under
+-- a substitute id. The caller derives the substitute from the fields that differ, so a second delivery of the same
+-- webhook gets the same substitute, and is recognized as a duplicate.
+--
+-- `FOR KEY SHARE` protects true duplicates, for which nothing is inserted. The stored event may be visible here before
+-- a synchronous standby has received it. The row lock counts as a write, so this commit waits for the standby. Without
+-- that wait, the duplicate could be acknowledged, and a failover could then lose the only stored copy.
 INSERT INTO entitled.webhook_inbox
     (trusted_store_id, event_id, event_type, payload, target_kind, target_id, reused_event_id)
 SELECT e.store, e.substitute_id, e.event_type, e.payload::jsonb, e.target_kind, e.target_id, e.event_id

@@ -1,10 +1,11 @@
--- Begins a statement about the events that match a filter. Postgres plans the statement with its parameter values, so
--- the filters that are NULL drop out of the plan.
+-- Defines `matching`, the events that match a filter. The caller appends the rest of the statement. A condition whose
+-- parameter is NULL is ignored, and costs nothing, because Postgres knows the parameter values when it plans the
+-- statement.
 WITH matching AS NOT MATERIALIZED (
     SELECT * FROM entitled.webhook_inbox
     WHERE ($ids IS NULL OR id = ANY ($ids))
-      -- The unique index on event ids begins with the store, so the condition lists every store to make that index
-      -- usable.
+      -- The index on `event_id` has the store as its first column. Listing every store excludes no event, but lets
+      -- Postgres use that index.
       AND ($event_id IS NULL
            OR event_id = $event_id AND trusted_store_id = ANY (ARRAY(SELECT store FROM entitled.stores)))
       AND ($store IS NULL OR trusted_store_id = $store)

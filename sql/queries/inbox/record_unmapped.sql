@@ -1,7 +1,9 @@
--- An unmapped event matters most to a customer without access, who may just have paid. This statement therefore sets
--- `unmapped_at` on up to ten denied licenses of the store, and the schedule then checks these licenses again. The
--- statement picks the licenses that were denied or pasted most recently and that lack a confirmed id of the event's
--- kind.
+-- Schedules early checks of up to ten denied licenses for each store that has a new unmapped event, which is a webhook
+-- that matched no license. The webhook may mean that a customer without access has just paid, and that customer should
+-- not have to wait.
+--
+-- The statement considers only licenses that lack a confirmed id of the kind that the webhook names, and picks those
+-- that were denied or pasted most recently. It sets their `unmapped_at`, from which `schedule` plans the checks.
 WITH events AS MATERIALIZED (
     SELECT store,
         license_event_at > now() - $sweep_interval AS about_a_license,
@@ -11,8 +13,8 @@ WITH events AS MATERIALIZED (
     SELECT e.store, few.license
     FROM events e, LATERAL (
         SELECT license FROM (
-            -- The ORDER BY matches the index `access_denied_last`. Without the LIMIT, every denied license would be
-            -- read at a store whose licenses all have ids.
+            -- The ORDER BY matches the index `access_denied_last`. The LIMIT bounds the search: if all of a store's
+            -- licenses have confirmed ids, none passes the filter below, and every denied license would be read.
             SELECT license FROM entitled.access WHERE store = e.store AND NOT valid
             ORDER BY greatest(pasted_at, CASE WHEN last_valid_entitlements IS NOT NULL THEN denied_since END)
                 DESC NULLS LAST, expires_at DESC NULLS LAST
@@ -33,7 +35,8 @@ WITH events AS MATERIALIZED (
     ))
     RETURNING license
 )
--- A store's events stay unrecorded if any of the chosen licenses was locked, so that the next poll tries again.
+-- Mark each store's events as recorded. Skip a store if another transaction had locked one of its chosen licenses, so
+-- that the next run of this statement tries that store again.
 UPDATE entitled.unmapped_events SET recorded_on_licenses = true
 WHERE store IN (SELECT store FROM events)
   AND store NOT IN (SELECT store FROM denied_last WHERE license NOT IN (SELECT license FROM written))

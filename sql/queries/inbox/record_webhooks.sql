@@ -1,7 +1,10 @@
 -- sql/README.md explains the planner hints in this file.
--- Records one batch of webhooks on the licenses that the webhooks name, whether or not the inbox rows are done.
--- Recording sets `webhook_at`, from which `schedule` plans further checks. A webhook gets `recorded_on_licenses` only
--- once it is recorded on all its licenses, so a locked license gets another try.
+-- For one batch of webhooks, copies each webhook's time of arrival into `webhook_at` of the licenses that the webhook
+-- names. `schedule` plans further checks from that time. It makes no difference whether the webhook's inbox row is
+-- already done.
+--
+-- A license that another transaction has locked is skipped. The webhook's `recorded_on_licenses` then stays false, so
+-- that a later run tries again.
 WITH webhooks AS MATERIALIZED (
     SELECT trusted_store_id AS store, target_kind AS kind, target_id AS target, array_agg(id) AS ids,
         min(created_at) AS first, max(created_at) AS last
@@ -25,7 +28,8 @@ WITH webhooks AS MATERIALIZED (
 ), written AS (
     UPDATE entitled.access a
     SET webhook_at = greatest(a.webhook_at, f.last),
-        -- A license that was due already stays due from that time, so that a further webhook does not lengthen grace.
+        -- Grace runs from the time when a license became due. If the license was due before this webhook, keep the
+        -- earlier time, so that the webhook does not lengthen grace.
         owed_since = CASE WHEN f.oldest_unanswered IS NULL THEN a.owed_since
             ELSE least(a.due_at, f.oldest_unanswered) END
     FROM free f WHERE a.license = f.license

@@ -1,4 +1,5 @@
--- Extends the leases that have not expired. A locked row is skipped, because it is being finished and needs no renewal.
+-- Extends the given leases on inbox rows, unless they have expired. A row that another transaction has locked is
+-- skipped, because that transaction is ending the lease.
 WITH held AS MATERIALIZED (
     SELECT i.id
     FROM unnest($events, $tokens) AS lease (id, token)

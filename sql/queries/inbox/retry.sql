@@ -1,5 +1,5 @@
--- Makes the selected inbox rows pending again, except rows in progress and finished background checks. If a later
--- verdict has already satisfied a retried row, the row will finish without a call to the store.
+-- Makes the inbox rows that match the filter pending again, except rows in progress and finished background checks. If
+-- a row's licenses already have verdicts that are newer than the row, the row will finish without a call to the store.
 WITH selected AS MATERIALIZED (
     SELECT id FROM entitled.webhook_inbox
     WHERE status <> 'processing' AND NOT (background AND status = 'done')

@@ -1,5 +1,6 @@
--- Returns the stores that have work due. The recursion skips from store to store through the index of pending rows, so
--- the cost grows neither with the backlog nor with the number of idle stores.
+-- Returns the stores that have an inbox row ready to be claimed or a probe due. The recursion jumps from one store to
+-- the next in the index of pending rows, with one lookup for each store. The cost therefore grows neither with the
+-- number of pending rows nor with the number of idle stores.
 WITH RECURSIVE waiting (store) AS (
     (SELECT trusted_store_id FROM entitled.webhook_inbox WHERE status = 'pending' ORDER BY 1 LIMIT 1)
     UNION ALL
@@ -8,8 +9,9 @@ WITH RECURSIVE waiting (store) AS (
     FROM waiting WHERE store IS NOT NULL
 ), due AS (
     SELECT store, bool_or(first.deadline IS NOT NULL) AS rows_due,
-        -- The low water stays at least a second in the past. Otherwise a claim would skip rows that have been given
-        -- their deadline but are not committed yet.
+        -- `low_waters` holds the deadlines at which `claim_rows` starts to scan for urgent and for background rows.
+        -- Each is at least a second in the past. Otherwise the scan could start after a row that has just been given
+        -- its deadline, but is not yet committed and so is not visible here.
         array_agg(least(first.deadline, now() - interval '1 second') ORDER BY class.background) AS low_waters
     FROM waiting JOIN entitled.stores s USING (store)
     CROSS JOIN unnest('{false, true}'::boolean[]) AS class (background)

@@ -1,5 +1,5 @@
--- Counts the licenses that match a filter, grouped by the hour in which they lost access and by the store's status. The
--- newest group comes first.
+-- Counts the licenses that match a filter, grouped by the hour in which they lost access and by the status that the
+-- store reports for them, such as `cancelled`. The newest group comes first.
 SELECT min(lost_at) AS since, store_status, count(*) AS licenses
 FROM (
     SELECT max(lost_at) AS lost_at, max(store_status) AS store_status FROM (

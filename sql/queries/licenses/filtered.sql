@@ -1,5 +1,6 @@
--- Begins a statement about the licenses that match a filter. Postgres plans the statement with its parameter values, so
--- the filters that are NULL drop out of the plan.
+-- Defines `filtered`, the licenses that match a filter. The caller appends the rest of the statement. A condition whose
+-- parameter is NULL is ignored, and costs nothing, because Postgres knows the parameter values when it plans the
+-- statement.
 WITH filtered AS NOT MATERIALIZED (
     SELECT * FROM entitled.license_states
     WHERE id > $after AND license > $after

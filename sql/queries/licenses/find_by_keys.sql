@@ -1,5 +1,6 @@
--- Finds licenses by the hash of their key or of their new key. A key is `known` if a store has found the key or an
--- import has supplied it. A key that is not known may be just a word that a customer has pasted.
+-- Finds licenses by the hash of their key, or of the `new_key` that is waiting to replace their key. The column `known`
+-- is true if the key is certainly a real key, because a store has recognized it or an import has supplied it. Any other
+-- key may be just an ordinary word that a customer has pasted.
 SELECT id, key_hash, (SELECT key_state = 'known' FROM entitled.access WHERE license = id) AS known
 FROM entitled.licenses WHERE key_hash = ANY ($key_hashes)
 UNION ALL

@@ -1,6 +1,7 @@
--- Lists the licenses for a filter that matches no license whose `reason` is `valid`. Such a filter may match few
--- licenses, so the statement reads only the licenses that are `exceptional` or due for review. A plain filter could
--- read every license to fill one page.
+-- Lists one page of licenses, for a filter that excludes every license whose `reason` is `valid`. Most licenses are
+-- valid, so reading all licenses in order could take the whole table to fill one page. The statement instead reads only
+-- the two indexed sets that can hold a match: the licenses that the view marks as `exceptional`, and the licenses whose
+-- `review_at` has passed.
 SELECT * FROM (
     (SELECT * FROM filtered WHERE exceptional ORDER BY license LIMIT $limit)
     UNION ALL

@@ -1,4 +1,5 @@
--- Begins a statement about the licenses of a `Selection`.
+-- Defines `selected`, one page of the licenses that match the Rust struct `Selection`, and `page`, which counts them.
+-- The caller appends the rest of the statement, which acts on these licenses.
 WITH selected AS MATERIALIZED (
     SELECT id FROM entitled.license_states
     WHERE id > $after AND license > $after

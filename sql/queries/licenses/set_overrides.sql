@@ -9,16 +9,18 @@ locked AS MATERIALIZED (
     SET override_until = now() + $length, override_note = $new_note,
         override_entitlements = CASE WHEN $length IS NOT NULL THEN coalesce(
             $entitlements::jsonb, CASE WHEN a.override_until > now() THEN a.override_entitlements END,
-            -- For a valid license the override stores no entitlements, so the store's answer applies, and the override
-            -- does not hold back an upgrade. A license that was never valid can have had entitlements only through an
-            -- earlier override, so these entitlements are taken from the history.
+            -- Choose the entitlements if neither the request nor a running override supplies any. A valid license gets
+            -- NULL, which means that the store's latest answer applies, so the customer can still upgrade during the
+            -- override. An override of an account uses the entitlements of the account's last period. A license that
+            -- was never valid gets whatever an earlier override gave it, according to the history.
             CASE
                 WHEN a.valid THEN NULL
                 WHEN $last_period THEN (SELECT entitlements FROM last_period WHERE license = a.license)
                 WHEN a.last_valid_entitlements IS NULL THEN entitled.last_given(a.license)
             END,
-            -- A valid license that has lost all its entitlements gets them back only if the request selected licenses
-            -- by `denied_since`. In any other request, the empty entitlements may be a real downgrade.
+            -- The store may call a license valid but drop all its entitlements. The override gives the former
+            -- entitlements back only if the request used `denied_since` to select the customers who have lost
+            -- something. Other requests leave the entitlements empty, because the customer may really have downgraded.
             CASE WHEN $denied_since IS NOT NULL AND a.valid THEN a.last_valid_entitlements END
         ) END,
         override_until_valid = CASE WHEN $reason = 'override' THEN a.override_until_valid ELSE $until_valid END

@@ -1,9 +1,11 @@
 -- sql/README.md explains the planner hints in this file.
--- Returns licenses that the store ought to find, starting from a random place among the store's licenses. `suspect` is
--- the license whose answer is in doubt. Seats of the suspect's subscription rank lower, because they may have been
--- deleted along with the suspect. Licenses whose checks are failing rank lower too, because another failure proves
--- little. A key that the store has never found ranks last. If `suspect` is NULL, the licenses are for probing a store
--- that is down.
+-- Returns licenses to use as probes, with those that a working store is most likely to recognize first. The search
+-- starts at a random license id. `suspect` is the license whose answer the probe is meant to verify, or NULL if the
+-- probe is to find out whether a store that was down is back.
+--
+-- The ranks, from best to worst, are these. Rank 1 is an ordinary valid license. Rank 2 is a valid license whose checks
+-- are failing, so that another failure would prove little. Rank 3 shares the suspect's subscription, and may have been
+-- deleted along with the suspect. Rank 4 is not valid. Rank 5 is a key that the store has never recognized.
 WITH start AS MATERIALIZED (
     SELECT (lowest + random() * (highest - lowest))::bigint AS id
     FROM (
@@ -31,8 +33,9 @@ WITH start AS MATERIALIZED (
 ), candidates AS (
     SELECT id, place FROM at_random
     UNION ALL
-    -- Also try the newest urgent check and the newest unchecked license. Otherwise a store with many broken keys could
-    -- stay marked as down while a new customer or an import is waiting.
+    -- If the store is down, also try the license of the newest urgent inbox row, and the newest license that has never
+    -- been checked. At a store with many broken keys, the random probes may all fail. The store would then stay marked
+    -- as down, although it could answer for a new customer or a newly imported license.
     SELECT t.license, 1.1 FROM (
         SELECT * FROM entitled.webhook_inbox
         WHERE $suspect IS NULL AND status = 'pending' AND trusted_store_id = $store AND NOT background

@@ -1,5 +1,5 @@
--- Inserts a row into `access` for each license that an import has created. These licenses get no `registered` audit
--- entries, because the import has one entry as a whole.
+-- Inserts a row into `access` for each license that an import has created. `is_audited` is false, so these licenses get
+-- no `registered` audit entries. One audit entry covers the whole import instead.
 created_access AS (
     INSERT INTO entitled.access (
         license, store, key_state, activation_wanted_at,

@@ -1,6 +1,7 @@
--- Match a row to the license that is stored under `hash_as_typed`, if there is such a license. Unlike `key_hash`, that
--- hash includes the key's punctuation. The flaw `key_not_plain` keeps `merge_fields` from rewriting the key, as in
--- `match_paste`.
+-- Each line of the import has two hashes of its key: `key_hash` ignores punctuation, and `hash_as_typed` includes it.
+-- If an existing license is stored under `hash_as_typed`, use that hash, so that the line matches that license. Setting
+-- `flaw` keeps `merge_fields.sql` from overwriting the license's stored key. `match_paste.sql` does the same for a
+-- pasted key.
 UPDATE pg_temp.import i SET key_hash = hash_as_typed, flaw = 'key_not_plain'
 WHERE hash_as_typed <> key_hash
   AND EXISTS (SELECT FROM entitled.licenses WHERE (key_hash, store) = (i.hash_as_typed, i.store));

@@ -1,5 +1,6 @@
--- Ends the statement for a pasted key. The statement stores the activation token, if there is a token, and queues a
--- check. The check is left out if the license is valid and unchanged and nobody will wait for the answer.
+-- This is the last part of the statement that registers a pasted key. It stores the activation token, if the request
+-- has one, and queues a check. No check is queued if the license is already valid, its identity and ids are unchanged,
+-- and the request neither asks for an activation nor waits for the store's answer.
 , registered AS MATERIALIZED (
     SELECT id, true AS needs_check FROM created
     UNION ALL

@@ -1,12 +1,15 @@
--- Begins a statement for the rows of an import, and finds the license that each row is about.
+-- This is the first part of the registration statement for an import. For each row of the imported file, it finds the
+-- existing license that the row is about, if there is one.
 WITH given AS (
     SELECT DISTINCT ON (key_hash, store) *, true AS imported, $activate AS activates, $override_for AS override_for
     FROM pg_temp.import ORDER BY key_hash, store, line
 ), holders AS (
-    -- A row's holder is a license that has a different key, and that has the row's `license_id` as a confirmed id.
+    -- Find each row's holder: an existing license that has a different key than the row, but already has the row's
+    -- `license_id` as a confirmed id.
     SELECT DISTINCT ON (w.line) w.line, h.id, own_row.line IS NOT NULL AS is_in_file,
-        -- A denied holder that is not in the file gives up its id. A store that was restored from a backup sells new
-        -- keys under the ids of the licenses that it has lost.
+        -- If the holder is denied and its key is not in the file, the holder gives up the id to this row. This happens
+        -- after a store is restored from a backup: the store forgets its newest licenses, and reuses their ids for new
+        -- keys.
         own_row.line IS NULL AND (SELECT valid IS FALSE FROM entitled.access WHERE license = h.id) AS yields_id,
         (h.subscription_id <> w.subscription_id) IS TRUE AND NOT EXISTS (
             SELECT FROM entitled.subscriptions s WHERE (s.license, s.subscription_id) = (h.id, w.subscription_id)

@@ -1,7 +1,9 @@
--- Begins the statement for one key that a customer has pasted, and finds the license that the key belongs to.
+-- This is the first part of the registration statement for one key that a customer has pasted. It finds the existing
+-- license that the key belongs to, if there is one.
 WITH given AS (
-    -- Prefer a license that is stored under `hash_as_typed`, the hash that includes the key's punctuation. The flaw
-    -- `key_not_plain` keeps `merge_fields` from rewriting that license's key.
+    -- The key has two hashes: `key_hash` ignores punctuation, and `hash_as_typed` includes it. If an existing license
+    -- is stored under `hash_as_typed`, use that hash, so that the key matches that license. Setting `flaw` then keeps
+    -- `merge_fields.sql` from overwriting the license's stored key.
     SELECT 0::bigint AS line, $store AS store, $license_key AS license_key,
         coalesce(as_typed.key_hash, $key_hash) AS key_hash,
         CASE WHEN as_typed.key_hash <> $key_hash THEN 'key_not_plain' ELSE $flaw END AS flaw,
@@ -13,8 +15,8 @@ WITH given AS (
     FROM (
         SELECT (SELECT key_hash FROM entitled.licenses WHERE (key_hash, store) = ($hash_as_typed, $store))
     ) as_typed (key_hash)
-    -- Call `assume_restore` before a new license gets an id. After an unnoticed restore, the id could repeat an id that
-    -- was given out before.
+    -- Call `assume_restore` before a new license gets an id. If the database has been restored from a backup, that
+    -- function moves the id sequence ahead, so that the license does not get an id that was already given out.
     WHERE (SELECT entitled.assume_restore())
 ), matched AS (
     SELECT w.*, same_key.id IS NOT NULL AS is_registered, coalesce(same_key.id, replaced.id) AS license,
@@ -24,8 +26,8 @@ WITH given AS (
         holder.license_id_confirmed IS TRUE AS id_is_taken, NULL::bigint AS takes_id_of
     FROM given w
     LEFT JOIN entitled.licenses same_key ON (same_key.key_hash, same_key.store) = (w.key_hash, w.store)
-    -- The holder is a license with another key that has this `license_id`. If the holder's id is not confirmed, the
-    -- holder counts only when the holder's own account asks to replace the key.
+    -- Find the holder: an existing license that has the requested `license_id` but a different key. A license whose
+    -- `license_id` is not confirmed counts only if the request asks to replace a key and names that license's account.
     LEFT JOIN LATERAL (
         SELECT * FROM entitled.licenses h
         WHERE (h.license_id, h.store) = (w.license_id, w.store) AND h.key_hash <> w.key_hash

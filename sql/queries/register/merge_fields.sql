@@ -1,5 +1,5 @@
--- Works out what each license would look like after the registration, or why its row is refused. If the registration
--- leaves a field out, the license keeps its stored value.
+-- Works out the values that each license would have after the registration. If a row of the registration must be
+-- refused, `conflict` says why. If the registration leaves a field out, the license keeps its stored value.
 merged AS (
     SELECT w.line, w.store, w.key_hash, w.imported, w.activates, w.override_for, w.entitlements, w.takes_id_of,
         w.subscription_id AS named_subscription, l.id, l.xmin AS version, l AS old, offered.key AS old_new_key,
@@ -14,15 +14,17 @@ merged AS (
                 CASE WHEN lower(l.account) = lower(w.account) THEN 'account_in_other_case' ELSE 'key_taken' END
         END AS conflict,
         a.valid, a.refused_at, a.denied_since, a.override_until,
-        -- Keep the stored spelling of a key that the store has ever called valid. If the key is merely `known`, only an
-        -- import may correct its spelling.
+        -- A key can be registered again with different case or punctuation. Keep the stored spelling if the store has
+        -- ever called the key valid. If the key was never valid, but the store has recognized it or an import has
+        -- supplied it (`known`), only an import may change the spelling.
         CASE
             WHEN a.valid OR a.last_valid_entitlements IS NOT NULL OR a.key_state = 'known' AND NOT w.imported
               OR w.flaw IS NOT NULL OR w.replaces_key THEN l.license_key
             ELSE w.license_key
         END AS license_key,
-        -- Drop the pending new key if a customer pastes the current key again and either the new key was refused or an
-        -- activation is requested. Otherwise the activation would be spent on the new key.
+        -- `new_key` is a key that is waiting to replace the license's current key. If a customer pastes the current key
+        -- again, `new_key` is dropped in two cases: the store has refused `new_key`, or the request asks for an
+        -- activation. In the second case, keeping `new_key` would activate that key instead of the pasted key.
         CASE
             WHEN w.replaces_key THEN w.license_key
             WHEN w.imported OR a.refused_at IS NULL AND NOT w.activates THEN offered.key
@@ -44,7 +46,8 @@ merged AS (
     FROM matched w
     LEFT JOIN entitled.licenses l ON l.id = w.license
     LEFT JOIN entitled.access a ON a.license = l.id,
-    -- The store is asked about a new key for seven days. On the last day the new key counts as gone here, so that
-    -- offering the same key again starts another seven days.
+    -- A replacement key (`new_key`) is tried at the store for seven days. On the last of these days, this statement
+    -- treats the key as absent. Registering the same replacement again then counts as a change, and starts another
+    -- seven days.
     LATERAL (SELECT CASE WHEN l.new_key_at > now() - interval '6 days' THEN l.new_key END) offered (key)
 ),

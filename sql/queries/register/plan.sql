@@ -1,4 +1,5 @@
--- Compares each license with what the license would become. If any row has a conflict, no row is accepted.
+-- Compares each license's stored values with its values after the registration, to find out what changes. If any row of
+-- the registration has a conflict, `accepted` is empty, so nothing is written.
 planned AS MATERIALIZED (
     SELECT line, store, key_hash, imported, override_for, entitlements, takes_id_of, named_subscription, id, version,
         conflict, valid, license_key, new_key, client_domain, installation_id, account, has_subscription,
@@ -18,8 +19,9 @@ planned AS MATERIALIZED (
         -- bridges the wait for a first verdict, and must not let a denied license back in.
         override_for IS NOT NULL AND valid IS NULL AND denied_since IS NULL AND (override_until > now()) IS NOT TRUE
             AS gets_override,
-        -- An import requests no activation for a license that is valid under its wanted identity. Leaving it out saves
-        -- the check that every activation begins with.
+        -- An import requests no activation for a license that is already valid under the identity that is registered
+        -- for it. Such a license needs no activation, and requesting one would cost a call, because every activation
+        -- begins with a check.
         activates AND (NOT imported OR valid IS NOT TRUE OR refused_at IS NOT NULL OR is_.new_identity)
             AS wants_activation,
         NOT imported AND valid IS NOT TRUE AS awaits_access

@@ -1,4 +1,5 @@
--- Records in `access` what the schedule must know about the licenses that were already registered.
+-- Updates the `access` rows of the existing licenses that the registration changes. It records the facts that decide
+-- their next check, and any override that an import gives them.
 updated_access AS (
     UPDATE entitled.access a
     SET generation = a.generation + p.new_identity::integer,
@@ -6,7 +7,8 @@ updated_access AS (
         pasted_at = CASE WHEN p.new_identity OR p.awaits_access THEN now() ELSE a.pasted_at END,
         activation_wanted_at = CASE WHEN p.wants_activation THEN now() ELSE a.activation_wanted_at END,
         key_state = CASE WHEN p.imported THEN 'known' ELSE a.key_state END,
-        -- An import sets `check_wanted` instead of queueing checks, so that `review` queues them a batch at a time.
+        -- An import queues no checks itself, because there could be very many. It sets `check_wanted`, and the periodic
+        -- function `review` then queues the checks a batch at a time.
         check_wanted = a.check_wanted OR p.imported AND (p.new_ids OR p.new_identity),
         override_until = CASE WHEN p.gets_override THEN now() + p.override_for ELSE a.override_until END,
         override_note = CASE WHEN p.gets_override THEN 'import' ELSE a.override_note END,
@@ -21,7 +23,8 @@ updated_access AS (
         END
     ) AS detail
 ), asked_again AS (
-    -- A request that changes nothing can still ask for an activation, or show that its customer is waiting for access.
+    -- Handle the licenses that the registration leaves unchanged. The request may still ask for an activation. And if a
+    -- customer has pasted the key of a license that is not valid, setting `pasted_at` schedules further checks.
     UPDATE entitled.access a
     SET pasted_at = CASE WHEN p.awaits_access THEN now() ELSE a.pasted_at END,
         activation_wanted_at = CASE WHEN p.wants_activation THEN now() ELSE a.activation_wanted_at END

@@ -1,5 +1,5 @@
--- Writes the rows of `licenses`. Each update reads `locked`, so that all locks are taken first and in one order.
--- Otherwise two registrations could deadlock.
+-- Inserts and updates the rows of `licenses`. Each UPDATE refers to `locked`, which forces Postgres to lock all the
+-- affected licenses, in order of id, before it updates any of them. Otherwise two registrations could deadlock.
 , locked AS MATERIALIZED (
     SELECT count(*) FROM entitled.lock_licenses(ARRAY(
         SELECT license FROM accepted, unnest(ARRAY[id, takes_id_of]) license

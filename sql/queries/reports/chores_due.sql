@@ -1,5 +1,8 @@
--- Returns which chores have work to do. This is the only statement of an idle poll. The lookups start at `low_water`,
--- because an old open transaction leaves the start of each index full of dead rows.
+-- Returns a flag for each periodic database job (chore), which says whether the job has work to do. When there is no
+-- work, this is the only statement that a poll runs.
+--
+-- The index lookups start at the time `low_water`, which the previous poll returned. While an old transaction is open,
+-- vacuum cannot remove dead rows, and a lookup from the start of an index would have to step over them all.
 WITH oldest AS MATERIALIZED (
     SELECT
         (SELECT min(lease_expires_at) FROM entitled.webhook_inbox
@@ -17,8 +20,9 @@ SELECT now(), lease IS NOT NULL AS leases, webhook IS NOT NULL AS webhooks, revi
     least(lease, webhook, review, now()) - interval '15 seconds' AS low_water,
     (SELECT min(serial) FROM entitled.change_log WHERE cursor IS NULL) IS NOT NULL AS unpublished,
     (SELECT head FROM entitled.change_feed) AS head,
-    -- Taking a row lock counts as a write. This statement therefore fails on a read-only server, and its commit waits
-    -- for any synchronous standby, so a poll notices both.
+    -- If a synchronous standby is configured, take a row lock, which counts as a write. The statement then fails if the
+    -- server is read-only, and its commit waits if the standby is unreachable. So the poll notices either fault, even
+    -- when there is nothing else to write.
     (SELECT true FROM entitled.change_feed WHERE current_setting('synchronous_standby_names') <> '' FOR KEY SHARE)
         AS replicated,
     (SELECT coalesce(max(version), 0) FROM entitled.migrations WHERE breaking) AS last_breaking

@@ -10,8 +10,9 @@ WITH audit AS (
 ), nonces AS (
     DELETE FROM entitled.used_nonces WHERE until < now()
 ), activations AS (
-    -- Clear the token and the approval once no activation is requested and the last call is a minute old. No request
-    -- waits for longer than a minute, so nobody will come for an older approval.
+    -- Delete an activation's token and approval URL once no activation is pending and the last activation call ended
+    -- over a minute ago. An API request waits for at most a minute, so no request can still be waiting to read that
+    -- URL.
     UPDATE entitled.activations SET token = NULL, approval = NULL
     WHERE license = ANY (ARRAY(
         SELECT license FROM entitled.activations kept

@@ -1,5 +1,6 @@
--- Blocks every write to the present tables until the restore ends, and lets readers through. An instance or a command
--- that starts during the restore would otherwise commit a delivery or a registration, which the restore then replaces.
+-- Blocks every write to the existing tables until the restore ends, but allows reads. Without these locks, an instance
+-- or a command that starts during the restore could commit a webhook or a registration, and the restore would then
+-- silently erase it.
 DO $$
 DECLARE
     present regclass;

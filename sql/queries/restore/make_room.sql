@@ -1,5 +1,6 @@
--- Renames the present schema out of the way, because a dump and the migrations both name the schema `entitled`. The
--- name is restored before the commit, so no other session sees the change.
+-- Renames the existing schema to `entitled_present`, and creates an empty schema `entitled` to load the backup into.
+-- The backup cannot be loaded under another name, because the dump and the migrations have the name `entitled` written
+-- in them. The existing schema gets its name back before the commit, so no other session sees the renaming.
 DO $$
 BEGIN
     IF to_regclass('entitled.migrations') IS NOT NULL THEN

@@ -1,6 +1,8 @@
--- Returns the reason, if there is any, why the present data cannot be replaced. An instance counts as running only if
--- it has both a recent report and a connection. An instance that was killed leaves only the report, and a command or a
--- pooler has only a connection.
+-- Returns a message that says why a backup cannot be restored into this database, or no row if it can be.
+--
+-- An instance counts as running only if two things hold: its row in `instances` was updated recently, and an entitled
+-- process is connected. Neither is enough alone. A killed instance leaves a recent row behind, and a connection may
+-- belong to a command or a pooler.
 SELECT 'an instance is running; stop them all, and try again'
 FROM entitled.instances
 WHERE NOT stopped AND seen_at > now() - interval '3 minutes' AND EXISTS (

@@ -29,8 +29,8 @@ BEGIN
             EXECUTE format('ALTER TABLE %s DISABLE TRIGGER %I', target, trigger_name);
         END LOOP;
 
-        -- A migration keeps an unused column while a user's view needs it, so the present table and the backup's table
-        -- may differ. Only the columns that both tables have are copied.
+        -- Copy only the columns that both tables have. The existing table and the backup's table may differ, because a
+        -- migration does not drop an obsolete column if a user's view selects that column.
         SELECT string_agg(quote_ident(attname), ', ') INTO columns
         FROM pg_catalog.pg_attribute present JOIN pg_catalog.pg_attribute backup USING (attname)
         WHERE present.attrelid = target AND backup.attrelid = source.id

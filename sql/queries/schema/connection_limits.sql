@@ -1,6 +1,6 @@
 -- Returns each connection limit that applies to this role, and how many connections other applications use. A superuser
--- is held only to the server's limit, and may use the reserved connections. `reserved_connections` came with Postgres
--- 16.
+-- is subject only to the server's limit, and may also use the reserved connections. The setting `reserved_connections`
+-- does not exist before Postgres 16, so it counts as 0 if it is missing.
 WITH others AS (
     SELECT usename, datname FROM pg_catalog.pg_stat_activity
     WHERE usename IS NOT NULL AND datname IS NOT NULL AND application_name <> current_setting('application_name')

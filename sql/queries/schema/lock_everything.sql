@@ -1,14 +1,16 @@
--- Takes every lock that a migration can need before any migration runs, or else gives way with `lock_not_available`.
+-- Takes every lock that a migration can need, before any migration runs. Fails with `lock_not_available` if the locks
+-- cannot be had.
 --
--- A reader that has waited for `deadlock_timeout` looks for a deadlock, and fails if it finds one. An attempt that
--- holds any lock therefore waits for further locks only during the first half of that time, and then releases all its
--- locks.
+-- The locks are taken in a series of attempts, so that no reader fails with a deadlock. Postgres looks for a deadlock
+-- once a reader has waited for `deadlock_timeout`, and aborts the reader if there is one. So once an attempt holds its
+-- first lock, it waits at most half of that time for the other locks. If it has not got them all by then, it releases
+-- its locks, which ends any deadlock before Postgres looks.
 DO $$
 DECLARE
     deadlock_timeout interval := current_setting('deadlock_timeout');
     wait_while_holding interval := least(deadlock_timeout / 2, '500 milliseconds');
-    -- Waiting for the first lock cannot be part of a deadlock, but the wait is limited because readers queue behind the
-    -- request.
+    -- The wait for the first lock cannot be part of a deadlock, because the attempt blocks no reader with a lock yet.
+    -- The wait is limited anyway, because new readers queue behind a waiting lock request.
     wait_for_first_lock text := '1200ms';
     most_attempts integer := 40;
     relations regclass[];
@@ -32,8 +34,9 @@ BEGIN
         GROUP BY oid, relkind HAVING min(depth) = 0 ORDER BY relkind = 'r', max(depth), oid
     );
 
-    -- Autovacuum gives up its lock only after `deadlock_timeout`. Wait for autovacuum by taking a weak lock on each
-    -- table, which blocks no reader.
+    -- Get autovacuum out of the way first. Autovacuum gives up its lock only after another process has waited for
+    -- `deadlock_timeout`, which is longer than the attempts below may wait. So wait for it here, by taking a lock on
+    -- each table that conflicts with autovacuum but blocks no reader.
     PERFORM set_config('lock_timeout', ceil(extract(epoch FROM deadlock_timeout) + 1) || 's', true);
     FOR relation IN SELECT oid FROM pg_catalog.pg_class WHERE oid = ANY (relations) AND relkind = 'r' ORDER BY oid LOOP
         EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', relation);
@@ -42,8 +45,9 @@ BEGIN
     PERFORM set_config('lock_timeout', wait_for_first_lock, true);
     FOR attempt IN 1..most_attempts LOOP
         BEGIN
-            -- Waiting is useless if the reader that holds a lock is itself waiting for this attempt, so only every
-            -- tenth attempt waits long.
+            -- Nine attempts in ten wait for only a twentieth of `wait_while_holding`. The reader that holds the next
+            -- lock may itself be waiting for this attempt, and a long wait would then only stall that reader. Every
+            -- tenth attempt waits for the full time, in case a reader is merely slow.
             deadline := clock_timestamp() + wait_while_holding / CASE WHEN attempt % 10 = 0 THEN 1 ELSE 20 END;
             FOREACH relation IN ARRAY relations LOOP
                 IF relation <> relations[1] THEN
@@ -67,14 +71,16 @@ BEGIN
             IF relation = relations[1] OR attempt = most_attempts THEN
                 RAISE;
             END IF;
-            -- A backend's transaction may read in any order. The next attempt first locks the relation that this
-            -- attempt failed on.
+            -- The user's backend may read relations in a different order than this loop locks them. Move the relation
+            -- that could not be locked to the front, so that the next attempt waits for it before taking any other
+            -- lock.
             relations := relation || array_remove(relations, relation);
         END;
-        -- This pause lets the readers through that have queued behind the attempt.
+        -- Pause, so that the readers that were queued behind the failed attempt can run.
         PERFORM pg_sleep(0.05 + random() / 20);
     END LOOP;
-    -- Readers are blocked from now on, so the migration hardly waits for any lock that was not taken above.
+    -- All readers are blocked from here until the commit. If a migration needs a lock that was not taken above, make it
+    -- fail after 20 ms rather than keep the readers waiting.
     PERFORM set_config('lock_timeout', '20ms', true);
 END
 $$

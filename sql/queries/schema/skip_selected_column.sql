@@ -1,6 +1,6 @@
--- The migrator inserts this guard into the loop in which a migration drops unused columns. The guard skips a column
--- that a backend's view selects. Even a DROP that then fails would wait for the view's lock, and a reader may hold that
--- lock while waiting for the migration.
+-- `Migration::statements` inserts this statement into a migration's loop that drops unused columns. It skips a column
+-- that a user's view selects. Postgres would refuse to drop that column anyway, but would first wait for a lock on the
+-- view. That wait could deadlock with a reader that holds the view's lock and is waiting for the migration.
 CONTINUE WHEN EXISTS (
     SELECT FROM pg_catalog.pg_depend
     JOIN pg_catalog.pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid)

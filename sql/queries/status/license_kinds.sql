@@ -1,7 +1,10 @@
--- Groups the licenses that may need attention into a few kinds: licenses that are not valid, are stale or overridden,
--- were refused under the settings' identity, or expired long ago. Grouping first costs less than a filter for each
--- figure, and lets Postgres use several cores. Intervals are written in hours, because an interval in days would need a
--- time zone lookup for each row.
+-- Counts the licenses that may need attention, in groups of licenses that have the same state. A license is included if
+-- it is not valid, is stale, has an override, or expired over 30 days before its verdict. It is also included if the
+-- store refused the domain or installation id from the settings.
+--
+-- `license_counts.sql` computes its figures from these few groups. That costs less than testing every license once for
+-- each figure, and lets Postgres use several cores. Intervals are written in hours, because an interval in days would
+-- need a time zone lookup for each row.
 kinds AS MATERIALIZED (
     SELECT store, entitled.reason(valid, due_at, grace, override_until, stale) AS reason, stale, valid,
         key_state = 'known' AS is_known,

@@ -1,11 +1,14 @@
--- Joins the earlier steps into one row for each store.
+-- This is the last part of the status statement. It joins the results of the other files in this directory into one row
+-- for each store.
 SELECT store, $settings::jsonb ? store AS configured, served.served_at,
-    -- Instances report every minute, so three minutes of silence mean that no instance serves the store.
+    -- Each running instance updates its row in `instances` every minute. If no instance that is configured for this
+    -- store has done so for three minutes, nothing is handling the store.
     (served.served_at > now() - interval '3 minutes') IS TRUE AS served,
     coalesce(products, '{}') AS products,
     CASE WHEN s.throttled OR entitled.allowed_rate(s, ceiling) < ceiling
         THEN entitled.allowed_rate(s, ceiling) END AS throttled_to,
-    -- A wait that a store has asked for is not reported as an outage, unless the wait lasts longer than `down_alert`.
+    -- `throttled` means that calls have stopped only because the store asked for fewer calls. That is reported as an
+    -- outage only once it has lasted longer than `down_alert`.
     CASE WHEN NOT s.throttled OR s.down_since < now() - $down_alert THEN s.down_since END AS down_since,
     s.paused_at, s.probe_at, CASE WHEN s.down_since IS NULL THEN commonest_error ELSE s.last_fault END AS last_error,
     (s.denials_unconfirmed AND fails_a_valid_license) IS TRUE AS denials_unconfirmed,

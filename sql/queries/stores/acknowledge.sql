@@ -3,8 +3,8 @@ WITH acknowledged AS (
     FROM entitled.losses($share) l WHERE s.store = $store AND l.store = $store AND l.alarm
     RETURNING l.count, l.since
 ), audited AS (
-    -- The entry records the time of the alarm's first loss. The dashboard reads that time from the text after "since",
-    -- and gives it to the filter `denied_since` to list the alarm's customers again.
+    -- The audit entry records when the first of the alarm's customers lost access. The dashboard parses that time from
+    -- the text after "since", and passes it to the filter `denied_since` to list these customers later.
     INSERT INTO entitled.audit (store, action, detail)
     SELECT $store, 'acknowledged',
         count || ' lost since ' || to_char(since AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')

@@ -1,5 +1,5 @@
--- Returns the store's latest verdict, and the text of the latest reply that a check has kept. That reply may come from
--- a check that gave no verdict.
+-- Returns the store's latest verdict, and the text of the latest reply from the store that is saved on any license. The
+-- two may come from different checks, because a reply is also saved when it gives no verdict.
 SELECT verdict.verified_at AS at, verdict.valid, verdict.store_status, (
     SELECT last_answer FROM entitled.access WHERE store = $store AND last_answer IS NOT NULL
     ORDER BY greatest(verified_at, failed_at) DESC NULLS LAST LIMIT 1

@@ -1,6 +1,11 @@
--- Marks a store as down, and returns whether that changed the store's state. The pause before the next probe is as long
--- as the outage so far, within limits, and at least as long as the store asks. A throttle halves the rate only if calls
--- were not already held back, so that several refusals at once do not halve the rate several times.
+-- Marks a store as down, and schedules its next probe. Returns true if the store was up before, or was down for a
+-- different kind of reason.
+--
+-- The pause before the probe is `shortest_pause` plus the length of the outage so far, up to `longest_pause`. If the
+-- store has asked for a longer wait (`retry_after`), that wait is used.
+--
+-- If the store has asked for fewer calls (`throttled`), the rate of calls is halved, unless calls to the store are
+-- already stopped. So if the store refuses several concurrent calls, only the first refusal halves the rate.
 UPDATE entitled.stores s
 SET down_since = coalesce(s.down_since, now()), last_fault = $cause, denials_unconfirmed = $denials_unconfirmed,
     throttled = $throttled AND (s.down_since IS NULL OR s.throttled),

@@ -1,4 +1,5 @@
--- Returns, for each store, what delays the waiting checks of the given licenses or events.
+-- Returns the facts that explain why checks of the given licenses or events are still waiting, with one row for each
+-- store. For example, the store may be paused or down, or no running instance may be configured for it.
 SELECT store, paused_at, CASE WHEN entitled.holds_calls(stores) THEN probe_at END AS probe_at, throttled,
     next_attempt_at, coalesce(last_fault, last_error) AS last_error,
     EXISTS (SELECT FROM entitled.instances

@@ -1,5 +1,6 @@
--- Asks for a retry of everything that is backing off at the given stores. A store's rate limit may have been raised
--- too, so each store gets its full rate again, unless the store is throttling at this moment.
+-- Requests an immediate retry of the inbox rows and licenses that are backing off at the given stores. The statement
+-- also clears any reduced rate of calls, because the operator may have raised the store's own rate limit. The reduced
+-- rate stays if the store is asking for fewer calls at this moment (`throttled`).
 UPDATE entitled.stores
 SET retry_wanted_at = now(), probe_at = CASE WHEN down_since IS NOT NULL THEN now() END,
     rate = CASE WHEN throttled THEN rate END

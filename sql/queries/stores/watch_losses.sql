@@ -1,5 +1,6 @@
--- Raises, updates and ends the loss alarms of the given stores. A row is updated only if no other transaction has
--- changed its alarm since this statement read the row, so only one instance of a fleet sees an alarm begin or end.
+-- Raises, updates or ends each given store's loss alarm, which warns that many of the store's customers have lost
+-- access. Returns the stores that it changed. A store is skipped if another transaction has changed its alarm since
+-- this statement began. So if several instances run the statement at once, only one of them sees an alarm begin or end.
 UPDATE entitled.stores s
 SET losing_since = CASE WHEN l.alarm THEN l.since END,
     most_lost = CASE WHEN l.alarm THEN greatest(s.most_lost, l.count) ELSE 0 END,
