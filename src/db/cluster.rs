@@ -1,9 +1,13 @@
-//! A private, durable cluster, run from the system's Postgres programs.
+//! Starts and stops the embedded Postgres: a private cluster that keeps its data on disk, and that is run with the
+//! Postgres programs installed on this machine.
 //!
 //! Any number of entitled processes share the cluster. A process that finds the cluster stopped starts it, and the last
-//! process to leave stops it. Postgres listens only on a socket inside the cluster's directory. That directory is
-//! passed as `/proc/self/fd/N`, which keeps the socket's path short. It also lets the `postgres` user reach a directory
-//! whose parent only root may enter.
+//! process to leave stops it.
+//!
+//! Postgres listens only on a socket inside the cluster's directory. This process opens that directory, and gives
+//! Postgres the path `/proc/self/fd/N` of the open descriptor instead of the real path. A socket's path has a length
+//! limit, and the `/proc` path is always short enough. The `/proc` path also lets the `postgres` user reach the
+//! directory when only root may enter the parent directory.
 
 use crate::config::{Database, Server};
 use crate::db::DbError;
@@ -26,17 +30,20 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const MAX_STARTS: u32 = 6;
 const BETWEEN_STARTS: Duration = Duration::from_millis(300);
 const POLL: Duration = Duration::from_millis(10);
-/// Errors are logged in terse form, because an error's detail line can quote a row with its license key.
+/// The settings that Postgres is started with. `log_error_verbosity=terse` leaves each error's detail line out of the
+/// log, because that line can quote a table row that holds a license key.
 const SETTINGS: [&str; 3] = ["listen_addresses=", "port=5432", "log_error_verbosity=terse"];
 
 pub struct Cluster {
     embedded_dir: PathBuf,
-    /// The cluster's directory. Every process that uses the cluster holds a shared lock on this directory, so a process
-    /// that leaves can tell whether it is the last.
+    /// The cluster's directory. Every process that uses the cluster holds a shared lock on this directory. A process
+    /// that leaves tries to lock the directory exclusively, which succeeds only if no other process still uses the
+    /// cluster.
     data: File,
 }
 
-/// Returns the server to connect to, along with its `Cluster` if the database is embedded. No connection is made yet.
+/// Returns the server to connect to, without connecting to it. If the database is embedded, the cluster is started if
+/// need be, and its `Cluster` is returned too.
 pub fn reach(database: &Database) -> Result<(Server, Option<Cluster>)> {
     match database {
         Database::Server(server) => Ok(((**server).clone(), None)),
@@ -82,15 +89,15 @@ impl Cluster {
                 return Err(DbError::Unavailable(cause).into());
             }
             if stopped {
-                // Wait and start again, because a new server refuses to start while the previous server is still
-                // shutting down.
+                // Start Postgres, and wait a little longer before each further try. A start can fail merely because the
+                // previous Postgres server is still shutting down.
                 thread::sleep(BETWEEN_STARTS * starts);
                 (child, starts) = (Some(self.spawn()?), starts + 1);
             }
             thread::sleep(POLL);
         }
-        // Reap the server when it exits. A zombie process would look like a running server to the next server that
-        // starts.
+        // Reap the Postgres process when it exits. Otherwise its pid would live on as a zombie, and the next Postgres
+        // to start could take that pid for a server that is still running.
         child.map(|mut child| thread::spawn(move || child.wait()));
         Ok(())
     }
@@ -107,8 +114,8 @@ impl Cluster {
             .open(self.log_path())?;
         std::os::unix::fs::fchown(&log, Some(fs::metadata(&self.embedded_dir)?.uid()), None)?;
         postgres.arg("-k").arg(by_descriptor(&inherited)).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
-        // Postgres gets its own process group, so that Ctrl-C reaches only the daemon, which still needs Postgres while
-        // it drains.
+        // Postgres gets its own process group, so that Ctrl-C reaches only the daemon. The daemon still needs Postgres
+        // to finish its work while it shuts down.
         Ok(postgres.stdout(Stdio::null()).stderr(log).process_group(0).spawn()?)
     }
 
@@ -137,8 +144,9 @@ impl Drop for Cluster {
                 thread::sleep(POLL);
             }
         }
-        // Release the shared lock before the exclusive lock ends. Otherwise the next process to leave could see our
-        // shared lock and leave the cluster running.
+        // Unlock `data` now, while `_lock` still keeps other processes from leaving. Otherwise the next process to
+        // leave could find `data` locked, conclude that this process still uses the cluster, and leave Postgres
+        // running.
         self.data.unlock().ok();
     }
 }

@@ -1,4 +1,5 @@
-//! Logs in to Postgres, and adds the behaviour that `psql` has and the driver, `tokio_postgres`, lacks.
+//! Opens connections to Postgres. Where the driver, `tokio_postgres`, logs in differently from `psql`, this file adds
+//! the behaviour of `psql`, such as a separate timeout for each address.
 
 use super::DbError;
 use deadpool_postgres::Connect;
@@ -24,8 +25,9 @@ type OpenConnection = (Client, JoinHandle<()>);
 #[derive(Clone)]
 pub struct Connector {
     pub tls: MakeRustlsConnect,
-    /// The index of the host that worked last, which the next login tries first. The driver always starts at the first
-    /// host in the URL, so after a failover every login would wait for the dead primary.
+    /// The index of the host at which the last login succeeded. The next login tries that host first. If every login
+    /// began with the URL's first host, as the driver's logins do, then after a failover each login would first wait
+    /// for the dead primary.
     preferred_host: Arc<AtomicUsize>,
     /// The address of each open connection. The task that reads a connection's socket holds the `Arc`, so the entry
     /// expires when the connection closes.
@@ -68,19 +70,20 @@ impl Connector {
 
     /// Tries to log in at each address of each host, until a login succeeds or Postgres refuses the credentials or the
     /// database name. The driver's own loop over hosts is not used, for two reasons. First, the driver's
-    /// `connect_timeout` covers only the opening of the socket, so a server that accepts and then stays silent would
-    /// keep the next host from being tried. Second, the driver goes on after a refused login, so a wrong password could
-    /// be reported as the next host being down.
+    /// `connect_timeout` covers only the opening of the socket, so a server that accepts the connection and then stays
+    /// silent would keep the next host from being tried. Second, the driver goes on to the next host after a refused
+    /// login, and reports only the last error. If that next host were down, its error would hide a wrong password.
     ///
-    /// `Connect` can return only one error. If no address works, this function returns the error of the first address
-    /// that it tried, which is the likeliest to be the primary.
+    /// If no address works, only one error can be returned. This function returns the error from the first address that
+    /// it tried, because that address is the likeliest to be the primary.
     async fn try_each_address(&self, config: Config) -> Result<OpenConnection, Error> {
         let limit = config.get_connect_timeout().copied().unwrap_or(DEFAULT_TIMEOUT);
         let count = config.get_hosts().len().max(config.get_hostaddrs().len());
         let preferred = self.preferred_host.load(Ordering::Relaxed);
         let mut first_error = None;
         for host in (preferred..preferred + count).map(|host| host % count) {
-            // Skip a host whose DNS lookup times out. The driver would only repeat the lookup and wait again.
+            // Skip a host whose DNS lookup times out. If the host's name were passed to the driver instead, the driver
+            // would repeat the same lookup and wait again.
             let Ok(addresses) = timeout(limit, addresses(&config, host)).await else { continue };
             for address in addresses {
                 let login = timeout(limit, self.log_in(for_one_address(&config, host, address)));
@@ -122,10 +125,12 @@ impl Connector {
         Err(error)
     }
 
-    /// Opens a connection, and spawns the task that reads its socket. If a commit's wait for a synchronous standby is
-    /// cancelled, Postgres reports success with only a warning. The task closes the connection at that warning, so that
-    /// the caller gets an error and does not take the commit to be durable. The pool's default task would ignore the
-    /// warning.
+    /// Opens a connection, and spawns the task that reads its socket.
+    ///
+    /// The task also watches for one warning, which the pool's default task would ignore. If a commit is cancelled
+    /// while it waits for a synchronous standby, Postgres sends that warning and then reports success, although the
+    /// standby may lack the commit. The task closes the connection when the warning arrives, so that the caller gets an
+    /// error and does not assume that the commit is durable.
     async fn open(&self, config: &Config) -> Result<OpenConnection, Error> {
         let (client, mut socket) = config.connect(self.tls.clone()).await?;
         let session = self.record_session(config);
@@ -147,9 +152,10 @@ pub(super) fn timed_out() -> Error {
     Error::__private_api_timeout()
 }
 
-/// Returns the IP addresses of a host. The name is resolved here, so that each address gets a timeout of its own. An
-/// entry of `None` leaves the host to the driver, which then opens a Unix socket or reports why the name does not
-/// resolve.
+/// Returns the IP addresses of the host that has the index `host`. The name is resolved here and not by the driver, so
+/// that the login at each address can have its own timeout. If the host is a Unix socket, or its name does not resolve,
+/// the result is a single `None`. The driver is then given the host without an address, and either opens the socket or
+/// reports why the name does not resolve.
 async fn addresses(config: &Config, host: usize) -> Vec<Option<IpAddr>> {
     match (config.get_hostaddrs().get(host), config.get_hosts().get(host)) {
         (None, Some(Host::Tcp(name))) => match lookup_host((&**name, 0)).await {
@@ -179,8 +185,8 @@ fn for_one_address(all: &Config, host: usize, address: Option<IpAddr>) -> Config
     all.get_keepalives_retries().map(|retries| one.keepalives_retries(retries));
     one.application_name(all.get_application_name().unwrap_or("entitled"))
         // If no password is configured, an empty password is sent. A server that requires a password then refuses the
-        // login with an SQLSTATE that can be classified, whereas the driver's own error for a missing password has no
-        // SQLSTATE.
+        // login with an SQLSTATE, from which `DbError::at_login` can tell that the credentials are wrong. Without any
+        // password, the driver would fail with an error of its own, which has no SQLSTATE.
         .password(all.get_password().unwrap_or_default())
         .keepalives(all.get_keepalives())
         .keepalives_idle(KEEPALIVES_IDLE)

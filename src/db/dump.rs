@@ -19,7 +19,8 @@ pub struct Dump {
     past_settings: bool,
 }
 
-/// A run of statements, and the `COPY` statement that follows them. `Dump::rows` gives the rows of that `COPY`.
+/// A part of the dump: some SQL statements, and the `COPY` statement that follows them. The data for that `COPY` is
+/// read separately, with `Dump::rows`.
 #[derive(Default)]
 pub struct Part {
     pub statements: String,
@@ -68,8 +69,9 @@ impl Dump {
             } else if self.past_settings && !line.starts_with("\\unrestrict ") {
                 part.statements += &line;
             } else if let Some(encoding) = line.strip_prefix("SET client_encoding ") {
-                // Only the encoding is taken from the dump's settings. The other settings would outlive the transaction
-                // behind a pooler, and an older server lacks some of them.
+                // Of the `SET` statements that open the dump, keep only `client_encoding`, and make it local to the
+                // transaction. The other settings would last for the whole session, so a pooler would pass them on to
+                // its next client. An older server would also refuse the settings that it does not know.
                 part.statements += &format!("SET LOCAL client_encoding {encoding}");
             }
         }

@@ -7,15 +7,16 @@ pub type Result<T> = std::result::Result<T, DbError>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum DbError {
-    /// Postgres is down, slow, read-only or out of room. The same statement may work later.
+    /// Postgres is down, slow or read-only, or has run out of disk, memory or connections. The same statement may work
+    /// later.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
     #[error("the database refuses the login: {0}; correct the [database] settings, or create the role and database")]
     Login(String),
     #[error("{0}")]
     Schema(String),
-    /// The database role lacks a right. The message does not suggest a `GRANT`, because the table that Postgres names
-    /// may hold the license keys.
+    /// The database role lacks a privilege. The message deliberately does not suggest a `GRANT` on the table that
+    /// Postgres names, because that table may hold the license keys, and the grant would let the role read them.
     #[error("the database role lacks a right ({0}); connect as the role that owns the database")]
     Denied(String),
     #[error("a lock is in the way: {0}")]
@@ -36,12 +37,14 @@ impl From<tokio_postgres::Error> for DbError {
 impl From<&tokio_postgres::Error> for DbError {
     fn from(error: &tokio_postgres::Error) -> Self {
         let Some(reported) = error.as_db_error() else {
-            // The driver's own text is only a heading, such as "error connecting to server".
+            // The driver's own message is only a heading, such as "error connecting to server", so append the
+            // underlying cause.
             let cause = crate::tls::certificate_refusal(error).or_else(|| error.source().map(ToString::to_string));
             let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
             return Self::Unavailable(format!("{error}{cause}"));
         };
-        // Only the message is kept. The error's detail may quote a whole row, with its key.
+        // Keep Postgres's message but drop the error's detail, which may quote a whole table row, including a license
+        // key.
         let (state, message) = (reported.code(), reported.message().to_owned());
         match state.code().get(..2) {
             Some("08" | "25" | "53" | "57" | "58") => Self::Unavailable(message),
@@ -76,7 +79,7 @@ pub(super) fn refuses_more_connections(error: &tokio_postgres::Error) -> bool {
 }
 
 impl DbError {
-    /// Returns whether the same statement may work later, without anybody mending anything.
+    /// Returns whether the error may go away by itself, so that the same statement is worth trying again later.
     pub fn may_pass(&self) -> bool {
         matches!(self, Self::Unavailable(_) | Self::Locked(_) | Self::Raced(_))
     }
@@ -87,8 +90,8 @@ impl DbError {
         if error.to_string() == timed_out().to_string() {
             return Self::Unavailable("no login within the URL's connect_timeout".into());
         }
-        // PgBouncer uses the same SQLSTATE for every refusal, so the message is searched to tell a wrong password from
-        // a full pool.
+        // PgBouncer uses the same SQLSTATE whether it refuses a wrong password or has no connection free. Only the text
+        // of its message tells these cases apart.
         let pooler_refuses_login = error.as_db_error().is_some_and(|reported| {
             let has = |words| reported.message().contains(words);
             *reported.code() == SqlState::PROTOCOL_VIOLATION

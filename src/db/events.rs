@@ -1,4 +1,4 @@
-//! Finding and retrying inbox rows.
+//! Runs the statements that find and retry events, which are the rows of the inbox.
 
 use super::pages::Place;
 use super::{Db, Result, Rows};
@@ -6,7 +6,8 @@ use crate::model::{AuditEntry, Event, EventFilter, EventStatus, License, OurEven
 use jiff::Timestamp;
 use uuid::Uuid;
 
-/// The conditions of an event filter that must first be parsed or looked up from the operator's input.
+/// The conditions for selecting events that cannot go to SQL as the operator typed them. For example, the operator's
+/// `since` is text, and the `since` here is the time that was parsed from that text.
 #[derive(Default)]
 pub struct Scope {
     pub ids: Option<Vec<OurEventId>>,

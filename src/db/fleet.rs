@@ -1,5 +1,5 @@
-//! The state that all instances share: which instances are running, each store's call budget, and whether a store is
-//! down or distrusted.
+//! Reads and writes the state that all instances share: which instances are running, how many calls each store's rate
+//! limit still allows (the store's call budget), and whether a store is down or distrusted.
 
 use super::pool::retrying_races;
 use super::statement::{Only, field};
@@ -14,21 +14,23 @@ use uuid::Uuid;
 
 static INSTANCE: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 
-/// The timeout for recording an instance after a gap. That statement calls `excuse_gap`, which may write every license
-/// to give back the grace that the gap used up, so it gets far longer than other statements.
+/// The timeout of the statement that records this instance as running, when no instance has run for a while (a gap).
+/// That statement then calls the SQL function `excuse_gap`, which gives licenses back the grace that the gap used up.
+/// The function may have to update every license, so this timeout is far longer than the usual timeout.
 const EXCUSE_GAP_WITHIN: Duration = Duration::from_secs(10 * 60);
 
 /// A time in which no instance has run.
 #[derive(Clone, Copy)]
 struct Gap {
     began_at: Timestamp,
-    /// The grace of at least one license has run out during the gap.
+    /// True if the grace of at least one license has run out during the gap.
     locks_out: bool,
 }
 
 from_row!(Gap { began_at, locks_out });
 
-/// Says which conditions a call may ignore when it asks for a permit.
+/// Says whether a call to a store may get a permit from the rate limit even while the store is down (`Outage`), or even
+/// while the store is down or paused (`OutageOrPause`).
 #[derive(Clone, Copy, PartialEq)]
 pub enum Bypass {
     Nothing,
@@ -36,11 +38,13 @@ pub enum Bypass {
     OutageOrPause,
 }
 
-/// The permits that a store's call budget has granted, and the store's state at that moment.
+/// The result of asking a store's rate limit for permits, each of which allows one call to the store. It holds the
+/// number of permits granted, and the store's state at that moment.
 #[derive(Clone, Copy, Default)]
 pub struct PermitGrant {
     pub count: usize,
-    /// The database's time of the grant. A call that uses one of these permits counts as having begun at this time.
+    /// When the permits were granted, by the database's clock. A call that uses one of these permits counts as having
+    /// begun at this time.
     pub at: Timestamp,
     pub paused: bool,
     /// True if calls are held back because the store is down or has asked for fewer calls.
@@ -49,7 +53,7 @@ pub struct PermitGrant {
     pub distrusted: bool,
     /// True if the rate of calls is still below `calls_per_second` because the store has asked for fewer calls.
     pub slowed: bool,
-    /// How long it takes until the budget has another permit.
+    /// How long it will be until the store's rate limit allows another call.
     pub next_in: Duration,
 }
 
@@ -60,15 +64,17 @@ from_row!(PermitGrant {
 });
 
 impl Db {
-    /// Migrates the schema and records this instance, which gives back the grace that a gap has used up. No read is
-    /// answered before this function succeeds, because licenses whose grace ran out during a gap would otherwise read
-    /// as locked out.
+    /// Migrates the schema, and records that this instance is running. If no instance has run for a while (a gap),
+    /// making that record also gives licenses back the grace that the gap used up. No read of a license is answered
+    /// until this function succeeds. Otherwise a license whose grace ran out during the gap would wrongly be reported
+    /// as having no access.
     pub async fn start_serving(&self, config: &Config) -> Result<()> {
         self.apply_migrations().await?;
         let gap = self.gap().await?;
         let reported = self.report(config, gap).await;
-        // A failure to record this instance is ignored unless the gap has ended a license's grace. In every other case,
-        // a database that takes no writes can still answer reads correctly.
+        // Fail on an error from `report` only if a license's grace ran out during the gap, because that license wrongly
+        // has no access until `report` succeeds. In every other case the stored data is already right, so reads can be
+        // answered even by a database that accepts no writes.
         if gap.is_some_and(|gap| gap.locks_out) {
             reported?;
         }
@@ -105,7 +111,8 @@ impl Db {
         self.value(sql!(Alone, "stores/is_served", store)).await
     }
 
-    /// Takes up to `requested` permits. A store that no instance has served yet has no budget, and counts as paused.
+    /// Takes up to `requested` permits from the store's rate limit. Each permit allows one call. If no instance has yet
+    /// recorded the store in the database, no permit is granted, and the store is reported as paused.
     pub async fn take_permits(&self, store: &Store, requested: usize, bypass: Bypass) -> Result<PermitGrant> {
         let grant = self
             .first(sql!(
@@ -122,16 +129,21 @@ impl Db {
         Ok(grant.unwrap_or(PermitGrant { paused: true, ..PermitGrant::default() }))
     }
 
-    /// Claims a store's probe if it is due. Returns true if this instance is now to make the probe.
+    /// Reserves the store's next probe for this instance, if the time for that probe has come. Returns true if the
+    /// probe was reserved, and the caller must then make the probe.
     pub async fn take_probe(&self, store: &str, lease: Duration) -> Result<bool> {
         Ok(!self.rows(sql!(Unflushed, "stores/take_probe_if_due", store, lease = Interval(lease))).await?.is_empty())
     }
 
-    /// Marks a store as down. Like `mark_up` and `distrust`, this function returns true if the store's state has
-    /// changed in a way that belongs in the journal. In a fleet, only the instance that made the change gets true, and
-    /// that instance writes the journal entry. `mark_up` returns false when only a throttle has ended.
+    /// Marks a store as down. Returns true if the store's state has changed, so that the caller should log the change.
+    /// If several instances mark the store at once, only the instance that made the change gets true, so the change is
+    /// logged once.
+    ///
+    /// The results of `mark_up` and `distrust` mean the same, with one exception: `mark_up` returns false if the store
+    /// had only been asking for fewer calls.
     pub async fn mark_down(&self, store: &Store, cause: &Fault, checks: &Checks) -> Result<bool> {
-        // If the store has sent `Retry-After`, that time replaces `backoff_base` as the shortest pause before a probe.
+        // The pause before the next probe is normally at least `backoff_base`. If the store has sent `Retry-After`, the
+        // pause is at least that long instead, even if that is shorter than `backoff_base`.
         let shortest_pause = if cause.retry_after.is_some() { Duration::ZERO } else { checks.backoff_base };
         let is_news = self
             .first(sql!(
@@ -168,8 +180,8 @@ impl Db {
         self.run(sql!(Durable, "stores/slow_down", store = &*store.id, calls_per_second, rate_doubles_in)).await
     }
 
-    /// Asks the scheduler to retry at once the checks that are backing off at these stores, and to probe each of these
-    /// stores that is down.
+    /// Asks the scheduler to end the waiting at these stores. Checks that have failed are retried without waiting for
+    /// their backoff, and a store that is down is probed at once.
     pub async fn retry_now(&self, stores: Vec<&str>) -> Result<()> {
         self.run(sql!(Durable, "stores/retry_now", stores)).await
     }

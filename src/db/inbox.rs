@@ -22,7 +22,8 @@ struct Candidate<'a> {
     id: Uuid,
 }
 
-/// Builds either of the two statements that insert a batch, which take the same columns.
+/// Builds a statement from the SQL file `$file` that inserts a batch of webhooks. `store_events` runs two such
+/// statements, and this macro binds the parameters that both have.
 macro_rules! insert {
     ($mode:ident, $file:literal, $batch:ident $(, $name:ident = $value:expr)?) => {
         sql!(
@@ -70,8 +71,8 @@ fn sort(batch: &mut [Candidate]) {
     batch.sort_by_key(|candidate| (candidate.store, candidate.id, candidate.index));
 }
 
-/// Returns the `index` of each candidate that `rows` reports as inserted. If several candidates share an id, the first
-/// of them counts as inserted. `batch` must be sorted by store and id.
+/// Returns the `index` of each candidate that `rows` reports as inserted. If several candidates have the same store and
+/// id, only the first of them counts as inserted. `batch` must be sorted by store and id.
 fn inserted(batch: &[Candidate], rows: &[Row]) -> Result<Vec<usize>> {
     let indexes = rows.iter().map(|row| {
         let key: (&str, Uuid) = (field(row, "store")?, field(row, "event_id")?);

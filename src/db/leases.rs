@@ -1,4 +1,5 @@
-//! The statements that claim inbox rows, and that renew and end their leases.
+//! Runs the statements that lease inbox rows, and that renew and end those leases. A lease reserves an inbox row for
+//! one task for a limited time.
 
 use super::statement::{column, field};
 use super::types::Interval;
@@ -26,12 +27,15 @@ pub struct SpentAttempt {
     pub failed: bool,
 }
 
-/// The earliest deadlines of a store's due rows: first for its urgent rows, then for its background rows.
+/// The two values of the inbox's column `deadline` at which `claim` starts to scan a store's waiting rows: the first
+/// for urgent rows, and the second for background rows such as sweeps. Rows are claimed in order of `deadline`, and no
+/// row that was ready at the last poll had an earlier `deadline` than these.
 pub type LowWaters = Vec<Timestamp>;
 
 pub struct DueWork {
     pub store: String,
-    /// This is `None` if the work that is due is a probe and not inbox rows.
+    /// Where `claim` should start to scan the store's inbox rows. This is `None` if the work to be done is a probe of
+    /// the store, and not inbox rows.
     pub low_waters: Option<LowWaters>,
 }
 
@@ -78,7 +82,8 @@ impl Db {
         self.run(sql!(Unflushed, "inbox/renew_leases_if_held", events, tokens, lease = Interval(length))).await
     }
 
-    /// Finishes the given rows. A row without an outcome goes back to the queue instead.
+    /// Ends the leases of the given inbox rows. A row that is given an `Outcome` is marked as done, and a row that is
+    /// given `None` goes back into the queue.
     pub async fn end_leases(&self, store: &str, ends: &[(Lease, Option<Outcome>)], settle: Duration) -> Result<()> {
         self.run(sql!(
             Unflushed,

@@ -1,4 +1,4 @@
-//! Reading licenses, and an operator's changes to them.
+//! Runs the statements that read, list, export and remove licenses, and that find license keys in a text.
 
 use super::pages::Place;
 use super::statement::{FromRow, Only, field};
@@ -13,7 +13,8 @@ use tokio_postgres::{Row, types::Json};
 
 pub struct KeyInText {
     pub license: OurLicenseId,
-    /// True if a store has found the key, or an import has supplied the key.
+    /// True if the key is known to be a real license key, because a store's answer has recognized the key or an import
+    /// has supplied it.
     pub known: bool,
     pub place: Range<usize>,
 }
@@ -105,8 +106,8 @@ impl Db {
         self.one(filtered!(Request, filter, "licenses/place_of_page", denied_since, after, cursor, limit, most)).await
     }
 
-    /// Reads one page of licenses for an export, with their keys if `with_keys` is true. The only other statements that
-    /// return keys are those that prepare a call to a license's own store.
+    /// Reads one page of licenses for an export, with their keys if `with_keys` is true. Apart from this export, a key
+    /// is read from the database only in order to send it to the license's own store.
     pub async fn export_licenses(
         &self,
         store: Option<&str>,
@@ -141,9 +142,12 @@ impl Db {
         Ok(candidates.into_iter().map(|of_text| of_text.into_iter().flat_map(found).collect()).collect())
     }
 
-    /// Returns the ranges to mask in each text from a store. A key that no store has found may be just a word that a
-    /// customer has pasted, so such a key is masked only in texts about its own license. Otherwise a customer could
-    /// have any word masked everywhere.
+    /// Returns, for each text that came from a store, the byte ranges that hold license keys and must be masked.
+    /// `about` is the license that the texts are about, if any.
+    ///
+    /// A key that is not `known` to be real is masked only if it is the key of the license `about`. Customers can
+    /// register any text as a key. Without this rule, a customer who registered "expired" would have that word masked
+    /// in the texts about all other customers.
     pub async fn places_to_mask(&self, texts: &[&str], about: Option<OurLicenseId>) -> Result<Vec<Vec<Range<usize>>>> {
         let places = |keys: Vec<KeyInText>| {
             keys.into_iter().filter(|key| key.known || Some(key.license) == about).map(|key| key.place).collect()

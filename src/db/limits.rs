@@ -27,9 +27,10 @@ impl Db {
         self.all_without_schema(sql!(Alone, "schema/connection_limits")).await
     }
 
-    /// Reads Postgres's connection limits, and keeps all pools together under the lowest limit. It would not be enough
-    /// to wait until Postgres refuses a login: an instance that has taken exactly the last connection sees no refusal,
-    /// and yet `entitled status` can no longer connect.
+    /// Reads Postgres's connection limits, and keeps the total of this instance's connections below the lowest limit,
+    /// so that one connection stays free for commands such as `entitled status`. The instance cannot simply open
+    /// connections until Postgres refuses a login: if it happened to take exactly the last connection, it would see no
+    /// refusal, and would leave no connection free.
     pub async fn heed_connection_limits(&self) -> Result<()> {
         let lowest = self.connection_limits().await?.iter().map(ConnectionLimit::left).min();
         if let Some(lowest) = lowest {

@@ -17,9 +17,10 @@ pub(super) struct Migration {
 }
 
 impl Migration {
-    /// Returns the migration's SQL, with a guard before each attempt to drop an unused column. Without the guard, the
-    /// attempt deadlocks with readers of a backend's view that selects the column. The guard is inserted here because a
-    /// released migration cannot be edited.
+    /// Returns the migration's SQL, with a guard inserted before each statement that drops an unused column. The guard
+    /// skips the column if a view that the user's backend has created selects that column. Trying to drop such a column
+    /// would wait for the view's lock, and could deadlock with the view's readers. The guard is inserted here, and not
+    /// in the migration's file, because a released migration must not be edited.
     fn statements(&self) -> String {
         let drop_column = "EXECUTE format('ALTER TABLE entitled.%I DROP %I', unused.name, unused.column_name);";
         let skip_selected = sql!(Request, "schema/skip_selected_column").sql;
@@ -42,8 +43,9 @@ macro_rules! routines {
     };
 }
 
-/// The views and functions, each listed after the routines that it uses. They are installed only along with a
-/// migration, so that an older release never overwrites a later release's routines.
+/// The SQL of all views and functions. Each is listed after the views and functions that it uses. They are installed
+/// only when a migration is applied. An older release finds no migration to apply to a newer schema, so it never
+/// overwrites the views and functions of the later release.
 const ROUTINES: &[&str] = &routines! {
     reason, is_stale, customer, license_states, entitlements, accounts, account_history, changes, licenses_to_check,
     gaps, states_of, states_of_accounts, unverified_state, announce, announce_removal, insert_events, targets, schedule,
@@ -62,7 +64,8 @@ pub(super) struct Applied {
 
 from_row!(Applied { version, last_breaking });
 
-/// Refuses a schema that is newer than this release, but only if one of the newer migrations is marked breaking.
+/// Fails if the database has had a migration that this release does not know and that is marked as `breaking`.
+/// `last_breaking` is the number of the latest breaking migration that the database has had.
 pub fn refuse_if_breaking(last_breaking: i32) -> Result<()> {
     if last_breaking <= KNOWN_VERSION {
         return Ok(());
@@ -75,14 +78,15 @@ pub fn refuse_if_breaking(last_breaking: i32) -> Result<()> {
 
 impl Db {
     /// Applies the missing migrations, and returns the version that the schema had before. If another transaction holds
-    /// a lock that the migration needs, the error `Locked` names the holder. The function waits for `PAUSE_FOR_READERS`
-    /// before it returns that error, so the caller can try again at once.
+    /// a lock that a migration needs, the function fails with `DbError::Locked`, whose message names the lock's holder.
+    /// The function sleeps for `PAUSE_FOR_READERS` before it returns that error, so the caller needs no pause of its
+    /// own before trying again.
     pub async fn migrate(&self) -> Result<i32> {
         self.apply_migrations().await.inspect(|_| self.trust_schema())
     }
 
-    /// Works like `migrate`, but ordinary statements are still refused afterwards, until the caller calls
-    /// `trust_schema`.
+    /// Works like `migrate`, but does not mark the schema as ready. `Db` therefore goes on refusing every statement
+    /// that needs the schema, until the caller calls `trust_schema`.
     pub(super) async fn apply_migrations(&self) -> Result<i32> {
         let result = super::pool::retrying_races(|| self.try_to_migrate()).await;
         let Err(DbError::Locked(_)) = result else { return result };
@@ -96,8 +100,8 @@ impl Db {
     async fn try_to_migrate(&self) -> Result<i32> {
         let connection = self.long_transaction().await?;
         let client = &connection;
-        // The version is first read without the migration lock, so that a role that may only use the schema can still
-        // start.
+        // Read the version first, and take the migration lock only if a migration is missing. If the schema is up to
+        // date, the daemon can then start under a role that may use the schema but may not migrate it.
         let mut found = applied(client).await?;
         if found.version < KNOWN_VERSION {
             query(client, sql!(Request, "schema/lock_migrations")).await?;
@@ -132,8 +136,8 @@ impl Db {
         Ok(found.version)
     }
 
-    /// Fails if a later release has applied a breaking migration. Only the table `migrations` is read, because any
-    /// other table may have changed.
+    /// Fails if a later release has applied a breaking migration. The check reads only the table `migrations`, because
+    /// the later release may have changed any other table.
     pub async fn check_schema(&self) -> Result<()> {
         refuse_if_breaking(self.one::<Applied>(sql!(Unflushed, "schema/applied_migrations")).await?.last_breaking)
     }

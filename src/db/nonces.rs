@@ -1,5 +1,6 @@
-//! Each dashboard session and each form has a random id, its nonce. The database remembers which nonces are used up, so
-//! that no instance accepts a session that has ended or does the work of a form twice.
+//! Records which nonces have been used. A nonce is the random id of one dashboard session or one form. It is used up
+//! when the session ends or the form is submitted. All instances share the record, so no instance accepts a session
+//! that has ended, or carries out the same form twice.
 
 use super::statement::Only;
 use super::types::Interval;

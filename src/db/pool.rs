@@ -15,25 +15,29 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_postgres::{Client, Config, Row, types::FromSql};
 
 const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
-/// A page of rows ends early once it has this many bytes. A page can therefore exceed this size by at most one row.
+/// The size limit of a page of rows. No more rows are added once a page has reached this many bytes. The row that
+/// crosses the limit is kept, so a page can be larger than the limit by up to one row.
 const PAGE_BYTES: usize = 2 * 1024 * 1024;
 pub(super) const RACE_RETRIES: usize = 3;
 
-/// Settings are made anew for each transaction, because a pooler does not keep a session's settings. The idle timeout
-/// frees the locks of an instance that has frozen between two messages.
+/// The SQL that begins each transaction. The settings are repeated in every transaction, because a pooler such as
+/// PgBouncer does not keep a session's settings. If an instance freezes in the middle of a transaction, the idle
+/// timeout makes Postgres end that transaction and free its locks.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off;
     SET LOCAL idle_in_transaction_session_timeout = '10s';";
-/// Holds the planner to index scans. A queue's statistics are always out of date, and only an index scan marks dead
-/// rows so that later scans skip them.
+/// Settings that make the planner use plain index scans, for two reasons. First, a queue table such as the inbox
+/// changes so fast that its statistics are always out of date, and would mislead the planner. Second, only a plain
+/// index scan marks the index entries of dead rows, so that later scans can skip those entries.
 const INDEX_PLANS: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashjoin = off;";
-/// Makes the commit wait for the disk. A stronger setting, such as `remote_apply`, is left alone.
+/// Makes the commit wait for the disk, by turning `synchronous_commit` on if it is off. Any other value, such as
+/// `remote_apply`, already waits for the disk and is left alone.
 const DURABLE: &str =
     "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';";
 const NOT_DURABLE: &str = "SET LOCAL synchronous_commit = off;";
 
-/// A Postgres server, from which the daemon makes several pools. Work that has a pool of its own cannot use up the
-/// connections that other work needs.
+/// One Postgres server, for which the daemon makes several connection pools. Each kind of work gets its own pool, so
+/// that one kind cannot use up the connections that another kind needs.
 pub struct Postgres {
     config: Config,
     connector: Connector,
@@ -42,10 +46,11 @@ pub struct Postgres {
     rationing: Arc<Rationing>,
 }
 
-/// The rows of a statement, up to and including the row that reaches the size limit, such as `PAGE_BYTES`.
+/// The rows that a statement returned. If the statement was run with a size limit, such as `PAGE_BYTES`, the row that
+/// reaches the limit is the last row kept.
 pub struct Rows<T> {
     pub rows: Vec<T>,
-    /// True if the statement returned more rows than fit.
+    /// True if further rows were left out because of the size limit.
     pub cut: bool,
 }
 
@@ -56,13 +61,13 @@ pub struct Db {
     refused_login: Arc<OnceLock<DbError>>,
     timeout: Duration,
     schema_known: Arc<AtomicBool>,
-    /// The actor that the audit trail names for whatever is written through this `Db`.
+    /// Who is acting. The audit trail records this name as the author of every change that is made through this `Db`.
     actor: Option<Arc<str>>,
     searching: Arc<Semaphore>,
 }
 
 impl Postgres {
-    /// No connection is opened until a statement needs one.
+    /// Prepares to connect to `server`. No connection is opened until a statement needs it.
     pub fn new(server: Server) -> Self {
         Self {
             config: server.connection,
@@ -73,14 +78,14 @@ impl Postgres {
         }
     }
 
-    /// Returns a new pool of up to `size` connections. Use each pool on one thread only, because a connection dies with
-    /// the runtime that opened it.
+    /// Returns a new pool of up to `size` connections. Use each pool on one thread only. Each thread has its own Tokio
+    /// runtime, and a connection stops working when the runtime that opened it shuts down.
     pub fn pool(&self, size: usize, timeout: Duration) -> Db {
         self.build_pool(size, timeout, true)
     }
 
-    /// Returns the pool for storing webhooks, which has one connection. Even when connections are rationed, this pool's
-    /// statements do not queue behind the statements of other pools.
+    /// Returns the pool for storing webhooks, which has one connection. When Postgres allows too few connections, the
+    /// other pools take turns on them (see `rationing`), but this pool never waits for a turn.
     pub fn pool_for_deliveries(&self, timeout: Duration) -> Db {
         self.build_pool(1, timeout, false)
     }
@@ -136,8 +141,9 @@ impl Db {
         &self.share
     }
 
-    /// Waits until no other search of all licenses is running on this pool, and returns the permit to run a search.
-    /// These searches run one at a time, so that they leave connections and Postgres's cores free for other statements.
+    /// Returns the permit to run a search that may read every license. The pool has only one such permit, so this
+    /// function waits until any other search has finished. Running these searches one at a time leaves connections and
+    /// Postgres's CPU cores free for other statements.
     pub(super) async fn permit_to_search(&self) -> Result<SemaphorePermit<'_>> {
         let permit = tokio::time::timeout(self.timeout, self.searching.acquire()).await;
         permit
@@ -220,8 +226,9 @@ impl Db {
             ))),
         };
         if let Err(DbError::Unavailable(_)) = result {
-            // Close the idle connections too, because they probably lead to the same server. A connection over a dead
-            // link, or to a demoted primary, looks healthy to the pool.
+            // The database is unavailable on this connection, so close the pool's idle connections, which probably lead
+            // to the same server. The pool would not drop them by itself, because a connection over a dead link, or to
+            // a demoted primary, still looks healthy.
             self.reconnect();
         }
         result
@@ -291,7 +298,8 @@ async fn query_within(client: &Client, bytes: usize, statement: Statement<'_>) -
     let (mut rows, mut taken) = (Vec::new(), 0);
     while let Some(row) = stream.try_next().await? {
         if taken >= bytes {
-            // Read to the end, so that the connection's next user does not wait for the rest.
+            // Read and discard the remaining rows. Otherwise the next statement on this connection would have to wait
+            // until they had all arrived.
             while stream.try_next().await?.is_some() {}
             return Ok(Rows { rows, cut: true });
         }

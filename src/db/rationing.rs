@@ -1,11 +1,13 @@
 //! Gives each statement its connection.
 //!
 //! The daemon has a separate pool for each kind of work, such as storing webhooks, answering requests or running
-//! chores. A statement normally uses only the pool for its own kind of work. If Postgres has too few connections for
-//! all the pools, connections are rationed: statements take turns, first come first served, on the idle connections of
-//! any pool. One connection of the ration is kept for storing webhooks, so those statements never wait for a turn. The
-//! ration is one less than Postgres allows, so that a command such as `entitled status` can still connect, but it is
-//! never less than `SMALLEST_RATION`.
+//! periodic jobs. A statement normally uses only the pool for its own kind of work.
+//!
+//! If Postgres allows too few connections to fill all the pools, this instance limits itself to a total number of
+//! connections, called the ration. The ration is one less than Postgres allows, so that a command such as `entitled
+//! status` can still connect, but it is never less than `SMALLEST_RATION`. While a ration applies, statements take
+//! turns, first come first served, on the idle connections of any pool. One connection of the ration is kept for
+//! storing webhooks, so webhooks never wait for a turn.
 
 use super::error::refuses_more_connections;
 use super::{DbError, Result};
@@ -16,16 +18,16 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// Connections are replaced at this age. A changed DNS record or password is therefore noticed soon, and not only when
-/// Postgres next restarts and all connections must be opened again.
+/// Connections are replaced at this age. A changed DNS record or password is therefore noticed soon. Without a limit on
+/// age, the change would go unnoticed until Postgres restarted and all connections had to be opened again.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(15 * 60);
 /// The fewest connections that an instance works with: one for storing webhooks, and one for everything else.
 const SMALLEST_RATION: usize = 2;
-/// How long the ration stays low after Postgres has refused a login for having too many connections. Other clients come
-/// and go, so more connections are tried after this time.
+/// After Postgres has refused a login for having too many connections, this instance makes do with fewer connections
+/// for this long. Afterwards it tries to open more connections again, because other clients may have closed theirs.
 const REFUSAL_HOLDS_FOR: Duration = Duration::from_secs(10);
-/// How long a process with no open connection keeps trying while Postgres says that it has too many connections.
-/// Postgres takes a moment to stop counting a connection that has just been closed.
+/// How long a process that has no open connection keeps trying to log in while Postgres answers "too many connections".
+/// Trying again can help, because Postgres goes on counting a connection for a moment after the connection has closed.
 const FIRST_CONNECTION_WITHIN: Duration = Duration::from_secs(2);
 const AFTER_REFUSAL: Duration = Duration::from_millis(100);
 const IDLE_CONNECTION_POLL: Duration = Duration::from_millis(10);
@@ -41,14 +43,15 @@ pub struct Rationing(Mutex<RationingState>);
 #[derive(Default)]
 struct RationingState {
     pools: Vec<WeakPool>,
-    /// How many connections the lowest of Postgres's limits leaves for entitled. This is `None` until the limits have
-    /// been read.
+    /// How many connections entitled may open: what remains of Postgres's tightest connection limit after other
+    /// applications' connections are subtracted. This is `None` until the limits have been read.
     limit: Option<usize>,
     /// How many connections were open when Postgres last refused a login for having too many connections, and when that
     /// happened.
     refusal: Option<(usize, Instant)>,
     ration: Option<Ration>,
-    /// How many logins are under way. These logins count against the ration, although no pool counts them yet.
+    /// How many connections are being opened at this moment. The pools do not count a connection until its login has
+    /// finished, so this number is added to the open connections when the total is compared with the ration.
     logins: usize,
 }
 
@@ -68,8 +71,9 @@ pub struct Share {
     rationing: Arc<Rationing>,
 }
 
-/// A connection in use. The fields are dropped in this order, so the connection is back in its pool before the next
-/// statement gets the permits.
+/// A connection in use, with the semaphore permits that its statement had to take. Rust drops the fields in the order
+/// in which they are declared. The connection is therefore back in its pool before the permits are released to the next
+/// statement.
 pub struct Connection {
     pub client: Object,
     _turn: Option<OwnedSemaphorePermit>,
@@ -137,9 +141,10 @@ impl Share {
         }
     }
 
-    /// Returns an idle connection of any pool, or else a new connection if the ration has room. Returns `None` if
-    /// neither is available. That happens for a moment after the ration has shrunk, while statements that began under
-    /// the larger ration are still running.
+    /// Returns an idle connection from any pool. If no connection is idle, opens a new connection, unless that would
+    /// exceed the ration (the total that this instance may have open). Returns `None` if neither is possible. That
+    /// happens for a moment after the ration has been lowered, while statements that began under the higher ration
+    /// still hold their connections.
     async fn within_ration(&self) -> std::result::Result<Option<Object>, PoolError> {
         let at_once = Timeouts { wait: Some(Duration::ZERO), ..Timeouts::default() };
         let (pools, _login) = {
@@ -148,8 +153,9 @@ impl Share {
             let mut pools = state.pools();
             pools.sort_by_key(|pool| !std::ptr::eq::<Manager>(pool.manager(), self.pool.manager()));
             for pool in &pools {
-                // Closed and old connections are dropped first. Otherwise the pool would replace such a connection with
-                // a login that the ration has not counted.
+                // Drop the pool's closed and old connections before asking it for an idle connection. Otherwise
+                // `timeout_get` would replace such a connection by logging in, and that login would not be counted in
+                // `state.logins`.
                 if pool.retain(|client, metrics| !client.is_closed() && is_young(&metrics)).retained > 0
                     && let Some(Ok(idle)) = pool.timeout_get(&at_once).now_or_never()
                 {
@@ -163,8 +169,8 @@ impl Share {
             state.logins += 1;
             (pools, Login(&self.rationing))
         };
-        // Every connection of `self.pool` may have been borrowed by another `Share`. The new connection is then opened
-        // in another pool.
+        // Open the new connection in the first pool that is not full. `self.pool` is tried first, but it can be full,
+        // because other kinds of work may have borrowed all its connections.
         for pool in pools {
             match pool.timeout_get(&at_once).await {
                 Err(PoolError::Timeout(_)) => {}
@@ -199,7 +205,8 @@ impl RationingState {
         self.pools().iter().map(|pool| pool.status().size).sum()
     }
 
-    /// Returns the present ration, or `None` if Postgres has room for all pools to be full.
+    /// Returns the limit on the total connections of all pools. Returns `None` if no limit is needed, because Postgres
+    /// allows enough connections to fill every pool.
     fn ration(&mut self) -> Option<&Ration> {
         self.refusal = self.refusal.filter(|(_, at)| at.elapsed() < REFUSAL_HOLDS_FOR);
         let wanted: usize = self.pools().iter().map(|pool| pool.status().max_size).sum();

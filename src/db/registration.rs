@@ -1,7 +1,8 @@
 //! Registers licenses. A single key and an imported file go through the same steps.
 //!
-//! A registration is one statement, which is put together from the files of `sql/queries/register`. It matches each row
-//! to a license, merges the fields, plans what changes, writes `licenses` and then `access`, and reports.
+//! A registration is one SQL statement, which is put together from the files in `sql/queries/register`. For each given
+//! key, the statement finds the matching license, merges the given fields with the stored fields, and works out what
+//! must change. It then writes the tables `licenses` and `access`, and returns a summary.
 
 use super::pool::{RACE_RETRIES, query, retrying_races};
 use super::statement::{FromRow, Statement};
@@ -27,7 +28,7 @@ pub struct ValidRegistration {
     pub client_domain: Option<String>,
     pub installation_id: Option<String>,
     pub transfer: bool,
-    /// The entitlements that an import's override gives, as JSON.
+    /// The entitlements, as JSON, that the license gets if the import gives it an override.
     pub entitlements: Option<String>,
 }
 
@@ -47,9 +48,10 @@ pub struct ImportRules {
     pub activate: bool,
     pub update_only: bool,
     pub replace_keys: bool,
-    /// Whether a key may take the `license_id` of another license, if the file gives that other license a new id.
+    /// Whether a `license_id` may pass from one license to another. For example, license A has id 5, and the file gives
+    /// id 5 to license B and id 6 to A. If this is true, A is treated as having given up id 5 when B's line is matched.
     pub ids_move: bool,
-    /// The most conflicts to list by line. `None` lists all conflicts.
+    /// The largest number of conflicts whose line numbers are reported. With `None`, all conflicts are reported.
     pub most_named: Option<i64>,
 }
 
@@ -69,7 +71,7 @@ pub struct Registered {
     raced: bool,
 }
 
-/// Two lines of a file that cannot both be true.
+/// Two lines of an imported file, `earlier` and `line`, that contradict each other about `field`.
 pub struct Contradiction {
     pub line: i64,
     pub earlier: i64,
@@ -139,8 +141,9 @@ impl Db {
     }
 
     pub async fn begin_import(&self) -> Result<Import> {
-        // Run `assume_restore` before the import's transaction begins. Inside the transaction, the feed's lock could
-        // stay held until the import ends.
+        // Run `assume_restore`, which moves ids and cursors ahead if the database may have been restored from a backup.
+        // It can lock the feed, so it gets its own transaction. Inside the import's transaction, the feed would stay
+        // locked until the import ended.
         self.run(sql!(Durable, "feed/assume_restore")).await?;
         let connection = self.long_transaction().await?;
         connection.batch_execute(sql!(Request, "register/create_import_table").sql).await?;
@@ -153,14 +156,16 @@ impl Db {
     }
 }
 
-/// An import in progress, which is one transaction. The rows are staged in Postgres, so this process holds only one row
-/// at a time. Dropping an `Import` before its commit changes nothing.
+/// An import in progress, which is one transaction. Each line of the file is sent straight to a temporary table in
+/// Postgres, so this process never holds the whole file in memory. If an `Import` is dropped before `commit`, the
+/// transaction is rolled back.
 pub struct Import {
     connection: ClientWrapper,
     rows: Pin<Box<BinaryCopyInWriter>>,
 }
 
-/// Builds one statement from the SQL files that plan an import, followed by the given SQL files.
+/// Builds one statement for an import. The statement begins with the three SQL files that work out what the import
+/// would change, and continues with the SQL files that the caller gives.
 macro_rules! of_import {
     ($rules:ident, $first:literal $(+ $more:literal)*) => {
         sql!(
@@ -226,8 +231,9 @@ impl Import {
 
     pub async fn write(&self, rules: ImportRules) -> Result<Registered> {
         let (mut created, mut updated) = (0, 0);
-        // Each try skips the licenses that another transaction has changed in the meantime. The next try writes the
-        // skipped licenses, and finds that the licenses already written need no change.
+        // The statement skips any license that another transaction changes while the statement runs, and then reports
+        // `raced`. Running the statement again writes the skipped licenses. The licenses that an earlier run wrote need
+        // no change by then, so they are not counted twice.
         for _ in 0..=RACE_RETRIES {
             let tried = self
                 .summary(of_import!(

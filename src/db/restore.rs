@@ -1,7 +1,8 @@
 //! Replaces the present data with a backup's data, in one transaction.
 //!
-//! If the database has no schema `entitled`, the backup is loaded unchanged. Otherwise the backup is loaded beside the
-//! present schema and migrated, and only the backup's rows are copied into the present schema.
+//! If the database has no schema `entitled`, the backup is loaded unchanged. Otherwise the backup is loaded into a
+//! second schema, and is migrated there to the current version. The rows of that second schema then replace the rows of
+//! the existing schema.
 
 use super::dump::Dump;
 use super::migrate::{KNOWN_VERSION, MIGRATIONS, applied};
@@ -40,8 +41,9 @@ impl Db {
         match present {
             0 => server.check_fit()?,
             KNOWN_VERSION => {
-                // The first check spares a running instance the locks. The second finds an instance that has started
-                // before the locks were taken.
+                // Check for obstacles, such as a running instance, both before and after locking the tables. The first
+                // check keeps the locks from blocking an instance that is already running. The second check finds an
+                // instance that started between the first check and the locking.
                 refuse_if_obstructed(client).await?;
                 run(client, sql!(Request, "restore/block_writers").sql).await?;
                 refuse_if_obstructed(client).await?;
@@ -60,7 +62,8 @@ impl Db {
         );
         ensure!(found <= KNOWN_VERSION, "the backup is from a later release; upgrade entitled on this machine");
         if present > 0 {
-            // Only the backup's tables are migrated, because the present schema keeps its own views and functions.
+            // Bring the backup's tables up to date, and then copy their rows into the existing schema. No views or
+            // functions are installed for the backup, because the existing schema keeps its own.
             for (_, migration) in (1..).zip(&MIGRATIONS).filter(|(version, _)| *version > found) {
                 run(client, migration.sql).await?;
             }
@@ -76,14 +79,16 @@ impl Db {
         Ok(Restore { connection, grants })
     }
 
-    /// Makes the next start move ids and cursors beyond any that may have been given out since the backup.
+    /// Records that the database has been restored. The next instance to start then skips ahead in its ids and cursors,
+    /// so that it does not reuse a number that was given out after the backup was made.
     pub async fn mark_restored(&self) -> super::Result<()> {
         self.run(sql!(Request, "restore/mark")).await
     }
 }
 
 async fn refuse_if_obstructed(client: &Client) -> Result<()> {
-    // Postgres would otherwise answer from the list of connections that it read first in this transaction.
+    // Postgres reads its list of connections (`pg_stat_activity`) only once in each transaction. Discard that copy, so
+    // that the query below sees the connections that exist now.
     run(client, "SELECT pg_stat_clear_snapshot()").await?;
     match value::<String>(client, sql!(Request, "restore/obstacle")).await? {
         Some(obstacle) => bail!(obstacle),
@@ -91,8 +96,8 @@ async fn refuse_if_obstructed(client: &Client) -> Result<()> {
     }
 }
 
-/// Adds the likely cause if Postgres has refused a statement of the backup, as it does when the backup lacks part of
-/// the schema.
+/// If the error says that Postgres refused a statement from the backup, adds the likely cause: the backup does not hold
+/// the whole schema. Any other error is returned unchanged.
 fn explain_refusal(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref() {
         Some(DbError::Refused(reason)) => anyhow::anyhow!(
@@ -121,8 +126,8 @@ async fn load(client: &Client, mut dump: Dump) -> Result<()> {
     Ok(run(client, "SET LOCAL client_encoding = 'UTF8'").await?)
 }
 
-/// Runs a `GRANT`. If Postgres refuses it, as when this server lacks the role, returns the reason and lets the
-/// transaction go on.
+/// Runs a `GRANT`. If Postgres refuses the statement, for example because the role does not exist on this server, the
+/// function returns the reason, and the transaction can still be used.
 async fn try_grant(client: &Client, grant: &str) -> super::Result<Option<String>> {
     match run(client, &format!("SAVEPOINT granting; {grant} RELEASE granting")).await {
         Err(DbError::Refused(reason)) => run(client, "ROLLBACK TO granting").await.map(|()| Some(reason)),

@@ -1,4 +1,5 @@
-//! Changes a selection of licenses, a page at a time, so that no statement holds many locks for long.
+//! Requests checks of many licenses, and sets or clears their overrides. Each statement handles one page of the
+//! selected licenses, so that no statement holds many locks for long.
 
 use super::types::Interval;
 use super::{Db, Result};
@@ -20,7 +21,8 @@ pub struct CheckRequest {
 #[derive(Default)]
 pub struct Selected {
     pub count: i64,
-    /// When the checks of the first page were requested.
+    /// The time at which the checks were requested. If the licenses fill several pages, this is the time for the first
+    /// page.
     pub at: Option<Timestamp>,
     more_after: Option<OurLicenseId>,
 }

@@ -9,11 +9,13 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// With two statements, Postgres can run one while the daemon sends out the answers of the other. Reads gather into a
-/// batch while both statements are busy, and a read that arrives alone is sent at once.
+/// How many batches of reads may be in progress at once. With two, Postgres can run one batch's statement while the
+/// daemon sends out the answers of the other batch. A read that arrives while two batches are in progress waits, and
+/// joins the next batch. Otherwise the read is sent at once.
 const STATEMENTS_AT_ONCE: usize = 2;
-/// The most reads in one statement. Without this limit, the reads of all busy clients end up in a single statement, and
-/// Postgres and the daemon take turns waiting for each other.
+/// The largest number of reads in one statement. Without this limit, under load, the reads of all clients would end up
+/// in a single statement. The daemon would then be idle while Postgres ran that statement, and Postgres would be idle
+/// while the daemon sent the answers.
 const READS_PER_STATEMENT: usize = 24;
 pub const LICENSES_PER_ACCOUNT: i64 = 100;
 
@@ -41,8 +43,9 @@ struct Reads<K> {
 }
 
 struct Batch<K> {
-    /// The keys to read. The list is emptied when the statement is sent, and the batch then accepts no more keys.
-    /// Otherwise a late read could be given data from before that read began.
+    /// The license ids or account names to read. The list is emptied when the statement is sent, and `join` adds
+    /// nothing to an empty list. A read that joined a statement already under way could be given data that is older
+    /// than the read itself.
     keys: Arc<Mutex<Vec<K>>>,
     found: WeakShared<BoxFuture<'static, Result<Arc<BatchResult<K>>>>>,
 }

@@ -1,5 +1,6 @@
-//! Statements and their rows. Statements are sent unnamed, along with their parameters' types, because a pooler in
-//! transaction mode does not keep named statements.
+//! Builds SQL statements, and turns the rows that they return into Rust values. No statement is prepared under a name,
+//! because a pooler in transaction mode does not keep named prepared statements. Each statement is instead sent in
+//! full, along with its parameters' types.
 
 use super::types::Parameter;
 use super::{DbError, Result};
@@ -15,9 +16,10 @@ pub struct Statement<'a> {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
-    /// The statement is sent without any settings. This suits a small read, or a function that has its own settings.
+    /// The statement is sent by itself, without `BEGIN`, `COMMIT` or any `SET LOCAL`. This suits a small read, or a
+    /// call of an SQL function that declares its own settings.
     Alone,
-    /// The planner is held to index plans, and the commit waits for the disk. This suits the daemon's own work.
+    /// The planner is made to use index scans, and the commit waits for the disk. This suits the daemon's own work.
     Durable,
     /// Like `Durable`, but the commit does not wait for the disk. This suits work that would simply be done again if a
     /// crash lost it.
@@ -120,7 +122,7 @@ impl<A: FromRow, B: FromRow> FromRow for (A, B) {
     }
 }
 
-/// Reads only the first column of a row.
+/// The value in the first column of a row. Any other columns are ignored.
 pub struct Only<T>(pub T);
 
 impl<T: for<'a> FromSql<'a>> FromRow for Only<T> {
@@ -137,7 +139,8 @@ fn unreadable(error: tokio_postgres::Error) -> DbError {
     DbError::Refused(error.to_string())
 }
 
-/// Collects one field of every row. A batch is sent to Postgres as one such array for each field.
+/// Collects one field of every item into a `Vec`. A statement that handles a batch of items takes each field as a
+/// separate array parameter, and this function builds those arrays.
 pub fn column<R, T>(rows: impl IntoIterator<Item = R>, field: impl Fn(R) -> T) -> Vec<T> {
     rows.into_iter().map(field).collect()
 }

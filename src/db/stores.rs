@@ -1,4 +1,4 @@
-//! The statements that report on stores and on Postgres, and an operator's changes to a store.
+//! Runs the statements that report on stores and on Postgres, and the statements by which an operator changes a store.
 
 use super::statement::{FromRow, field};
 use super::types::Interval;
@@ -13,9 +13,10 @@ const WRITE_WITHIN: std::time::Duration = std::time::Duration::from_secs(4);
 
 pub struct AlarmChange {
     pub store: String,
-    /// Whether the alarm was raised already before this change.
+    /// Whether the store's loss alarm was already on before this change. That alarm warns that unusually many of the
+    /// store's customers have lost access.
     pub raised: bool,
-    /// The losses of access that the alarm is about, or `None` if the alarm has ended.
+    /// How many customers have lost access, and since when. This is `None` if the alarm has ended.
     pub losses: Option<Losses>,
 }
 
@@ -157,12 +158,14 @@ impl Db {
             .await
     }
 
-    /// Ends a store's loss alarm. Returns how many customers the alarm was about, or 0 if there was no alarm.
+    /// Ends a store's loss alarm, which warns that unusually many customers have lost access. Returns how many
+    /// customers the alarm had counted, or 0 if the alarm was not on.
     pub async fn acknowledge_losses(&self, store: &str, share: Option<f64>) -> Result<i64> {
         self.value(sql!(Request, "stores/acknowledge", store, share)).await
     }
 
-    /// Returns a `Delay` for each store at which one of these licenses or events is waiting for a check.
+    /// Returns what is delaying the checks that these licenses or events are waiting for. The result has one `Delay`
+    /// for each store at which such a check is waiting.
     pub async fn delays(&self, licenses: Vec<OurLicenseId>, events: Vec<OurEventId>) -> Result<Vec<Delay>> {
         self.all(sql!(Unflushed, "stores/read_delays", licenses, events)).await
     }
@@ -196,9 +199,10 @@ impl Db {
         self.run(sql!(Request, "stores/remove", store)).await
     }
 
-    /// Tries a write, and fails if the database is out of reach or read-only, its disk is full or its synchronous
-    /// standby is away. Any other error is ignored. For example, a role that lacks the right to make this write cannot
-    /// tell whether the database takes writes.
+    /// Tests whether the database accepts writes, by trying a write. Fails if the database is unreachable or read-only,
+    /// if its disk is full, or if its synchronous standby does not answer. Any other error is ignored, because it does
+    /// not show whether the database accepts writes. For example, this role may merely lack the privilege for the test
+    /// write.
     pub async fn check_writes(&self) -> Result<()> {
         match self.within(WRITE_WITHIN).attempt(0, sql!(Durable, "schema/check_writes")).await {
             Err(error @ DbError::Unavailable(_)) => Err(error),

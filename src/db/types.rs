@@ -1,4 +1,4 @@
-//! How Rust's values travel to Postgres and back.
+//! Converts Rust values to Postgres parameters, and Postgres values back to Rust.
 
 use crate::model::*;
 use bytes::{BufMut, BytesMut};
@@ -100,8 +100,8 @@ impl FromSql<'_> for StoredJson {
     accepts!(JSONB);
 }
 
-/// A duration that is sent to Postgres as microseconds only. An interval in days would change its length when daylight
-/// saving time begins or ends.
+/// A duration that is sent to Postgres as an `interval` of microseconds, with zero days and months. Postgres treats an
+/// interval's days as calendar days, which last 23 or 25 hours when daylight saving time begins or ends.
 #[derive(Debug)]
 pub struct Interval(pub Duration);
 

@@ -1,5 +1,6 @@
-//! The reads and writes that checks make. No write waits for a license's lock. Each write reports instead that the
-//! license was busy, so that the caller can try again.
+//! Runs the statements that load licenses for a check and store the check's result. If another transaction has locked a
+//! license, a write does not wait for the lock. The write reports instead that the license was busy, so that the caller
+//! can try again.
 
 use super::statement::{FromRow, Statement, column, field};
 use super::types::Interval;
@@ -73,7 +74,8 @@ fn license_to_check(row: &Row, store: &Store) -> Result<LicenseToCheck> {
     })
 }
 
-/// A report, in the JSON form that the SQL functions `store_verdicts` and `store_faults` read.
+/// The result of one check (a `Report`), in the JSON form that the SQL functions `store_verdicts` and `store_faults`
+/// read.
 #[derive(Serialize)]
 struct ReportRecord<'a> {
     license: OurLicenseId,
@@ -201,11 +203,11 @@ impl Db {
         self.rows(statement).await?.iter().map(|row| license_to_check(row, store)).collect()
     }
 
-    /// Stores the reports, and returns what became of each report, in order. A report about a license that has been
-    /// removed gets `WriteResult::Void`.
+    /// Stores the results of checks. Returns one `Saved` for each `Report`, in the same order, which says whether the
+    /// report was written. A report about a license that has been removed gets `WriteResult::Void`.
     pub async fn store_reports(&self, store: &str, checks: &Checks, reports: &[Rc<Report>]) -> Result<Vec<Saved>> {
-        // A statement can write each license only once. A second report about the same license is therefore answered as
-        // busy, and its caller tries again.
+        // One SQL statement can update each license only once, so only the first report about each license is sent. Any
+        // further report about that license gets `WriteResult::Busy`, which makes its caller try again.
         let firsts: HashMap<_, _> = reports.iter().rev().map(|report| (report.license, report)).collect();
         let (verdicts, faults): (Vec<&Report>, Vec<_>) =
             firsts.values().map(|report| &***report).partition(|report| report.finding.result.is_ok());
@@ -255,8 +257,9 @@ impl Db {
         Ok(reports.iter().map(result).collect())
     }
 
-    /// Replaces a license's key with its new key. Like `refuse_identity` and `learn_ids`, this function returns false
-    /// if another transaction has locked the license.
+    /// Replaces a license's key with the new key that was registered for the license, once the store has called the new
+    /// key valid. Returns false if another transaction holds a lock that is needed, so that the caller can try again. A
+    /// false from `refuse_identity` or `learn_ids` means the same.
     pub async fn accept_new_key(&self, license: &LicenseToCheck) -> Result<bool> {
         self.value(sql!(Durable, "licenses/accept_new_key", license = license.id, generation = license.generation))
             .await

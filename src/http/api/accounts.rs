@@ -21,7 +21,7 @@ pub struct Name {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Paging {
-    /// The `next` of an earlier reply.
+    /// To get the next page of licenses, pass the `next` field of the previous reply.
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
     after: Option<OurLicenseId>,
 }
@@ -32,7 +32,7 @@ pub struct Paging {
 pub struct CheckOptions {
     /// How long to wait for the verdicts, up to `60s`.
     wait: Option<String>,
-    /// Count the account's licenses and check none.
+    /// Only count the account's licenses, without checking them.
     #[serde(default)]
     dry_run: bool,
 }
@@ -40,7 +40,7 @@ pub struct CheckOptions {
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Merge {
-    /// The account that gets the licenses. It may be a new name.
+    /// The account to move the licenses to. It does not have to exist yet.
     #[schema(min_length = 1, max_length = 255)]
     into: String,
 }

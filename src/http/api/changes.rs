@@ -14,19 +14,20 @@ static LONG_POLLS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(20
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct Following {
-    /// The `next` of an earlier reply, or `latest`. By default, the reply begins with the oldest change that is kept.
+    /// The cursor to continue from: the `next` field of the previous reply, or `latest` to skip all existing changes.
+    /// By default, the reply begins with the oldest change that is still stored.
     #[param(pattern = "^([0-9]{0,18}|latest)$")]
     after: Option<String>,
-    /// Only this account's changes.
+    /// Return only the changes of this account.
     account: Option<String>,
     /// How long to wait for a change when there is none, up to `60s`.
     wait: Option<String>,
-    /// The most changes to return, up to 1000. The default is 100.
+    /// The largest number of changes to return, up to 1000. The default is 100.
     #[param(minimum = 1, maximum = 1000)]
     limit: Option<i64>,
 }
 
-/// Follow changes, in order and without gaps
+/// Read the feed of changes, in order and with none skipped
 #[utoipa::path(get, path = "/v1/changes", operation_id = "follow_changes", params(Following), responses(
     (status = 200, description = "The changes after the cursor", body = Changes),
 ))]
@@ -42,8 +43,8 @@ pub async fn follow(
         return Ok(web::Json(found));
     }
     let _place = LONG_POLLS.try_acquire().map_err(|_| super::busy("2,048 requests are waiting for changes already"))?;
-    // Wait for the scheduler to report a newer change. The scheduler watches the feed for all requests, so a waiting
-    // request holds no database connection.
+    // Wait until the scheduler announces a change after `found.next`, and only then read the feed again. The scheduler
+    // polls the feed on behalf of all waiting requests, so a request holds no database connection while it waits.
     let mut latest = state.actors.latest.clone();
     while found.data.is_empty() && tokio::time::Instant::now() < deadline {
         let moved = tokio::select! {

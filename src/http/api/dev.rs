@@ -1,6 +1,8 @@
-//! The routes by which a backend's tests script the simulated store. `entitled serve` has neither that store nor these
-//! routes. A route waits until its effect can be read, so that a backend's tests need no sleep. There is no such wait
-//! for a change that is made with `webhook: false`, or while the store is down or paused.
+//! Serves the `/dev` routes of `entitled dev`, with which a backend's tests control the simulated store. `entitled
+//! serve` has neither the simulated store nor these routes.
+//!
+//! Each route replies only once its effect shows in the API, so that the tests need not sleep. A route does not wait
+//! like this if the request has `webhook: false`, or while the store is down or paused.
 
 use super::input::Body;
 use super::{JsonReply, Problem, access, at};
@@ -67,8 +69,9 @@ async fn set_license(
     Body(given): Body<Record>,
 ) -> JsonReply<Value> {
     let dev = Dev { state, operations, shop };
-    // Publish earlier changes first. Changes that are published together become one step of an account's history, so a
-    // revocation would hide that the account had gained access just before.
+    // Put all earlier changes into the feed before making this change. Changes that enter the feed together are
+    // recorded in an account's history as one step. If an account gained access and was revoked within one step, its
+    // history would not show that it ever had access.
     dev.catch_up().await?;
     let updated = dev.shop.ledger.update(&key, &json!(given));
     let Updated { record, replaced_key } =
@@ -84,16 +87,16 @@ async fn set_license(
         let delivered = dev.shop.deliver(&event, &dev.shop.secret).await.and_then(|reply| reply.error_for_status());
         delivered.map_err(|error| Problem::new(Code::Unavailable, format!("its webhook was not taken: {error}")))?;
     }
-    // Let the webhook's check run before any forced check, so that the change in the feed has the cause that it would
-    // have with a real store.
+    // Let the check that the webhook causes finish before `check_unless_answered` forces any check below. The feed then
+    // attributes the change to the webhook, as it would with a real store, and not to the forced check.
     dev.catch_up().await?;
 
     let mut licenses = dev.licenses_with_key(&key).await?;
     if let Some(replaced_key) = &replaced_key {
         licenses.extend(dev.licenses_with_key(replaced_key).await?);
     }
-    // Also look licenses up by `license_id`, because a lookup by key does not find a new key that is still waiting to
-    // replace a license's old key.
+    // Also look licenses up by `license_id`. If `key` has been registered as the replacement for a license's old key, a
+    // lookup by `key` does not find that license until the replacement has taken effect.
     if let Some(license_id) = record["license_id"].as_i64().map(StoreLicenseId) {
         licenses.extend(dev.licenses(Some(license_id)).await?);
     }
@@ -138,8 +141,9 @@ async fn reset(
     shop: web::Data<Shop>,
 ) -> Result<HttpResponse, Problem> {
     let dev = Dev { state, operations, shop };
-    // End the outage and finish the open checks before the simulated store's licenses are cleared. A check that met the
-    // outage or the emptied store could mark the store down for the next test.
+    // End the outage, and let the waiting checks finish, before the simulated store's licenses are cleared. A check
+    // that ran during the outage, or against the emptied store, could mark the store as down, and the next test would
+    // begin in that state.
     dev.shop.set_down(false);
     dev.catch_up().await?;
     dev.operations.start_afresh(STORE).await?;
@@ -149,8 +153,8 @@ async fn reset(
 }
 
 impl Dev {
-    /// Waits until each event in the inbox has had a try, and then publishes the changes. While the store is down or
-    /// paused, the changes are published without waiting.
+    /// Waits until each event that is now in the inbox has been attempted at least once, and then puts the resulting
+    /// changes into the feed. While the store is down or paused, the function does not wait for the events.
     async fn catch_up(&self) -> Result<(), Problem> {
         let (until, mut wait_limit) = (Timestamp::now(), self.state.wait_limit(PATIENCE));
         let (_, caught_up) = wait_limit.poll_until(|| self.has_untried_events(until), |untried| !untried).await?;
@@ -167,11 +171,12 @@ impl Dev {
         if !self.can_check().await? {
             return Ok(false);
         }
-        // Close the breaker, because the simulated store is known to be up, and no event need wait for a probe.
+        // The simulated store is known to be up, so close its breaker now. If the breaker were still open from an
+        // outage, events would wait until the next probe had succeeded.
         self.operations.close_breaker(STORE).await?;
         self.state.wake(Some(STORE));
-        // Pending events are read before processing events, so that an event which is claimed between the two reads is
-        // not missed.
+        // Read the pending events before the processing events. In the opposite order, an event that went from pending
+        // to processing between the two reads would appear in neither.
         for status in [EventStatus::Pending, EventStatus::Processing] {
             let mut filter = EventFilter { status: Some(status), until: Some(until.to_string()), ..Default::default() };
             loop {
@@ -187,16 +192,20 @@ impl Dev {
         Ok(false)
     }
 
-    /// Returns whether the simulated store is up and no store is paused. Otherwise no check can get a verdict, so there
-    /// is nothing to wait for.
+    /// Returns true if the simulated store is up and no store is paused. If the result is false, checks cannot get a
+    /// verdict, so callers do not wait for them.
     async fn can_check(&self) -> operations::Result<bool> {
         let stores = self.operations.db.store_statuses(&self.operations.config).await?;
         Ok(!self.shop.is_down() && stores.iter().all(|store| store.paused_at.is_none()))
     }
 
-    /// Forces a check of each license that has had no verdict since `since`, and waits for the checks. This is needed
-    /// because a webhook reaches only a license whose ids are known, and a bare denial may wait for a probe. `since`
-    /// can come from this process's clock, because the embedded Postgres runs on the same machine.
+    /// Checks each license that has had no verdict since `since`, and waits for the checks. The webhook alone is not
+    /// always enough, for two reasons. First, a webhook is matched to a license only if entitled already knows the
+    /// license's ids. Second, a bare denial may not be believed until a probe has run. The checks made here use
+    /// `force`, which skips that probe.
+    ///
+    /// `since` is compared with times from Postgres's clock. It may still come from this process's clock, because the
+    /// embedded Postgres runs on the same machine.
     async fn check_unless_answered(&self, mut licenses: Vec<License>, since: Timestamp) -> Result<(), Problem> {
         licenses.retain(|license| !license.is_answered(Some(since)));
         licenses.sort_by_key(|license| license.id);
@@ -211,7 +220,8 @@ impl Dev {
 
     async fn licenses_with_key(&self, key: &str) -> operations::Result<Vec<License>> {
         match self.operations.licenses_with_key(Some(STORE), key).await {
-            // The store may have a key that entitled would refuse to register.
+            // The simulated store accepts keys that entitled refuses as malformed. No license can have such a key, so
+            // the result is an empty list and not an error.
             Err(Refusal::Field { .. }) => Ok(Vec::new()),
             found => found,
         }

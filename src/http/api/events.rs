@@ -14,7 +14,7 @@ pub async fn list(operations: Operations, Query(filter): Query<EventFilter>) -> 
     Ok(web::Json(operations.list_events(&filter).await?))
 }
 
-/// Read an event's story, by its `id` or its `event_id`
+/// Read an event with its licenses and its timeline, by its `id` or its `event_id`
 #[utoipa::path(get, path = "/v1/events/{id}", operation_id = "read_event", params(("id" = String, Path)), responses(
     (status = 200, description = "The event, its licenses and its timeline", body = EventStory),
 ))]

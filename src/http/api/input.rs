@@ -1,4 +1,5 @@
-//! Reads a request's body, query and ids. An error names the field instead of quoting its value, which may be a key.
+//! Reads a request's body, its query and the id in its path. An error names the faulty field but does not quote the
+//! field's value, because the value may be a license key.
 
 use super::Problem;
 use crate::model::{Code, OurLicenseId};
@@ -36,8 +37,8 @@ pub async fn body_bytes(payload: web::Payload) -> Result<web::Bytes, Problem> {
     }
 }
 
-/// Refuses an unknown field. The error repeats the field's name only if the name is short and has only letters and
-/// underscores, because any other name might be a license key.
+/// Returns the error for an unknown field. A caller may have sent a license key as a field's name by mistake, and a key
+/// must not be echoed. So the error repeats the name only if the name is short and consists of letters and underscores.
 pub fn unknown_field(name: &str, known: &str) -> Refusal {
     let is_a_name = name.len() <= 24 && name.bytes().all(|byte| byte.is_ascii_alphabetic() || byte == b'_');
     invalid(if is_a_name { name } else { "a field" }, format!("is unknown here; use {known}"))
@@ -85,9 +86,10 @@ impl FromRequest for Id {
     }
 }
 
-/// Turns a Serde error into a problem that names the field. Serde has no types for these errors, so the message is
-/// parsed. A message that says what was expected also quotes the given value, which may be a key, so only the
-/// expectation is passed on. A message of no known form is passed on whole.
+/// Turns a Serde error into a `Problem` that names the faulty field. Serde tells the kinds of error apart only in the
+/// message, so this function parses the message. A message such as `invalid type: string "abc", expected i64` quotes
+/// the given value, which may be a license key, so only the part after "expected" is passed on. A message in any form
+/// that this function does not recognize is passed on whole.
 fn wrong_field<E: Display>(error: serde_path_to_error::Error<E>) -> Problem {
     let (message, path) = (error.inner().to_string(), error.path().to_string());
     let expected = message.rsplit_once(", expected ").map(|(_, expected)| expected.replace("i64", "a whole number"));

@@ -13,7 +13,8 @@ use utoipa::{IntoParams, ToSchema};
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct RegisterOptions {
-    /// How long to wait for the store's verdict, up to `60s`. With `activate` the default is `30s`.
+    /// How long to wait for the store's verdict, up to `60s`. The default is `30s` if the body sets `activate`, and
+    /// otherwise no wait.
     wait: Option<String>,
 }
 
@@ -23,7 +24,7 @@ pub struct RegisterOptions {
 pub struct CheckOptions {
     /// How long to wait for the store's verdict, up to `60s`.
     wait: Option<String>,
-    /// Believe a bare denial without a probe.
+    /// Believe a bare denial, such as "unknown key", at once, without first probing whether the store works.
     #[serde(default)]
     force: bool,
     /// Activate the key if the store's answer shows that the key may need activating.

@@ -1,4 +1,4 @@
-//! The `/v1` routes.
+//! Maps each `/v1` route of the API to its handler, and to the `Power` that the caller's token must have.
 
 mod access;
 mod accounts;
@@ -46,7 +46,7 @@ pub fn routes(app: &mut web::ServiceConfig) {
                 "/accounts/{account}",
                 [(Read, get().to(accounts::read)), (Register, delete().to(accounts::erase))],
             ))
-            // The lookup only reads, but is a POST to keep the key out of the URL.
+            // The lookup only reads, but it is a POST so that the license key goes in the body and not in the URL.
             .service(at("/licenses/lookup", [(Read, post().to(licenses::lookup))]))
             .service(at(
                 "/licenses/{id}",

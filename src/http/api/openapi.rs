@@ -1,4 +1,4 @@
-//! The OpenAPI document, generated from the handlers.
+//! Generates the OpenAPI document from the annotations on the API's handlers.
 
 use super::{Problem, accounts, audit, changes, events, licenses, overrides, stores};
 use actix_web::web;
@@ -45,9 +45,9 @@ pub fn build() -> utoipa::openapi::OpenApi {
     api
 }
 
-/// Marks every field of a reply's schema as required, so that generated clients know that a field is present even when
-/// it is null. A request's schema is left alone. Such a schema is recognized by its `additional_properties`, which is
-/// set because requests refuse unknown fields.
+/// Marks every field in the schema of a reply as required, so that generated clients know that the field is always
+/// present, even when it is null. The schema of a request body is left alone. Request bodies refuse unknown fields, so
+/// only their schemas have `additional_properties` set, and that is how this function recognizes them.
 fn require_all_fields(schema: &mut RefOr<Schema>) {
     match schema {
         RefOr::T(Schema::Object(object)) if object.additional_properties.is_none() => {

@@ -17,7 +17,7 @@ pub struct Override {
     /// The reason for the override, which is kept in the audit trail.
     #[schema(min_length = 1, max_length = 1000)]
     pub note: String,
-    /// The entitlements to give, in place of the last valid entitlements.
+    /// The entitlements that the override gives, in place of those that the license had when it was last valid.
     pub entitlements: Option<Value>,
 }
 
@@ -25,12 +25,12 @@ pub struct Override {
 #[serde(deny_unknown_fields)]
 pub struct OverrideSelection {
     store: String,
-    /// The licenses that have this `reason` now.
+    /// Select the licenses that have this `reason` now.
     reason: Option<Reason>,
-    /// The licenses of customers who have lost access, or all entitlements, since this time: an age like `2h`, or a
-    /// date.
+    /// Select the licenses of customers who, since this time, have lost their access or all their entitlements. Give a
+    /// date, or a duration such as `2h` for two hours ago.
     denied_since: Option<String>,
-    /// The licenses for which the store last gave this status, such as `expired`.
+    /// Select the licenses for which the store last gave this status, such as `expired`.
     store_status: Option<String>,
     r#for: String,
     #[schema(min_length = 1, max_length = 1000)]
@@ -46,9 +46,9 @@ pub struct OverrideSelection {
 #[into_params(parameter_in = Query)]
 pub struct OfStore {
     store: String,
-    /// Only the overrides that have this note.
+    /// End only the overrides that have this note.
     note: Option<String>,
-    /// Only the overrides of licenses for which the store last gave this status.
+    /// End only the overrides of licenses for which the store last gave this status.
     store_status: Option<String>,
     /// Count the licenses and change nothing.
     #[serde(default)]

@@ -1,4 +1,4 @@
-//! Errors as RFC 9457 problem documents.
+//! Turns the API's errors into JSON replies, in the form of RFC 9457 problem documents.
 
 use crate::http::refusal;
 use crate::model::Code;
@@ -10,12 +10,12 @@ use serde::Serialize;
 #[derive(Debug, Serialize, thiserror::Error, utoipa::ToSchema)]
 #[error("{detail}")]
 pub struct Problem {
-    /// Always `about:blank`: `code` says what kind of problem it is.
+    /// Always `about:blank`. To learn what kind of problem this is, read `code`.
     r#type: &'static str,
     title: &'static str,
     status: u16,
     code: Code,
-    /// The cause and the fix, for people.
+    /// What went wrong and how to fix it, written for a person to read.
     detail: String,
     /// The field or parameter at fault.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -14,7 +14,7 @@ use utoipa::IntoParams;
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ProbeOptions {
-    /// Our id of the license to ask about.
+    /// The license to ask about, given by its `id` in entitled, not by the store's `license_id`.
     license: Option<OurLicenseId>,
 }
 
@@ -35,7 +35,7 @@ pub async fn pause(operations: Operations, store: web::Path<String>) -> Result<H
     Ok(HttpResponse::NoContent().finish())
 }
 
-/// Let a store's checks go on; a store that is down is probed at once
+/// Resume a store's checks after a pause; if the store is down, it is probed at once
 #[utoipa::path(post, path = "/v1/stores/{store}/resume", operation_id = "resume_store", params(("store" = String, Path)), responses(
     (status = 204, description = "Resumed"),
 ))]
@@ -64,7 +64,7 @@ pub async fn check(
     Ok(web::Json(Count { count }))
 }
 
-/// End a store's loss alarm, because its customers were right to lose access
+/// End the alarm that many of a store's customers have lost access, to confirm that they lost it rightly
 #[utoipa::path(post, path = "/v1/stores/{store}/acknowledge", operation_id = "acknowledge_losses", params(("store" = String, Path)), responses(
     (status = 200, description = "How many customers it was about, or 0 without an alarm", body = Count),
 ))]
@@ -72,7 +72,7 @@ pub async fn acknowledge(operations: Operations, store: web::Path<String>) -> Js
     Ok(web::Json(Count { count: operations.acknowledge(&store).await? }))
 }
 
-/// Call a store once, and show the answer and how that answer was read
+/// Call a store once, and show its answer and how entitled interpreted that answer
 #[utoipa::path(post, path = "/v1/stores/{store}/probe", operation_id = "probe_store", params(("store" = String, Path), ProbeOptions), responses(
     (status = 200, description = "The answer and its reading. A verdict is not stored. An answer that shows the store to work ends its outage", body = Probe),
 ))]

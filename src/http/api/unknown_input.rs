@@ -1,5 +1,5 @@
-//! Refuses a parameter or a body that a route does not know. If an unknown `dry_run` were ignored, the request would
-//! make the real change.
+//! Refuses a request that has a query parameter or a body that its route does not take. Ignoring such input would be
+//! dangerous: a caller who sent `dry_run` to a route without that option would make a real change.
 
 use super::input::{body_bytes, unknown_field};
 use super::{Problem, openapi};
@@ -52,7 +52,8 @@ fn known_input(request: &ServiceRequest) -> (Vec<&'static str>, bool) {
         Method::PUT => path.put.as_ref(),
         _ => path.delete.as_ref(),
     });
-    // The routes of `entitled dev` are not in the document. They take no parameters, and a body only with PUT.
+    // The routes of `entitled dev` are not in the OpenAPI document. None of them takes query parameters, and only the
+    // PUT routes take a body.
     let Some(operation) = operation else { return (Vec::new(), request.method() == Method::PUT) };
     let names = operation.parameters.iter().flatten().filter_map(|parameter| match parameter {
         RefOr::T(parameter) if parameter.parameter_in == ParameterIn::Query => Some(parameter.name.as_str()),

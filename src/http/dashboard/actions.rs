@@ -1,4 +1,5 @@
-//! The buttons on a customer's page. An action that succeeds redirects to that page, with a notice of the result.
+//! Handles the buttons on a customer's page. An action that succeeds redirects back to that page, which then shows a
+//! notice of the result.
 
 use super::confirm::Question;
 use super::customer::{self, Customer, Draft};
@@ -31,8 +32,8 @@ pub async fn check(state: web::Data<State>, form: Form, customer: Customer) -> P
     form.session.report(&page, &notice.await?)
 }
 
-/// Reads the customer's licenses, and returns whether the wait for their checks is over. The wait is over once each
-/// license has been asked about, or belongs to a store that is paused or down.
+/// Returns the customer's licenses, and whether the caller should stop waiting for their checks. The caller should stop
+/// once every license has either been asked about after `since`, or belongs to a store that is paused or down.
 async fn progress_of_check(
     operations: &Operations,
     customer: &Customer,
@@ -91,7 +92,8 @@ async fn await_activation(state: &State, operations: &Operations, id: OurLicense
         ActivationOutcome::Activated => "The key was activated.".to_owned(),
         ActivationOutcome::NotNeeded => format!("No activation was used. {}", standing::verdict(&license)),
         ActivationOutcome::NotTried => "The store had not answered yet. The key is activated once it does.".to_owned(),
-        // The URL of the store's approval page may contain the key, so the URL is not shown.
+        // The store has sent the URL of a page on which the customer can approve the activation. This message leaves
+        // that URL out, because the URL may contain the license key.
         ActivationOutcome::OauthRequired => {
             "The key was not activated: the store wants the customer to approve that. Ask them to enter it again."
                 .to_owned()
@@ -113,8 +115,9 @@ pub async fn clear_override(state: web::Data<State>, form: Form, customer: Custo
     change_override(&state, form, customer, None).await
 }
 
-/// Sets an override, or clears the overrides if `wanted` is `None`. `wanted` holds the override's length and its note.
-/// If the form is refused for bad input or a stale fingerprint, the customer's page is shown again with the reason.
+/// Sets an override, or clears the customer's overrides if `wanted` is `None`. `wanted` holds the override's duration
+/// and its note. The form is refused if its input is invalid, or if the customer's state has changed since the page was
+/// shown (see `customer::fingerprint`). The customer's page is then shown again, with the reason for the refusal.
 async fn change_override(
     state: &State,
     mut form: Form,

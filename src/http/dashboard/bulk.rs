@@ -1,5 +1,6 @@
-//! The buttons that act on all licenses of a list. Each button sends the list's own filter, so the action covers the
-//! licenses that match the filter at that moment, on all pages of the list.
+//! Handles the buttons that act on all licenses in a list. A button sends the list's filter, and not the ids of the
+//! licenses shown. The action therefore covers every license that matches the filter when the button is pressed,
+//! including the licenses on the list's other pages.
 
 use super::confirm::Question;
 use super::customer::Draft;
@@ -12,8 +13,8 @@ use crate::model::{LicenseFilter, Reason, Selection};
 use crate::operations::{Refusal, Result, invalid, moment, overrides::grant};
 use actix_web::web;
 
-/// Turns the list's filter into a `Selection` of the same licenses. The filter is refused unless it names a store, and
-/// otherwise narrows the list only by `reason`, `denied_since` or `store_status`.
+/// Turns the list's filter into a `Selection` of the same licenses. The filter must name a store. Beyond the store, it
+/// may narrow the list only by `reason`, `denied_since` and `store_status`. Any other filter is refused.
 pub fn selection(filter: &Filter<LicenseFilter>) -> Result<Selection<'_>> {
     let LicenseFilter { store, reason, denied_since, store_status, .. } = &filter.given;
     if store.is_none() || !filter.has_only(&["store", "reason", "denied_since", "store_status", "limit"]) {

@@ -1,5 +1,5 @@
-//! The page that asks the reader to confirm an action that is hard to undo or affects many licenses. The page's button
-//! sends the action's form again, marked as confirmed.
+//! Shows the page that asks the user to confirm an action that is hard to undo or that affects many licenses. The
+//! page's button submits the action's form again, this time with `confirmed=yes`.
 
 use super::PageReply;
 use super::form::Form;
@@ -11,9 +11,9 @@ pub struct Question {
     pub title: String,
     pub consequence: String,
     pub button: String,
-    /// The address of the page to go back to if the reader declines.
+    /// The address of the page to go back to if the user declines.
     pub back: String,
-    /// The fields that the form sends again when the reader confirms.
+    /// The fields that the form sends again when the user confirms.
     pub fields: Vec<(&'static str, String)>,
 }
 

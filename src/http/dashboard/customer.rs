@@ -1,4 +1,5 @@
-//! The page of an account or of one license. It says whether the customer has access, why, and what the reader can do.
+//! Builds the dashboard's page for an account or for one license. The page says whether the customer has access, why,
+//! and what the dashboard's user can do about it.
 
 use super::session::Session;
 use super::standing::{self, Standing};
@@ -20,13 +21,12 @@ pub const LENGTHS: [(&str, &str); 4] = [("1h", "1 hour"), ("1d", "1 day"), ("7d"
 #[derive(Clone)]
 pub enum Customer {
     License(OurLicenseId),
-    /// An account's name goes into the URL's query and not its path, because a browser would rewrite a name such as
-    /// `..` in a path.
+    /// An account, given by its name. In a URL the name goes into the query and not the path, because in a path a
+    /// browser would treat a name such as `..` as "go up one level".
     Account(String),
 }
 
-/// What the reader had typed into an override form that was refused, so that the form can be shown again with that
-/// text.
+/// What the user had typed into an override form that was refused, so that the form can be shown again with that text.
 #[derive(Default)]
 pub struct Draft {
     pub note: String,
@@ -34,7 +34,7 @@ pub struct Draft {
     pub problem: Option<String>,
 }
 
-/// What an override would give through one license.
+/// What the customer would get from one license if an override were set on that license.
 #[derive(Debug)]
 pub struct Offer {
     license: String,
@@ -43,8 +43,8 @@ pub struct Offer {
     adds_nothing: bool,
 }
 
-/// The top of the account's page and of the license's page: whether the customer has access, why, and what the reader
-/// can do.
+/// The top section of both the account page and the license page. It says whether the customer has access, why, and
+/// what the dashboard's user can do about it.
 #[derive(Template)]
 #[template(path = "summary.html")]
 struct Summary<'a> {
@@ -83,7 +83,8 @@ impl HtmlSafe for Summary<'_> {}
 
 impl Offer {
     /// Predicts what an override would give. A denied or unverified license gets the entitlements that it last had, if
-    /// any are known, and any other license keeps its present entitlements. This must agree with `set_overrides.sql`.
+    /// those are known. Any other license keeps its present entitlements. This prediction must agree with
+    /// `set_overrides.sql`, which sets the real override.
     fn new(LastPeriodLicense { license, entitlements_then }: &LastPeriodLicense) -> Self {
         let former = entitlements_then.as_ref().or(license.last_valid_entitlements.as_ref());
         let is_without_verdict_or_denied = matches!(license.reason, Reason::Denied | Reason::Unverified);
@@ -97,8 +98,8 @@ impl Offer {
 }
 
 impl Customer {
-    /// Returns the address of the customer's page if `form` is empty, or else the address of that form, such as
-    /// `/check`.
+    /// Returns the address to which one of this customer's forms is sent. `form` is the end of that address's path,
+    /// such as `/check`. If `form` is empty, the result is the address of the customer's page itself.
     pub fn address(&self, form: &str) -> String {
         match self {
             Self::License(id) => format!("/licenses/{id}{form}"),
@@ -148,8 +149,9 @@ impl FromRequest for Customer {
     }
 }
 
-/// Returns a digest of the licenses' ids, accounts and `override_until`, and of what a new override would give. The
-/// override forms send the digest back, and are refused if any of that has changed since the page was shown.
+/// Returns a digest of the state that a user sees before changing an override: each license's id, account and
+/// `override_until`, and what a new override would give. The forms that set and end an override send this digest back.
+/// If the digest no longer matches, the state has changed since the page was shown, and the form is refused.
 pub fn fingerprint(licenses: &[License], offers: &[Offer]) -> String {
     let overrides =
         Vec::from_iter(licenses.iter().map(|license| (license.id, &license.account, license.override_until)));
@@ -214,8 +216,8 @@ impl<'a> Summary<'a> {
         self.telling.map_or("good", |license| license.badge().tone)
     }
 
-    /// Returns the name of the license that explains the access. Returns `None` if the customer has only one license,
-    /// or if no license in `licenses` explains the access.
+    /// Returns the name of `telling`, the license that best explains why the customer has access or has none. Returns
+    /// `None` if there is no such license, or if the customer has only one license, which needs no naming.
     fn name_of_telling(&self) -> Option<String> {
         self.telling.filter(|_| self.licenses.len() > 1).map(wording::license)
     }
@@ -232,7 +234,8 @@ impl<'a> Summary<'a> {
         fingerprint(self.licenses, &self.offers)
     }
 
-    /// Says what the override form will give, so that the reader knows before sending the form.
+    /// Returns the text that tells the user, before they send the override form, what the override will give the
+    /// customer.
     fn offer(&self) -> String {
         let is_one_of_several = self.licenses.len() > 1;
         let named = |offer: &Offer| match (&offer.goods, is_one_of_several) {
