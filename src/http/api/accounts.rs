@@ -55,7 +55,7 @@ pub struct ChangedAccount {
 
 /// Read whether an account has access
 #[utoipa::path(get, path = "/v1/accounts/{account}", operation_id = "read_account", params(Name, Paging), responses(
-    (status = 200, description = "Also for an account without licenses, which is not entitled", body = Account),
+    (status = 200, description = "The account. An unknown account is returned too, as not entitled", body = Account),
 ))]
 pub async fn read(operations: Operations, name: web::Path<Name>, Query(paging): Query<Paging>) -> JsonReply<Account> {
     Ok(web::Json(operations.account(&name.account, paging.after).await?))
@@ -63,7 +63,7 @@ pub async fn read(operations: Operations, name: web::Path<Name>, Query(paging): 
 
 /// List the periods in which an account had access, newest first
 #[utoipa::path(get, path = "/v1/accounts/{account}/history", operation_id = "read_account_history", params(Name, HistoryFilter), responses(
-    (status = 200, description = "One page. With `at`, the period at that time, or none", body = Page<Period>),
+    (status = 200, description = "One page of periods. With `at`, the page has the period that covers that time, or is empty", body = Page<Period>),
 ))]
 pub async fn history(
     operations: Operations,
@@ -75,8 +75,8 @@ pub async fn history(
 
 /// Ask the stores about all of an account's licenses now
 #[utoipa::path(post, path = "/v1/accounts/{account}/check", operation_id = "check_account", params(Name, CheckOptions), responses(
-    (status = 200, description = "With the verdicts", body = ChangedAccount),
-    (status = 202, description = "As it is now; some checks are still to come", body = ChangedAccount),
+    (status = 200, description = "The account, with the stores' verdicts", body = ChangedAccount),
+    (status = 202, description = "The account as it is now, with some checks still to come", body = ChangedAccount),
 ))]
 pub async fn check(
     state: web::Data<State>,
@@ -132,7 +132,7 @@ async fn changed(state: &State, operations: &Operations, name: &Name, count: i64
 
 /// Move all of an account's licenses to another account, or rename the account
 #[utoipa::path(post, path = "/v1/accounts/{account}/merge", operation_id = "merge_account", params(Name, DryRun), request_body = Merge, responses(
-    (status = 200, description = "The account that got them", body = ChangedAccount),
+    (status = 200, description = "The account that received the licenses", body = ChangedAccount),
 ))]
 pub async fn merge(
     state: web::Data<State>,
@@ -147,7 +147,7 @@ pub async fn merge(
 
 /// Remove an account's licenses, keys and history, and erase its name and notes from past records
 #[utoipa::path(delete, path = "/v1/accounts/{account}", operation_id = "erase_account", params(Name, DryRun), responses(
-    (status = 200, description = "How many licenses it had", body = Count),
+    (status = 200, description = "The number of licenses that the account had", body = Count),
 ))]
 pub async fn erase(
     state: web::Data<State>,

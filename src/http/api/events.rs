@@ -8,7 +8,7 @@ use actix_web::web;
 
 /// List events, newest first
 #[utoipa::path(get, path = "/v1/events", operation_id = "list_events", params(EventFilter), responses(
-    (status = 200, description = "One page", body = Page<Event>),
+    (status = 200, description = "One page of events", body = Page<Event>),
 ))]
 pub async fn list(operations: Operations, Query(filter): Query<EventFilter>) -> JsonReply<Page<Event>> {
     Ok(web::Json(operations.list_events(&filter).await?))
@@ -24,7 +24,7 @@ pub async fn read(operations: Operations, id: web::Path<String>) -> JsonReply<Ev
 
 /// Retry an event
 #[utoipa::path(post, path = "/v1/events/{id}/retry", operation_id = "retry_event", params(("id" = String, Path)), responses(
-    (status = 200, description = "1, or 0 when it is being checked right now", body = Count),
+    (status = 200, description = "A count of 1, or of 0 if the event is being checked right now", body = Count),
 ))]
 pub async fn retry_one(operations: Operations, id: web::Path<String>) -> JsonReply<Count> {
     Ok(web::Json(Count { count: operations.retry_events(Some(&id), &RetrySelection::default()).await? }))
@@ -32,7 +32,7 @@ pub async fn retry_one(operations: Operations, id: web::Path<String>) -> JsonRep
 
 /// Retry many events
 #[utoipa::path(post, path = "/v1/events/retry", operation_id = "retry_events", params(DryRun), request_body = RetrySelection, responses(
-    (status = 200, description = "How many", body = Count),
+    (status = 200, description = "The number of events that will be tried again", body = Count),
 ))]
 pub async fn retry_many(
     operations: Operations,

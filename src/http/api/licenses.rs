@@ -42,8 +42,8 @@ pub struct Lookup {
 
 /// Register or update a license
 #[utoipa::path(post, path = "/v1/licenses", operation_id = "register_license", params(RegisterOptions), request_body = Registration, responses(
-    (status = 200, description = "With the store's answer", body = License),
-    (status = 202, description = "As it is now; its check is still to come", body = License),
+    (status = 200, description = "The license, after the store has answered", body = License),
+    (status = 202, description = "The license as it is now, before its check", body = License),
 ))]
 pub async fn register(
     state: web::Data<State>,
@@ -61,8 +61,8 @@ pub async fn register(
 
 /// Ask the store about a license now
 #[utoipa::path(post, path = "/v1/licenses/{id}/check", operation_id = "check_license", params(("id" = i64, Path), CheckOptions), responses(
-    (status = 200, description = "With the store's verdict", body = License),
-    (status = 202, description = "As it is now; its check is still to come", body = License),
+    (status = 200, description = "The license, with the store's verdict", body = License),
+    (status = 202, description = "The license as it is now, before its check", body = License),
 ))]
 pub async fn check(
     state: web::Data<State>,
@@ -87,7 +87,7 @@ pub async fn read(operations: Operations, Id(id): Id) -> JsonReply<License> {
 
 /// List licenses, oldest first
 #[utoipa::path(get, path = "/v1/licenses", operation_id = "list_licenses", params(LicenseFilter), responses(
-    (status = 200, description = "One page", body = LicensePage),
+    (status = 200, description = "One page of licenses", body = LicensePage),
 ))]
 pub async fn list(operations: Operations, Query(filter): Query<LicenseFilter>) -> JsonReply<LicensePage> {
     Ok(web::Json(operations.list_licenses(&filter).await?))

@@ -83,7 +83,7 @@ pub async fn clear_one(state: web::Data<State>, operations: Operations, Id(id): 
 
 /// Override a store's licenses that have a given reason, or that lost access recently
 #[utoipa::path(post, path = "/v1/overrides", operation_id = "set_overrides", params(DryRun), request_body = OverrideSelection, responses(
-    (status = 200, description = "How many", body = Count),
+    (status = 200, description = "The number of licenses that were selected for an override", body = Count),
 ))]
 pub async fn set_many(
     state: web::Data<State>,
@@ -107,7 +107,7 @@ pub async fn set_many(
 
 /// End a store's overrides
 #[utoipa::path(delete, path = "/v1/overrides", operation_id = "clear_overrides", params(OfStore), responses(
-    (status = 200, description = "How many", body = Count),
+    (status = 200, description = "The number of overrides that were ended", body = Count),
 ))]
 pub async fn clear_many(
     state: web::Data<State>,

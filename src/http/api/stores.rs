@@ -51,7 +51,7 @@ pub async fn resume(
 
 /// Check many of a store's licenses
 #[utoipa::path(post, path = "/v1/stores/{store}/check", operation_id = "check_store", params(("store" = String, Path), StoreCheck), responses(
-    (status = 200, description = "How many", body = Count),
+    (status = 200, description = "The number of licenses whose checks were queued", body = Count),
 ))]
 pub async fn check(
     state: web::Data<State>,
@@ -66,7 +66,7 @@ pub async fn check(
 
 /// End the alarm that many of a store's customers have lost access, to confirm that they lost it rightly
 #[utoipa::path(post, path = "/v1/stores/{store}/acknowledge", operation_id = "acknowledge_losses", params(("store" = String, Path)), responses(
-    (status = 200, description = "How many customers it was about, or 0 without an alarm", body = Count),
+    (status = 200, description = "The number of customers that the alarm counted, or 0 if there was no alarm", body = Count),
 ))]
 pub async fn acknowledge(operations: Operations, store: web::Path<String>) -> JsonReply<Count> {
     Ok(web::Json(Count { count: operations.acknowledge(&store).await? }))
@@ -86,7 +86,7 @@ pub async fn probe(
 
 /// Delete the data of a store that is no longer configured
 #[utoipa::path(delete, path = "/v1/stores/{store}", operation_id = "remove_store", params(("store" = String, Path), DryRun), responses(
-    (status = 200, description = "What there was", body = StoreData),
+    (status = 200, description = "How much data the store had", body = StoreData),
 ))]
 pub async fn remove(
     operations: Operations,
