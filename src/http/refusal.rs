@@ -12,7 +12,8 @@ pub fn report(refusal: &Refusal) -> Code {
     match refusal {
         Refusal::Field { code, .. } | Refusal::Missing(code, _) => *code,
         Refusal::Database(error) => {
-            Topic::RequestFailed.say(About::default(), format_args!("an API request failed: {error}"));
+            Topic::RequestFailed
+                .say(About::default(), format_args!("a request to the API or the dashboard failed: {error}"));
             if matches!(error, DbError::Refused(_) | DbError::Denied(_)) { Code::Internal } else { Code::Unavailable }
         }
     }
