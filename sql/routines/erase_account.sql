@@ -18,6 +18,8 @@ BEGIN
             account_event = CASE WHEN account <> name THEN account_event END,
             before = CASE WHEN before ->> 'account' = name THEN before || '{"account": null}' ELSE before END,
             after = CASE WHEN after ->> 'account' = name THEN after || '{"account": null}' ELSE after END
+        -- `before` names another account than `account` only in a change that moves a license. A sweep never moves a
+        -- license, so the JSON of a sweep's change need not be read.
         WHERE account = name OR cause <> 'sweep' AND before ->> 'account' = name
         RETURNING id, at
     ), entries AS (
