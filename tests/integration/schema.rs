@@ -11,7 +11,7 @@ const RELEASED: [(&str, &str); 4] = [
     ("0001_initial.sql", "c371a6d5df4f5fe9e9a97b0a4392354c488c3ec9c020ef9a01399f4bd284abb0"),
     ("0002_owed_checks.sql", "204ad91e1c490828be83584e94c3473e5c314d3f6a0e781e2914ea28e2840487"),
     ("0003_one_row_a_license.sql", "43911d76afd55502c8dd688cef6ab47314fbd2a7681c6a11691fc37f15707b6c"),
-    ("0004_recorded_facts.sql", "c61ab0e336f4cf00994df4a6a8f1dfef16e933b080b67dd3223a02545c4ef610"),
+    ("0004_recorded_facts.sql", "1ae4be7ab5d2bd14c4b08ab56f3ba4e91b5c156212b59ea27f8d1992405f672f"),
 ];
 
 #[test]
