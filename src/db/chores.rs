@@ -88,8 +88,9 @@ impl Db {
         self.run(sql!(Unflushed, "inbox/record_unmapped", sweep_interval = Interval(checks.sweep_interval))).await
     }
 
-    /// Queues one batch of the checks that follow a webhook that matched no license (an unmapped event). Such a webhook
-    /// may be about any license of its store that lacks a confirmed id, so all those licenses are checked. Returns the
+    /// Queues one batch of the checks that follow a webhook that matched no license for certain (an unmapped event).
+    /// Such a webhook may be about any license of its store that lacks a confirmed id of the kind that the webhook
+    /// names. Those licenses are checked, unless they have had a verdict since `settle` after the webhook. Returns the
     /// store whose checks were queued, or `None` if no such checks are due.
     pub async fn check_for_unmapped(&self, limit: i64, checks: &Checks) -> Result<Option<String>> {
         let [settle, sweep_interval] = [checks.settle, checks.sweep_interval].map(Interval);

@@ -73,8 +73,8 @@ impl Db {
         let gap = self.gap().await?;
         let reported = self.report(config, gap).await;
         // Fail on an error from `report` only if a license's grace ran out during the gap, because that license wrongly
-        // has no access until `report` succeeds. In every other case the stored data is already right, so reads can be
-        // answered even by a database that accepts no writes.
+        // has no access until `report` succeeds. In every other case the stored data already shows correctly who has
+        // access, so reads can be answered even by a database that accepts no writes.
         if gap.is_some_and(|gap| gap.locks_out) {
             reported?;
         }
@@ -129,8 +129,8 @@ impl Db {
         Ok(grant.unwrap_or(PermitGrant { paused: true, ..PermitGrant::default() }))
     }
 
-    /// Reserves the store's next probe for this instance, if the time for that probe has come. Returns true if the
-    /// probe was reserved, and the caller must then make the probe.
+    /// Reserves the store's next probe for this instance, if the time for that probe has come and the store is not
+    /// paused. Returns true if the probe was reserved, and the caller must then make the probe.
     pub async fn take_probe(&self, store: &str, lease: Duration) -> Result<bool> {
         Ok(!self.rows(sql!(Unflushed, "stores/take_probe_if_due", store, lease = Interval(lease))).await?.is_empty())
     }
@@ -181,7 +181,7 @@ impl Db {
     }
 
     /// Asks the scheduler to end the waiting at these stores. Checks that have failed are retried without waiting for
-    /// their backoff, and a store that is down is probed at once.
+    /// their backoff, and a store that is down is probed at once. A paused store stays paused.
     pub async fn retry_now(&self, stores: Vec<&str>) -> Result<()> {
         self.run(sql!(Durable, "stores/retry_now", stores)).await
     }

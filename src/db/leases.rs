@@ -82,8 +82,8 @@ impl Db {
         self.run(sql!(Unflushed, "inbox/renew_leases_if_held", events, tokens, lease = Interval(length))).await
     }
 
-    /// Ends the leases of the given inbox rows. A row that is given an `Outcome` is marked as done, and a row that is
-    /// given `None` goes back into the queue.
+    /// Ends those of the given leases that are still held. A row that is given an `Outcome` is marked as done, and a
+    /// row that is given `None` goes back into the queue.
     pub async fn end_leases(&self, store: &str, ends: &[(Lease, Option<Outcome>)], settle: Duration) -> Result<()> {
         self.run(sql!(
             Unflushed,

@@ -28,9 +28,10 @@ impl Db {
     }
 
     /// Reads Postgres's connection limits, and keeps the total of this instance's connections below the lowest limit,
-    /// so that one connection stays free for commands such as `entitled status`. The instance cannot simply open
-    /// connections until Postgres refuses a login: if it happened to take exactly the last connection, it would see no
-    /// refusal, and would leave no connection free.
+    /// so that one connection stays free for commands such as `entitled status`. (An instance always allows itself two
+    /// connections, however low the limit is.) The instance cannot simply open connections until Postgres refuses a
+    /// login: if it happened to take exactly the last connection, it would see no refusal, and would leave no
+    /// connection free.
     pub async fn heed_connection_limits(&self) -> Result<()> {
         let lowest = self.connection_limits().await?.iter().map(ConnectionLimit::left).min();
         if let Some(lowest) = lowest {

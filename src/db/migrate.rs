@@ -43,9 +43,9 @@ macro_rules! routines {
     };
 }
 
-/// The SQL of all views and functions. Each is listed after the views and functions that it uses. They are installed
-/// only when a migration is applied. An older release finds no migration to apply to a newer schema, so it never
-/// overwrites the views and functions of the later release.
+/// The SQL of all views and functions. Each is listed after the views and functions that it uses, except that a
+/// PL/pgSQL function may call a later one. They are installed only when a migration is applied. An older release finds
+/// no migration to apply to a newer schema, so it never overwrites the views and functions of the later release.
 const ROUTINES: &[&str] = &routines! {
     reason, is_stale, customer, license_states, entitlements, accounts, account_history, changes, licenses_to_check,
     gaps, states_of, states_of_accounts, unverified_state, announce, announce_removal, insert_events, targets, schedule,

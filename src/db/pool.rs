@@ -61,7 +61,8 @@ pub struct Db {
     refused_login: Arc<OnceLock<DbError>>,
     timeout: Duration,
     schema_known: Arc<AtomicBool>,
-    /// Who is acting. The audit trail records this name as the author of every change that is made through this `Db`.
+    /// Who is acting. The audit trail records this name as the author of the entries that this `Db`'s statements add. A
+    /// statement in `Mode::Alone` is sent without the name.
     actor: Option<Arc<str>>,
     searching: Arc<Semaphore>,
 }
@@ -127,7 +128,8 @@ impl Db {
         self.schema_known.load(Ordering::Relaxed)
     }
 
-    /// Returns the error if Postgres has refused a login from any of the server's pools.
+    /// Returns the error if Postgres has refused the credentials or the database name, at a login from any of the
+    /// server's pools.
     pub fn refused_login(&self) -> Option<DbError> {
         self.refused_login.get().cloned()
     }

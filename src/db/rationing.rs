@@ -206,7 +206,7 @@ impl RationingState {
     }
 
     /// Returns the limit on the total connections of all pools. Returns `None` if no limit is needed, because Postgres
-    /// allows enough connections to fill every pool.
+    /// allows enough connections to fill every pool and still leave one free.
     fn ration(&mut self) -> Option<&Ration> {
         self.refusal = self.refusal.filter(|(_, at)| at.elapsed() < REFUSAL_HOLDS_FOR);
         let wanted: usize = self.pools().iter().map(|pool| pool.status().max_size).sum();

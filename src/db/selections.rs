@@ -12,7 +12,8 @@ const PAGE: i64 = 10_000;
 pub struct CheckRequest {
     pub source: Source,
     pub background: bool,
-    /// Whether a bare denial is believed at once, without a probe to confirm that the store works.
+    /// Whether a bare denial is believed at once, without a probe to confirm that the store works. A forced check is
+    /// also made while the store is down.
     pub force: bool,
     /// Whether to activate each license whose check shows that it needs an activation.
     pub activate: bool,

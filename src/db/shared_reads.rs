@@ -9,9 +9,9 @@ use std::hash::Hash;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-/// How many batches of reads may be in progress at once. With two, Postgres can run one batch's statement while the
-/// daemon sends out the answers of the other batch. A read that arrives while two batches are in progress waits, and
-/// joins the next batch. Otherwise the read is sent at once.
+/// How many batches of one kind of read (by id or by account) may be in progress at once. With two, Postgres can run
+/// one batch's statement while the daemon sends out the answers of the other batch. A read that arrives while two
+/// batches are in progress waits, and joins the next batch. Otherwise the read is sent at once.
 const STATEMENTS_AT_ONCE: usize = 2;
 /// The largest number of reads in one statement. Without this limit, under load, the reads of all clients would end up
 /// in a single statement. The daemon would then be idle while Postgres ran that statement, and Postgres would be idle
@@ -75,7 +75,8 @@ impl SharedReads {
         Ok(self.read(&self.0.by_id, id).await?.rows.pop())
     }
 
-    /// Returns the first page of an account's licenses, plus one more license if another page follows.
+    /// Returns the first page of an account's licenses, plus one more license if another page follows. Fewer licenses
+    /// are returned if their size reaches `PAGE_BYTES`, and `cut` is then true.
     pub async fn account(&self, account: String) -> Result<Rows<License>> {
         self.read(&self.0.by_account, account).await
     }

@@ -258,8 +258,9 @@ impl Db {
     }
 
     /// Replaces a license's key with the new key that was registered for the license, once the store has called the new
-    /// key valid. Returns false if another transaction holds a lock that is needed, so that the caller can try again. A
-    /// false from `refuse_identity` or `learn_ids` means the same.
+    /// key valid. If another license has that key by now, the new key is dropped instead. Returns false if another
+    /// transaction holds a lock that is needed, so that the caller can try again. A false from `refuse_identity` or
+    /// `learn_ids` means the same.
     pub async fn accept_new_key(&self, license: &LicenseToCheck) -> Result<bool> {
         self.value(sql!(Durable, "licenses/accept_new_key", license = license.id, generation = license.generation))
             .await

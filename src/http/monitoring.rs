@@ -18,7 +18,7 @@ const GAUGES_WITHIN: Duration = Duration::from_secs(8);
 type GaugeValue = fn(&StoreStatus) -> i64;
 
 /// The name, help text and value of each gauge that is reported per store. The values come from the shared database, so
-/// all instances that are configured for a store report the same values for it.
+/// instances with the same settings report the same values.
 const GAUGES: [(&str, &str, GaugeValue); 10] = [
     ("loss_alarm", "Customers that have lost access, while so many have that the alarm is raised", |status| {
         status.loss_alarm.as_ref().map_or(0, |losses| losses.count)

@@ -19,7 +19,8 @@ use tokio::time::{Instant, timeout_at};
 
 /// A webhook request gets 408 if its body takes longer than this to arrive.
 const BODY_WITHIN: Duration = Duration::from_secs(5);
-/// Every webhook request gets a response within this time, because the store stops waiting after 10 s.
+/// Every webhook request gets a response within this time of the arrival of its headers, because the store stops
+/// waiting after 10 s.
 const ANSWER_WITHIN: Duration = Duration::from_secs(7);
 
 /// A request needs a permit from `LARGE_BODIES` if its body is above this size or it has no `Content-Length`. Real

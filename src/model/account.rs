@@ -11,7 +11,8 @@ pub struct AccountAccess {
     pub account: String,
     /// Whether any of the account's licenses gives access. Use this field to decide whether to let the customer in.
     pub entitled: bool,
-    /// When the account's access would end if its stores stopped answering now.
+    /// When the account's access would end if its stores stopped answering now. Null if the account has no access, or
+    /// if its access would never end because `grace` is `forever`.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub entitled_until: Option<Timestamp>,
     /// Whether any of the account's licenses is stale.

@@ -47,7 +47,7 @@ pub fn build() -> utoipa::openapi::OpenApi {
 
 /// Marks every field in the schema of a reply as required, so that generated clients know that the field is always
 /// present, even when it is null. The schema of a request body is left alone. Request bodies refuse unknown fields, so
-/// only their schemas have `additional_properties` set, and that is how this function recognizes them.
+/// their schemas have `additional_properties` set, and that is how this function recognizes them.
 fn require_all_fields(schema: &mut RefOr<Schema>) {
     match schema {
         RefOr::T(Schema::Object(object)) if object.additional_properties.is_none() => {

@@ -27,8 +27,8 @@ pub struct OverrideSelection {
     store: String,
     /// Select the licenses that have this `reason` now.
     reason: Option<Reason>,
-    /// Select the licenses of customers who, since this time, have lost their access or all their entitlements. Give a
-    /// date, or a duration such as `2h` for two hours ago.
+    /// Select the licenses of customers who, since this time, have lost their access or all their entitlements, and
+    /// whose store has not given them back. Give a date, or a duration such as `2h` for two hours ago.
     denied_since: Option<String>,
     /// Select the licenses for which the store last gave this status, such as `expired`.
     store_status: Option<String>,
@@ -81,7 +81,7 @@ pub async fn clear_one(state: web::Data<State>, operations: Operations, Id(id): 
     Ok(web::Json(operations.license(id).await?))
 }
 
-/// Override a store's licenses that have a given reason, or that lost access recently
+/// Override a store's licenses that have a given reason or store status, or that lost access recently
 #[utoipa::path(post, path = "/v1/overrides", operation_id = "set_overrides", params(DryRun), request_body = OverrideSelection, responses(
     (status = 200, description = "The number of licenses that were selected for an override", body = Count),
 ))]

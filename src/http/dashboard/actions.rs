@@ -1,5 +1,5 @@
-//! Handles the buttons on a customer's page. An action that succeeds redirects back to that page, which then shows a
-//! notice of the result.
+//! Handles the buttons on a customer's page. An action that succeeds redirects to the page of the account or license
+//! that it acted on, which then shows a notice of the result.
 
 use super::confirm::Question;
 use super::customer::{self, Customer, Draft};

@@ -39,7 +39,7 @@ pub struct Draft {
 pub struct Offer {
     license: String,
     goods: Option<String>,
-    /// Whether the license already gives access without an override.
+    /// Whether the license gives access now and has no override.
     adds_nothing: bool,
 }
 

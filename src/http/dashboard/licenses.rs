@@ -22,8 +22,9 @@ struct LicenseList<'a> {
     menus: [Menu; 2],
     count: i64,
     losses: Option<LossFilters>,
-    /// When the list is filtered by `denied_since`, it leaves out licenses that have regained access through an
-    /// override. This is the number of those licenses, as in "3 licenses", or `None` if there are none.
+    /// When the list is filtered by `denied_since` and not by `reason`, it leaves out licenses that have regained
+    /// access through an override. This is the number of those licenses, as in "3 licenses", or `None` if there are
+    /// none.
     overridden: Option<String>,
     pager: Pager,
     licenses: Vec<License>,
@@ -74,9 +75,9 @@ impl LicenseList<'_> {
     }
 
     /// Returns whether to show the button that gives all listed licenses an override ("temporary access"). The button
-    /// is shown if the list is filtered by `denied_since`, or by the reason `valid`, `grace` or `grace_expired`. A list
-    /// that is filtered only by the reason `denied` has no such button, because most denied licenses have really
-    /// expired or been cancelled.
+    /// is shown if `offers_actions` is true and the list is filtered by `denied_since`, or by the reason `valid`,
+    /// `grace` or `grace_expired`. A list that is filtered only by the reason `denied` has no such button, because most
+    /// denied licenses have really expired or been cancelled.
     fn offers_override(&self) -> bool {
         let LicenseFilter { denied_since, reason, .. } = &self.filter.given;
         self.offers_actions()

@@ -2,8 +2,8 @@
 //! key is the digest of the token with which the user signed in. The cookie therefore works on every instance that has
 //! that token, and stops working when the token is removed.
 //!
-//! The database knows nothing of a session until the user signs out. The session's id is then stored among the used
-//! nonces, and a cookie with that id is refused from then on.
+//! The database does not hold a session's id until the user signs out. The id is then stored among the used nonces, and
+//! a cookie with that id is refused from then on.
 
 use super::{Failure, PageReply, failure, html, redirect, sign_in};
 use crate::config::Token;
@@ -176,8 +176,8 @@ impl FromRequest for Session {
 }
 
 /// Builds a cookie with `SameSite=Lax`, so that a user who follows a link from another site, such as a support ticket,
-/// is still signed in. `Lax` lets other sites cause only GET requests with the cookie, and no GET request changes
-/// anything.
+/// is still signed in. `Lax` lets other sites cause only GET requests with the cookie, and no GET request carries out
+/// an action.
 pub fn cookie(request: &HttpRequest, name: &'static str, value: String, lifetime: Duration) -> Cookie<'static> {
     let by_https = request.connection_info().scheme().eq_ignore_ascii_case("https");
     let cookie = Cookie::build(name, value).path("/").max_age(lifetime);

@@ -47,8 +47,8 @@ struct StorePage<'a> {
     address: Option<String>,
     last_answer: LastAnswer,
     webhooks_waiting: String,
-    /// The latest few audit entries, newest first, in which someone paused, resumed or probed the store, or ended its
-    /// alarm about customers losing access.
+    /// The audit entries in which someone paused, resumed or probed the store, or ended its alarm about customers
+    /// losing access. The list has the latest few of each kind, newest first.
     history: Vec<AuditEntry>,
     url_is_local: bool,
 }

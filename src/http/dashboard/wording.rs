@@ -1,4 +1,4 @@
-//! Translates entitled's technical terms into words that support staff know. Every page of the dashboard takes its
+//! Translates entitled's technical terms into words that support staff know. The dashboard's pages take their common
 //! labels from here, so that a thing has the same name on all pages.
 
 use crate::model::{Action, AuditEntry, Delay, Event, EventStatus, License, Outcome, Reason, Source, StoredJson};
@@ -178,8 +178,8 @@ pub fn result(event: &Event) -> &'static str {
 pub fn detail(entry: &AuditEntry) -> Option<String> {
     let detail = entry.detail.as_deref()?;
     match entry.action {
-        // For a verdict, `detail` reads like "sweep check: the store says expired". Its first word is the `Source` of
-        // the check.
+        // For a verdict, `detail` reads like "sweep check: the store says expired". Its first word is the `Cause` of
+        // the verdict, which is usually the name of the check's `Source`.
         Action::Valid | Action::Denied => {
             let (word, status) = detail.split_once(" check: the store says ")?;
             let check = Source::from_word(word).map_or("Check", source);
