@@ -1,5 +1,5 @@
 //! Stores webhook deliveries in the inbox with a group commit: the deliveries that arrive while one statement runs are
-//! stored together by the next statement.
+//! stored together by the next statement, up to the size limit of a batch.
 
 use super::Ping;
 use super::claimer::{LeaseClaimer, Wake};

@@ -1,6 +1,6 @@
 //! This module starts and contains the four actors: `Ingest`, `LeaseClaimer`, `StoreValidator` and `RetryScheduler`.
-//! All their work is stored in the inbox, and a message that tells an actor about work is only a hint. If such a
-//! message is lost, the work is delayed by at most the length of a lease plus one poll interval.
+//! The checks that they must make are stored in the inbox, so a lost message about a check only delays that check. A
+//! waiting row is found by the next poll, and a claimed row is retried after its lease has expired.
 
 pub mod claimer;
 pub mod ingest;
@@ -25,7 +25,7 @@ const INGEST_TIMEOUT: Duration = Duration::from_secs(3);
 /// The time limit of each SQL statement that is run to claim inbox rows or to check a license. A statement that exceeds
 /// the limit is tried again later.
 const WORK_TIMEOUT: Duration = Duration::from_secs(8);
-/// The time limit of each SQL statement in a chore, which is one of the scheduler's background jobs. A chore that
+/// The usual time limit of an SQL statement in a chore, which is one of the scheduler's background jobs. A chore that
 /// exceeds the limit runs again at the scheduler's next poll.
 const CHORE_TIMEOUT: Duration = Duration::from_secs(8);
 /// The time limit of each SQL statement in the scheduler's poll, which asks the database what background jobs are due.

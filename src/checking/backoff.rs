@@ -10,7 +10,8 @@ const DAY: Duration = Duration::from_secs(86_400);
 #[derive(Debug, PartialEq)]
 pub struct Retry {
     pub delay: Duration,
-    /// The row has used up its attempts, so the row fails and is not retried.
+    /// The row has used up its attempts, so the row fails and is not retried. The exception is a row whose store
+    /// currently calls every key unknown, which `spend_attempts.sql` keeps waiting.
     pub last: bool,
 }
 

@@ -24,8 +24,8 @@ pub trait StoreCalls {
     fn evidence(&self) -> &Evidence;
     /// Waits until the store's rate limit allows a call, and then asks the store whether `identity` is valid.
     async fn call(&self, identity: &Identity, priority: Priority) -> Result<Call>;
-    /// Returns the licenses that a probe should ask about, with the valid licenses first. `suspect` is the license
-    /// whose answer caused the probe, and is returned only if the store has no other license.
+    /// Returns the licenses that a probe should ask about, and prefers valid licenses. `suspect` is the license whose
+    /// answer caused the probe, and is returned only if the store has no other license.
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
     /// Waits until the store's rate limit allows a call, and then asks the store to activate the license's key, as was
     /// requested earlier. Returns `None` without a call if the request no longer stands, or if another activation call
@@ -35,7 +35,7 @@ pub trait StoreCalls {
     async fn refuse(&self, license: &LicenseToCheck, answer: &Call) -> Result<()>;
     async fn mark_down(&self, cause: &Fault) -> Result<()>;
     async fn mark_up(&self) -> Result<()>;
-    /// Halves the rate of calls to the store. Unlike after `mark_down`, ordinary checks go on.
+    /// Halves the rate of calls to the store, without marking the store down.
     async fn slow_down(&self) -> Result<()>;
     async fn distrust(&self) -> Result<()>;
 }
@@ -52,8 +52,8 @@ pub enum Interrupted {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Priority {
-    /// The call is a probe of a store that is down, or is part of a check that a person has forced. Only these calls
-    /// are made while the store is marked down.
+    /// The call is a probe of a store that is down, or is part of a check that a person has forced. Other calls are
+    /// held back while the store is marked down, unless it is down for calling every key unknown.
     DespiteOutage,
     /// The call is the second or a later call of a check that is already under way.
     Continuing,
@@ -180,9 +180,10 @@ async fn check_identity(
         return Ok(answer.into_no_verdict(no_verdict));
     }
 
-    // A store that gives a bare denial and soon afterwards calls the license valid has contradicted itself. The store
-    // is then distrusted: for a while, its unexpected bare denials take no access away. It is no contradiction if a
-    // webhook, a pasted key or the like came between the two answers, because the license may really have changed.
+    // A store that gives a bare denial of a valid license and soon afterwards calls it valid again has contradicted
+    // itself. The store is then distrusted: for a while, its unexpected bare denials take no access away. It is no
+    // contradiction if a webhook, a pasted key or the like came between the two answers, because the license may really
+    // have changed.
     let is_unexplained = denied_at > license.change_reported_at.max(row.change_reported_at());
     let mut doubted = false;
     match &answer.reading {

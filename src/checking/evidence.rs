@@ -8,8 +8,8 @@ use std::cell::Cell;
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-/// `throttle_score` rises by this much whenever the store throttles the call for one key but answers for others. The
-/// score falls by 1 with each answer in which the store finds the license.
+/// `throttle_score` rises by this much with each throttled call that `record_throttled_key` records. The score falls by
+/// 1 with each answer in which the store finds the license.
 const THROTTLE_SCORE: u32 = 4;
 /// The store's call rate is halved when `throttle_score` reaches this number. A store that steadily throttles over a
 /// fifth of its calls reaches the number, but an occasional throttled call does not.

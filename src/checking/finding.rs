@@ -11,8 +11,9 @@ use tokio::time::Instant;
 #[derive(Clone)]
 pub struct LicenseToCheck {
     pub id: OurLicenseId,
-    /// A counter that goes up whenever the license's current or wanted identity changes. If the counter changes during
-    /// a call, the store's answer is discarded, because it is about an outdated identity.
+    /// A counter that goes up when the license's current or wanted identity changes in the database. A change of the
+    /// configuration alone does not raise it. If the counter changes during a call, the store's answer is discarded,
+    /// because it is about an outdated identity.
     pub generation: i32,
     /// The identity that the store last called valid, or the registered identity if the license has never been valid.
     pub identity: Identity,
@@ -28,8 +29,9 @@ pub struct LicenseToCheck {
     /// The time of the latest sign that the license may have changed at the store. The signs are a webhook that names
     /// the license, a webhook that matched no license but may be about this one, a pasted key and an activation.
     pub change_reported_at: Option<Timestamp>,
-    /// The time of the first bare denial since the store last called the license valid. It is set whether or not that
-    /// denial was believed.
+    /// When the store first gave a bare denial of the license while the license was valid, whether or not that denial
+    /// was believed. A denial after which a probe found the store down does not count. The time is cleared by a verdict
+    /// that is not a bare denial, and by a change of key.
     pub first_denied_at: Option<Timestamp>,
     pub last_error: Option<String>,
     pub retry_at: Option<Timestamp>,
@@ -70,7 +72,8 @@ pub struct Finding {
     /// True if the store has called the license's new identity (`LicenseToCheck::wanted`) valid, so that the license
     /// can change to that identity.
     pub accepts_wanted: bool,
-    /// True if the verdict is a bare denial that may be due to a broken store. The license is then checked again soon.
+    /// True if the verdict is a bare denial that may be due to a broken store. The license then gets follow-up checks,
+    /// and is also checked again when the store recovers from an outage.
     pub doubted: bool,
 }
 
@@ -79,10 +82,11 @@ pub struct NoVerdict {
     pub cause: String,
     /// The time when the store's `Retry-After` ends, or the start of the failed call if there was no such header.
     /// Another inbox row for the same license that fell due before this time reuses this failure, and does not call the
-    /// store. The field is `None` if the check got a bare denial that will be believed once the store repeats it.
+    /// store unless it is forced. The field is `None` if the check got a bare denial that will be believed once the
+    /// store repeats it.
     pub retry_at: Option<Timestamp>,
-    /// Set if the check got a bare denial that is not believed yet, to the time of that denial. The time is saved, so
-    /// that a later check can tell that the store has repeated the denial.
+    /// The time of a bare denial that is not believed yet, although no probe has found the store to be down. The time
+    /// is saved, so that a later check can tell that the store has repeated the denial.
     pub denied_at: Option<Timestamp>,
 }
 

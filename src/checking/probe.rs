@@ -10,7 +10,8 @@ use crate::woonoow::fault::{Fault, FaultKind};
 use tokio::time::Instant;
 
 pub const LICENSES_PER_PROBE: i64 = 3;
-/// This many throttled calls in a row show that the whole store is throttling. Two in a row could be chance.
+/// This many throttled calls, with no successful call between them, show that the whole store is throttling. Two could
+/// be chance.
 const THROTTLES_IN_A_ROW: usize = 3;
 
 pub enum Probed {
@@ -95,7 +96,8 @@ async fn ask_about(
             break;
         }
     }
-    // Use the shortest `Retry-After`, so that a long wait for one key does not hold up the whole store.
+    // Use the shortest `Retry-After`, or none if one of the calls had none, so that a long wait for one key does not
+    // hold up the whole store.
     let retry_after = faults.iter().map(|fault| fault.retry_after).min().flatten();
     let Some(fault) =
         faults.into_iter().min_by_key(|fault| (fault.kind == FaultKind::DenialUnconfirmed, fault.is_throttle()))

@@ -9,7 +9,8 @@ pub struct Lease {
     pub event: OurEventId,
     pub token: Uuid,
     pub attempts: i32,
-    /// True if no webhook or person is waiting for this inbox row's result, as with a sweep.
+    /// True for a row that no webhook or person normally waits for, such as a sweep or a check that was requested in
+    /// bulk.
     pub background: bool,
     pub source: Source,
 }

@@ -1,5 +1,5 @@
-//! The `doctor` command. It checks the configuration and the database, and makes a test call to each store. It changes
-//! no license or setting.
+//! The `doctor` command. It checks the configuration and the database, and makes a test call to each store that is not
+//! paused. It changes no license or setting.
 
 use super::CommandContext;
 use super::output::{self, Format};

@@ -1,4 +1,5 @@
-//! Prints a failed command's error, and chooses its exit code. The codes follow `sysexits.h`.
+//! Prints a failed command's error, and chooses its exit code. The codes follow `sysexits.h`, and an error that fits
+//! none of them gets the code 1.
 
 use super::output::one_line;
 use crate::config::ConfigError;

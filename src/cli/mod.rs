@@ -33,7 +33,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// The time limit for each SQL statement that a command runs. It is long, because a command may have to go through
+/// The usual time limit for an SQL statement that a command runs. It is long, because a command may have to go through
 /// every license.
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
 /// The time limit for each SQL statement of `status` and `doctor`. It is short, so that these commands report a hanging

@@ -90,7 +90,7 @@ impl Server {
     }
 
     /// Parses a Postgres URL. The driver knows neither `sslrootcert` nor the SSL modes that verify a certificate, so
-    /// this function handles both. docs/configuration.md says what each mode verifies.
+    /// this function handles both. docs/configuration.md says how the modes differ from those of `psql`.
     fn parse(url: &str, resolve: &dyn Fn(&Path) -> PathBuf) -> anyhow::Result<Self> {
         if !url.starts_with("postgres://") && !url.starts_with("postgresql://") {
             bail!("is not a Postgres URL; write it like \"postgres://user:password@host/database\"");

@@ -112,8 +112,8 @@ pub struct Checks {
     pub drain: Duration,
     #[serde(with = "duration")]
     pub down_alert: Duration,
-    /// The loss alarm warns the operator when more than this fraction of a store's customers lose access within a day.
-    /// `None` turns the alarm off.
+    /// The loss alarm warns the operator when more than this fraction of a store's customers, and at least five, lose
+    /// access within a day. Two lost customers are enough if they are at least half of all. `None` turns the alarm off.
     #[serde(deserialize_with = "share_or_off")]
     pub loss_alarm: Option<f64>,
 }
@@ -169,7 +169,7 @@ impl Checks {
     }
 
     /// When a store asks for fewer calls, the rate of calls is halved and then recovers. Returns how long the rate
-    /// takes to double: 4 minutes by default.
+    /// takes to double for the first time: 4 minutes by default. Each further doubling is faster.
     pub fn rate_doubles_in(&self) -> Duration {
         self.backoff_base.saturating_mul(8).min(Duration::from_secs(240))
     }

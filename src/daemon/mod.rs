@@ -29,8 +29,8 @@ const API_TIMEOUT: Duration = Duration::from_secs(20);
 /// At shutdown, how long an HTTP server keeps running after it has stopped accepting connections. This gives clients
 /// that have just connected the time to send their request.
 const AFTER_LAST_ACCEPT: Duration = Duration::from_millis(200);
-/// How long a shutdown waits after the time in the `drain` setting has run out. In this extra time the validators put
-/// their unfinished rows back in the inbox.
+/// The longest time that a shutdown waits for the validators after the time in the `drain` setting has run out. In this
+/// extra time the validators put their unfinished rows back in the inbox.
 const HAND_BACK_WITHIN: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
@@ -59,7 +59,7 @@ struct Signals {
 
 impl Daemon {
     /// Starts the actors and the HTTP servers. The start succeeds even if Postgres is down, and the scheduler then
-    /// migrates the schema once Postgres is back.
+    /// migrates the schema once Postgres is back. An embedded Postgres that cannot be started does fail the start.
     pub async fn start(config: Config, listeners: Listeners, shop: Option<Arc<Shop>>) -> Result<Self> {
         let signals = Signals {
             terminate: signal(SignalKind::terminate())?,

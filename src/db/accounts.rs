@@ -26,7 +26,7 @@ pub struct Customers {
 pub struct MatchingAccount {
     pub account: String,
     pub entitled: bool,
-    /// How many accounts match, on all pages together.
+    /// How many accounts match, on all pages together. The count stops at the `most` that the caller gave.
     pub total: i64,
 }
 
@@ -53,7 +53,7 @@ impl Db {
 
     /// Returns one page of the accounts whose name contains each word of `name`, in any letter case. The page skips the
     /// first `before` matches, and at most `most` matches are counted. If an account has none of the newest
-    /// `LICENSES_READ_WHOLE` licenses, text in the middle of a word of its name is not found.
+    /// `LICENSES_READ_WHOLE` licenses, text in the middle of a word of its name may not be found.
     pub async fn accounts_containing(
         &self,
         name: &str,

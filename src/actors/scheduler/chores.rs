@@ -38,7 +38,8 @@ pub enum Job {
     /// For each store whose `retry_wanted_at` is set, ends the backoff of the inbox rows and licenses that are waiting
     /// after a failed check.
     Retry,
-    /// Moves scheduled checks to an earlier time if the current settings require that.
+    /// Requests a check of each license whose verdict or schedule does not fit the current settings, for example after
+    /// a change of `products`, `client_domain` or `sweep_interval`.
     Reschedule {
         after: OurLicenseId,
         skipped_some: bool,

@@ -193,8 +193,8 @@ impl SharedState {
     }
 
     /// Returns true if the row is a webhook that cannot be tied to any license with certainty. Matching an unconfirmed
-    /// id is not enough, because that id may be wrong, and the license that the webhook is really about may have no id
-    /// yet.
+    /// id is not enough, unless that license's verdict changed around the time of the webhook or later. The id may be
+    /// wrong, and the license that the webhook is really about may have no id yet.
     pub async fn is_unmapped(&self, row: &LeasedRow) -> bool {
         let is_mapped = || Box::pin(self.db.is_mapped(row.lease.event, self.checks().settle));
         row.lease.source == Source::Webhook
@@ -294,7 +294,7 @@ impl check::StoreCalls for SharedState {
     }
 
     async fn activate(&self, license: &LicenseToCheck) -> Result<Option<Activation>> {
-        // Take the permit before `begin_activation`. An activation that is recorded as begun is never made again, so it
+        // Take the permit before `begin_activation`. An activation that is recorded as begun is no longer owed, so it
         // would be lost if the permit were refused afterwards.
         let (permit, _slot) = self.permits.take(Priority::Continuing).await?;
         let (store, lease) = (self.store(), 2 * self.checks().timeout);

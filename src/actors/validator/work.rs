@@ -12,7 +12,7 @@ use crate::telemetry::journal::{About, Topic};
 /// and the variant that is listed later wins.
 enum Progress {
     NoLicense,
-    /// A check made for another inbox row has already given the license a verdict, so this row needs no call.
+    /// The license has had a verdict since this inbox row was created, so the row needs no call.
     Shared,
     Checked,
     /// The check gave no verdict, but the inbox row is not retried. The license's own schedule of checks says when to
@@ -48,17 +48,17 @@ pub async fn work(shared: &SharedState, row: &LeasedRow) {
 }
 
 /// Checks every license that the inbox row is about. Licenses that have had a verdict since the row was created are
-/// skipped. So a retry of the row does not repeat finished checks, although no record is kept of where the last attempt
-/// stopped.
+/// normally skipped. So a retry of the row does not repeat finished checks, although no record is kept of where the
+/// last attempt stopped.
 async fn check_licenses(shared: &SharedState, row: &LeasedRow) -> Result<Progress> {
     let mut progress = Progress::NoLicense;
     for &license in &row.licenses {
         progress = progress.and(check_license(shared, row, license).await?);
     }
     let Some(subscription) = row.subscription() else { return Ok(progress) };
-    // Only one inbox row at a time works on a subscription's licenses (its seats). If a second row waits for this lock,
-    // the first row checks the seats meanwhile. The second row then sees the new verdicts in each page of seats that it
-    // reads, and skips those seats without a query for each.
+    // In this instance, only one inbox row at a time works on a subscription's licenses (its seats). If a second row
+    // waits for this lock, the first row checks the seats meanwhile. The second row then sees the new verdicts in each
+    // page of seats that it reads, and skips those seats without a query for each.
     let _only_one = shared.subscription_locks.lock(subscription).await;
     let mut next_page = Some(OurLicenseId(0));
     while let Some(after) = next_page {
@@ -93,8 +93,9 @@ async fn check_license(shared: &SharedState, row: &LeasedRow, id: OurLicenseId) 
 
         let Some(finding) = Box::pin(check(shared, &license, row)).await? else { return Ok(Progress::Checked) };
         let (write_result, report) = shared.save(&license, Report::new(&license, row, finding)).await?;
-        // `Void` means that the check's result was not stored, because the license's identity changed during the check
-        // or because `save` has just given the license its new key. In that case the loop checks the license again.
+        // `Void` means that the check's result was not stored, for example because the license's identity changed
+        // during the check, or because `save` has just given the license its new key. In that case the loop checks the
+        // license again.
         if write_result != WriteResult::Void {
             let no_verdict = report.finding.result.as_ref().err();
             return Ok(no_verdict.map_or(Progress::Checked, |cause| without_verdict(&license, row, cause.clone())));
