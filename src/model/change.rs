@@ -37,7 +37,8 @@ pub struct Change {
     /// account's state after the whole batch that includes this change.
     pub account_entitled: Option<bool>,
     /// What the change means for the account. This is the field that a backend should act on. Null if the account's
-    /// access is unchanged. Also null in changes made by an older release, which did not record this field.
+    /// access is unchanged. If a batch has several changes for one account, at most one of them has this field set. The
+    /// field is also null in changes made by an older release, which did not record this field.
     pub account_event: Option<AccountEvent>,
     pub cause: Cause,
     pub before: AnnouncedState,

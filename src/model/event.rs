@@ -65,7 +65,8 @@ pub struct EventFilter {
     /// Only events from this source
     #[arg(long)]
     pub source: Option<Source>,
-    /// Only events about this license, by entitled's own id: its webhooks, its subscriptions' webhooks and its checks
+    /// Only events about this license, by entitled's own id: its webhooks, its subscriptions' webhooks and its checks,
+    /// except finished background checks
     #[arg(long, value_name = "ID")]
     pub license: Option<OurLicenseId>,
     /// Only webhooks that name this license, by the store's id

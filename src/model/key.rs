@@ -15,7 +15,7 @@ pub const LONGEST_KEY: usize = 255;
 /// When a text is searched for keys, a key may have at most this many groups of letters and digits. For example,
 /// `AB12-CD34-EF56` has three groups.
 const MOST_GROUPS: usize = 12;
-/// The most candidate keys that `possible_keys` returns. This is enough for a text of 800 words.
+/// The most candidate keys that `possible_keys` returns. This is enough for a text of 800 groups of letters and digits.
 const MOST_CANDIDATES: usize = 10_000;
 
 pub type KeyHash = [u8; 32];

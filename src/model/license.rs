@@ -49,8 +49,8 @@ pub struct License {
     pub override_note: Option<String>,
     /// Whether an override gives the license access while the store denies the license.
     pub store_disagrees: bool,
-    /// The state of a replacement key that was registered with `replace_key`. Null if there is no such key, or once the
-    /// store has called that key valid.
+    /// The state of a replacement key that was registered with `replace_key` or by an import. Null if there is no such
+    /// key, once the store has called that key valid, or 7 days after the key was offered.
     pub new_key: Option<NewKey>,
     /// Whether the store has refused the latest attempt to change the license's key, domain or installation id. If so,
     /// the license keeps its earlier identity.
@@ -109,8 +109,8 @@ pub struct LicenseFilter {
     /// Only licenses that have access by an override while the store denies them
     #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
     pub store_disagrees: Option<bool>,
-    /// Only licenses of customers who lost their access or all their entitlements after this time: an age like 2h, or a
-    /// date
+    /// Only licenses of customers who lost their access or all their entitlements after this time, and have not got
+    /// them back: an age like 2h, or a date
     #[arg(long, value_name = "TIME")]
     pub denied_since: Option<String>,
     /// Only licenses for which the store last gave this status, such as expired
@@ -150,8 +150,9 @@ pub struct Selection<'a> {
     pub store: Option<&'a str>,
     pub reason: Option<Reason>,
     pub stale: bool,
-    /// Selects the licenses whose customers have lost their access or all their entitlements since this time. Licenses
-    /// that have regained access through an override are left out, unless `reason` is also set.
+    /// Selects the licenses whose customers have lost their access or all their entitlements since this time, and have
+    /// not got them back from the store. Licenses that have regained access through an override are left out, unless
+    /// `reason` is also set.
     pub denied_since: Option<Timestamp>,
     pub store_status: Option<&'a str>,
     /// Selects the licenses whose override has this note.
@@ -160,7 +161,7 @@ pub struct Selection<'a> {
     /// longer override.
     pub spares_overrides_past: Option<Timestamp>,
     /// Selects only the licenses that gave the account access in its most recent period. If there is no such license,
-    /// selects the account's newest license.
+    /// selects one license, preferring the newest that has never been valid. `entitled.last_period` has the exact rule.
     pub last_period: bool,
     /// If true, the operation only counts the selected licenses and changes nothing.
     pub dry_run: bool,
@@ -180,7 +181,8 @@ impl Selection<'_> {
     /// selections after an incident at a store.
     ///
     /// An override that is set on a bulk selection, without explicit entitlements, gets the flag
-    /// `override_until_valid`. That flag ends the override as soon as the store gives the license access again.
+    /// `override_until_valid`. That flag ends the override as soon as the store gives the license access again. A
+    /// selection by the reason `override` leaves each license's flag as it was.
     pub fn is_for_an_incident(&self) -> bool {
         self.id.is_none() && self.account.is_none()
     }

@@ -30,11 +30,11 @@ pub struct StoreStatus {
     #[schema(value_type = Option<String>, format = DateTime)]
     pub probe_at: Option<Timestamp>,
     /// If the store is down, the error that shows why. Otherwise the commonest error among the store's licenses whose
-    /// checks give no verdict.
+    /// last check gave no verdict, leaving out pasted keys that the store has never recognized.
     pub last_error: Option<String>,
     pub denials_unconfirmed: bool,
-    /// The time until which the store's bare denials count as no verdict. This is set when the store contradicts
-    /// itself, by calling a key unknown and soon afterwards valid. Null while the store is trusted.
+    /// The time until which an unexpected bare denial of a valid license counts as no verdict. This is set when the
+    /// store contradicts itself, by calling a key unknown and soon afterwards valid. Null while the store is trusted.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub distrusted_until: Option<Timestamp>,
     #[schema(value_type = Option<String>, format = DateTime)]
@@ -44,7 +44,7 @@ pub struct StoreStatus {
     pub has_licenses: bool,
     /// How many licenses have each `reason`.
     pub licenses: BTreeMap<Reason, i64>,
-    /// How many valid licenses have each `product`.
+    /// How many licenses have each `product`, counting only licenses whose last verdict is valid.
     pub products: BTreeMap<String, i64>,
     /// How many calls a second entitled makes at most, after the store has asked it to slow down. Null while the
     /// configured `calls_per_second` applies.
@@ -56,8 +56,9 @@ pub struct StoreStatus {
     /// answering.
     #[serde(skip)]
     pub first_grace_ends_at: Option<Timestamp>,
-    /// How many revocations, cancellations and renewals entitled has found by checking, with no webhook to announce
-    /// them. Only those that happened after the store's latest webhook are counted.
+    /// How many licenses have had a revocation, cancellation or renewal that a scheduled check found, with no webhook
+    /// to announce it. A license counts only if the change is known to have happened at least ten minutes after the
+    /// store's latest webhook.
     pub webhooks_missed: i64,
     /// How many licenses have neither a `license_id` nor a `subscription_id`.
     pub unreachable_by_webhook: i64,
@@ -69,11 +70,11 @@ pub struct StoreStatus {
     pub unanswered_keys: i64,
     /// How many licenses are still denied after an activation whose outcome is `unclear`.
     pub unclear_activations: i64,
-    /// The alarm that is raised when more customers lose access than the setting `loss_alarm` allows. Null while there
-    /// is no alarm.
+    /// The alarm that is raised when unusually many customers lose access. The setting `loss_alarm` gives the share of
+    /// customers that counts as unusual. Null while there is no alarm.
     pub loss_alarm: Option<Losses>,
-    /// How many customers depend on an override. For each of them, the store either denies the license, or gives it no
-    /// entitlements, or has been asked and has given no verdict.
+    /// How many customers depend on an override. For each of them, the store either denies the license, or has taken
+    /// all its entitlements away, or has been asked and has given no verdict.
     pub losses_overridden: i64,
     /// The earliest time at which a customer counted in `losses_overridden` loses access because their override ends.
     #[serde(skip)]
@@ -105,7 +106,8 @@ pub struct StoreStatus {
     #[serde(skip)]
     pub overdue_seconds: i64,
     pub failed: i64,
-    /// How many failed events are about a license that has had no verdict since the event was created.
+    /// How many failed events are about a license that has had no verdict since the event was created. Pasted keys that
+    /// the store has never recognized do not count.
     pub failed_unresolved: i64,
     pub stale: i64,
     /// How many stale licenses have a `KeyState::Known` key, that is, a key that the store has recognized or that was
@@ -124,15 +126,16 @@ pub struct StoreStatus {
     pub undercounted: bool,
 }
 
-/// The cost and timing of a store's rounds. When a webhook matches no known license, it may be about any license whose
-/// store ids are unknown. entitled then checks all those licenses, and that set of checks is called a round.
+/// The cost and timing of a store's rounds. When a webhook matches no confirmed id, it may be about any license whose
+/// store ids are unknown or unconfirmed. entitled then checks all those licenses, and that set of checks is called a
+/// round.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Rounds {
-    /// How many calls to the store one round makes.
+    /// An estimate of how many calls to the store one round makes.
     pub calls: i64,
-    /// The minimum time between one round and the next.
+    /// The minimum time from the start of one round to the start of the next.
     pub rest_seconds: i64,
-    /// The longest time from a webhook until a round finds the change that the webhook reported.
+    /// An estimate of the longest time from a webhook until a round finds the change that the webhook reported.
     pub longest_delay_seconds: i64,
 }
 

@@ -274,7 +274,8 @@ words! {
         Activated = "activated",
         /// No activation was attempted, because activating the key would not change the store's verdict.
         NotNeeded = "not_needed",
-        /// The activation has not been made yet. It will be made once the store answers.
+        /// The activation has not been made yet. It will be made once the store answers, if the answer shows that the
+        /// key needs it.
         NotTried = "not_tried",
         OauthRequired = "oauth_required",
         Refused = "refused",
@@ -286,8 +287,8 @@ words! {
     /// What a check does next when the store's answer shows that the key needs an activation.
     ActivationStep {
         Call = "call",
-        /// Do not call the store to activate the key. Either no activation is requested any more, or an earlier call
-        /// has already dealt with the request.
+        /// Do not call the store to activate the key. No activation is requested any more, or the license's identity
+        /// has changed during the check, or an earlier call has already dealt with the request.
         Skip = "skip",
         /// Another transaction has locked the license, so the activation cannot begin now.
         Busy = "busy",

@@ -1,5 +1,5 @@
 //! Writes and reads the cells of CSV files, which may pass through a spreadsheet between export and import. A leading
-//! `'` marks a cell whose remaining text is to be taken literally.
+//! `'` protects text that would otherwise be misread, and marks that text to be taken literally.
 
 use std::borrow::Cow;
 
@@ -76,7 +76,8 @@ fn damage(text: &str, content: Content) -> Option<&'static str> {
     })
 }
 
-/// Returns whether `text` is a number in any form other than plain digits, such as `4711.0`, `4,712` or `4 712`.
+/// Returns whether `text` is a number that is written with separators or with digits outside ASCII, such as `4711.0`,
+/// `4,712` or `4 712`.
 fn is_formatted_number(text: &str) -> bool {
     let is_separator = |c: char| c.is_whitespace() || ".,'’".contains(c);
     text.split(is_separator).all(|group| !group.is_empty() && group.chars().all(char::is_numeric))

@@ -55,8 +55,8 @@ impl Operations {
     }
 
     /// Publishes changes that are logged but not yet in the feed, up to `MOST_BATCHES_PER_REQUEST` batches of them. A
-    /// caller that has just caused a change then finds that change in the feed and the history. Errors are ignored,
-    /// because the scheduler later publishes any change that is left.
+    /// caller that has just caused a change then normally finds that change in the feed and the history. Errors are
+    /// ignored, because the scheduler later publishes any change that is left.
     pub async fn publish(&self) {
         for _ in 0..MOST_BATCHES_PER_REQUEST {
             let Ok(Some(published)) = self.db.publish_changes().await else { return };

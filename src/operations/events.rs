@@ -14,9 +14,9 @@ const NO_SUCH_EVENT: Refusal =
 pub struct EventStory {
     #[serde(flatten)]
     pub event: Event,
-    /// The licenses that the event is about, as they are now.
+    /// The licenses that the event is about, as they are now. At most 200 are listed.
     pub licenses: Vec<License>,
-    /// The audit entries of the event, oldest first.
+    /// The audit entries of the event and of the verdicts that answered it, oldest first.
     pub timeline: Vec<AuditEntry>,
 }
 
@@ -81,7 +81,8 @@ impl Operations {
     }
 
     /// Gives events a fresh set of attempts and queues them to run now. If `one` is given, only the event with that
-    /// number or UUID is retried. Otherwise `selection` chooses the events. Returns the number of events.
+    /// number or UUID is retried. Otherwise `selection` chooses the events. Events that are being processed, and
+    /// background checks that are done, are never retried. Returns the number of events.
     pub async fn retry_events(&self, one: Option<&str>, selection: &RetrySelection) -> Result<i64> {
         let (store, status) = (selection.store.as_deref(), selection.status);
         self.known_store(store).await?;

@@ -44,8 +44,8 @@ pub struct ReadAnswer {
     pub reading: Reading,
     pub cause: Option<String>,
     /// Whether the answer is a bare denial, which does not show that the store found the license. A broken store could
-    /// give such a denial for every key, so the denial takes access away only after the store has shown that it can
-    /// find another license.
+    /// give such a denial for every key, so the denial normally takes access away only after the store has shown that
+    /// it can find another license.
     pub bare: bool,
     pub store_status: Option<String>,
     pub store_message: Option<String>,

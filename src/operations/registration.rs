@@ -34,12 +34,14 @@ pub struct Registration {
     /// Your own name for the customer.
     #[schema(max_length = 255)]
     pub account: Option<String>,
-    /// The domain to send to the store for this license, in place of the `client_domain` in the store's settings. A new
-    /// domain takes effect once the store calls the license valid with that domain.
+    /// The domain to send to the store for this license, in place of the `client_domain` in the store's settings. If
+    /// the license has ever been valid, a new domain takes effect only once the store calls the license valid with that
+    /// domain.
     #[schema(max_length = 255)]
     pub client_domain: Option<String>,
     /// The installation id to send to the store for this license, in place of the `installation_id` in the store's
-    /// settings. A new id takes effect once the store calls the license valid with that id.
+    /// settings. If the license has ever been valid, a new id takes effect only once the store calls the license valid
+    /// with that id.
     #[schema(max_length = 255)]
     pub installation_id: Option<String>,
     /// Move the license to `account`, even if another account has the license.
@@ -92,8 +94,9 @@ impl Operations {
         })
     }
 
-    /// Registers a license and queues a check of it. No check is queued if all of these hold: the license is already
-    /// valid, the registration changes nothing, and the caller will not wait for a verdict.
+    /// Registers a license and queues a check of it. No check is queued if all of these hold: the license's last
+    /// verdict is valid, its identity and store ids stay the same, no new key is waiting, no activation is requested,
+    /// and the caller will not wait for a verdict.
     pub async fn register(&self, given: &Registration, will_wait: bool) -> Result<Awaited> {
         let valid = self.validated(given)?;
         if given.replace_key && valid.license_id.is_none() {

@@ -35,12 +35,13 @@ pub enum Number {
 }
 
 impl Operations {
-    /// Returns each registered key that this text contains.
+    /// Returns the registered keys that this text contains, within the limits of `possible_keys`.
     async fn keys_in(&self, text: &str) -> Result<Vec<KeyInText>> {
         let mut found = Vec::from_iter(self.db.keys_in(&[text]).await?.into_iter().flatten());
-        // Also look up the whole text as one key, because the lookup above misses two kinds of key. It misses a key
-        // that is shorter than `SHORTEST_KEY_IN_TEXT`. It also misses a key that is stored under the hash of its exact
-        // spelling (`Key::hash_as_typed`), since another license has the same key with different punctuation.
+        // Also look up the whole text as one key, because the lookup above misses some keys. It misses a key that is
+        // shorter than `SHORTEST_KEY_IN_TEXT` or has too many groups. It also misses a key that is stored under the
+        // hash of its exact spelling (`Key::hash_as_typed`), since another license has the same key with different
+        // punctuation.
         let whole = self.db.license_ids_by_key(None, &Key::new(text)).await?;
         found.extend(whole.into_iter().map(|license| KeyInText { license, known: false, place: 0..text.len() }));
         Ok(found)
@@ -75,7 +76,8 @@ impl Operations {
         Ok(found)
     }
 
-    /// Returns the accounts whose name is the whole text, or is an e-mail address in the text.
+    /// Returns the accounts whose name is the whole text, or is an e-mail address in the text. The case of ASCII
+    /// letters is ignored.
     pub async fn accounts_in(&self, text: &str) -> Result<Vec<String>> {
         let names = Vec::from_iter(addresses_in(text).chain([text]));
         Ok(self.db.accounts_named(&names, MOST_OF_A_KIND as i64).await?)

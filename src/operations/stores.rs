@@ -25,7 +25,8 @@ pub struct StoreReport {
     /// The webhook URL to set in WordPress.
     pub webhook_url: Option<String>,
     pub secrets: Vec<SecretReport>,
-    /// The webhook deliveries that were rejected in the last week, with one entry for each reason, newest first.
+    /// The rejected webhook deliveries, with one entry for each reason, newest first. An entry keeps counting until a
+    /// week passes with no rejection for its reason, and is then deleted.
     pub rejections: Vec<Rejection>,
 }
 
@@ -43,7 +44,7 @@ pub struct Rejection {
     #[schema(value_type = String, format = DateTime)]
     pub last_at: Timestamp,
     /// If the deliveries were rejected because their URL named a store that is not configured, the store id in the
-    /// latest such URL.
+    /// latest such URL. Only deliveries with a signature header and a well-formed store id set this field.
     pub named_store: Option<String>,
 }
 

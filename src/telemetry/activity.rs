@@ -23,7 +23,8 @@ pub struct Activity {
     /// `SigningSecret::label`.
     pub signers: BTreeSet<(StoreId, Arc<str>)>,
     pub rejections: BTreeMap<(StoreId, &'static str), i64>,
-    /// The store id in the URL of the latest signed delivery that was addressed to a store that is not configured.
+    /// The store id in the URL of the latest delivery that had a signature header and was addressed to a store that is
+    /// not configured. Such a signature cannot be verified.
     pub named_store: Option<String>,
 }
 

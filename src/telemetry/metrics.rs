@@ -1,5 +1,5 @@
-//! Defines this instance's Prometheus counters and histograms. A label's value is a configured store id or a fixed word
-//! from the code, never text from a request.
+//! Defines this instance's Prometheus counters and histograms. A label's value is a store id from the configuration or
+//! the database, or a fixed word from the code, never text from a request.
 
 use crate::config::StoreId;
 use crate::model::{Cause, Reading, Word};

@@ -71,8 +71,7 @@ struct Request<'a> {
 }
 
 impl Identity {
-    /// Returns a digest that is equal for identities that the store treats as equal, such as keys that differ only in
-    /// letter case.
+    /// Returns a digest of the identity. The digest ignores the key's letter case, because the store ignores it too.
     pub fn digest(&self) -> [u8; 32] {
         let Request { license_key, domain, installation_id, .. } = self.request();
         Sha256::digest([&license_key.to_lowercase(), domain, installation_id].join("\n")).into()

@@ -23,8 +23,8 @@ pub struct Webhook {
     pub payload: String,
     /// The strings under `data` that must be searched for license keys, so that the keys can be masked before the
     /// payload is stored. People may type a key into a field such as `reason`. Short strings, dates and times are left
-    /// out of this list. So is everything outside `data`, which the plugin writes and people do not. For a usual
-    /// webhook the list is empty, and no search is needed.
+    /// out of this list. So is everything outside `data`, which the plugin writes and people do not. If `data` holds
+    /// only numbers, times and short strings, the list is empty, and no search is needed.
     pub free_text: Vec<String>,
 }
 

@@ -12,8 +12,8 @@ use jiff::Timestamp;
 use std::time::Duration;
 
 /// After entitled has failed to save a webhook delivery, the failure is reported as a problem for at most this long.
-/// The store's first retries of a delivery come at shorter intervals than this. So if saving keeps failing, each retry
-/// renews the report before the report lapses.
+/// The store's first retries of a delivery come at shorter intervals than this. So if saving keeps failing, those first
+/// retries renew the report before the report lapses.
 const REFUSALS_MATTER_FOR: Duration = Duration::from_secs(15 * 60);
 const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
 /// How many licenses a store must have denied, with no license ever valid, before `NeverValid` is reported. Fewer
@@ -23,8 +23,9 @@ const MANY: i64 = 20;
 /// gives them access and that override ends within a day. If such an override came from an import or a bulk action
 /// (`unattended_overrides_ending`), one customer is enough.
 const LEAST_FOR_AN_ALARM: i64 = 5;
-/// `WebhooksMissed` is reported once checks have found this many changes for which no webhook came. A single change of
-/// that kind is not reported, because it may be an edit by the store's admin, for which the store sends no webhook.
+/// `WebhooksMissed` is reported once checks have found changes to this many licenses for which no webhook came. A
+/// single change of that kind is not reported, because it may be an edit by the store's admin, for which the store
+/// sends no webhook.
 const LEAST_MISSED_WEBHOOKS: i64 = 2;
 const MOST_PRODUCTS: usize = 20;
 
@@ -155,8 +156,8 @@ fn of_calls(status: &StoreStatus, config: &Config, found: &mut Problems) {
     }
     // Choose which stale licenses to warn about. While the store keeps giving verdicts, a stale license may just be
     // waiting in a long queue, as after a large import. In that case count only `overdue`: the stale licenses whose
-    // last verdict was valid, or whose last check gave no verdict. If verdicts have stopped, count every stale license
-    // whose key is known to be real (`stale_known`).
+    // last verdict was valid, or whose key is known to be real and whose last check gave no verdict. If checks or
+    // verdicts have stopped, count every stale license whose key is known to be real (`stale_known`).
     let is_progressing = status.is_running() && status.last_verdict_at.is_some_and(|at| age(at) < STALLED_AFTER);
     if let count @ 1.. = if is_progressing { status.overdue } else { status.stale_known } {
         let why = status

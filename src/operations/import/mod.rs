@@ -24,8 +24,8 @@ pub struct ImportOptions {
     /// The store for rows that name no store [default: the only store]
     #[arg(long)]
     store: Option<String>,
-    /// Give access by an override to each license that has no verdict yet, with the entitlements from the file. The
-    /// override ends after this time, such as 7d, or earlier if the store calls the license valid
+    /// Give access by an override to each license that has neither a verdict nor an override yet, with the entitlements
+    /// from the file. The override ends after this time, such as 7d, or earlier if the store calls the license valid
     #[arg(long, value_name = "DURATION")]
     override_for: Option<String>,
     /// Activate a key at the store if the store's answer shows that the key needs an activation
@@ -41,7 +41,8 @@ pub struct ImportOptions {
     /// the store calls the new key valid
     #[arg(long)]
     replace_keys: bool,
-    /// Report each bad row, and import the other rows
+    /// Report each bad row, and import the other rows. An unclosed quote or a file that is cut off still stops the
+    /// import
     #[arg(long)]
     skip_conflicts: bool,
     /// Check the file and change nothing

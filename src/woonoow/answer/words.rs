@@ -80,8 +80,8 @@ impl Shape {
     }
 
     /// Returns the fault (the reason for no verdict) that an error code stands for, or `None` if the code may be about
-    /// the license. A code is a fault if `fault_codes` lists it, if it comes from WordPress itself or from a security
-    /// plugin, or if it says that our request was incomplete.
+    /// the license. A code is a fault if `fault_codes` lists it, if it seems to come from WordPress itself or from a
+    /// security plugin, or if it says that our request was incomplete.
     pub(super) fn fault_in(&self, code: &str) -> Option<FaultKind> {
         let code = code.to_ascii_lowercase();
         let words = Vec::from_iter(code.split(|c: char| !c.is_alphanumeric()));
