@@ -7,8 +7,8 @@
 CREATE TABLE entitled.access (
     -- The `id` in `licenses`.
     license bigint NOT NULL,
-    -- Goes up by one whenever the key, domain or installation id changes. If the number changes while a call to the
-    -- store is under way, the answer to that call is discarded.
+    -- Goes up by one when a registration asks for a new key, domain or installation id, and when the license switches
+    -- to one. If the number changes while a call to the store is under way, the answer to that call is discarded.
     generation integer NOT NULL DEFAULT 0,
     -- When the license becomes due, which is also when its grace starts. Only the trigger `apply_schedule` writes this
     -- column.
@@ -18,7 +18,7 @@ CREATE TABLE entitled.access (
     review_at timestamptz NOT NULL DEFAULT now(),
     -- When the check that gave the present verdict began.
     verified_at timestamptz,
-    -- When the latest webhook about the license came.
+    -- When the latest webhook that names the license came.
     webhook_at timestamptz,
     store text COLLATE "C" NOT NULL,
     -- The verdict: true for valid, false for denied, and NULL if the license has had no verdict yet.
@@ -27,31 +27,35 @@ CREATE TABLE entitled.access (
     expires_at timestamptz,
     -- The `grace` setting as it was at the last verdict. NULL means that grace never ends.
     grace interval,
-    -- When the store first gave a bare denial of this license while the license was valid. An unexpected bare denial
-    -- becomes a verdict only if the store repeats the denial.
+    -- When the store first gave a bare denial of this license while the license was valid. A background check believes
+    -- an unexpected bare denial only if it comes at least one `settle` after this time. Any verdict other than a bare
+    -- denial clears the column.
     first_denied_at timestamptz,
-    -- When the license was first denied since its last valid verdict, if it ever had one. A valid verdict clears this
-    -- column.
+    -- When the license was first denied since its last valid verdict, or first denied at all if it was never valid. A
+    -- valid verdict clears this column.
     denied_since timestamptz,
     override_until timestamptz,
     -- If true, the override ends as soon as the store calls the license valid. The exception is a valid verdict with no
-    -- entitlements: if the license had entitlements before, that verdict leaves the override in place.
+    -- entitlements while the customer is still expected to get some back (see `owed` in `judge_verdicts`). That verdict
+    -- leaves the override in place.
     override_until_valid boolean NOT NULL DEFAULT false,
     override_note text,
     override_entitlements jsonb,
     entitlements jsonb NOT NULL DEFAULT '{}'::jsonb,
-    -- The entitlements that the license had before it was denied or lost all its entitlements. The column becomes NULL
-    -- again once the store calls the license valid and, if the license had entitlements, gives it some again.
+    -- The entitlements that the license had before it was denied or lost all its entitlements. If the license's first
+    -- valid verdict has no entitlements, the column holds those of its override with `override_until_valid`, if any.
+    -- The column becomes NULL again once the store calls the license valid and, unless the column is empty, gives it
+    -- some entitlements.
     last_valid_entitlements jsonb,
     -- Why the latest check gave no verdict.
     last_error text,
-    -- The first part of the text of the store's latest answer, with the license key removed.
+    -- The first part of the text of the store's latest answer to a check of this license, with the license key removed.
     last_answer text,
     -- If true, the function `review` queues a check of this license as soon as it can. Asking for a check in this way
     -- does not make the license due, so it does not start the license's grace.
     check_wanted boolean NOT NULL DEFAULT false,
-    -- After a check without a verdict, the store is not asked about the license again before this time. There are two
-    -- exceptions: a check that a person has forced, and an inbox row whose `next_attempt_at` is at or after this time.
+    -- After a check without a verdict, the license is not checked again before this time. There are two exceptions: a
+    -- check that a person has forced, and an inbox row whose `next_attempt_at` is at or after this time.
     retry_at timestamptz,
     -- The domain and installation id that were sent in the call that gave the verdict. The columns of the same names in
     -- `licenses` hold the values that the license is meant to use, which the store may not have accepted yet.
@@ -70,11 +74,12 @@ CREATE TABLE entitled.access (
     key_state text NOT NULL DEFAULT 'known'::text,
     product text,
     store_message text,
-    -- Set when a scheduled check finds a change that no webhook reported. The value is the time of the last verdict
-    -- before that change.
+    -- Set when a sweep, or the check at a license's expiry, is the first to find a renewal or a denial, which suggests
+    -- that a webhook was lost. The denials `expired` and `other_product` do not count. The value is the time of the
+    -- verdict before that check. A later verdict clears the column once `changed_at` is 30 days old.
     missed_since timestamptz,
     -- Since when the license has needed a verdict, either because the license is new or because a webhook came after
-    -- its last check began. NULL if neither applies.
+    -- `verified_at`. NULL if neither applies.
     owed_since timestamptz DEFAULT now(),
     -- When a customer last pasted the key while the license was not valid, or when a registration last asked for a new
     -- identity. The column is cleared when the store calls the license valid under the requested identity.
@@ -83,7 +88,8 @@ CREATE TABLE entitled.access (
     -- The license is picked because that webhook may have been about this customer's payment.
     unmapped_at timestamptz,
     -- While checks keep ending without a verdict, `failing_since` is when the first of those checks began, and
-    -- `failed_at` is when the latest began. A verdict clears both columns.
+    -- `failed_at` is when the latest began. A verdict clears both columns. `retry_backed_off.sql` clears
+    -- `failing_since` alone, to restart the backoff.
     failing_since timestamptz,
     failed_at timestamptz,
     -- When `review` last looked at the license. Storing the result of a check clears this column.
@@ -94,8 +100,9 @@ CREATE TABLE entitled.access (
     sweep_interval interval,
     -- True if the verdict is a bare denial that may be the store's fault. `schedule` then plans further checks.
     denial_doubted boolean NOT NULL DEFAULT false,
-    -- True if the store keeps reporting an `expires_at` of about "now", so that the date is different at each check.
-    -- `schedule` then plans no check for the expiry.
+    -- True if the last two verdicts had different values of `expires_at`, each already past or less than one `settle`
+    -- ahead. That happens if a store always reports an expiry date of about "now". `schedule` then plans no check for
+    -- the expiry.
     expiry_recedes boolean NOT NULL DEFAULT false,
     -- `due_at`, the start of grace, is never earlier than this time. `excuse_gap` sets the column after a gap, so that
     -- the time in which no instance ran does not use up the license's grace.
@@ -128,7 +135,8 @@ CREATE TABLE entitled.activations (
     began_at timestamptz,
     result jsonb,
     -- The activation token that came with the request to activate. The token is deleted once it has been sent in a
-    -- call, unless the store did not take that call and it must be made again.
+    -- call, unless the store did not take that call and it must be made again. If no call needs the token, pruning
+    -- deletes it.
     token text,
     -- If the store wants the customer to approve the activation, this says where the customer must go to do so. The
     -- value is deleted once the API request that asked for the activation has read it. If no request reads the value,
@@ -174,8 +182,8 @@ CREATE TABLE entitled.change_feed (
     pruned_through bigint NOT NULL DEFAULT 0,
     published_at timestamptz,
     -- A fingerprint of this copy of the database. If the stored value differs from the current fingerprint,
-    -- `assume_restore` concludes that the database was restored from a backup. Do not rename the column: operators'
-    -- restore scripts set it to 'restored' to force that conclusion.
+    -- `assume_restore` assumes that the database may have been restored from a backup. Do not rename the column:
+    -- operators' restore scripts set it to 'restored' to mark a restore as certain.
     home text,
     -- Ranges of cursors that may have been given out after a backup was taken, and were lost when that backup was
     -- restored. A request with a cursor in these ranges gets HTTP 410.
@@ -246,8 +254,9 @@ CREATE TABLE entitled.licenses (
     id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
     store text COLLATE "C" NOT NULL,
     license_key text NOT NULL,
-    -- A digest of the key, computed with case and punctuation ignored. The unique index is on the digest and not on the
-    -- key, because Postgres quotes the indexed value in errors such as a unique violation, and keys are secret.
+    -- A digest of the key, normally computed with case and punctuation ignored. The unique index is on the digest and
+    -- not on the key, because Postgres quotes the indexed value in errors such as a unique violation, and keys are
+    -- secret.
     key_hash bytea NOT NULL,
     license_id bigint,
     subscription_id bigint,
@@ -262,11 +271,13 @@ CREATE TABLE entitled.licenses (
     subscription_from_renewal boolean NOT NULL DEFAULT false,
     -- False for a lifetime license, and NULL if unknown.
     has_subscription boolean,
-    -- A key that takes the place of `license_key` once the store calls it valid.
+    -- A key that takes the place of `license_key` once the store calls it valid. The key is tried for seven days from
+    -- `new_key_at`.
     new_key text,
     new_key_hash bytea,
     new_key_at timestamptz,
-    -- An id is confirmed once the store's answer or an import has given it. Until then it is a claim.
+    -- An id is confirmed once the store's answer or an import has given it, unless the import marks it as unconfirmed.
+    -- Any other id is a claim. Replacing the key makes both ids claims again, unless the new key came from an import.
     license_id_confirmed boolean NOT NULL DEFAULT false,
     subscription_id_confirmed boolean NOT NULL DEFAULT false,
     -- True if `new_key` came from an import. `license_id` then counts as confirmed once `new_key` has replaced the old
@@ -298,7 +309,7 @@ CREATE TABLE entitled.migrations (
     CONSTRAINT migrations_pkey PRIMARY KEY (version)
 );
 
--- The history of access. A period is a time in which a customer had the same entitlements and products.
+-- The history of access. A period is a time in which a customer had access with the same entitlements and products.
 CREATE TABLE entitled.periods (
     -- The account's name, or ' license N' for a license that has no account. No account's name begins with a space, so
     -- the two forms cannot collide.
@@ -330,8 +341,8 @@ CREATE TABLE entitled.rejections (
     reason text NOT NULL,
     count bigint NOT NULL,
     last_at timestamptz NOT NULL,
-    -- Set only in the row that counts deliveries addressed to a store that is not configured. The value is the store id
-    -- that the latest of those deliveries was addressed to.
+    -- Set only in the row that counts deliveries addressed to a store that is not configured. The value is the latest
+    -- well-formed store id that such a delivery was addressed to. Deliveries without a signature do not set it.
     named_store text,
     CONSTRAINT rejections_pkey PRIMARY KEY (store, reason)
 );
@@ -365,10 +376,12 @@ CREATE TABLE entitled.stores (
     budget double precision NOT NULL DEFAULT 0,
     budget_at timestamptz NOT NULL DEFAULT '1970-01-01 00:00:00+00'::timestamp with time zone,
     last_fault text,
-    -- Set while the breaker is open. The next probe is at `probe_at`.
+    -- Set while the breaker is open. Ordinary checks then wait, unless `denials_unconfirmed` is true. The next probe is
+    -- at `probe_at`.
     down_since timestamptz,
     probe_at timestamptz,
-    -- True while the store calls every license unknown. The store's bare denials are then not believed.
+    -- True while the store seems to call every license unknown, because it did so for each license of a probe. Its
+    -- unexpected bare denials of valid licenses are then not believed.
     denials_unconfirmed boolean NOT NULL DEFAULT false,
     last_webhook_at timestamptz,
     last_verdict_at timestamptz,
@@ -380,8 +393,8 @@ CREATE TABLE entitled.stores (
     -- When the previous loss alarm ended or was acknowledged. Customers who lost access before this time do not count
     -- towards a new alarm.
     losses_after timestamptz,
-    -- Until this time, the store's bare denials lock nobody out. The column is set when the store contradicts itself,
-    -- by calling a license unknown and soon afterwards valid.
+    -- Until this time, a bare denial takes no access away, unless it was expected, as in a forced check. The column is
+    -- set when the store contradicts itself, by calling a license unknown and soon afterwards valid.
     distrusted_until timestamptz,
     -- When a request was made to retry, at once, all of the store's inbox rows and licenses that are waiting after a
     -- failed check. The column is cleared once all of those waits have been ended.
@@ -408,16 +421,17 @@ CREATE TABLE entitled.subscriptions (
 );
 CREATE INDEX subscriptions_by_id ON subscriptions (subscription_id, store, license);
 
--- An "unmapped event" is a webhook that matches no license. It may be about any license whose ids are not confirmed, so
--- those licenses are all checked, in one pass that is called a "round". This table holds the state of each store's
--- round.
+-- An "unmapped event" is a webhook that is not known to match a license (see `is_mapped.sql`). It may be about any
+-- license that lacks a confirmed id of the kind that the webhook names, so those licenses are all checked, in one pass
+-- that is called a "round". This table holds the state of each store's round.
 CREATE TABLE entitled.unmapped_events (
     store text COLLATE "C" NOT NULL,
     -- No new round of checks begins before this time. The wait limits how many calls the rounds make to the store.
     rests_until timestamptz NOT NULL,
     -- When the next round of checks is to begin, or NULL if no unmapped event is waiting for a round.
     due_at timestamptz,
-    -- The id of the last license for which the current round has queued a check. The round continues after this id.
+    -- The id of the last license that the current round has looked at, or 0 between rounds. The round continues after
+    -- this id.
     after bigint NOT NULL DEFAULT 0,
     -- When the latest unmapped event about a license came, and when the latest about a subscription came.
     license_event_at timestamptz,
@@ -447,7 +461,8 @@ CREATE TABLE entitled.used_nonces (
 -- asked for.
 CREATE TABLE entitled.webhook_inbox (
     id bigint NOT NULL GENERATED ALWAYS AS IDENTITY,
-    -- The store whose secret signed the delivery. The payload has no say in which store that is.
+    -- The store that the row belongs to. For a webhook, this is the store whose secret signed the delivery, and the
+    -- payload has no say in it.
     trusted_store_id text COLLATE "C" NOT NULL,
     event_id uuid NOT NULL DEFAULT gen_random_uuid(),
     event_type text NOT NULL,
@@ -458,15 +473,15 @@ CREATE TABLE entitled.webhook_inbox (
     created_at timestamptz NOT NULL DEFAULT statement_timestamp(),
     processed_at timestamptz,
     last_error text,
-    -- 'webhook', or why the daemon asked for the check.
+    -- 'webhook', or why the check was asked for.
     source text NOT NULL DEFAULT 'webhook'::text,
-    -- True if nobody is waiting for this row's result, as with a sweep. The other rows are called urgent, and their
-    -- checks have priority.
+    -- True for a scheduled check, such as a sweep, and for checks that were requested in bulk. The other rows are
+    -- called urgent, and their checks have priority.
     background boolean NOT NULL DEFAULT false,
     -- 'license' or 'subscription' if `target_id` is the store's id, and 'own' if it is our id of a license.
     target_kind text COLLATE "C",
     target_id bigint,
-    -- If true, a denial is believed without a probe.
+    -- If true, the check is made even while the store is down, and a denial is believed without a probe.
     forced boolean NOT NULL DEFAULT false,
     -- Set if the store sent this event under an id that a different event already had. This column then holds the id
     -- that was sent, and `event_id` holds a substitute.
@@ -477,7 +492,7 @@ CREATE TABLE entitled.webhook_inbox (
     -- current token, so a task that has lost its lease can do neither.
     lease_token uuid,
     lease_expires_at timestamptz,
-    -- Rows are claimed in this order.
+    -- A store's urgent rows are claimed in this order, and so are its background rows.
     deadline timestamptz NOT NULL DEFAULT statement_timestamp(),
     -- True once the webhook has been recorded in `access.webhook_at` of its licenses. A row that is not a webhook
     -- starts as true.

@@ -36,8 +36,8 @@ BEGIN
     -- two activations. In the first case, this request came before the previous call ended, so that call's outcome
     -- answers it too. In the second case, the previous call succeeded, and no check has found the license valid since.
     --
-    -- The call is never skipped after the outcome `oauth_required`. That outcome uses up no activation, and each
-    -- request needs its own URL at which the customer approves the activation.
+    -- Neither case applies after the outcome `oauth_required`. That outcome uses up no activation, and each request
+    -- needs its own URL at which the customer approves the activation.
     IF last.identity = of_identity AND last.result ->> 'outcome' <> 'oauth_required' AND (
         a.activation_ended_at >= a.activation_wanted_at
         OR last.result ->> 'outcome' = 'activated' AND (

@@ -13,11 +13,12 @@ $$;
 
 -- Moves the feed's cursor and the id sequences ahead if the database may have been restored from a backup. Numbers that
 -- were given out after the backup was taken would otherwise be given out again. A restore counts as possible if
--- `change_feed.home` no longer matches `fingerprint_of_copy`, or if no instance has run for ten minutes.
+-- `change_feed.home` no longer matches `fingerprint_of_copy`, or if for ten minutes no instance has run and no change
+-- has been published.
 --
--- The feed's newest cursor jumps to a number that is computed from the clock, and so is higher than any earlier cursor.
--- That number grows by 100,000 a second, and stays under 2^53 for centuries. Only a client whose cursor is in the
--- skipped range has to resync. If there was in fact no restore, no client has such a cursor.
+-- The feed's newest cursor jumps at least to a number that is computed from the clock, and so is higher than any
+-- earlier cursor. That number grows by 100,000 a second, and stays under 2^53 for centuries. Only a client whose cursor
+-- is in the skipped range has to resync. If there was in fact no restore, no client has such a cursor.
 --
 -- Ids should stay short, so the sequences normally skip only ten ids for each second in which no instance ran. If the
 -- restore is certain, they too jump to the number from the clock. A restore is certain if the transaction that wrote

@@ -1,6 +1,6 @@
 -- Erases an account's name from the history, the feed, the audit trail and the notes on overrides. If a license once
--- belonged to the account, any override note that was written on it in that time is erased completely, because the note
--- may describe the customer without naming them.
+-- belonged to the account, any override note that was written on it up to the end of that time is erased completely,
+-- because the note may describe the customer without naming them.
 CREATE OR REPLACE FUNCTION entitled.erase_name(name text) RETURNS void
 LANGUAGE plpgsql
 AS $$
@@ -54,9 +54,9 @@ CREATE OR REPLACE FUNCTION entitled.erase_account(name text) RETURNS bigint
 LANGUAGE plpgsql
 AS $$
 DECLARE
-    -- Lock the account's licenses, and also every other license that has an override note, because `erase_name` may
-    -- have to rewrite any of these notes. One call takes all the locks, so that they are taken in order of id and
-    -- cannot deadlock.
+    -- Lock the account's licenses, and also every other license that has an override note other than 'import', because
+    -- `erase_name` may have to rewrite any of these notes. One call takes all the locks, so that they are taken in
+    -- order of id and cannot deadlock.
     held bigint[] := ARRAY(SELECT entitled.lock_licenses(ARRAY(
         SELECT id FROM entitled.licenses WHERE account = name
         UNION ALL

@@ -1,8 +1,8 @@
 -- sql/README.md explains the planner hints in this file.
 
--- A transaction that changes licenses must first lock them with `lock_licenses` or `lock_or_skip`.
--- `lock_licenses` waits for the locks, and always takes them in order of id, so that two callers cannot deadlock. It
--- returns the ids of the licenses that still exist.
+-- A transaction that changes licenses must first lock their rows in `access`, for example with `lock_licenses` or
+-- `lock_or_skip`. `lock_licenses` waits for the locks, and always takes them in order of id, so that two callers cannot
+-- deadlock. It returns the ids of the licenses that still exist.
 CREATE OR REPLACE FUNCTION entitled.lock_licenses(licenses bigint[]) RETURNS SETOF bigint
 LANGUAGE sql AS $$
     SELECT license FROM entitled.access WHERE license = ANY (licenses) ORDER BY license FOR NO KEY UPDATE

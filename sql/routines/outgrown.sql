@@ -1,7 +1,7 @@
--- Returns the tables whose row count has tripled since they were last analyzed. Postgres caches the query plans of
--- functions, and a plan that was made for a tiny table may keep reading the whole table after it has grown. `ANALYZE`
--- makes every connection plan again. The daemon runs `ANALYZE` on these tables itself, because autovacuum can take a
--- minute to notice the growth.
+-- Returns those of the main tables whose row count has more than tripled since they were last analyzed. Postgres caches
+-- the query plans of functions, and a plan that was made for a tiny table may keep reading the whole table after it has
+-- grown. `ANALYZE` makes every connection plan again. The daemon runs `ANALYZE` on these tables itself, because
+-- autovacuum can take a minute to notice the growth.
 CREATE OR REPLACE FUNCTION entitled.outgrown_tables() RETURNS SETOF regclass
 LANGUAGE plpgsql
 AS $$

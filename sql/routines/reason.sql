@@ -1,4 +1,4 @@
--- Returns the reason why a license has access or lacks it. The rules for who has access are defined only here.
+-- Returns the reason why a license has access or lacks it. The reasons `valid`, `grace` and `override` give access.
 CREATE OR REPLACE FUNCTION entitled.reason(
     valid boolean, due_at timestamptz, grace interval, override_until timestamptz, stale boolean
 ) RETURNS text

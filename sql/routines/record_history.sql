@@ -1,7 +1,7 @@
 -- sql/README.md explains the planner hints in this file.
 
 -- Applies the given changes to their customers' history, opening and closing periods as needed. Returns the
--- `account_entitled` and `account_event` of each change.
+-- `account_entitled` and `account_event` of each change that has an account.
 --
 -- All changes of one customer are applied together, as one "step". A step has at most one `account_event`, such as
 -- `gained` or `lost`. That event is returned for the change that `history_steps` picks as `event_carrier`.

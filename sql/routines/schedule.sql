@@ -98,8 +98,8 @@ BEGIN
             ) END
         );
     ELSIF a.failed_at < a.first_denied_at + a.settle THEN
-        -- An unexpected bare denial is believed only if the store repeats it, so ask again one `settle` after the
-        -- denial.
+        -- A background check believes an unexpected bare denial only if the store repeats it, so ask again one `settle`
+        -- after the denial.
         check_at := a.first_denied_at + a.settle;
     ELSE
         check_at := a.failed_at + least(
@@ -133,9 +133,8 @@ BEGIN
         WHEN waiting_since > now() - longest_pause THEN now() - interval '2 years'
         WHEN asked_at IS NULL THEN now() - interval '1 year'
         WHEN a.valid THEN fell_due_at
-        -- A license that is not valid and is due only for its sweep has the lowest priority, so its deadline is one
-        -- sweep interval away. This does not apply if the store's answer is expected to change, for example after a
-        -- recent webhook.
+        -- Any other license that is not valid has the lowest priority, so its deadline is one sweep interval away. This
+        -- does not apply if the store's answer is expected to change, for example after a recent webhook.
         WHEN check_at <= now() AND (expected_since > now() - longest_pause) IS NOT TRUE THEN now() + longest_pause
         ELSE now()
     END;

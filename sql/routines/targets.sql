@@ -13,8 +13,8 @@ LANGUAGE sql STABLE PARALLEL SAFE AS $$
     WHERE kind = 'subscription' AND subscription_id = target AND store = of_store
 $$;
 
--- Returns whether every license that the target names has had a verdict after `since`. A license whose key the store
--- has never found is ignored, because that license may never get a verdict.
+-- Returns whether every license that the target names has had a verdict after `since`. A pasted key that the store has
+-- never found is ignored, because its license may never get a verdict.
 CREATE OR REPLACE FUNCTION entitled.is_answered(of_store text, kind text, target bigint, since timestamptz)
 RETURNS boolean
 LANGUAGE plpgsql STABLE PARALLEL SAFE SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off
@@ -45,9 +45,9 @@ LANGUAGE sql STABLE AS $$
        AND subscription_id <= target AND store = of_store
      ORDER BY subscription_id, store, license LIMIT page)
     UNION ALL
-    -- Add other licenses of the accounts that hold this subscription, if those licenses may belong to the subscription
-    -- too. A license may belong to it if the license has no subscription id, or only an uncertain id that came from a
-    -- renewal webhook.
+    -- Add up to 100 other licenses of the accounts that hold this subscription, if those licenses may belong to the
+    -- subscription too. A license may belong to it if the license has no subscription id, or only an uncertain id that
+    -- came from a renewal webhook.
     SELECT id FROM (
         SELECT other.id
         FROM (

@@ -2,7 +2,8 @@
 -- matching accounts, counted up to `most`.
 --
 -- Names come from two sources. The newest licenses are all read, so a pattern can match any part of their account's
--- name. Older licenses are found only through the index on the words in account names.
+-- name. Older licenses are found only through the index on the words in account names. If `words` is empty, all
+-- licenses are read.
 --
 -- Under the C locale, `lower` changes only ASCII letters, so `translate` converts the other capital letters.
 WITH candidates AS (

@@ -3,7 +3,7 @@
 -- not have to wait.
 --
 -- The statement considers only licenses that lack a confirmed id of the kind that the webhook names, and picks those
--- that were denied or pasted most recently. It sets their `unmapped_at`, from which `schedule` plans the checks.
+-- that lost access or were pasted most recently. It sets their `unmapped_at`, from which `schedule` plans the checks.
 WITH events AS MATERIALIZED (
     SELECT store,
         license_event_at > now() - $sweep_interval AS about_a_license,

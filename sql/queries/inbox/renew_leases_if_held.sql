@@ -1,5 +1,5 @@
 -- Extends the given leases on inbox rows, unless they have expired. A row that another transaction has locked is
--- skipped, because that transaction is ending the lease.
+-- skipped, because that transaction is usually ending the lease. If it is not, the next renewal extends the lease.
 WITH held AS MATERIALIZED (
     SELECT i.id
     FROM unnest($events, $tokens) AS lease (id, token)

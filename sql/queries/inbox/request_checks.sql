@@ -1,6 +1,6 @@
 -- Queues a check of each license in `selected`. If `activate` is true, also records that the license is to be activated
--- at the store. Each check gets an audit entry, except that background checks without `force` share a single entry, so
--- that a request for many licenses does not flood the audit trail.
+-- at the store. Each check gets an audit entry, except that background checks without `force` share one entry for each
+-- page, so that a request for many licenses does not flood the audit trail.
 activations AS (
     UPDATE entitled.access SET activation_wanted_at = now()
     WHERE license = ANY (ARRAY(SELECT entitled.lock_licenses(ARRAY(

@@ -1,5 +1,6 @@
 -- Makes the inbox rows that match the filter pending again, except rows in progress and finished background checks. If
--- a row's licenses already have verdicts that are newer than the row, the row will finish without a call to the store.
+-- a row's licenses already have verdicts that are newer than the row, the row normally finishes without a call to the
+-- store.
 WITH selected AS MATERIALIZED (
     SELECT id FROM entitled.webhook_inbox
     WHERE status <> 'processing' AND NOT (background AND status = 'done')

@@ -1,6 +1,6 @@
 -- Returns the stores that have an inbox row ready to be claimed or a probe due. The recursion jumps from one store to
--- the next in the index of pending rows, with one lookup for each store. The cost therefore grows neither with the
--- number of pending rows nor with the number of idle stores.
+-- the next in the index of pending rows, with one lookup for each store. The cost of that search therefore grows
+-- neither with the number of pending rows nor with the number of idle stores.
 WITH RECURSIVE waiting (store) AS (
     (SELECT trusted_store_id FROM entitled.webhook_inbox WHERE status = 'pending' ORDER BY 1 LIMIT 1)
     UNION ALL

@@ -1,9 +1,9 @@
 -- Goes through one page of licenses, and requests a check of each license that a change of the settings affects. Such a
 -- check does not start the license's grace.
 --
--- A license is affected in three cases. First, its next check is planned for more than `interval` after its verdict.
--- Second, its verdict was given for a different domain or installation id than is now configured. Third, the present
--- `products` setting would reverse its verdict.
+-- A license that has a verdict is affected in three cases. First, its next check is planned for more than `interval`
+-- after its verdict. Second, its verdict was given for a different domain or installation id than is now configured, or
+-- the store has refused the configured values. Third, the present `products` setting would reverse its verdict.
 WITH page AS MATERIALIZED (
     SELECT license, s.*,
         s.store IS NOT NULL AND valid IS NOT NULL AND num_nulls(a.client_domain, a.installation_id) > 0

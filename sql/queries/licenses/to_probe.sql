@@ -5,7 +5,7 @@
 --
 -- The ranks, from best to worst, are these. Rank 1 is an ordinary valid license. Rank 2 is a valid license whose checks
 -- are failing, so that another failure would prove little. Rank 3 shares the suspect's subscription, and may have been
--- deleted along with the suspect. Rank 4 is not valid. Rank 5 is a key that the store has never recognized.
+-- deleted along with the suspect. Rank 4 is not valid. Rank 5 is a pasted key that the store has never recognized.
 WITH start AS MATERIALIZED (
     SELECT (lowest + random() * (highest - lowest))::bigint AS id
     FROM (

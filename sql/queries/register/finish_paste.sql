@@ -1,6 +1,6 @@
 -- This is the last part of the statement that registers a pasted key. It stores the activation token, if the request
 -- has one, and queues a check. No check is queued if the license is already valid, its identity and ids are unchanged,
--- and the request neither asks for an activation nor waits for the store's answer.
+-- no `new_key` is waiting, and the request neither asks for an activation nor waits for the store's answer.
 , registered AS MATERIALIZED (
     SELECT id, true AS needs_check FROM created
     UNION ALL

@@ -7,9 +7,9 @@ WITH given AS (
     -- Find each row's holder: an existing license that has a different key than the row, but already has the row's
     -- `license_id` as a confirmed id.
     SELECT DISTINCT ON (w.line) w.line, h.id, own_row.line IS NOT NULL AS is_in_file,
-        -- If the holder is denied and its key is not in the file, the holder gives up the id to this row. This happens
-        -- after a store is restored from a backup: the store forgets its newest licenses, and reuses their ids for new
-        -- keys.
+        -- If the holder is denied and its key is not in the file, the holder gives up the id to this row, unless the
+        -- row replaces the holder's key. Giving up an id is needed after a store is restored from a backup: the store
+        -- forgets its newest licenses, and reuses their ids for new keys.
         own_row.line IS NULL AND (SELECT valid IS FALSE FROM entitled.access WHERE license = h.id) AS yields_id,
         (h.subscription_id <> w.subscription_id) IS TRUE AND NOT EXISTS (
             SELECT FROM entitled.subscriptions s WHERE (s.license, s.subscription_id) = (h.id, w.subscription_id)
@@ -21,7 +21,8 @@ WITH given AS (
     JOIN entitled.licenses h ON (h.license_id, h.store) = (w.license_id, w.store) AND h.key_hash <> w.key_hash
     LEFT JOIN given own_row ON (own_row.key_hash, own_row.store) = (h.key_hash, h.store)
     WHERE h.license_id_confirmed AND w.license_id_confirmed
-      -- If the file gives the holder a different id, the holder no longer has a claim to this row's id.
+      -- If `ids_move` is true and the file gives the holder a different id, the holder no longer has a claim to this
+      -- row's id.
       AND (own_row.license_id_confirmed AND $ids_move) IS NOT TRUE
     ORDER BY w.line, h.account IS DISTINCT FROM w.account, h.id DESC
 ), matched AS (

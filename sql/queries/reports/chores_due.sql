@@ -1,5 +1,5 @@
--- Returns a flag for each periodic database job (chore), which says whether the job has work to do. When there is no
--- work, this is the only statement that a poll runs.
+-- Returns flags that say which database jobs (chores) have work to do. Jobs that run at a fixed interval, such as
+-- pruning, have no flag. When there is no work, most polls run only this statement.
 --
 -- The index lookups start at the time `low_water`, which the previous poll returned. While an old transaction is open,
 -- vacuum cannot remove dead rows, and a lookup from the start of an index would have to step over them all.

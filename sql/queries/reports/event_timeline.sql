@@ -1,6 +1,6 @@
--- Returns the audit entries of one inbox row. For each license that the row names, the result also has the audit entry
--- of the latest verdict that came after the row was created and before it was done. That verdict is included even if
--- the check of a different inbox row fetched it.
+-- Returns the audit entries of one inbox row. For each license that the row names, the result also has the latest audit
+-- entry of a verdict that came after the row was created and before it was done. That verdict is included even if the
+-- check of a different inbox row fetched it.
 WITH own AS (
     SELECT * FROM entitled.audit WHERE inbox_id = $event ORDER BY id DESC LIMIT $limit
 ), satisfying AS (

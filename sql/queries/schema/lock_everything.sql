@@ -1,5 +1,5 @@
--- Takes every lock that a migration can need, before any migration runs. Fails with `lock_not_available` if the locks
--- cannot be had.
+-- Locks the schema's tables and views, before any migration runs. Fails with `lock_not_available` if the locks cannot
+-- be had.
 --
 -- The locks are taken in a series of attempts, so that no reader fails with a deadlock. Postgres looks for a deadlock
 -- once a reader has waited for `deadlock_timeout`, and aborts the reader if there is one. So once an attempt holds its

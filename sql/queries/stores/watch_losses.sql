@@ -1,6 +1,7 @@
 -- Raises, updates or ends each given store's loss alarm, which warns that many of the store's customers have lost
--- access. Returns the stores that it changed. A store is skipped if another transaction has changed its alarm since
--- this statement began. So if several instances run the statement at once, only one of them sees an alarm begin or end.
+-- access. Returns the stores that it changed. A store is skipped if another transaction has raised or ended its alarm
+-- since this statement began. So if several instances run the statement at once, only one of them sees an alarm begin
+-- or end.
 UPDATE entitled.stores s
 SET losing_since = CASE WHEN l.alarm THEN l.since END,
     most_lost = CASE WHEN l.alarm THEN greatest(s.most_lost, l.count) ELSE 0 END,
