@@ -47,8 +47,13 @@ impl Operations {
         Ok(found)
     }
 
+    /// Returns the text with its registered keys masked. Plain words are kept unless the store has found them as a key
+    /// or an import has supplied them. Otherwise a customer who pasted "outage" as a key would change the notes of
+    /// other customers' overrides, and `--clear --note outage` would no longer find those overrides.
     pub(super) async fn without_keys(&self, text: &str) -> Result<String> {
-        Ok(scrub::mask(text, self.keys_in(text).await?.into_iter().map(|key| key.place).collect()))
+        let is_plain_words = |key: &KeyInText| text[key.place.clone()].chars().all(|c| c.is_alphabetic() || c == ' ');
+        let keys = self.keys_in(text).await?.into_iter().filter(|key| key.known || !is_plain_words(key));
+        Ok(scrub::mask(text, keys.map(|key| key.place).collect()))
     }
 
     pub async fn licenses_of_keys_in(&self, text: &str) -> Result<Vec<KeyOf>> {

@@ -197,6 +197,20 @@ fn a_note_loses_any_registered_key() {
 }
 
 #[test]
+fn a_word_that_a_customer_pasted_as_a_key_changes_no_note() {
+    let world = World::new();
+    let instance = world.serve_licenses(2);
+    world.cli("license override 1 --for 1h --note outage");
+    for pasted in ["outage", "goodwill", "WXYZ-WXYZ-WXYZ"] {
+        instance.call("POST /v1/licenses", json!({"store": "shop", "license_key": pasted, "account": "careless"}));
+    }
+    let note = json!({"for": "1h", "note": "As goodwill for WXYZ-WXYZ-WXYZ"});
+    assert_eq!(instance.call("PUT /v1/licenses/2/override", note).1["override_note"], "As goodwill for [scrubbed]");
+    world.cli("license override --store shop --clear --note outage");
+    assert_eq!(world.sql("SELECT id FROM entitled.entitlements WHERE reason = 'override'"), "2");
+}
+
+#[test]
 fn a_token_has_one_holder() {
     let world = World::new();
     world.configure("api.tokens.alice = { file = 'admin.token', role = 'support' }");
