@@ -228,3 +228,25 @@ fn status_and_doctor_name_the_commonest_cause_while_the_store_is_up() {
     let problem = status["stores"][0]["problems"][0].as_str().unwrap();
     assert!(problem.contains("403") && world.try_cli("doctor", "").out.contains(problem), "{problem}");
 }
+
+#[test]
+fn the_commonest_cause_is_counted_over_licenses_in_every_state() {
+    let world = World::new();
+    world.serve_licenses(7).stop();
+    world.sql(
+        "UPDATE entitled.access SET valid = license NOT IN (1, 2), failed_at = now(),
+             last_error = CASE WHEN license <= 4 THEN 'four licenses' ELSE 'three licenses' END",
+    );
+    assert_eq!(world.json("status")["stores"][0]["last_error"], "four licenses");
+}
+
+#[test]
+fn a_delivery_refused_among_too_many_large_bodies_is_not_blamed_on_a_proxy() {
+    let world = World::new();
+    let _instance = world.serve_licenses(1);
+    world.sql(
+        "INSERT INTO entitled.rejections VALUES ('shop', 'too many large bodies are arriving; try again', 1, now())",
+    );
+    let status = world.cli("status");
+    assert!(status.contains("The store retries by itself") && !status.contains("malformed"), "{status}");
+}

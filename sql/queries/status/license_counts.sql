@@ -18,8 +18,9 @@ states AS (
         sum(count) FILTER (WHERE long_expired) AS long_expired,
         sum(count) FILTER (WHERE old_setting IS NOT NULL) AS identity_refused, min(old_setting) AS old_setting,
         bool_or(valid AND last_error IS NOT NULL) AS fails_a_valid_license,
-        (array_agg(last_error ORDER BY count DESC) FILTER (WHERE last_error IS NOT NULL))[1] AS commonest_error
-    FROM kinds GROUP BY 1
+        (array_agg(last_error ORDER BY same_error DESC) FILTER (WHERE last_error IS NOT NULL))[1] AS commonest_error
+    FROM (SELECT *, sum(count) OVER (PARTITION BY store, last_error) AS same_error FROM kinds) kinds
+    GROUP BY 1
 ), registered AS (
     SELECT store, sum(count) AS registered, min(grace_ends_at) AS first_grace_ends_at,
         jsonb_object_agg(product, count) FILTER (WHERE product IS NOT NULL) AS products

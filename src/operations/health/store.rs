@@ -259,6 +259,10 @@ fn of_deliveries(status: &StoreStatus, rejections: &[Rejection], inbox: Inbox, f
             Some(Rejected::NoSignature) => {
                 ("had no signature", "Set the secret in WordPress, and let any proxy pass its header.")
             }
+            Some(Rejected::Crowded) => (
+                "was turned away because too many large requests were arriving at once",
+                "The store retries by itself. If this goes on, find out who else is sending to the webhook listener.",
+            ),
             _ => ("was malformed or incomplete", "Look for a proxy that alters it."),
         };
         found.add(Warning, ProblemKind::DeliveriesRejected, format!("Its latest delivery {cause}."), remedy);
