@@ -1,5 +1,5 @@
-//! The `LeaseClaimer` actor claims the inbox rows that are due, and hands each store's validator as many rows as the
-//! validator can take. The actor also renews the leases on those rows.
+//! The `LeaseClaimer` actor claims (takes leases on) the inbox rows that are due, and hands each store's validator as
+//! many rows as the validator can take. The actor also renews the leases on those rows.
 
 use super::scheduler::RetryScheduler;
 use super::validator::{AskRoom, Drain, HeldLeases, ProbeDue, Reconfigure, StoreValidator, Work};

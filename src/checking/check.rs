@@ -22,10 +22,11 @@ const RECENT_SETTLES: u32 = 120;
 pub trait StoreCalls {
     fn settle(&self) -> Duration;
     fn evidence(&self) -> &Evidence;
-    /// Waits until the store's rate limit allows a call, and then asks the store whether `identity` is valid.
+    /// Waits until the store's rate limit allows a call, and then asks the store whether `identity` is valid. Fails
+    /// with `Interrupted::NoPermit` if calls of this priority are being held back.
     async fn call(&self, identity: &Identity, priority: Priority) -> Result<Call>;
-    /// Returns the licenses that a probe should ask about, and prefers valid licenses. `suspect` is the license whose
-    /// answer caused the probe, and is returned only if the store has no other license.
+    /// Returns up to `LICENSES_PER_PROBE` licenses for a probe to ask about, and prefers valid licenses. `suspect` is
+    /// the license whose answer caused the probe, and is returned only if the store has no other license.
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
     /// Waits until the store's rate limit allows a call, and then asks the store to activate the license's key, as was
     /// requested earlier. Returns `None` without a call if the request no longer stands, or if another activation call
@@ -35,7 +36,7 @@ pub trait StoreCalls {
     async fn refuse(&self, license: &LicenseToCheck, answer: &Call) -> Result<()>;
     async fn mark_down(&self, cause: &Fault) -> Result<()>;
     async fn mark_up(&self) -> Result<()>;
-    /// Halves the rate of calls to the store, without marking the store down.
+    /// Halves the rate of calls to the store, though not below four calls a minute. The store is not marked down.
     async fn slow_down(&self) -> Result<()>;
     async fn distrust(&self) -> Result<()>;
 }
@@ -200,7 +201,7 @@ async fn check_identity(
 }
 
 /// Returns whether a denial is believed at once, without a probe or a second call. That is so if a person has forced
-/// the check, or if the inbox row is a `license.revoked` webhook and the license's id is confirmed.
+/// the check, or if the inbox row is a `license.revoked` webhook and the license's `license_id` is confirmed.
 fn denial_is_expected(license: &LicenseToCheck, row: &LeasedRow) -> bool {
     row.forced || row.revoked && license.license_id_confirmed
 }
@@ -245,7 +246,8 @@ async fn heed_throttle(store: &impl StoreCalls, license: &LicenseToCheck, thrott
     Ok(())
 }
 
-/// Returns a reason not to believe a bare denial yet, even though no probe has found the store to be down.
+/// Returns the reason, if any, not to believe a bare denial yet, even though no probe has found the store to be down.
+/// Either the store is distrusted, or this is a background check and the first such denial is less than `settle` old.
 fn reason_to_wait(
     store: &impl StoreCalls,
     license: &LicenseToCheck,

@@ -53,13 +53,13 @@ pub struct Call {
     pub began: Timestamp,
     pub sent: Instant,
     pub reading: Result<Verdict, Fault>,
-    /// The answer's HTTP status and the start of its body.
+    /// The answer's HTTP status and the start of its body, or `None` if no whole answer was read.
     pub text: Option<String>,
     /// True if the store has lately contradicted itself, by calling a license unknown and soon afterwards valid.
     pub distrusted: bool,
-    /// The latest probe found that the store calls every key unknown.
+    /// True if, when the call began, the store was marked down for calling every key unknown.
     pub store_finds_no_license: bool,
-    /// The store has lately asked for fewer calls.
+    /// True if our rate of calls is still below `calls_per_second` because the store has asked for fewer calls.
     pub store_is_slowed: bool,
 }
 
@@ -129,7 +129,8 @@ impl Call {
         self.reading.as_ref().is_ok_and(|verdict| !verdict.bare)
     }
 
-    /// Returns whether the WooNooW plugin itself answered, either with a verdict or by refusing this key.
+    /// Returns whether the WooNooW plugin itself answered, either with a verdict or with a `success: false` that gives
+    /// no verdict (`FaultKind::Unsuccessful`).
     pub fn is_from_the_plugin(&self) -> bool {
         self.reading.as_ref().err().is_none_or(|fault| fault.kind == FaultKind::Unsuccessful)
     }

@@ -65,8 +65,9 @@ pub async fn probe_for_recovery(store: &impl StoreCalls) -> Result<()> {
     }
 }
 
-/// Asks about `licenses` until the store finds a license, and marks the store down if it finds none. `throttles` is the
-/// number of calls that were throttled just before this probe.
+/// Asks about `licenses` in turn until an answer shows that the store works, normally by finding the license. Marks the
+/// store down if no answer shows that, or if `THROTTLES_IN_A_ROW` calls are throttled first. `throttles` is the number
+/// of calls that were throttled just before this probe.
 async fn ask_about(
     store: &impl StoreCalls,
     licenses: &[LicenseToCheck],

@@ -28,7 +28,7 @@ pub struct LeasedRow {
     /// When this attempt fell due.
     pub next_attempt_at: Timestamp,
     /// The licenses that the row names. The list is empty if the row is about a subscription. It can hold several
-    /// licenses, because more than one may claim the same `license_id`.
+    /// licenses, because more than one may have the same `license_id`.
     pub licenses: Vec<OurLicenseId>,
     /// True if the `license_id` that the row names is a confirmed id, and not only a claim, of at least one of
     /// `licenses`.

@@ -112,7 +112,8 @@ impl Daemon {
         })
     }
 
-    /// Runs until a signal comes, something fatal happens, or `until` ends.
+    /// Runs until SIGTERM or SIGINT comes, something fatal happens, or `until` ends, and then shuts the daemon down.
+    /// SIGHUP only reloads the configuration.
     pub async fn run(mut self, until: impl Future<Output = Result<()>>) -> Result<()> {
         let mut until = pin!(until);
         let mut heartbeat =
@@ -139,9 +140,9 @@ impl Daemon {
             Topic::OutOfFiles.say(About::default(), message);
         }
         journal::summarise_floods(false);
-        // End the process if Postgres has refused a login, for example because the password was changed. If the daemon
-        // kept running, its open connections would hide the problem for a while. A restart reads the password again,
-        // which may fix the problem.
+        // End the process if Postgres has refused our credentials or the database name, for example because the
+        // password was changed. If the daemon kept running, its open connections would hide the problem for a while. A
+        // restart reads the password again, which may fix the problem.
         self.db.refused_login().map_or(Ok(()), Err)?;
         let Ok(answered) = timeout(HEARTBEAT, self.actors.ping()).await else { return Ok(()) };
         answered.map_err(ActorDied)?;

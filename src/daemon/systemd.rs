@@ -13,7 +13,8 @@ pub struct Listeners {
 }
 
 impl Listeners {
-    /// Opens the listeners. A socket from systemd serves the API if its name is `api`, and takes webhooks otherwise.
+    /// Opens the listeners. A socket from systemd serves the API if its name is `api`, and takes webhooks otherwise. A
+    /// listener that gets no socket from systemd binds its configured address.
     pub fn open(config: &Config) -> anyhow::Result<Self> {
         let (names, mut passed) = (env::var("LISTEN_FDNAMES").unwrap_or_default(), ListenFd::from_env());
         let (mut webhooks, mut api) = (Vec::new(), Vec::new());

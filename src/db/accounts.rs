@@ -30,7 +30,9 @@ pub struct MatchingAccount {
     pub total: i64,
 }
 
-/// A license that `last_period` returns, with the entitlements that the license gave when its account last had access.
+/// A license that `last_period` returns, with the entitlements that the license gave in its account's last period of
+/// access. The entitlements are empty if the license was not part of that period, and `None` if the account has no
+/// history or they were too large for the history to keep.
 pub struct LastPeriodLicense {
     pub license: License,
     pub entitlements_then: Option<StoredJson>,
@@ -45,14 +47,15 @@ impl Db {
         self.one(sql!(Request, "accounts/count")).await
     }
 
-    /// Returns the accounts that have one of these names, ignoring the case of ASCII letters.
+    /// Returns the names of up to `limit` accounts whose name is one of `names`, ignoring the case of ASCII letters.
+    /// The order is arbitrary.
     pub async fn accounts_named(&self, names: &[&str], limit: i64) -> Result<Vec<String>> {
         let names = column(names, |name| name.to_ascii_lowercase());
         Ok(column(self.all(sql!(Unflushed, "accounts/named", names, limit)).await?, |Only(account)| account))
     }
 
-    /// Returns one page of the accounts whose name contains each word of `name`, in any letter case. The page skips the
-    /// first `before` matches, and at most `most` matches are counted. If an account has none of the newest
+    /// Returns a page of up to `limit` accounts whose name contains each word of `name`, in any letter case. The page
+    /// skips the first `before` matches, and at most `most` matches are counted. If an account has none of the newest
     /// `LICENSES_READ_WHOLE` licenses, text in the middle of a word of its name may not be found.
     pub async fn accounts_containing(
         &self,
@@ -71,13 +74,15 @@ impl Db {
             .await
     }
 
-    /// Returns the licenses that an override of the account would apply to. Those are the licenses that last gave the
-    /// account access. If the account has no such license, one of its other licenses is returned instead.
+    /// Returns up to `limit` of the licenses that an override of the account would apply to, or fewer if their size
+    /// reaches `PAGE_BYTES`. Those are the licenses that last gave the account access. If the account has no such
+    /// license, one of its other licenses is returned instead.
     pub async fn last_period(&self, account: &str, limit: i64) -> Result<Vec<LastPeriodLicense>> {
         Ok(self.page(sql!(Request, "accounts/last_period", account, limit)).await?.rows)
     }
 
-    /// Returns up to `limit` licenses of each account.
+    /// Returns, for each account, up to `limit` licenses whose id is greater than `after`. The result as a whole is cut
+    /// short if its size reaches `PAGE_BYTES`.
     pub async fn licenses_of_accounts(
         &self,
         accounts: &[String],
@@ -91,8 +96,9 @@ impl Db {
         self.first(sql!(Request, "accounts/summary", account)).await
     }
 
-    /// Returns an account's periods, newest first. If `before` is given, only the periods that began before that time
-    /// are returned. If `at` is given, only the period that covers `at` is returned.
+    /// Returns up to `limit` of an account's periods of access, newest first, or fewer if their size reaches
+    /// `PAGE_BYTES`. If `before` is given, only the periods that began before that time are returned. If `at` is given,
+    /// only the period that covers `at` is returned.
     pub async fn history(
         &self,
         account: &str,

@@ -47,7 +47,8 @@ impl Db {
     }
 
     /// Returns the license's activation if its outcome is `oauth_required`, with the URL at which the customer must
-    /// approve it. The URL is handed out only once: this function deletes it, and later calls return `None`.
+    /// approve it. The URL is handed out only once: this function deletes it, and later calls return `None`. A URL that
+    /// nobody takes is pruned after a minute or more.
     pub async fn take_approval(&self, license: OurLicenseId) -> Result<Option<Activation>> {
         let taken = self.first(sql!(Durable, "activations/take_approval", license)).await?;
         Ok(taken.map(|Only(Json(activation))| activation))

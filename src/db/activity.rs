@@ -9,7 +9,8 @@ pub struct Hour {
     pub hour: Timestamp,
     pub deliveries: i64,
     pub verdicts: i64,
-    /// `lost` and `gained` count the licenses that lost or gained access in this hour.
+    /// `lost` and `gained` count the changes published in this hour in which a license lost or gained access. One
+    /// license can be counted several times.
     pub lost: i64,
     pub gained: i64,
 }
@@ -52,7 +53,8 @@ impl Db {
         .await
     }
 
-    /// Returns the traffic of all stores for each of the last 24 hours, oldest first.
+    /// Returns the counts for the current hour and each of the 23 hours before it, oldest first. Each count is the sum
+    /// over all stores.
     pub async fn hourly_activity(&self) -> Result<Vec<Hour>> {
         self.all(sql!(Alone, "reports/list_hourly_activity")).await
     }

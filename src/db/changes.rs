@@ -28,7 +28,7 @@ pub struct Feed {
 pub struct Published {
     pub head: i64,
     pub more_wait: bool,
-    /// How many of the published changes took access away, by store and cause.
+    /// How many of the published changes took a license's access away, by store and cause.
     pub losses: Vec<(String, Cause, u64)>,
 }
 
@@ -36,7 +36,7 @@ from_row!(Published { head, more_wait; |row| losses: field::<Json<_>>(row, "loss
 
 impl Db {
     /// Publishes one batch of committed changes, by giving each change its cursor. Only then does a change appear in
-    /// the feed.
+    /// the feed and in the history. Returns `None` if no change was waiting.
     pub async fn publish_changes(&self) -> Result<Option<Published>> {
         self.first(sql!(Durable, "feed/publish", limit = PUBLISH_BATCH)).await
     }

@@ -19,15 +19,16 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(3);
 /// unnoticed for two hours.
 const KEEPALIVES_IDLE: Duration = Duration::from_secs(30);
 
-/// A client, and the task that reads its socket. The pool aborts the task when it drops the client.
+/// The driver's client for one Postgres connection, and the task that reads the connection's socket. The pool aborts
+/// the task when it drops the client.
 type OpenConnection = (Client, JoinHandle<()>);
 
 #[derive(Clone)]
 pub struct Connector {
     pub tls: MakeRustlsConnect,
-    /// The index of the host at which the last login succeeded. The next login tries that host first. If every login
-    /// began with the URL's first host, as the driver's logins do, then after a failover each login would first wait
-    /// for the dead primary.
+    /// The index, among the database URL's hosts, of the host at which the last login to Postgres succeeded. The next
+    /// login tries that host first. If every login began with the URL's first host, as the driver's logins do, then
+    /// after a failover each login would first wait for the dead primary.
     preferred_host: Arc<AtomicUsize>,
     /// The address of each open connection. The task that reads a connection's socket holds the `Arc`, so the entry
     /// expires when the connection closes.
@@ -105,9 +106,9 @@ impl Connector {
         Err(first_error.unwrap_or_else(timed_out))
     }
 
-    /// Logs in at one address. With `sslmode=prefer`, the login is tried again without TLS if the handshake fails or
-    /// `pg_hba.conf` forbids TLS, as `psql` does. The driver by itself goes without TLS only if the server offers no
-    /// TLS at all.
+    /// Connects and logs in to Postgres at one address. With `sslmode=prefer`, the login is tried again without TLS if
+    /// the handshake fails or `pg_hba.conf` forbids TLS, as `psql` does. The driver by itself goes without TLS only if
+    /// the server offers no TLS at all.
     async fn log_in(&self, mut config: Config) -> Result<OpenConnection, Error> {
         let error = match self.open(&config).await {
             Ok(session) => return Ok(session),
@@ -167,7 +168,8 @@ async fn addresses(config: &Config, host: usize) -> Vec<Option<IpAddr>> {
 }
 
 /// Returns a `Config` that names only one host and address. The driver has no way to remove a host from a `Config`, so
-/// the other settings are copied to a new `Config`.
+/// the settings that a connection needs are copied to a new `Config`. `keepalives_idle` is not copied, and is always
+/// `KEEPALIVES_IDLE`.
 fn for_one_address(all: &Config, host: usize, address: Option<IpAddr>) -> Config {
     let mut one = Config::new();
     match all.get_hosts().get(host) {

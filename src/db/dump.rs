@@ -15,7 +15,7 @@ pub struct Dump {
     /// The standard error of `pg_restore`. It goes to a file, because nothing reads it until `pg_restore` exits, and a
     /// full pipe would block `pg_restore` for ever.
     complaints: File,
-    /// Whether the session settings that open the dump have all been read.
+    /// Whether the `SET` statements at the start of the dump have all been read.
     past_settings: bool,
 }
 

@@ -21,7 +21,8 @@ pub enum DbError {
     Denied(String),
     #[error("a lock is in the way: {0}")]
     Locked(String),
-    /// The statement conflicted with another transaction, and can be tried again.
+    /// The statement conflicted with another transaction, and can be tried again. Any violation of a unique constraint
+    /// counts as such a conflict.
     #[error("another change got in the way ({0}); try again")]
     Raced(String),
     #[error("the database refused a statement: {0}")]
@@ -70,8 +71,8 @@ impl From<PoolError> for DbError {
     }
 }
 
-/// Returns whether a login was refused because of a connection limit of the role, the database, the server or
-/// PgBouncer.
+/// Returns whether a new Postgres connection was refused because of a connection limit of the role, the database, the
+/// server or PgBouncer.
 pub(super) fn refuses_more_connections(error: &tokio_postgres::Error) -> bool {
     error.as_db_error().is_some_and(|reported| {
         *reported.code() == SqlState::TOO_MANY_CONNECTIONS || reported.message().contains("no more connections allowed")
@@ -84,7 +85,8 @@ impl DbError {
         matches!(self, Self::Unavailable(_) | Self::Locked(_) | Self::Raced(_))
     }
 
-    /// Classifies an error from a login, as either `Login` or `Unavailable`.
+    /// Classifies an error from opening a Postgres connection. The result is `Login` if the credentials, the database
+    /// name or the right to connect was refused, and `Unavailable` otherwise.
     pub(super) fn at_login(error: &tokio_postgres::Error) -> Self {
         // A timeout is recognised by its text, because the driver keeps an error's kind private.
         if error.to_string() == timed_out().to_string() {

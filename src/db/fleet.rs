@@ -19,11 +19,11 @@ static INSTANCE: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
 /// The function may have to update every license, so this timeout is far longer than the usual timeout.
 const EXCUSE_GAP_WITHIN: Duration = Duration::from_secs(10 * 60);
 
-/// A time in which no instance has run.
+/// A time of over three minutes in which no instance has run, or none could write to Postgres.
 #[derive(Clone, Copy)]
 struct Gap {
     began_at: Timestamp,
-    /// True if the grace of at least one license has run out during the gap.
+    /// True if the grace of at least one valid license has run out during the gap.
     locks_out: bool,
 }
 
@@ -111,8 +111,9 @@ impl Db {
         self.value(sql!(Alone, "stores/is_served", store)).await
     }
 
-    /// Takes up to `requested` permits from the store's rate limit. Each permit allows one call. If no instance has yet
-    /// recorded the store in the database, no permit is granted, and the store is reported as paused.
+    /// Takes up to `requested` permits from the store's rate limit. Each permit allows one call. A store that is paused
+    /// or whose calls are held back gets no permit, unless `bypass` allows it. If no instance has yet recorded the
+    /// store in the database, no permit is granted, and the store is reported as paused.
     pub async fn take_permits(&self, store: &Store, requested: usize, bypass: Bypass) -> Result<PermitGrant> {
         let grant = self
             .first(sql!(
@@ -135,9 +136,9 @@ impl Db {
         Ok(!self.rows(sql!(Unflushed, "stores/take_probe_if_due", store, lease = Interval(lease))).await?.is_empty())
     }
 
-    /// Marks a store as down. Returns true if the store's state has changed, so that the caller should log the change.
-    /// If several instances mark the store at once, only the instance that made the change gets true, so the change is
-    /// logged once.
+    /// Marks a store as down. Returns true if the store was up before, or was down for a different kind of reason, so
+    /// that the caller should log the change. If several instances mark the store at once, only the instance that made
+    /// the change gets true, so the change is logged once.
     ///
     /// The results of `mark_up` and `distrust` mean the same, with one exception: `mark_up` returns false if the store
     /// had only been asking for fewer calls.

@@ -125,8 +125,9 @@ impl Db {
         Ok(!self.rows(sql!(Request, "licenses/remove", license)).await?.is_empty())
     }
 
-    /// Returns, for each text, the registered keys that are found in the text. `possible_keys` limits the search: for
-    /// example, a very short key is not found, and neither is a key far into a long text.
+    /// Returns, for each text, the registered keys that are found in the text, including keys that are waiting to
+    /// replace a license's key. `possible_keys` limits the search: for example, a very short key is not found, and
+    /// neither is a key far into a long text.
     pub async fn keys_in(&self, texts: &[&str]) -> Result<Vec<Vec<KeyInText>>> {
         let candidates = Vec::from_iter(texts.iter().map(|text| possible_keys(text)));
         let key_hashes = Vec::from_iter(candidates.iter().flatten().map(|(hash, _)| &hash[..]));

@@ -6,17 +6,18 @@ use super::{Db, Result};
 pub struct ConnectionLimit {
     /// What the limit applies to: `role`, `database` or `server`.
     pub scope: String,
-    /// The name of the role or the database, quoted for SQL.
+    /// The name of the role or the database, quoted for SQL. It is empty for the server's limit.
     pub name: String,
     pub allowed: i32,
-    /// Connections of other applications that count against the limit.
+    /// How many connections count against the limit and have a different `application_name` than ours.
     pub used_by_others: i32,
 }
 
 from_row!(ConnectionLimit { scope, name, allowed, used_by_others });
 
 impl ConnectionLimit {
-    /// Returns how many connections other clients leave for entitled.
+    /// Returns how many connections other applications leave for entitled, including those that entitled's processes
+    /// already have open.
     pub fn left(&self) -> i32 {
         self.allowed - self.used_by_others
     }
@@ -29,9 +30,8 @@ impl Db {
 
     /// Reads Postgres's connection limits, and keeps the total of this instance's connections below the lowest limit,
     /// so that one connection stays free for commands such as `entitled status`. (An instance always allows itself two
-    /// connections, however low the limit is.) The instance cannot simply open connections until Postgres refuses a
-    /// login: if it happened to take exactly the last connection, it would see no refusal, and would leave no
-    /// connection free.
+    /// connections, however low the limit is.) The instance cannot simply open connections until Postgres refuses one:
+    /// if it happened to take exactly the last connection, it would see no refusal, and would leave no connection free.
     pub async fn heed_connection_limits(&self) -> Result<()> {
         let lowest = self.connection_limits().await?.iter().map(ConnectionLimit::left).min();
         if let Some(lowest) = lowest {

@@ -57,7 +57,7 @@ const ROUTINES: &[&str] = &routines! {
 
 #[derive(Default)]
 pub(super) struct Applied {
-    /// Zero if there is no schema.
+    /// The number of the latest migration that has been applied, or zero if there is none.
     pub version: i32,
     last_breaking: i32,
 }
@@ -125,7 +125,9 @@ impl Db {
         Ok(found.version)
     }
 
-    /// Returns the schema's version without migrating it. Zero means that the database has no schema.
+    /// Returns the schema's version without migrating it. Zero means that no migration has been applied. Fails if a
+    /// later release has applied a breaking migration. If no migration is missing, the schema is marked as ready for
+    /// use.
     pub async fn schema_version(&self) -> Result<i32> {
         let connection = self.long_transaction().await?;
         let found = applied(&connection).await?;

@@ -1,4 +1,5 @@
-//! All SQL is run from this module. Statements live in `sql/queries`, and views and functions in `sql/routines`.
+//! All SQL is run from this module. Apart from a few short ones, the statements live in `sql/queries`. Views and
+//! functions live in `sql/routines`.
 
 #[macro_use]
 mod statement;

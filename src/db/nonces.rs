@@ -13,8 +13,8 @@ pub struct UsedNonce {
 }
 
 impl Db {
-    /// Records that the nonce `id` is used, and keeps that record for the time `length`. Returns false if the nonce was
-    /// used already.
+    /// Records that the nonce `id` is used, and keeps that record for at least the time `length`. Returns false if the
+    /// nonce was used already.
     pub async fn use_nonce(&self, id: Uuid, length: Duration) -> Result<bool> {
         Ok(!self.rows(sql!(Durable, "nonces/use_if_unused", id, length = Interval(length))).await?.is_empty())
     }

@@ -61,8 +61,9 @@ pub struct Db {
     refused_login: Arc<OnceLock<DbError>>,
     timeout: Duration,
     schema_known: Arc<AtomicBool>,
-    /// Who is acting. The audit trail records this name as the author of the entries that this `Db`'s statements add. A
-    /// statement in `Mode::Alone` is sent without the name.
+    /// The name of whoever is acting, which has nothing to do with the daemon's actors. The audit trail records this
+    /// name as the author of the entries that this `Db`'s statements add. A statement in `Mode::Alone` is sent without
+    /// the name.
     actor: Option<Arc<str>>,
     searching: Arc<Semaphore>,
 }
@@ -128,8 +129,8 @@ impl Db {
         self.schema_known.load(Ordering::Relaxed)
     }
 
-    /// Returns the error if Postgres has refused the credentials or the database name, at a login from any of the
-    /// server's pools.
+    /// Returns the error if Postgres has refused the credentials or the database name, when any of the server's pools
+    /// tried to open a connection.
     pub fn refused_login(&self) -> Option<DbError> {
         self.refused_login.get().cloned()
     }
@@ -267,8 +268,9 @@ impl Db {
         format!("{BEGIN} SET LOCAL statement_timeout = {}; {plans} {commit}", self.timeout.as_millis())
     }
 
-    /// Begins a transaction for a job of several statements. The connection is taken out of the pool, so dropping the
-    /// returned client closes the connection and rolls back an uncommitted transaction.
+    /// Begins a transaction for a job of several statements, which run without a statement timeout. The connection is
+    /// taken out of the pool, so dropping the returned client closes the connection and rolls back an uncommitted
+    /// transaction.
     pub(super) async fn long_transaction(&self) -> Result<ClientWrapper> {
         let connection = self.connection().await?.detach();
         let begin = format!("{} SET LOCAL statement_timeout = 0;", self.begin(Mode::Request));

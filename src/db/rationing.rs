@@ -18,16 +18,18 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, timeout_at};
 
-/// Connections are replaced at this age. A changed DNS record or password is therefore noticed soon. Without a limit on
-/// age, the change would go unnoticed until Postgres restarted and all connections had to be opened again.
+/// A connection that has reached this age is closed instead of being used again. A changed DNS record or password is
+/// therefore noticed soon. Without a limit on age, the change would go unnoticed until Postgres restarted and all
+/// connections had to be opened again.
 const MAX_CONNECTION_AGE: Duration = Duration::from_secs(15 * 60);
 /// The fewest connections that an instance works with: one for storing webhooks, and one for everything else.
 const SMALLEST_RATION: usize = 2;
-/// After Postgres has refused a login for having too many connections, this instance makes do with fewer connections
+/// After Postgres has refused a new connection because too many are open, this instance makes do with fewer connections
 /// for this long. Afterwards it tries to open more connections again, because other clients may have closed theirs.
 const REFUSAL_HOLDS_FOR: Duration = Duration::from_secs(10);
-/// How long a process that has no open connection keeps trying to log in while Postgres answers "too many connections".
-/// Trying again can help, because Postgres goes on counting a connection for a moment after the connection has closed.
+/// How long a process that has no open connection keeps trying to open one while Postgres answers "too many
+/// connections". Trying again can help, because Postgres goes on counting a connection for a moment after the
+/// connection has closed.
 const FIRST_CONNECTION_WITHIN: Duration = Duration::from_secs(2);
 const AFTER_REFUSAL: Duration = Duration::from_millis(100);
 const IDLE_CONNECTION_POLL: Duration = Duration::from_millis(10);
@@ -46,12 +48,12 @@ struct RationingState {
     /// How many connections entitled may open: what remains of Postgres's tightest connection limit after other
     /// applications' connections are subtracted. This is `None` until the limits have been read.
     limit: Option<usize>,
-    /// How many connections were open when Postgres last refused a login for having too many connections, and when that
+    /// How many connections this process had open when Postgres last answered "too many connections", and when that
     /// happened.
     refusal: Option<(usize, Instant)>,
     ration: Option<Ration>,
-    /// How many connections are being opened at this moment. The pools do not count a connection until its login has
-    /// finished, so this number is added to the open connections when the total is compared with the ration.
+    /// How many connections are being opened at this moment. The pools do not count a connection until it is fully
+    /// open, so this number is added to the open connections when the total is compared with the ration.
     logins: usize,
 }
 
@@ -154,7 +156,7 @@ impl Share {
             pools.sort_by_key(|pool| !std::ptr::eq::<Manager>(pool.manager(), self.pool.manager()));
             for pool in &pools {
                 // Drop the pool's closed and old connections before asking it for an idle connection. Otherwise
-                // `timeout_get` would replace such a connection by logging in, and that login would not be counted in
+                // `timeout_get` would replace such a connection by opening a new one, which would not be counted in
                 // `state.logins`.
                 if pool.retain(|client, metrics| !client.is_closed() && is_young(&metrics)).retained > 0
                     && let Some(Ok(idle)) = pool.timeout_get(&at_once).now_or_never()
@@ -181,7 +183,7 @@ impl Share {
     }
 }
 
-/// A login under way, which counts in `RationingState::logins` until this value is dropped.
+/// A Postgres connection that is being opened, which counts in `RationingState::logins` until this value is dropped.
 struct Login<'a>(&'a Rationing);
 
 impl Drop for Login<'_> {
@@ -205,8 +207,9 @@ impl RationingState {
         self.pools().iter().map(|pool| pool.status().size).sum()
     }
 
-    /// Returns the limit on the total connections of all pools. Returns `None` if no limit is needed, because Postgres
-    /// allows enough connections to fill every pool and still leave one free.
+    /// Returns the limit on the total connections of all pools. Returns `None` if no limit is known to be needed:
+    /// Postgres has not lately answered "too many connections", and its limits either have not been read or allow
+    /// enough connections to fill every pool and still leave one free.
     fn ration(&mut self) -> Option<&Ration> {
         self.refusal = self.refusal.filter(|(_, at)| at.elapsed() < REFUSAL_HOLDS_FOR);
         let wanted: usize = self.pools().iter().map(|pool| pool.status().max_size).sum();
@@ -220,7 +223,7 @@ impl RationingState {
         self.ration.as_ref()
     }
 
-    /// Records that Postgres has refused a login for having too many connections. Returns how many connections this
+    /// Records that Postgres has refused a new connection because too many are open. Returns how many connections this
     /// process has open.
     fn record_refusal(&mut self) -> usize {
         let open = self.open();

@@ -15,7 +15,7 @@ use std::{pin::Pin, time::Duration};
 use tokio_postgres::binary_copy::BinaryCopyInWriter;
 use tokio_postgres::types::Type;
 
-/// A registration whose fields have been validated.
+/// A registration whose fields are well formed. This says nothing about whether the store calls the key valid.
 pub struct ValidRegistration {
     pub store: String,
     pub key: Key,

@@ -79,8 +79,9 @@ impl Db {
         Ok(Restore { connection, grants })
     }
 
-    /// Records that the database has been restored. The next instance to start then skips ahead in its ids and cursors,
-    /// so that it does not reuse a number that was given out after the backup was made.
+    /// Records that the database has been restored. The next call of the SQL function `assume_restore`, for example
+    /// when an instance starts, then moves the ids and cursors ahead. Numbers that were given out after the backup was
+    /// made are therefore not reused.
     pub async fn mark_restored(&self) -> super::Result<()> {
         self.run(sql!(Request, "restore/mark")).await
     }

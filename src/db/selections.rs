@@ -13,7 +13,7 @@ pub struct CheckRequest {
     pub source: Source,
     pub background: bool,
     /// Whether a bare denial is believed at once, without a probe to confirm that the store works. A forced check is
-    /// also made while the store is down.
+    /// also made while the store is down, but not while it is paused.
     pub force: bool,
     /// Whether to activate each license whose check shows that it needs an activation.
     pub activate: bool,
@@ -23,7 +23,7 @@ pub struct CheckRequest {
 pub struct Selected {
     pub count: i64,
     /// The time at which the checks were requested. If the licenses fill several pages, this is the time for the first
-    /// page.
+    /// page. It is `None` if no check was requested, as in a dry run or when overrides are set.
     pub at: Option<Timestamp>,
     more_after: Option<OurLicenseId>,
 }
@@ -58,7 +58,8 @@ impl Db {
         for_each_page!(self, selection, "inbox/request_checks", source, background, force, activate)
     }
 
-    /// Sets an override on each selected license, or clears the overrides if `grant` is `None`.
+    /// Sets an override on each selected license, or clears the overrides if `grant` is `None`. In a dry run, the
+    /// licenses are only counted.
     pub async fn set_overrides(&self, selection: &Selection<'_>, grant: Option<&Grant>) -> Result<Selected> {
         for_each_page!(
             self,

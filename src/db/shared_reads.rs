@@ -26,7 +26,8 @@ struct Gate {
     db: Db,
     by_id: Arc<Reads<OurLicenseId>>,
     by_account: Arc<Reads<String>>,
-    /// Large reads run one at a time, so that they leave connections free for the other reads.
+    /// The permit for a large read, such as the summary of an account whose licenses fill several pages. Large reads
+    /// run one at a time, so that they leave connections free for the other reads.
     large: Semaphore,
 }
 
@@ -52,7 +53,8 @@ struct Batch<K> {
 
 struct BatchResult<K> {
     whole: HashMap<K, Vec<License>>,
-    /// The result was cut short because of its size, so a key that is missing from `whole` may still have licenses.
+    /// True if the result was cut short because of its size. An id or account name that is missing from `whole` may
+    /// then still have licenses.
     cut: bool,
 }
 

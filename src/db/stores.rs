@@ -20,13 +20,13 @@ pub struct AlarmChange {
     pub losses: Option<Losses>,
 }
 
-/// A store's latest verdict and latest reply. `at`, `valid` and `store_status` are `None` if the store has given no
-/// verdict.
+/// A store's latest verdict and latest reply. `at`, `valid` and `store_status` are `None` if none of the store's
+/// licenses has a verdict.
 pub struct LastAnswer {
     pub at: Option<jiff::Timestamp>,
     pub valid: Option<bool>,
     pub store_status: Option<String>,
-    /// The store's latest reply to a check, even if that reply gave no verdict.
+    /// The latest reply that is saved on any of the store's licenses, even if that reply gave no verdict.
     pub reply: Option<String>,
 }
 
@@ -41,7 +41,8 @@ pub struct ServerSettings {
 }
 
 impl ServerSettings {
-    /// Checks that this database is fit to have the schema created in it.
+    /// Checks that the schema can be created in this database: the encoding must be UTF8, and the role must have the
+    /// right to create the schema.
     pub fn check_fit(&self) -> Result<()> {
         let problem = if self.encoding != "UTF8" {
             format!(
@@ -133,7 +134,7 @@ pub(super) fn settings_of_stores(config: &Config) -> String {
 }
 
 impl Db {
-    /// Returns the status of every store that is configured or has data.
+    /// Returns the status of every store that is configured or has a row in the table `stores`.
     pub async fn store_statuses(&self, config: &Config) -> Result<Vec<StoreStatus>> {
         let (settings, loss_share) = (settings_of_stores(config), config.checks.loss_alarm);
         self.all(sql!(
@@ -170,7 +171,8 @@ impl Db {
         self.all(sql!(Unflushed, "stores/read_delays", licenses, events)).await
     }
 
-    /// Returns the certificate that expires first, among the certificates of all running instances.
+    /// Returns the TLS certificate that expires first, among those that the running instances present on their webhook
+    /// and API listeners.
     pub async fn first_certificate_to_end(&self) -> Result<Option<Certificate>> {
         self.first(sql!(Alone, "stores/first_certificate_to_end")).await
     }

@@ -189,8 +189,8 @@ impl Db {
         .await
     }
 
-    /// Returns the given license. If `license` is `None`, returns the store's first valid license, or its first license
-    /// if none is valid.
+    /// Returns the given license, if it belongs to `store`. If `license` is `None`, returns the store's valid license
+    /// with the lowest id, or its license with the lowest id if none is valid.
     pub async fn license_to_ask_about(
         &self,
         store: &Store,

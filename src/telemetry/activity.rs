@@ -24,7 +24,7 @@ pub struct Activity {
     pub signers: BTreeSet<(StoreId, Arc<str>)>,
     pub rejections: BTreeMap<(StoreId, &'static str), i64>,
     /// The store id in the URL of the latest delivery that had a signature header and was addressed to a store that is
-    /// not configured. Such a signature cannot be verified.
+    /// not configured. Such a signature cannot be verified. Text that is not a well-formed store id is ignored.
     pub named_store: Option<String>,
 }
 

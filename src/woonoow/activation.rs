@@ -11,7 +11,8 @@ const MAX_MESSAGE_BYTES: usize = 500;
 const MAX_REDIRECT_BYTES: usize = 4096;
 
 /// Derives the activate URL from the validate URL by replacing the last "validate". This works whether the route is in
-/// the URL's path or in its query.
+/// the URL's path or in its query. The host is never changed, so the result is `None` if "validate" does not occur
+/// after the host.
 pub fn address(validate_url: &Url) -> Option<Url> {
     let (before, after) = validate_url[Position::BeforePath..].rsplit_once("validate")?;
     format!("{}{before}activate{after}", &validate_url[..Position::BeforePath]).parse().ok()

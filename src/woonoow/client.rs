@@ -21,7 +21,7 @@ const USER_AGENT: &str = concat!("entitled/", env!("CARGO_PKG_VERSION"));
 /// After this time the HTTP client is rebuilt, so that new connections are opened and the store's name is resolved
 /// again. A busy connection would otherwise keep using the store's old IP address forever after a DNS change.
 const CONNECTIONS_LAST: Duration = Duration::from_secs(60);
-/// How much of the store's latest answer is kept with a license.
+/// How much of the body of the store's latest answer about a license is kept with that license.
 const KEPT_ANSWER_BYTES: usize = 1024;
 
 pub struct Endpoint {

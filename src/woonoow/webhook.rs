@@ -19,7 +19,7 @@ pub struct Webhook {
     pub id: Uuid,
     pub event_type: String,
     pub target: Option<Target>,
-    /// The body, in a form that `jsonb` accepts.
+    /// The body, in a form that `jsonb` accepts, and with any `data.license_key` masked.
     pub payload: String,
     /// The strings under `data` that must be searched for license keys, so that the keys can be masked before the
     /// payload is stored. People may type a key into a field such as `reason`. Short strings, dates and times are left

@@ -31,6 +31,7 @@ pub enum Maintenance {
 
 impl Maintenance {
     /// The jobs that the scheduler runs at a fixed interval, without first asking the database whether they have work.
+    /// `Serve` and `Losses` also run in between, when a poll finds work for them.
     pub const PERIODIC: [Self; 7] = [
         Self::Serve,
         Self::Survey,
@@ -56,7 +57,7 @@ impl Maintenance {
         }
     }
 
-    /// Does one batch of the job, and returns whether more is waiting.
+    /// Does one batch of the job, and returns whether more work may be waiting.
     pub async fn run_once(self, db: &Db, config: &Config, latest: &watch::Sender<LatestPoll>) -> db::Result<bool> {
         let checks = &config.checks;
         Ok(match self {

@@ -31,12 +31,13 @@ pub enum Job {
         low_water: Timestamp,
     },
     CheckForUnmapped,
-    /// Sets `retry_wanted_at` on each store, so that the `Retry` job then retries the store's failed checks at once.
-    /// This job runs after a start or a reload, because new settings may have fixed the cause of the failures. It also
-    /// runs after the database's clock has stepped back, which would otherwise make the waits longer.
+    /// Sets `retry_wanted_at` on each configured store, so that the `Retry` job then retries the store's failed checks
+    /// at once. If the store is down, its next probe becomes due too. This job runs after a start or a reload, because
+    /// new settings may have fixed the cause of the failures. It also runs after the database's clock has stepped back,
+    /// which would otherwise make the waits longer.
     AskForRetries,
     /// For each store whose `retry_wanted_at` is set, ends the backoff of the inbox rows and licenses that are waiting
-    /// after a failed check.
+    /// after a failed check, or after a denial that may have been the store's fault.
     Retry,
     /// Requests a check of each license whose verdict or schedule does not fit the current settings, for example after
     /// a change of `products`, `client_domain` or `sweep_interval`.

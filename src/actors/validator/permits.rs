@@ -20,7 +20,8 @@ const PERMIT_LIFE: Duration = Duration::from_millis(250);
 /// free. The number of extra permits is the store's rate multiplied by this time, rounded down. Below 50 calls a
 /// second, that number is zero.
 const PERMITS_AHEAD: Duration = Duration::from_millis(20);
-/// The queue sleeps no longer than this, so that it soon notices a pause or a higher rate.
+/// The queue sleeps no longer than this, so that it soon notices if an operator pauses the store or raises its rate
+/// limit.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 /// When checks are waiting for their first call, every fifth turn goes to a background check if one is waiting. The
 /// other turns go to urgent checks first. Urgent checks therefore cannot starve background checks.

@@ -142,8 +142,9 @@ impl SharedState {
         }
     }
 
-    /// Masks the keys of other licenses in the texts of a check's result. The HTTP client has already removed the key
-    /// that it sent, but the store's answer may contain another key, such as a replacement key.
+    /// Masks the keys that `places_to_mask` finds in the texts of a check's result, unless the result is a valid
+    /// verdict without a message. The HTTP client has already removed the key that it sent, but the store's answer may
+    /// contain another key, such as a replacement key.
     async fn scrub_other_keys(&self, license: OurLicenseId, finding: &mut Finding) -> Result<()> {
         let texts = match &mut finding.result {
             Ok(Verdict { valid: true, message: None, .. }) => return Ok(()),
@@ -206,7 +207,7 @@ impl SharedState {
         self.end_lease(lease, Some(outcome)).await;
     }
 
-    /// Returns a row to the queue without counting an attempt.
+    /// Ends the lease on an inbox row and makes the row pending again, without counting an attempt.
     pub async fn hand_back(&self, lease: Lease) {
         self.end_lease(lease, None).await;
     }

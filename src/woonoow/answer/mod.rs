@@ -23,8 +23,8 @@ pub const MAX_BODY: usize = 256 * 1024;
 pub const OTHER_PRODUCT: &str = "other_product";
 const MAX_WORD: usize = 100;
 const MAX_MESSAGE_BYTES: usize = 500;
-/// The longest that entitled waits when a store in maintenance (HTTP 503) sends `Retry-After`. The wait is capped
-/// because WordPress asks for ten minutes even during an update that takes seconds.
+/// The longest `Retry-After` that entitled accepts from a store in maintenance (HTTP 503). A longer value is cut to
+/// this, because WordPress asks for ten minutes even during an update that takes seconds.
 const LONGEST_MAINTENANCE: Duration = Duration::from_secs(300);
 
 pub struct Answer {
