@@ -36,7 +36,8 @@ pub enum Command {
         #[command(flatten)]
         wait: Wait,
     },
-    /// Let an account in for a limited time, whatever the store says, with the licenses that last gave it access
+    /// Let an account in for a limited time, whatever the store says, with the licenses that last gave it access, or
+    /// else with one of its licenses
     Override {
         account: String,
         #[command(flatten)]

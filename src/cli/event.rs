@@ -25,10 +25,11 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// Retry one event or many now, with the count of attempts set back to zero
+    /// Retry one event or many now, with the count of attempts set back to zero; events in progress and finished
+    /// background checks are skipped
     Retry {
-        /// The ID that `event list` shows, or the store's event_id; without an id, all events that match the options
-        /// are retried
+        /// The ID that `event list` shows, or the store's event_id; without an id, the options select the events, by
+        /// default the failed ones
         id: Option<String>,
         #[command(flatten)]
         selection: RetrySelection,

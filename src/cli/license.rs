@@ -17,7 +17,7 @@ use std::{future, time::Duration};
 pub enum Command {
     /// Register or update a license; its key comes from standard input or a file
     Add(Add),
-    /// Register a CSV or TSV file of licenses, all or nothing
+    /// Register a CSV or TSV file of licenses; all or nothing, unless --skip-conflicts is given
     Import(transfer::ImportArguments),
     /// Print licenses as CSV
     Export(transfer::ExportArguments),
@@ -49,33 +49,36 @@ pub struct Add {
     /// The store that issued the key [default: the only store]
     #[arg(long)]
     store: Option<String>,
-    /// A file that holds the key
+    /// A file that holds the key; - is standard input
     #[arg(long, value_name = "FILE", default_value = "-")]
     key_file: PathBuf,
-    /// The id that the store uses for the license; webhooks name the license by this id
+    /// The id that the store uses for the license; webhooks name the license by this id. It does not replace an id that
+    /// the store or an import has confirmed
     #[arg(long)]
     license_id: Option<i64>,
     /// The id that the store uses for the license's subscription
     #[arg(long)]
     subscription_id: Option<i64>,
-    /// Whether the license has a subscription. Give false for a lifetime license, so that it is not checked whenever a
-    /// webhook names an unknown subscription
+    /// Whether the license has a subscription. Give false for a lifetime license, to leave it out of the checks that
+    /// follow a webhook about an unknown subscription
     #[arg(long)]
     has_subscription: Option<bool>,
     /// Your own name for the customer
     #[arg(long)]
     account: Option<String>,
-    /// The domain to send to the store when checking this license, in place of the configured client_domain
+    /// The domain to send to the store when checking this license, in place of the configured client_domain. A license
+    /// that has ever been valid switches only once the store calls it valid with this domain
     #[arg(long)]
     client_domain: Option<String>,
-    /// The installation id to send to the store when checking this license, in place of the configured installation_id
+    /// The installation id to send to the store when checking this license, in place of the configured installation_id.
+    /// A license that has ever been valid switches only once the store calls it valid with this id
     #[arg(long)]
     installation_id: Option<String>,
     /// Move the license to --account, even if another account has the license
     #[arg(long)]
     transfer: bool,
-    /// Replace the key of the license that has this --license-id; the old key stays until the store calls the new key
-    /// valid
+    /// Replace the key of the license that has this --license-id and --account; the old key stays until the store calls
+    /// the new key valid
     #[arg(long)]
     replace_key: bool,
     /// Activate the key if the store's answer shows that the key needs an activation
@@ -87,7 +90,7 @@ pub struct Add {
 
 #[derive(Args)]
 pub struct Wait {
-    /// How long to wait for the verdict, such as 5s
+    /// How long to wait for the verdict, such as 5s [default: no wait]
     #[arg(long, value_parser = duration::parse, value_name = "DURATION")]
     wait: Option<Duration>,
     #[command(flatten)]

@@ -12,14 +12,15 @@ use serde_json::{Value, json};
 pub struct Options {
     /// The license's id, as `license list` shows it in the column ID
     id: Option<OurLicenseId>,
-    /// Select among this store's licenses
+    /// Select among this store's licenses; a new override skips those whose present override lasts longer
     #[arg(long)]
     store: Option<String>,
     /// Select the licenses whose current reason for having or lacking access is this one, such as grace_expired
     #[arg(long, conflicts_with_all = ["id", "clear"])]
     reason: Option<Reason>,
-    /// Select the licenses of customers who have lost access, or lost all their entitlements, since this time; give an
-    /// age like 2h, or a date
+    /// Select the licenses of customers who have lost access, or all their entitlements, since this time and have not
+    /// got them back; give an age like 2h, or a date. This leaves out losses by the end of grace and, without --reason,
+    /// licenses that have an override
     #[arg(long, value_name = "TIME", conflicts_with_all = ["id", "clear"])]
     denied_since: Option<String>,
     /// Select the licenses for which the store last gave this status, such as expired
@@ -32,14 +33,17 @@ pub struct Options {
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).args(["length", "clear"])))]
 pub struct OverrideChange {
-    /// How long the override lasts, such as 7d; at most 366d
+    /// How long the override lasts, such as 7d; at most 366d. One that is set by `license override --store` without
+    /// --entitlements normally ends sooner if the store calls the license valid
     #[arg(long = "for", value_name = "DURATION", requires = "note")]
     length: Option<String>,
     /// The reason for the override, for the audit trail. When --clear is used on a whole store or account, only the
     /// overrides that have this note are cleared
     #[arg(long)]
     note: Option<String>,
-    /// The entitlements to give, as JSON [default: the last valid entitlements]
+    /// The entitlements to give, as JSON. By default, a license keeps those of its running override, or else gets those
+    /// that it has or last had. In an account's override, a license that is not valid gets those of the account's last
+    /// period of access
     #[arg(long, value_name = "JSON", conflicts_with = "clear", value_parser = str::parse::<Value>)]
     entitlements: Option<Value>,
     /// End the override now

@@ -14,7 +14,8 @@ pub const NAGIOS_UNKNOWN: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Print one line, and exit 0 for OK, 1 for WARNING, 2 for CRITICAL or 3 for UNKNOWN
+    /// Print a line for Nagios, followed by details if anything is wrong, and exit 0 for OK, 1 for WARNING, 2 for
+    /// CRITICAL or 3 for UNKNOWN
     #[arg(long, conflicts_with = "json")]
     nagios: bool,
     /// Print one line for each critical problem, with only its kind and store, so that the line does not change while

@@ -17,11 +17,11 @@ pub enum Command {
     Resume { store: String },
     /// End the alarm that many of a store's customers have lost access, once you know that they lost it rightly
     Acknowledge { store: String },
-    /// Call a store once, show how its answer is read, and propose settings that fit the answer; exit 1 if there is no
-    /// verdict
+    /// Call a store once, show how its answer is read, and propose settings if others seem to fit better. An answer
+    /// that shows the store to work ends its outage. Exit 1 if there is no verdict
     Probe {
         store: String,
-        /// The id of the license to ask about [default: a valid one]
+        /// The id of the license to ask about [default: a valid one, else any, else a made-up key]
         #[arg(long, value_name = "ID")]
         license: Option<OurLicenseId>,
         #[command(flatten)]

@@ -11,7 +11,7 @@ use uuid::Uuid;
 pub struct Event {
     pub id: OurEventId,
     pub store: String,
-    /// The store's id of the event.
+    /// For a webhook, the store's id of the event. Any other event gets a random id.
     #[schema(value_type = String, format = "uuid")]
     pub event_id: Uuid,
     /// Set only if the store sent this event under an id that a different event already had. This field then holds the

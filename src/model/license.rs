@@ -16,7 +16,8 @@ pub struct License {
     /// Whether the license gives access. Use this field to decide whether to let the customer in.
     pub entitled: bool,
     pub reason: Reason,
-    /// When access would end if the store never answered again.
+    /// When access would end if the store never answered again. If grace has run out, this is in the past. Null if a
+    /// denied or unverified license has no override, or if a valid license's `grace` is `forever`.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub entitled_until: Option<Timestamp>,
     pub store_status: Option<String>,
@@ -106,11 +107,12 @@ pub struct LicenseFilter {
     /// Only licenses that are, or are not, stale
     #[arg(long)]
     pub stale: Option<bool>,
-    /// Only licenses that have access by an override while the store denies them
+    /// Only licenses that have access by an override while the store denies them; false selects all the others
     #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
     pub store_disagrees: Option<bool>,
-    /// Only licenses of customers who lost their access or all their entitlements after this time, and have not got
-    /// them back: an age like 2h, or a date
+    /// Only licenses of customers who have lost their access or all their entitlements since this time, and have not
+    /// got them back: an age like 2h, or a date. This leaves out losses by the end of grace and, unless a reason is
+    /// given, licenses that have an override
     #[arg(long, value_name = "TIME")]
     pub denied_since: Option<String>,
     /// Only licenses for which the store last gave this status, such as expired
@@ -152,7 +154,7 @@ pub struct Selection<'a> {
     pub stale: bool,
     /// Selects the licenses whose customers have lost their access or all their entitlements since this time, and have
     /// not got them back from the store. Licenses that have regained access through an override are left out, unless
-    /// `reason` is also set.
+    /// `reason` is also set. A loss by the end of grace does not count.
     pub denied_since: Option<Timestamp>,
     pub store_status: Option<&'a str>,
     /// Selects the licenses whose override has this note.

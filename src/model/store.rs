@@ -139,14 +139,16 @@ pub struct Rounds {
     pub longest_delay_seconds: i64,
 }
 
-/// A summary of the customers who have lost their access or all their entitlements, and have not got them back.
+/// A summary of the customers who have lost their access or all their entitlements, and have not got them back. A loss
+/// by the end of grace does not count, and neither does one that a person caused, for example by removing a license.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Losses {
     #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
     pub count: i64,
     /// How many licenses have lost their access or all their entitlements since the time `since`. Licenses that now
-    /// have an override are not counted. To list the counted licenses, pass `since` as the filter `denied_since`.
+    /// have an override are not counted. To list the counted licenses, filter by this store and pass `since` as
+    /// `denied_since`.
     pub licenses: i64,
     /// The commonest store status among the licenses that `licenses` counts.
     pub store_status: Option<String>,

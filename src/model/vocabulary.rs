@@ -263,7 +263,8 @@ words! {
         Pasted = "pasted",
     }
 
-    /// What the store has said about a key that is to replace a license's present key.
+    /// The state of a key that is to replace a license's present key. `pending` means that the store has said nothing
+    /// about the key yet, and `refused` that the store has not accepted it.
     NewKey {
         Pending = "pending",
         Refused = "refused",

@@ -16,7 +16,8 @@ pub struct EventStory {
     pub event: Event,
     /// The licenses that the event is about, as they are now. At most 200 are listed.
     pub licenses: Vec<License>,
-    /// The audit entries of the event and of the verdicts that answered it, oldest first.
+    /// The event's newest 200 audit entries, listed oldest first. For each of the event's licenses, the list also has
+    /// the latest verdict that the audit trail recorded after the event was created and before it was done.
     pub timeline: Vec<AuditEntry>,
 }
 
@@ -26,7 +27,7 @@ pub struct RetrySelection {
     /// Only this store's events
     #[arg(long)]
     pub store: Option<String>,
-    /// Only events with this status: failed, pending or done [default: failed]
+    /// Only events with this status: failed, pending or done [default: failed, unless one event is named]
     #[arg(long)]
     pub status: Option<EventStatus>,
     /// Only events from this time on: an age like 2h, a date, or an RFC 3339 time

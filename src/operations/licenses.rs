@@ -38,7 +38,8 @@ pub struct StoreCheck {
     /// The licenses for which the store last gave this status
     #[arg(long, requires = "store", conflicts_with = "id", value_name = "STATUS")]
     pub store_status: Option<String>,
-    /// Believe a bare denial without first probing the store with other licenses, even while the store is marked down
+    /// Believe a bare denial without first probing the store with other licenses, even while the store is marked down.
+    /// For a store, this goes only with the default selection, the stale and due licenses
     #[arg(long)]
     pub force: bool,
     /// Activate a key at the store if the store's answer shows that the key needs an activation

@@ -20,7 +20,8 @@ pub struct Registration {
     #[schema(min_length = 1, max_length = 255)]
     pub license_key: String,
     /// The store's id of the license, as a number or a string of digits. Webhooks name a license by this id, so
-    /// entitled uses the id to find which license to check. The id itself never gives access.
+    /// entitled uses the id to find which license to check. The id itself never gives access. It does not replace an id
+    /// that the store or an import has confirmed.
     #[serde(default)]
     #[schema(value_type = Option<i64>, minimum = 0)]
     pub license_id: Value,

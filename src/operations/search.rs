@@ -47,9 +47,10 @@ impl Operations {
         Ok(found)
     }
 
-    /// Returns the text with its registered keys masked. Plain words are kept unless the store has found them as a key
-    /// or an import has supplied them. Otherwise a customer who pasted "outage" as a key would change the notes of
-    /// other customers' overrides, and `--clear --note outage` would no longer find those overrides.
+    /// Masks the registered keys that `keys_in` finds in the text. A key made only of letters and spaces is masked only
+    /// if the store has recognized it or it was imported. Otherwise a customer who pasted "outage" as a key would
+    /// change the notes of other customers' overrides, and `--clear --note outage` would no longer find those
+    /// overrides.
     pub(super) async fn without_keys(&self, text: &str) -> Result<String> {
         let is_plain_words = |key: &KeyInText| text[key.place.clone()].chars().all(|c| c.is_alphabetic() || c == ' ');
         let keys = self.keys_in(text).await?.into_iter().filter(|key| key.known || !is_plain_words(key));
@@ -132,9 +133,9 @@ fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Returns the numbers in `text` that may be ids. A number counts if it is the whole text, or if it follows `#` or
-/// "order". It does not count if it looks like the first group of a key, as in `#4821 1377 2950`. All other numbers are
-/// ignored, because they may be dates, sums of money or parts of a key.
+/// Returns the first few numbers in `text` that may be ids. A number counts if it is the whole text, or if it follows
+/// `#` or "order". It does not count after "key #", or if it looks like the first group of a key, as in `#4821 1377
+/// 2950`. All other numbers are ignored, because they may be dates, sums of money or parts of a key.
 pub fn numbers_in(text: &str) -> Vec<Number> {
     let spaced = text.to_lowercase().replace('#', " # ");
     let words = spaced.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric() && c != '#'));

@@ -74,6 +74,9 @@ pub async fn history(
 }
 
 /// Ask the stores about all of an account's licenses now
+///
+/// The status, 200 or 202, depends only on the first page of the account's licenses. A dry run, or an account without
+/// licenses, gets 200 with no check.
 #[utoipa::path(post, path = "/v1/accounts/{account}/check", operation_id = "check_account", params(Name, CheckOptions), responses(
     (status = 200, description = "The account, with the stores' verdicts", body = ChangedAccount),
     (status = 202, description = "The account as it is now, with some checks still to come", body = ChangedAccount),
@@ -92,6 +95,9 @@ pub async fn check(
 }
 
 /// Temporarily give an account the access that it last had, whatever the store says
+///
+/// If the account has never had access, or no longer has the licenses that gave it, one of its licenses gets the
+/// override.
 #[utoipa::path(post, path = "/v1/accounts/{account}/override", operation_id = "override_account", params(Name, DryRun), request_body = Override, responses(
     (status = 200, description = "The account", body = ChangedAccount),
 ))]

@@ -23,6 +23,8 @@ pub async fn read(operations: Operations, id: web::Path<String>) -> JsonReply<Ev
 }
 
 /// Retry an event
+///
+/// A finished background check, such as a sweep, is not retried, and gives a count of 0.
 #[utoipa::path(post, path = "/v1/events/{id}/retry", operation_id = "retry_event", params(("id" = String, Path)), responses(
     (status = 200, description = "A count of 1, or of 0 if the event is being checked right now", body = Count),
 ))]
@@ -31,6 +33,8 @@ pub async fn retry_one(operations: Operations, id: web::Path<String>) -> JsonRep
 }
 
 /// Retry many events
+///
+/// Events in progress and finished background checks are skipped.
 #[utoipa::path(post, path = "/v1/events/retry", operation_id = "retry_events", params(DryRun), request_body = RetrySelection, responses(
     (status = 200, description = "The number of events that will be tried again", body = Count),
 ))]

@@ -24,10 +24,11 @@ pub struct RegisterOptions {
 pub struct CheckOptions {
     /// How long to wait for the store's verdict, up to `60s`.
     wait: Option<String>,
-    /// Believe a bare denial, such as "unknown key", at once, without first probing whether the store works.
+    /// Believe a bare denial, such as "unknown key", at once, without first probing whether the store works. The check
+    /// is made even while the store is marked down. Only an admin may set this.
     #[serde(default)]
     force: bool,
-    /// Activate the key if the store's answer shows that the key may need activating.
+    /// Activate the key if the store's answer shows that the key may need activating. Only an admin may set this.
     #[serde(default)]
     activate: bool,
 }
@@ -41,6 +42,9 @@ pub struct Lookup {
 }
 
 /// Register or update a license
+///
+/// A valid license may need no new check, for example if nothing changes and the request does not wait. The status is
+/// then 200 at once. The status is 202 if a check was queued and has given no verdict yet.
 #[utoipa::path(post, path = "/v1/licenses", operation_id = "register_license", params(RegisterOptions), request_body = Registration, responses(
     (status = 200, description = "The license, after the store has answered", body = License),
     (status = 202, description = "The license as it is now, before its check", body = License),

@@ -25,7 +25,7 @@ use serde::Serialize;
 
 type JsonReply<T> = Result<web::Json<T>, Problem>;
 
-/// How many licenses or events a request applied to.
+/// How many licenses, events or customers a request applied to.
 #[derive(Serialize, utoipa::ToSchema)]
 struct Count {
     count: i64,

@@ -17,7 +17,9 @@ pub struct Override {
     /// The reason for the override, which is kept in the audit trail.
     #[schema(min_length = 1, max_length = 1000)]
     pub note: String,
-    /// The entitlements that the override gives, in place of those that the license had when it was last valid.
+    /// The entitlements that the override gives. Only an admin may set this field. By default, a license keeps those of
+    /// its running override, or else gets those that it has or last had. In an account's override, a license that is
+    /// not valid gets those of the account's last period of access.
     pub entitlements: Option<Value>,
 }
 
@@ -28,7 +30,8 @@ pub struct OverrideSelection {
     /// Select the licenses that have this `reason` now.
     reason: Option<Reason>,
     /// Select the licenses of customers who, since this time, have lost their access or all their entitlements, and
-    /// whose store has not given them back. Give a date, or a duration such as `2h` for two hours ago.
+    /// whose store has not given them back. Give a date, or a duration such as `2h` for two hours ago. This leaves out
+    /// losses by the end of grace and, without `reason`, licenses that have an override.
     denied_since: Option<String>,
     /// Select the licenses for which the store last gave this status, such as `expired`.
     store_status: Option<String>,
@@ -82,6 +85,9 @@ pub async fn clear_one(state: web::Data<State>, operations: Operations, Id(id): 
 }
 
 /// Override a store's licenses that have a given reason or store status, or that lost access recently
+///
+/// A license whose present override lasts longer is skipped. Without `entitlements`, an override normally ends sooner
+/// if the store calls the license valid.
 #[utoipa::path(post, path = "/v1/overrides", operation_id = "set_overrides", params(DryRun), request_body = OverrideSelection, responses(
     (status = 200, description = "The number of licenses that were selected for an override", body = Count),
 ))]

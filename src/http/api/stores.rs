@@ -14,7 +14,8 @@ use utoipa::IntoParams;
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct ProbeOptions {
-    /// The license to ask about, given by its `id` in entitled, not by the store's `license_id`.
+    /// The license to ask about, given by its `id` in entitled, not by the store's `license_id`. The default is a valid
+    /// license, or else any license, or else a made-up key.
     license: Option<OurLicenseId>,
 }
 
@@ -49,7 +50,7 @@ pub async fn resume(
     Ok(HttpResponse::NoContent().finish())
 }
 
-/// Check many of a store's licenses
+/// Check many of a store's licenses, by default those that are stale or due
 #[utoipa::path(post, path = "/v1/stores/{store}/check", operation_id = "check_store", params(("store" = String, Path), StoreCheck), responses(
     (status = 200, description = "The number of licenses whose checks were queued", body = Count),
 ))]

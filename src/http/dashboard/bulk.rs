@@ -1,6 +1,7 @@
 //! Handles the buttons that act on all licenses in a list. A button sends the list's filter, and not the ids of the
 //! licenses shown. The action therefore covers every license that matches the filter when the button is pressed,
-//! including the licenses on the list's other pages.
+//! including the licenses on the list's other pages. A new override skips the licenses whose present override lasts
+//! longer.
 
 use super::confirm::Question;
 use super::customer::Draft;

@@ -25,7 +25,8 @@ pub struct ImportOptions {
     #[arg(long)]
     store: Option<String>,
     /// Give access by an override to each license that has neither a verdict nor an override yet, with the entitlements
-    /// from the file. The override ends after this time, such as 7d, or earlier if the store calls the license valid
+    /// from the file. The override ends after this time, such as 7d, and normally sooner if the store calls the license
+    /// valid
     #[arg(long, value_name = "DURATION")]
     override_for: Option<String>,
     /// Activate a key at the store if the store's answer shows that the key needs an activation
@@ -37,8 +38,9 @@ pub struct ImportOptions {
     /// Update only the licenses that are already registered, and create no new licenses
     #[arg(long)]
     update_only: bool,
-    /// If a row's license_id belongs to a license with another key, replace that license's key with the row's key, once
-    /// the store calls the new key valid
+    /// If a row has a new key, and its license_id is another license's confirmed id, replace that license's key once
+    /// the store calls the new key valid. No key is replaced if the file also has the old key, or if the row names
+    /// another account or subscription
     #[arg(long)]
     replace_keys: bool,
     /// Report each bad row, and import the other rows. An unclosed quote or a file that is cut off still stops the
