@@ -30,8 +30,8 @@ pub trait StoreCalls {
     async fn licenses_to_probe(&self, suspect: Option<&LicenseToCheck>) -> Result<Vec<LicenseToCheck>>;
     /// Waits until the store's rate limit allows a call, and then asks the store to activate the license's key, as was
     /// requested earlier. Returns `None` without a call if the request no longer stands, or if another activation call
-    /// has already been made for it.
-    async fn activate(&self, license: &LicenseToCheck) -> Result<Option<Activation>>;
+    /// has already been made for that request.
+    async fn activate(&self, license: &LicenseToCheck, priority: Priority) -> Result<Option<Activation>>;
     /// Records that the store has refused `license.wanted`, the identity that was to replace the current identity.
     async fn refuse(&self, license: &LicenseToCheck, answer: &Call) -> Result<()>;
     async fn mark_down(&self, cause: &Fault) -> Result<()>;
@@ -81,7 +81,8 @@ pub async fn check(store: &impl StoreCalls, license: &LicenseToCheck, row: &Leas
     if !(license.is_owed_activation && may_need_activation) {
         return Ok(finding);
     }
-    let Some(Activation { outcome, message, .. }) = store.activate(license).await? else { return Ok(finding) };
+    let (_, further) = priorities(row);
+    let Some(Activation { outcome, message, .. }) = store.activate(license, further).await? else { return Ok(finding) };
     match outcome {
         ActivationOutcome::Activated | ActivationOutcome::Unclear => Ok(inquire(store, license, row).await?.finding),
         // The store did not accept the activation call, so the key still has to be activated. End the check without a
@@ -101,12 +102,17 @@ impl From<Finding> for Inquiry {
     }
 }
 
-async fn inquire(store: &impl StoreCalls, license: &LicenseToCheck, row: &LeasedRow) -> Result<Inquiry> {
-    let (first, further) = match row {
+/// Returns the priority of a check's first call to the store, and the priority of the check's further calls.
+fn priorities(row: &LeasedRow) -> (Priority, Priority) {
+    match row {
         LeasedRow { forced: true, .. } => (Priority::DespiteOutage, Priority::DespiteOutage),
         LeasedRow { lease, .. } if lease.background => (Priority::Background, Priority::Continuing),
         _ => (Priority::Urgent, Priority::Continuing),
-    };
+    }
+}
+
+async fn inquire(store: &impl StoreCalls, license: &LicenseToCheck, row: &LeasedRow) -> Result<Inquiry> {
+    let (first, further) = priorities(row);
     let Some(wanted) = &license.wanted else {
         return check_identity(store, license, row, first).await.map(Inquiry::from);
     };

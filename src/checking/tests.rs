@@ -146,7 +146,7 @@ impl StoreCalls for Scripted {
         Ok(self.others.clone())
     }
 
-    async fn activate(&self, _: &LicenseToCheck) -> Result<Option<Activation>> {
+    async fn activate(&self, _: &LicenseToCheck, _: Priority) -> Result<Option<Activation>> {
         let (call, says) = self.script.borrow_mut().remove(0);
         let ("activate", Activates(outcome)) = (call, says) else { panic!("an activation was not expected") };
         Ok(Some(outcome.into()))

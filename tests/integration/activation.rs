@@ -125,6 +125,21 @@ fn stored_outcome(instance: &Instance, id: i64) -> Value {
 }
 
 #[test]
+fn a_forced_check_makes_its_activation_while_the_store_is_marked_down() {
+    let world = World::new();
+    world.store.set_record(&key(1), inactive());
+    let instance = world.serve();
+    instance.call("POST /v1/licenses?wait=30s", json!({"store": "shop", "license_key": key(1)}));
+    world.await_quiet();
+    world.sql("UPDATE entitled.stores SET down_since = now(), probe_at = now() + '1h'");
+    world.store.forget_calls();
+
+    instance.call("POST /v1/licenses/1/check?force=true&activate=true", json!(null));
+    eventually("it is activated", || stored_outcome(&instance, 1) == json!([true, "activated"]));
+    assert_eq!(Vec::from_iter(world.store.calls().iter().map(|call| call.activates)), [false, true, false]);
+}
+
+#[test]
 fn one_fault_or_one_throttled_activation_loses_no_activation() {
     for (status, hits_the_activation) in [(502, false), (429, true)] {
         let world = World::new();

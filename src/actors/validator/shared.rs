@@ -294,10 +294,10 @@ impl check::StoreCalls for SharedState {
         self.persist("choosing a probe", || Box::pin(self.db.licenses_to_probe(&store, suspect, last_found))).await
     }
 
-    async fn activate(&self, license: &LicenseToCheck) -> Result<Option<Activation>> {
+    async fn activate(&self, license: &LicenseToCheck, priority: Priority) -> Result<Option<Activation>> {
         // Take the permit before `begin_activation`. An activation that is recorded as begun is no longer owed, so it
         // would be lost if the permit were refused afterwards.
-        let (permit, _slot) = self.permits.take(Priority::Continuing).await?;
+        let (permit, _slot) = self.permits.take(priority).await?;
         let (store, lease) = (self.store(), 2 * self.checks().timeout);
         let begin = || Box::pin(self.db.begin_activation(license, permit.at, lease));
         let token = loop {
