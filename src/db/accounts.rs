@@ -30,9 +30,9 @@ pub struct MatchingAccount {
     pub total: i64,
 }
 
-/// A license that `last_period` returns, with the entitlements that the license gave in its account's last period of
-/// access. The entitlements are empty if the license was not part of that period, and `None` if the account has no
-/// history or they were too large for the history to keep.
+/// A license that an override would apply to, with the entitlements that the license gave earlier. If a whole account
+/// is overridden, these come from the account's last period of access, and are empty if the license was not part of
+/// that period. They are `None` if they are not known, for example because there is no history.
 pub struct LastPeriodLicense {
     pub license: License,
     pub entitlements_then: Option<StoredJson>,
@@ -79,6 +79,11 @@ impl Db {
     /// license, one of its other licenses is returned instead.
     pub async fn last_period(&self, account: &str, limit: i64) -> Result<Vec<LastPeriodLicense>> {
         Ok(self.page(sql!(Request, "accounts/last_period", account, limit)).await?.rows)
+    }
+
+    /// Returns the entitlements that a license last gave its customer, or `None` if the history does not know them.
+    pub async fn last_given(&self, license: OurLicenseId) -> Result<Option<StoredJson>> {
+        self.value(sql!(Request, "licenses/last_given", license)).await
     }
 
     /// Returns, for each account, up to `limit` licenses whose id is greater than `after`. The result as a whole is cut

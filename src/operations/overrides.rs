@@ -2,7 +2,7 @@
 
 use super::{Operations, Result, invalid, line_of_text};
 use crate::db::{LICENSES_PER_ACCOUNT, accounts::LastPeriodLicense};
-use crate::model::{Action, Grant, Reason, Selection};
+use crate::model::{Action, Grant, License, Reason, Selection};
 use crate::time::duration;
 use crate::woonoow::json;
 use serde_json::Value;
@@ -80,6 +80,16 @@ impl Operations {
         let Some(account) = super::accounts::stored_name(account) else { return Ok(Vec::new()) };
         self.publish().await;
         Ok(self.db.last_period(&account, LICENSES_PER_ACCOUNT).await?)
+    }
+
+    /// Returns the license together with the entitlements that it gave when it last gave access. For a license that was
+    /// never valid, only the history knows these entitlements, because they came from an override.
+    pub async fn with_last_given(&self, license: &License) -> Result<LastPeriodLicense> {
+        let entitlements_then = match &license.last_valid_entitlements {
+            Some(last_valid) => Some(last_valid.clone()),
+            None => self.db.last_given(license.id).await?,
+        };
+        Ok(LastPeriodLicense { license: license.clone(), entitlements_then })
     }
 
     pub async fn clear_override(&self, selection: &Selection<'_>) -> Result<i64> {

@@ -13,6 +13,7 @@ use crate::operations::licenses::{LicenseStory, NO_SUCH_LICENSE};
 use crate::operations::{Operations, Page, Result};
 use actix_web::{FromRequest, HttpRequest, dev::Payload};
 use askama::{Template, filters::HtmlSafe};
+use futures_util::future::try_join_all;
 use sha2::{Digest, Sha256};
 use std::future::{Ready, ready};
 
@@ -123,9 +124,10 @@ impl Customer {
 
     /// Returns what an override would give this customer. `licenses` must be the customer's own.
     pub async fn offers(&self, operations: &Operations, licenses: &[License]) -> Result<Vec<Offer>> {
-        let as_it_is = |license: &License| LastPeriodLicense { license: license.clone(), entitlements_then: None };
         let gifts = match self {
-            Self::License(_) => licenses.iter().map(as_it_is).collect(),
+            Self::License(_) => {
+                try_join_all(licenses.iter().map(|license| operations.with_last_given(license))).await?
+            }
             Self::Account(name) => operations.last_period(name).await?,
         };
         Ok(gifts.iter().map(Offer::new).collect())

@@ -78,6 +78,24 @@ fn temporary_access_says_what_it_will_give_and_what_it_gives() {
 }
 
 #[test]
+fn a_license_that_was_never_valid_is_offered_what_its_earlier_override_gave() {
+    let world = World::new();
+    let instance = with_customers(&world, 0);
+    world.store.set(&key(1), "expired");
+    instance.call("POST /v1/licenses?wait=30s", json!({"store": "shop", "license_key": key(1), "account": "acme"}));
+    instance.call("PUT /v1/licenses/1/override", json!({"for": "1h", "note": "trial", "entitlements": {"seats": 9}}));
+    world.await_published();
+    instance.call("DELETE /v1/licenses/1/override", json!(null));
+    world.await_published();
+
+    let mut admin = Visitor::signed_in(&instance, ADMIN_TOKEN);
+    let text = text_of(&admin.get("/licenses/1").body);
+    assert!(text.contains("and gives: seats: 9."), "{text}");
+    admin.act("/licenses/1/override", &[("for", "1d"), ("note", "goodwill")]);
+    assert_eq!(instance.get("/v1/licenses/1")["entitlements"], json!({"seats": 9}));
+}
+
+#[test]
 fn a_check_reports_its_result_also_when_that_is_the_same() {
     let world = World::new();
     let instance = with_customers(&world, 1);

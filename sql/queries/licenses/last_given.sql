@@ -1,0 +1,1 @@
+SELECT entitled.last_given($license)
