@@ -56,8 +56,7 @@ DECLARE
         WHEN a.valid IS NOT TRUE THEN greatest(a.webhook_at, a.pasted_at, a.unmapped_at)
     END;
     -- When the license becomes or became due, ignoring gaps. `due_at` is the same time, except that a gap can move
-    -- `due_at` later to preserve grace. Checks are timed and ordered by `fell_due_at`, so that a gap does not postpone
-    -- them.
+    -- `due_at` later to preserve grace. Checks are timed by `fell_due_at`, so that a gap does not postpone them.
     fell_due_at timestamptz;
     grace_ends_at timestamptz;
 BEGIN

@@ -41,9 +41,9 @@ pub struct OverrideChange {
     /// overrides that have this note are cleared
     #[arg(long)]
     note: Option<String>,
-    /// The entitlements to give, as JSON. By default, a license keeps those of its running override, or else gets those
-    /// that it has or last had. In an account's override, a license that is not valid gets those of the account's last
-    /// period of access
+    /// The entitlements to give, as JSON. Without this option, a license that already has an override keeps that
+    /// override's entitlements. Any other license gets the entitlements that it has or last had, with one exception: if
+    /// you override an account, a license that is not valid gets what it gave in the account's last period of access
     #[arg(long, value_name = "JSON", conflicts_with = "clear", value_parser = str::parse::<Value>)]
     entitlements: Option<Value>,
     /// End the override now

@@ -63,7 +63,7 @@ words! {
 
     /// The kind of id by which an event names its target.
     TargetKind {
-        /// A license, by our id.
+        /// A license, named by the `id` that entitled gave it and not by the store's `license_id`.
         Own = "own",
         License = "license",
         Subscription = "subscription",

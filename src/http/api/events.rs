@@ -26,7 +26,7 @@ pub async fn read(operations: Operations, id: web::Path<String>) -> JsonReply<Ev
 ///
 /// A finished background check, such as a sweep, is not retried, and gives a count of 0.
 #[utoipa::path(post, path = "/v1/events/{id}/retry", operation_id = "retry_event", params(("id" = String, Path)), responses(
-    (status = 200, description = "A count of 1, or of 0 if the event is being checked right now", body = Count),
+    (status = 200, description = "A count of 1, or of 0 if the event is being checked right now or is a finished background check", body = Count),
 ))]
 pub async fn retry_one(operations: Operations, id: web::Path<String>) -> JsonReply<Count> {
     Ok(web::Json(Count { count: operations.retry_events(Some(&id), &RetrySelection::default()).await? }))

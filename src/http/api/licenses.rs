@@ -46,7 +46,7 @@ pub struct Lookup {
 /// A valid license may need no new check, for example if nothing changes and the request does not wait. The status is
 /// then 200 at once. The status is 202 if a check was queued and has given no verdict yet.
 #[utoipa::path(post, path = "/v1/licenses", operation_id = "register_license", params(RegisterOptions), request_body = Registration, responses(
-    (status = 200, description = "The license, after the store has answered", body = License),
+    (status = 200, description = "The license, after its check or if it needed none", body = License),
     (status = 202, description = "The license as it is now, before its check", body = License),
 ))]
 pub async fn register(

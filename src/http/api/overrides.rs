@@ -17,9 +17,10 @@ pub struct Override {
     /// The reason for the override, which is kept in the audit trail.
     #[schema(min_length = 1, max_length = 1000)]
     pub note: String,
-    /// The entitlements that the override gives. Only an admin may set this field. By default, a license keeps those of
-    /// its running override, or else gets those that it has or last had. In an account's override, a license that is
-    /// not valid gets those of the account's last period of access.
+    /// The entitlements that the override gives. Only an admin may set this field. Without this field, a license that
+    /// already has an override keeps that override's entitlements. Any other license gets the entitlements that it has
+    /// or last had, with one exception: if you override an account, a license that is not valid gets what it gave in
+    /// the account's last period of access.
     pub entitlements: Option<Value>,
 }
 
