@@ -322,7 +322,8 @@ CREATE TABLE entitled.periods (
     lost_at timestamptz,
     -- True if the period began before products were recorded. Learning the products then starts no new period.
     products_unknown boolean NOT NULL DEFAULT false,
-    -- The licenses that give the access. `entitlements` and `products` are in the same order.
+    -- The licenses that give the access. `entitlements` and `products` have one element for each of these licenses, in
+    -- the same order.
     licenses bigint[] NOT NULL,
     entitlements jsonb NOT NULL,
     products text[] NOT NULL,

@@ -62,9 +62,9 @@ $$;
 -- account's last period. Normally these are the licenses of that period.
 --
 -- If the account has none of those licenses, the function returns the one license that the customer is most likely
--- waiting for. It prefers a license that has never lost access or entitlements, then a license without a verdict, and
--- then the newest. That license gets empty entitlements, or NULL if the account has no history. Any entitlements that
--- it had before are not used, because they may belong to a plan that the customer has given up.
+-- waiting for. It prefers a license without `last_valid_entitlements` (what a verdict took away), then a license
+-- without a verdict, and then the newest. That license gets empty entitlements, or NULL if the account has no history.
+-- Any entitlements that it had before are not used, because they may belong to a plan that the customer has given up.
 CREATE OR REPLACE FUNCTION entitled.last_period(name text) RETURNS TABLE (license bigint, entitlements jsonb)
 LANGUAGE sql STABLE AS $$
     WITH last AS MATERIALIZED (

@@ -32,7 +32,8 @@ $$;
 GRANT EXECUTE ON FUNCTION entitled.is_answered, entitled.named_licenses TO PUBLIC;
 
 -- Returns one page of the licenses to check for an inbox row. These are the licenses that the row names. If the row
--- names a subscription, the result also has other licenses of the same accounts that may belong to that subscription.
+-- names a subscription, the result also has other licenses that may belong to that subscription. Those are at the same
+-- store, and in the accounts that hold the subscription.
 CREATE OR REPLACE FUNCTION entitled.targets(of_store text, kind text, target bigint, after bigint, page bigint)
 RETURNS TABLE (license bigint)
 LANGUAGE sql STABLE AS $$
@@ -45,9 +46,9 @@ LANGUAGE sql STABLE AS $$
        AND subscription_id <= target AND store = of_store
      ORDER BY subscription_id, store, license LIMIT page)
     UNION ALL
-    -- Add up to 100 other licenses of the accounts that hold this subscription, if those licenses may belong to the
-    -- subscription too. A license may belong to it if the license has no subscription id, or only an uncertain id that
-    -- came from a renewal webhook.
+    -- Add up to 100 other licenses at the same store, from the accounts that hold this subscription, if those licenses
+    -- may belong to the subscription too. A license may belong to it if the license has no subscription id, or only an
+    -- uncertain id that came from a renewal webhook.
     SELECT id FROM (
         SELECT other.id
         FROM (

@@ -59,8 +59,8 @@ impl Actors {
         let scheduler = RetryScheduler::new(poll_db, chores, config.clone(), claimer.clone(), latest_sender).start();
         claimer_context.run(LeaseClaimer::new(checks, config.clone(), scheduler.clone()));
 
-        // `Ingest` gets its own thread and its own database connection. The answer to a webhook then never has to wait
-        // for a thread or a connection that is busy with checks.
+        // `Ingest` gets its own thread and its own database connection. The answer to a webhook then does not normally
+        // wait for a thread or a connection that is busy with checks.
         let ingest = Ingest::new(
             postgres.pool_for_deliveries(INGEST_TIMEOUT),
             config.clone(),

@@ -17,8 +17,8 @@ pub struct Retry {
 
 /// Returns how long an inbox row waits after a failed attempt, and whether that attempt was its last. `chance` is a
 /// random number in `0.0..1.0` that sets the jitter. For a background row, such as a sweep, this function is called
-/// only after the row's lease has expired. A background row never runs out of attempts, because no webhook or person is
-/// waiting for its result.
+/// only after the row's lease has expired. A background row never runs out of attempts, because normally no webhook or
+/// person is waiting for its result.
 pub fn retry(checks: &Checks, lease: &Lease, chance: f64) -> Retry {
     let attempts = lease.attempts.saturating_add(1);
     let longest = if lease.background { checks.sweep_interval } else { checks.sweep_interval.max(DAY) };

@@ -29,7 +29,7 @@ const SYSTEM_SECRETS: &str = "/etc/entitled/secrets";
 
 pub type StoreId = Arc<str>;
 
-/// A receiver that always holds the latest configuration that was loaded without error.
+/// A receiver that holds the configuration in force. A reload that fails or is refused leaves it unchanged.
 pub type Live = tokio::sync::watch::Receiver<Arc<Config>>;
 
 pub struct Config {

@@ -26,7 +26,7 @@ pub(super) const RACE_RETRIES: usize = 3;
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off;
     SET LOCAL idle_in_transaction_session_timeout = '10s';";
 /// Settings that make the planner use plain index scans, for two reasons. First, a queue table such as the inbox
-/// changes so fast that its statistics are always out of date, and would mislead the planner. Second, only a plain
+/// changes so fast that its statistics are usually out of date, and would mislead the planner. Second, only a plain
 /// index scan marks the index entries of dead rows, so that later scans can skip those entries.
 const INDEX_PLANS: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashjoin = off;";

@@ -66,8 +66,9 @@ struct Ration {
 #[derive(Clone)]
 pub struct Share {
     pool: Pool,
-    /// One permit for each connection that `pool` may hold. Every statement takes a permit, so a `Share` never uses
-    /// more connections than its pool's size, even while it borrows connections from other pools.
+    /// One permit for each connection that `pool` may hold. Every statement takes a permit, so a `Share` uses no more
+    /// connections than its pool's size, even while it borrows connections from other pools. A connection that `detach`
+    /// has taken out of the pool no longer counts.
     places: Arc<Semaphore>,
     needs_turn: bool,
     rationing: Arc<Rationing>,

@@ -78,10 +78,10 @@ pub struct EventFilter {
     /// Only webhooks that name this order
     #[arg(long)]
     pub order_id: Option<i64>,
-    /// Only events from this time on: an age like 2h, a date, or an RFC 3339 time
+    /// Only events created at or after this time: an age like 2h, a date, or an RFC 3339 time
     #[arg(long)]
     pub since: Option<String>,
-    /// Only events from before this time
+    /// Only events created before this time
     #[arg(long)]
     pub until: Option<String>,
     /// The cursor that the previous page gave

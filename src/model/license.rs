@@ -163,7 +163,7 @@ pub struct Selection<'a> {
     /// longer override.
     pub spares_overrides_past: Option<Timestamp>,
     /// Selects only the licenses that gave the account access in its most recent period. If there is no such license,
-    /// selects one license, preferring the newest that has never been valid. `entitled.last_period` has the exact rule.
+    /// selects one license, preferring one that has not been valid before. `entitled.last_period` has the exact rule.
     pub last_period: bool,
     /// If true, the operation only counts the selected licenses and changes nothing.
     pub dry_run: bool,

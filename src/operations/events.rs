@@ -30,10 +30,10 @@ pub struct RetrySelection {
     /// Only events with this status: failed, pending or done [default: failed, unless one event is named]
     #[arg(long)]
     pub status: Option<EventStatus>,
-    /// Only events from this time on: an age like 2h, a date, or an RFC 3339 time
+    /// Only events created at or after this time: an age like 2h, a date, or an RFC 3339 time
     #[arg(long)]
     pub since: Option<String>,
-    /// Only events from before this time
+    /// Only events created before this time
     #[arg(long)]
     pub until: Option<String>,
     /// Count the events and change nothing

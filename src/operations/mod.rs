@@ -46,8 +46,8 @@ pub const FORBIDDEN: Refusal = Refusal::Missing(Code::Forbidden, "this token's r
 
 pub type Result<T> = std::result::Result<T, Refusal>;
 
-/// The reason why an operation was refused. The message never quotes the input, which may be a key that was put in the
-/// wrong field.
+/// The reason why an operation was refused. The message must not quote a field's value, which may be a key that was put
+/// in the wrong field. It may repeat the name of an unknown field.
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("{field} {problem}")]

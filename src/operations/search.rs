@@ -61,8 +61,8 @@ impl Operations {
         let mut keys = self.keys_in(text).await?;
         // Customers sometimes register an ordinary word or an e-mail address in place of a key. Such a license must not
         // turn up in every search that happens to contain that word or address. So drop a match that has an `@`, and a
-        // match that has no digit and is only part of the text. Always keep a key that the store has found or that an
-        // import has supplied.
+        // match that has no digit and is only part of the text. Neither rule applies to a `known` match, whose key the
+        // store has found or an import has supplied.
         keys.retain(|key| {
             let typed = &text[key.place.clone()];
             let looks_like_a_key = typed == text || typed.contains(|c: char| c.is_ascii_digit());

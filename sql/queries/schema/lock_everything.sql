@@ -4,7 +4,7 @@
 -- The locks are taken in a series of attempts, so that no reader fails with a deadlock. Postgres looks for a deadlock
 -- once a reader has waited for `deadlock_timeout`, and aborts the reader if there is one. So once an attempt holds its
 -- first lock, it waits at most half of that time for the other locks. If it has not got them all by then, it releases
--- its locks, which ends any deadlock before Postgres looks.
+-- its locks, which normally ends a deadlock before Postgres looks.
 DO $$
 DECLARE
     deadlock_timeout interval := current_setting('deadlock_timeout');

@@ -3,7 +3,7 @@
 missed AS (
     -- Counts the licenses in which a sweep or an expiry check was the first to find a renewal or a denial (see
     -- `missed_a_webhook` in `judge_verdicts`). The change happened some time after `missed_since`. It counts only if
-    -- `missed_since` is at least ten minutes after the store's latest webhook, or the store has never sent one. An
+    -- `missed_since` is at least ten minutes after the store's latest webhook, or no webhook has ever arrived. An
     -- earlier change does not show that webhooks have stopped arriving.
     SELECT store, count(*) AS webhooks_missed FROM entitled.access JOIN entitled.stores s USING (store)
     WHERE missed_since IS NOT NULL AND (missed_since < s.last_webhook_at + interval '10 minutes') IS NOT TRUE GROUP BY 1

@@ -75,8 +75,9 @@ pub async fn history(
 
 /// Ask the stores about all of an account's licenses now
 ///
-/// The status, 200 or 202, depends only on the first page of the account's licenses. A dry run, or an account without
-/// licenses, gets 200 with no check.
+/// If the account has more than one page of licenses (100), all its checks are queued as background work, and so may
+/// take longer. The status, 200 or 202, depends only on the licenses of the first page. A dry run, or an account
+/// without licenses, gets 200 with no check.
 #[utoipa::path(post, path = "/v1/accounts/{account}/check", operation_id = "check_account", params(Name, CheckOptions), responses(
     (status = 200, description = "The account, once the licenses on its first page have their verdicts", body = ChangedAccount),
     (status = 202, description = "The account as it is now, with some checks still to come", body = ChangedAccount),

@@ -160,8 +160,8 @@ async fn by_number(operations: &Operations, number: Number) -> Result<Vec<Match>
         }
     }
     matches.extend(of_order(operations, id).await?);
-    // For admins only, also try the number as our own `id` of a license. Customers never see that id, but an admin may
-    // have it from a command's output or from the log.
+    // For admins only, also try the number as our own `id` of a license. Customers do not normally see that id, but an
+    // admin may have it from a command's output or from the log.
     if operations.caller.role.may(Power::Administer) {
         let what = format!("For engineers: id {id} in entitled");
         matches.extend(of(operations, what, Customer::License(OurLicenseId(id))).await?);
