@@ -28,19 +28,19 @@ pub fn kept_alive(plan: Plan) -> Vec<Row> {
         let (single, batched) = (contest.postgres(1, CONNECTIONS), contest.postgres(BATCH_ROWS, BATCH_CLIENTS));
         [ours.rate(), ours.p99_ms, peer.rate(), peer.p99_ms, single, batched]
     });
-    let row = || Row::new("Durable acknowledgements, 64 connections", rate, "/s");
+    let row = || Row::new("Webhooks stored and acknowledged, over 64 connections", rate, "/s");
     vec![
         row().beside("peer", peer),
-        row().beside("Postgres, a row a commit", single),
-        row().beside("Postgres, 64 rows a commit", batched),
-        Row::new("Time to acknowledge, p99", p99, "ms").beside("peer", peer_p99),
+        row().beside("Postgres alone, one row per commit", single),
+        row().beside("Postgres alone, 64 rows per commit", batched),
+        Row::new("Time to acknowledge a webhook, 99th percentile", p99, "ms").beside("peer", peer_p99),
     ]
 }
 
 pub fn new_connections(plan: Plan) -> Vec<Row> {
     let mut contest = Contest::new(plan, "close");
     let [rate, peer] = plan.medians(["entitled/s", "peer/s"], || [contest.daemon().rate(), contest.peer().rate()]);
-    vec![Row::new("Durable acknowledgements, a new connection each", rate, "/s").beside("peer", peer)]
+    vec![Row::new("Webhooks stored and acknowledged, each over a new connection", rate, "/s").beside("peer", peer)]
 }
 
 impl Contest {

@@ -22,10 +22,10 @@ const DAYS: u64 = 2;
 pub fn measure(plan: Plan) -> Vec<Row> {
     let (subscribers, day) = if plan.smoke { (60, 2) } else { (2000, DAY_IN_SECONDS) };
     thread::scope(|scope| {
-        let runs = [("with ids", true), ("without ids", false)]
+        let runs = [("if their ids are known", true), ("if their ids are unknown", false)]
             .map(|(label, has_ids)| (label, scope.spawn(move || Shop::new(subscribers, day, has_ids).count_calls())));
         Vec::from_iter(runs.map(|(label, run)| {
-            let what = format!("Calls in a day of {} monthly subscribers, {label}", number(subscribers as f64));
+            let what = format!("Daily calls to a store of {} monthly subscribers, {label}", number(subscribers as f64));
             Row::new(what, run.join().unwrap() as f64, "calls")
         }))
     })

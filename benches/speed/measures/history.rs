@@ -27,5 +27,5 @@ pub fn measure(plan: Plan) -> Vec<Row> {
         };
         [[("", PAST_PERIODS + 1), ("?at=45d", 1)].map(time).into_iter().fold(0.0, f64::max)]
     });
-    vec![Row::new(format!("One account's history, of {} licenses", number(licenses as f64)), slowest, "ms")]
+    vec![Row::new(format!("Reading one account's history, among {} licenses", number(licenses as f64)), slowest, "ms")]
 }

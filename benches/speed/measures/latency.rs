@@ -36,5 +36,5 @@ pub fn measure(plan: Plan) -> Vec<Row> {
             began.elapsed().as_secs_f64() * 1e3
         }))]
     });
-    vec![Row::new("Delivery to updated view when idle, median", milliseconds, "ms")]
+    vec![Row::new("Median time from a webhook's arrival to updated access, when idle", milliseconds, "ms")]
 }

@@ -59,10 +59,10 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     });
     let rows = number(rows as f64);
     vec![
-        Row::new(format!("The slowest list by `entitled`, `reason` or `stale`, of {rows} licenses"), licenses, "ms"),
-        Row::new(format!("The slowest list by license, subscription or order, of {rows} events"), events, "ms"),
-        Row::new(format!("The slowest search in the dashboard, of {rows} licenses"), search, "ms"),
-        Row::new(format!("`status` with {rows} open rows"), status, "ms"),
-        Row::new(format!("`/metrics` with {rows} open rows"), metrics, "ms"),
+        Row::new(format!("The slowest list by `entitled`, `reason` or `stale`, among {rows} licenses"), licenses, "ms"),
+        Row::new(format!("The slowest list by license, subscription or order, among {rows} events"), events, "ms"),
+        Row::new(format!("The slowest search in the dashboard, among {rows} licenses"), search, "ms"),
+        Row::new(format!("Running `status` with {rows} unfinished events"), status, "ms"),
+        Row::new(format!("Reading `/metrics` with {rows} unfinished events"), metrics, "ms"),
     ]
 }

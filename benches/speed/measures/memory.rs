@@ -38,6 +38,10 @@ pub fn measure(plan: Plan) -> Vec<Row> {
     vec![
         Row::new("Memory when idle", idle, "MiB"),
         Row::new("Peak memory while receiving and checking at full load", loaded, "MiB"),
-        Row::new(format!("Peak memory while working off {} rows", number(backlog as f64)), backlogged, "MiB"),
+        Row::new(
+            format!("Peak memory while working through a backlog of {} events", number(backlog as f64)),
+            backlogged,
+            "MiB",
+        ),
     ]
 }

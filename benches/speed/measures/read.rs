@@ -40,7 +40,7 @@ pub fn measure(plan: Plan) -> Vec<Row> {
         });
     vec![
         Row::new("Reads by account over HTTP", by_account, "/s").beside("prepared pgbench", accounts_view),
-        Row::new("Reads by our id over HTTP", by_id, "/s").beside("prepared pgbench", licenses_view),
+        Row::new("Reads by license `id` over HTTP", by_id, "/s").beside("prepared pgbench", licenses_view),
     ]
 }
 

@@ -32,8 +32,8 @@ pub fn measure(plan: Plan) -> Vec<Row> {
         [same.rate, each(wal - images), each(wal), changed.rate, rig.drain_peer(&mut peer, peer_licenses, concurrency)]
     });
     vec![
-        Row::new("Revalidations of distinct licenses", same, "/s").beside("peer", peer),
-        Row::new("Revalidations when every verdict is a change", changed, "/s").beside("peer", peer),
+        Row::new("Checks after a webhook, if the license has not changed", same, "/s").beside("peer", peer),
+        Row::new("Checks after a webhook, if every license has changed", changed, "/s").beside("peer", peer),
         Row::new("WAL to check one renewal", wal, "bytes"),
         Row::new("The same, with the page images that follow a checkpoint", with_images, "bytes"),
     ]

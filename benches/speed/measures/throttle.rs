@@ -29,9 +29,12 @@ fn rows(limit: usize, minutes: usize) -> [Row; 2] {
     println!("  limit {limit}: {served} served of {calls} calls; by the minute {calls_per_minute:?}");
     let row = |what, part: usize, whole: usize| {
         let percent = 100.0 * part as f64 / whole as f64;
-        Row::new(format!("A store that allows {limit} calls a minute: {what}"), percent, "%")
+        Row::new(format!("At a store that allows {limit} calls a minute: {what}"), percent, "%")
     };
-    [row("share of the limit served", served, limit * minutes), row("share of calls refused", calls - served, calls)]
+    [
+        row("share of that limit put to use", served, limit * minutes),
+        row("share of calls that it refuses", calls - served, calls),
+    ]
 }
 
 /// Returns how many calls came in each of the store's windows, which begin with its first call.
