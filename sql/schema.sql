@@ -78,8 +78,8 @@ CREATE TABLE entitled.access (
     -- that a webhook was lost. The denials `expired` and `other_product` do not count. The value is the time of the
     -- verdict before that check. A later verdict clears the column once `changed_at` is 30 days old.
     missed_since timestamptz,
-    -- Since when the license has needed a verdict, either because the license is new or because a webhook came after
-    -- `verified_at`. NULL if neither applies.
+    -- Set while the license needs a verdict because it is new, or because a webhook came after `verified_at`. Otherwise
+    -- NULL. The value is when the license became due, which is before the webhook if the license was already due.
     owed_since timestamptz DEFAULT now(),
     -- When a customer last pasted the key while the license was not valid, or when a registration last asked for a new
     -- identity. The column is cleared when the store calls the license valid under the requested identity.

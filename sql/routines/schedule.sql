@@ -62,8 +62,8 @@ DECLARE
 BEGIN
     -- The license is due at the earliest of these times, of which the last is its sweep. The sweep comes up to a
     -- quarter of the interval early, so that licenses that were checked together drift apart. How early depends on the
-    -- license's id: multiplying the id by 0.619 (about the golden ratio) and keeping the fraction spreads consecutive
-    -- ids evenly.
+    -- license's id: multiplying the id by 0.619 (close to the fractional part of the golden ratio) and keeping the
+    -- fraction spreads consecutive ids evenly.
     fell_due_at := least(
         a.owed_since, follow_up_at, expiry_at,
         a.verified_at + a.sweep_interval * (1 - 0.25 * (a.license % 1000 * 619 % 1000)::float8 / 1000)

@@ -33,8 +33,8 @@ pub struct Options {
 #[derive(Args)]
 #[command(group(ArgGroup::new("what").required(true).args(["length", "clear"])))]
 pub struct OverrideChange {
-    /// How long the override lasts, such as 7d; at most 366d. One that is set by `license override --store` without
-    /// --entitlements normally ends sooner if the store calls the license valid
+    /// How long the override lasts, such as 7d; at most 366d. If you use `license override --store` without
+    /// --entitlements, each override ends sooner once the store gives the license its access back
     #[arg(long = "for", value_name = "DURATION", requires = "note")]
     length: Option<String>,
     /// The reason for the override, for the audit trail. When --clear is used on a whole store or account, only the

@@ -61,7 +61,7 @@ pub struct Db {
     refused_login: Arc<OnceLock<DbError>>,
     timeout: Duration,
     schema_known: Arc<AtomicBool>,
-    /// The name of whoever is acting, which has nothing to do with the daemon's actors. The audit trail records this
+    /// The name of the person or token that is acting (not one of the daemon's actors). The audit trail records this
     /// name as the author of the entries that this `Db`'s statements add. A statement in `Mode::Alone` is sent without
     /// the name.
     actor: Option<Arc<str>>,

@@ -132,7 +132,7 @@ impl Operations {
     }
 
     /// Erases an account, and returns how many licenses the account had. Even if the account has no licenses left, its
-    /// history is erased, and so is its name in the audit trail and the feed.
+    /// history is erased, and so is its name in the audit trail and the feed. With `dry_run`, nothing is erased.
     pub async fn erase_account(&self, given: &str, dry_run: bool) -> Result<i64> {
         match stored_name(given) {
             Some(name) if !dry_run => {

@@ -26,7 +26,7 @@ impl Content {
 }
 
 /// Returns the cell to export for `text`. A leading `'` is added if a spreadsheet would run the text as a formula, or
-/// if `read` would alter the text, treat it as null or refuse it as damaged.
+/// if the function `read` would alter the text, treat it as null or refuse it as damaged.
 pub fn write(text: &str, content: Content) -> Cow<'_, str> {
     if needs_quote(text, content) { format!("'{text}").into() } else { text.into() }
 }
