@@ -47,7 +47,7 @@ CREATE TABLE entitled.access (
     -- The column becomes NULL again once the store calls the license valid and, unless the column is empty, gives it
     -- some entitlements.
     last_valid_entitlements jsonb,
-    -- Why the latest check gave no verdict.
+    -- Why the latest check gave no verdict, or NULL if it gave one.
     last_error text,
     -- The first part of the text of the store's latest answer to a check of this license, with the license key removed.
     last_answer text,

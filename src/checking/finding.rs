@@ -53,7 +53,7 @@ pub struct Call {
     pub began: Timestamp,
     pub sent: Instant,
     pub reading: Result<Verdict, Fault>,
-    /// The answer's HTTP status and the start of its body, or `None` if no whole answer was read.
+    /// The answer's HTTP status and the start of its body, with secrets masked. `None` if no whole answer was read.
     pub text: Option<String>,
     /// True if the store has lately contradicted itself, by calling a license unknown and soon afterwards valid.
     pub distrusted: bool,

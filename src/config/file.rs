@@ -156,8 +156,9 @@ impl Checks {
         Ok(())
     }
 
-    /// Returns how long a store's unexpected bare denials are not believed after the store has called a license unknown
-    /// and soon afterwards valid. The default is 10 minutes.
+    /// Returns how long a store is distrusted once it has contradicted itself: 10 minutes by default. A store
+    /// contradicts itself if it calls a license unknown, and soon afterwards valid. While the store is distrusted, a
+    /// bare denial does not end a valid license's access, unless `denial_is_expected` is true.
     pub fn distrust(&self) -> Duration {
         20 * self.settle
     }

@@ -30,8 +30,8 @@ pub struct Connector {
     /// login tries that host first. If every login began with the URL's first host, as the driver's logins do, then
     /// after a failover each login would first wait for the dead primary.
     preferred_host: Arc<AtomicUsize>,
-    /// The address of each open connection. The task that reads a connection's socket holds the `Arc`, so the entry
-    /// expires when the connection closes.
+    /// The address of each open connection. The task that reads a connection's socket holds the strong reference to
+    /// that connection's entry, so the entry expires when the connection closes.
     sessions: Arc<Mutex<Vec<Weak<Config>>>>,
 }
 

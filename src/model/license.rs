@@ -40,8 +40,8 @@ pub struct License {
     /// Whether any webhook can be matched to this license, that is, whether `reached_by` is not empty.
     pub reachable_by_webhook: bool,
     /// The types of webhook that can be matched to this license. License webhooks need its `license_id` to be known,
-    /// and subscription webhooks need its `subscription_id`. If the store reports a change with a type that is not
-    /// listed here, entitled finds the change only at a later check.
+    /// and subscription webhooks need its `subscription_id`. If the store reports a change in a webhook whose type is
+    /// not listed here, entitled finds the change only at a later check.
     pub reached_by: Vec<WebhookType>,
     /// False when the license was registered as having no subscription.
     pub has_subscription: Option<bool>,

@@ -75,7 +75,7 @@ pub struct LicensePage {
     #[schema(inline)]
     pub licenses: Page<License>,
     /// Counts of the licenses that lost access, grouped by hour and store status, newest first. The counts cover all
-    /// pages of the list, but only the newest 200 counts are given. They are set only on the first page, and only if
+    /// pages of the list, but only the newest 200 groups are given. They are set only on the first page, and only if
     /// the list is filtered by `denied_since`.
     pub losses: Option<Vec<LossCount>>,
 }

@@ -122,7 +122,8 @@ impl Customer {
         }
     }
 
-    /// Returns what an override would give this customer. `licenses` must be the customer's own.
+    /// Returns the licenses that an override of this customer would apply to, and what each would give. `licenses` must
+    /// be the customer's own.
     pub async fn offers(&self, operations: &Operations, licenses: &[License]) -> Result<Vec<Offer>> {
         let gifts = match self {
             Self::License(_) => {
