@@ -73,7 +73,7 @@ struct Inquiry {
 /// a new key, and the store has refused that identity.
 ///
 /// A store allows only a limited number of activations for each license. So even if an activation was requested
-/// (`is_owed_activation`), it is made only when the store's answer shows that the key needs it. If the activation
+/// (`is_owed_activation`), it is made only if the store's answer suggests that the key may need it. If the activation
 /// succeeded or may have succeeded, the store is asked again, and only that second answer is returned. Saving the first
 /// answer would record the customer as denied until the second arrived.
 pub async fn check(store: &impl StoreCalls, license: &LicenseToCheck, row: &LeasedRow) -> Result<Option<Finding>> {
@@ -126,8 +126,9 @@ async fn inquire(store: &impl StoreCalls, license: &LicenseToCheck, row: &Leased
         return Ok(Finding { accepts_wanted: true, ..answer.into_finding() }.into());
     } else if answer.is_from_the_plugin() {
         store.refuse(license, &answer).await?;
-        // The store has refused the new key. If the inbox row was made only to try that key, stop here without checking
-        // the old key. The license thus keeps its last verdict while the customer corrects or activates the new key.
+        // The store has refused the new identity. If the inbox row was made only to try a new key, stop here without
+        // checking the old key. The license thus keeps its last verdict while the customer corrects or activates the
+        // new key.
         if row.lease.source == Source::Replacement {
             return Ok(Inquiry { finding: None, may_need_activation: answer.may_need_activation() });
         }
@@ -139,9 +140,9 @@ async fn inquire(store: &impl StoreCalls, license: &LicenseToCheck, row: &Leased
     // revoked. So if the call about the new identity got no answer from the WooNooW plugin, an unexpected denial of
     // these kinds is ignored, and the check ends without a verdict.
     let may_have_moved = !answer.is_from_the_plugin() && license.is_valid() && !denial_is_expected(license, row);
-    // A denial of the old key that is not bare, such as `revoked`, is ignored only once. At the retry, `last_error` is
-    // set, and the denial is believed. Otherwise a revoked customer could keep access by offering a new key that the
-    // store's firewall always blocks.
+    // A revoked customer must not keep access by offering a new key that the store's firewall always blocks. So a
+    // denial that is not bare, such as `revoked`, is ignored only once. The retry sees the `last_error` that this check
+    // leaves, and believes the denial.
     let is_explained = |old: &Verdict| old.bare || !old.valid && wanted.has_new_key && license.last_error.is_none();
     let shows_nothing = may_have_moved && finding.result.as_ref().is_ok_and(is_explained);
     Ok(if shows_nothing { answer.into_finding() } else { finding }.into())
@@ -216,11 +217,13 @@ fn is_recent(store: &impl StoreCalls, at: Option<Timestamp>, answer: &Call) -> b
     at.is_some_and(|at| answer.began < later(at, store.settle().saturating_mul(RECENT_SETTLES)))
 }
 
-/// Returns whether a bare denial, although it is saved as the verdict, may be due to a broken store. The answer is
-/// always yes if the store has lately contradicted itself or now calls every key unknown. Otherwise it takes a probe to
-/// find out. That probe is made only in a background check of a license that is not valid and recently had a webhook, a
-/// pasted key or the like, because a customer is then probably waiting for access. The first check after a key is
-/// pasted makes no probe, since the key may simply not be activated yet.
+/// Returns whether a bare denial, although it is saved as the verdict, may be due to a broken store. The result is true
+/// if the store has lately contradicted itself, if it now calls every key unknown, or if a probe does not show that it
+/// works.
+///
+/// The probe is made only if a customer is probably waiting for access. That is so if the license is not valid and
+/// recently had a webhook, a pasted key or the like. Only background checks make the probe, because at the first check
+/// after a paste the key may simply not be activated yet.
 async fn is_doubted(store: &impl StoreCalls, license: &LicenseToCheck, row: &LeasedRow, denial: &Call) -> bool {
     if denial.distrusted || denial.store_finds_no_license {
         return true;
@@ -253,7 +256,8 @@ async fn heed_throttle(store: &impl StoreCalls, license: &LicenseToCheck, thrott
 }
 
 /// Returns the reason, if any, not to believe a bare denial yet, even though no probe has found the store to be down.
-/// Either the store is distrusted, or this is a background check and the first such denial is less than `settle` old.
+/// One reason is that the store is distrusted. The other applies only to background checks: less than `settle` has
+/// passed since the license's first bare denial.
 fn reason_to_wait(
     store: &impl StoreCalls,
     license: &LicenseToCheck,

@@ -80,10 +80,11 @@ pub struct Finding {
 #[derive(Clone, Debug, PartialEq)]
 pub struct NoVerdict {
     pub cause: String,
-    /// The time when the store's `Retry-After` ends, or the start of the failed call if there was no such header.
-    /// Another inbox row for the same license that fell due before this time reuses this failure, and does not call the
-    /// store unless it is forced. The field is `None` if the check got a bare denial that will be believed once the
-    /// store repeats it.
+    /// The time when the store's `Retry-After` ends, or the start of the failed call if there was no such header. The
+    /// field is `None` if the check got a bare denial that will be believed once the store repeats it.
+    ///
+    /// If another inbox row for the same license fell due before this time, that row reuses this failure instead of
+    /// calling the store. A forced row never reuses a failure.
     pub retry_at: Option<Timestamp>,
     /// The time of a bare denial that is not believed yet, although no probe has found the store to be down. The time
     /// is saved, so that a later check can tell that the store has repeated the denial.
@@ -98,7 +99,7 @@ pub struct Report {
     /// The license's stored verdict was valid when the check began.
     pub was_valid: bool,
     pub identity: Identity,
-    /// True if the license is not waiting to change to an identity other than `identity`. Either no change was
+    /// True if `identity` is the identity that the license is meant to have. Either no change of identity was
     /// requested, or the store has just called the new identity valid.
     pub is_wanted: bool,
     pub event: OurEventId,

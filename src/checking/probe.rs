@@ -22,8 +22,9 @@ pub enum Probed {
 }
 
 /// Finds out whether the denial or failed call `trouble` concerns only the license `suspect` or the whole store. To do
-/// so, it asks the store about other licenses, and marks the store down if none is found. `can_speak` says whether the
-/// answer about a given license would be evidence. If it is false for all the other licenses, no call is made.
+/// so, it asks the store about other licenses. If no answer shows that the store works, the store is marked down.
+/// `can_speak` says whether the answer about a given license would be evidence. If `can_speak` is false for all the
+/// other licenses, no call is made.
 pub async fn probe(
     store: &impl StoreCalls,
     suspect: &LicenseToCheck,

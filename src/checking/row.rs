@@ -30,8 +30,7 @@ pub struct LeasedRow {
     /// The licenses that the row names. The list is empty if the row is about a subscription. It can hold several
     /// licenses, because more than one may have the same `license_id`.
     pub licenses: Vec<OurLicenseId>,
-    /// True if the `license_id` that the row names is a confirmed id, and not only a claim, of at least one of
-    /// `licenses`.
+    /// True if at least one of `licenses` has the row's `license_id` as a confirmed id, and not only as a claim.
     pub reaches_confirmed_id: bool,
     pub target: Option<RowTarget>,
     /// If the row is a renewal webhook, the id of the subscription that the webhook gives for the renewed license.

@@ -44,7 +44,7 @@ pub struct SpendAttempts(pub Vec<(Lease, NoVerdict)>);
 pub struct PollSoon;
 
 /// Tells the scheduler that webhook deliveries could not be stored. The scheduler then polls soon, and tests whether
-/// the database accepts writes, which fails if the disk is full, for example.
+/// the database accepts writes. That test fails if the disk is full, for example.
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct WriteFailed;

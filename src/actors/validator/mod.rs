@@ -96,11 +96,11 @@ impl StoreValidator {
         }
     }
 
-    /// Returns how many background inbox rows this validator should hold at once. It may hold as many urgent rows
-    /// besides, or `LEAST_URGENT_ROWS` if that is more. The number is large enough to keep the connections to the store
-    /// busy while some tasks wait for the database. Any further rows would only wait in this validator, where no other
-    /// instance can take them. They would also be checked ahead of rows that reach the inbox later but have an earlier
-    /// deadline.
+    /// Returns how many background inbox rows this validator should hold at once. Urgent rows have a separate limit,
+    /// which is the larger of this number and `LEAST_URGENT_ROWS`. The number is large enough to keep the connections
+    /// to the store busy while some tasks wait for the database. Any further rows would only wait in this validator,
+    /// where no other instance can take them. They would also be checked ahead of rows that reach the inbox later but
+    /// have an earlier deadline.
     fn queue_length(&self) -> usize {
         let store = self.shared.store();
         ((store.calls_per_second / 4.0) as usize).min(16 * store.concurrency).min(512).max(2 * store.concurrency)

@@ -23,8 +23,8 @@ const PERMITS_AHEAD: Duration = Duration::from_millis(20);
 /// The queue sleeps no longer than this, so that it soon notices if an operator pauses the store or raises its rate
 /// limit.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-/// When checks are waiting for their first call, every fifth turn goes to a background check if one is waiting. The
-/// other turns go to urgent checks first. Urgent checks therefore cannot starve background checks.
+/// Of the permits for a check's first call, every fifth goes to a background check if one is waiting. The other four go
+/// to urgent checks first. Urgent checks therefore cannot starve background checks.
 const BACKGROUND_SHARE: u64 = 5;
 const PRIORITIES: usize = Priority::Background as usize + 1;
 

@@ -193,9 +193,9 @@ impl SharedState {
         self.scheduler.do_send(PollSoon);
     }
 
-    /// Returns true if the row is a webhook that cannot be tied to any license with certainty. Matching an unconfirmed
-    /// id is not enough, unless that license's verdict changed around the time of the webhook or later. The id may be
-    /// wrong, and the license that the webhook is really about may have no id yet.
+    /// Returns true if the row is a webhook that cannot be tied to any license with certainty. An unconfirmed id may be
+    /// wrong, and the license that the webhook is really about may have no id yet. So a match with an unconfirmed id
+    /// counts only if the matched license's verdict changed around the time of the webhook or later.
     pub async fn is_unmapped(&self, row: &LeasedRow) -> bool {
         let is_mapped = || Box::pin(self.db.is_mapped(row.lease.event, self.checks().settle));
         row.lease.source == Source::Webhook
