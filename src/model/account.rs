@@ -54,7 +54,7 @@ pub struct Period {
 #[serde(deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 pub struct HistoryFilter {
-    /// Only the period that includes this time, if there is such a period: a UTC date, a full time, or an age like 30d
+    /// Only the period, if any, that includes this time: a UTC date, a full time, or an age like 30d
     #[arg(long, value_name = "TIME")]
     pub at: Option<String>,
     /// The cursor that the previous page gave

@@ -23,8 +23,8 @@ pub struct Event {
     pub status: EventStatus,
     pub outcome: Option<Outcome>,
     pub attempts: i32,
-    /// Our id of the license to check. Set if entitled or a person asked for a check of this particular license. Null
-    /// for a webhook, which names its target by `license_id` or `subscription_id`.
+    /// Our id of the license to check, if the event is a request to check one particular license. Null for a webhook,
+    /// which names its target by `license_id` or `subscription_id`.
     pub license: Option<OurLicenseId>,
     pub license_id: Option<StoreLicenseId>,
     pub subscription_id: Option<SubscriptionId>,

@@ -1,6 +1,6 @@
-//! Defines `StoredJson`, which holds JSON that came from a store. The JSON is kept as the text that Postgres returns,
-//! and is sent to clients without being parsed. A parsed `serde_json::Value` would take many times the memory, and
-//! could not hold every number that `jsonb` can.
+//! Defines `StoredJson`, which holds JSON from the database, such as entitlements or a webhook's payload. The JSON is
+//! kept as the text that Postgres returns, and is sent to clients without being parsed. A parsed `serde_json::Value`
+//! would take many times the memory, and could not hold every number that `jsonb` can.
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;

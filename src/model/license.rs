@@ -39,9 +39,9 @@ pub struct License {
     pub last_valid_entitlements: Option<super::StoredJson>,
     /// Whether any webhook can be matched to this license, that is, whether `reached_by` is not empty.
     pub reachable_by_webhook: bool,
-    /// The types of webhook that can be matched to this license. License webhooks need its `license_id` to be known,
-    /// and subscription webhooks need its `subscription_id`. If the store reports a change in a webhook whose type is
-    /// not listed here, entitled finds the change only at a later check.
+    /// The types of webhook that can be matched to this license. A webhook about a license can be matched only if
+    /// `license_id` is known, and a webhook about a subscription only if `subscription_id` is known. If the store
+    /// reports a change in a webhook whose type is not listed here, entitled finds the change only at a later check.
     pub reached_by: Vec<WebhookType>,
     /// False when the license was registered as having no subscription.
     pub has_subscription: Option<bool>,
@@ -51,7 +51,7 @@ pub struct License {
     /// Whether an override gives the license access while the store denies the license.
     pub store_disagrees: bool,
     /// The state of a replacement key that was registered with `replace_key` or by an import. Null if there is no such
-    /// key, once the store has called that key valid, or 7 days after the key was offered.
+    /// key. The field becomes null when the store calls the key valid, or else 7 days after the key was registered.
     pub new_key: Option<NewKey>,
     /// Whether the store has refused the latest attempt to change the license's key, domain or installation id. If so,
     /// the license keeps its earlier identity.
@@ -111,8 +111,8 @@ pub struct LicenseFilter {
     #[arg(long, num_args = 0..=1, default_missing_value = "true", value_name = "BOOL")]
     pub store_disagrees: Option<bool>,
     /// Only licenses of customers who have lost their access or all their entitlements since this time, and have not
-    /// got them back: an age like 2h, or a date. This leaves out losses by the end of grace and, unless a reason is
-    /// given, licenses that have an override
+    /// got them back: an age like 2h, or a date. Customers who lost access because their grace ran out are not
+    /// selected. A license that has an override is selected only if you also filter by the reason override
     #[arg(long, value_name = "TIME")]
     pub denied_since: Option<String>,
     /// Only licenses for which the store last gave this status, such as expired
@@ -153,8 +153,8 @@ pub struct Selection<'a> {
     pub reason: Option<Reason>,
     pub stale: bool,
     /// Selects the licenses whose customers have lost their access or all their entitlements since this time, and have
-    /// not got them back from the store. Licenses that have regained access through an override are left out, unless
-    /// `reason` is also set. A loss by the end of grace does not count.
+    /// not got them back from the store. Customers who lost access because their grace ran out are not selected. A
+    /// license that has an override is selected only if `reason` is `Override`.
     pub denied_since: Option<Timestamp>,
     pub store_status: Option<&'a str>,
     /// Selects the licenses whose override has this note.

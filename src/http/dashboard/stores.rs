@@ -167,9 +167,9 @@ impl StorePage<'_> {
         self.history.iter().rfind(|entry| entry.action == Action::Paused && entry.at >= paused_at)
     }
 
-    /// Returns a link to the licenses that a past loss alarm was about. (That alarm is raised when too many customers
-    /// lose access.) The link lists the licenses that have lost access since the time given in `entry`'s detail.
-    /// Returns `None` unless `entry` records that someone ended such an alarm.
+    /// If `entry` records that someone ended an alarm about customers losing access, returns a link to those customers'
+    /// licenses. The entry's detail says when the losses began, and the link lists the store's licenses that have lost
+    /// access since then. Returns `None` for any other entry.
     fn list_of_alarm(&self, entry: &AuditEntry) -> Option<String> {
         let (_, since) =
             entry.detail.as_ref().filter(|_| entry.action == Action::Acknowledged)?.split_once(" since ")?;
