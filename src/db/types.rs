@@ -100,8 +100,8 @@ impl FromSql<'_> for StoredJson {
     accepts!(JSONB);
 }
 
-/// A duration that is sent to Postgres as an `interval` of microseconds, with zero days and months. Postgres treats an
-/// interval's days as calendar days, which last 23 or 25 hours when daylight saving time begins or ends.
+/// A duration that is sent to Postgres as an `interval` of microseconds, with zero days and months. Days are avoided
+/// because Postgres treats them as calendar days, which last 23 or 25 hours when daylight saving time begins or ends.
 #[derive(Debug)]
 pub struct Interval(pub Duration);
 

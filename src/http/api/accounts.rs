@@ -97,8 +97,8 @@ pub async fn check(
 
 /// Temporarily give an account the access that it last had, whatever the store says
 ///
-/// If the account has never had access, or no longer has the licenses that gave it, one of its licenses gets the
-/// override.
+/// If the account has never had access, or has none of the licenses that last gave it access, one of its licenses gets
+/// the override.
 #[utoipa::path(post, path = "/v1/accounts/{account}/override", operation_id = "override_account", params(Name, DryRun), request_body = Override, responses(
     (status = 200, description = "The account", body = ChangedAccount),
 ))]

@@ -204,8 +204,8 @@ impl Dev {
     /// license's ids. Second, a bare denial may not be believed until a probe has run. The checks made here use
     /// `force`, which skips that probe.
     ///
-    /// `since` is compared with times from Postgres's clock. It may still come from this process's clock, because the
-    /// embedded Postgres runs on the same machine.
+    /// `since` comes from this process's clock, and is compared with times from Postgres's clock. That is safe, because
+    /// the embedded Postgres runs on the same machine.
     async fn check_unless_answered(&self, mut licenses: Vec<License>, since: Timestamp) -> Result<(), Problem> {
         licenses.retain(|license| !license.is_answered(Some(since)));
         licenses.sort_by_key(|license| license.id);

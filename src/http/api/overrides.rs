@@ -18,9 +18,9 @@ pub struct Override {
     #[schema(min_length = 1, max_length = 1000)]
     pub note: String,
     /// The entitlements that the override gives. Only an admin may set this field. Without this field, a license that
-    /// already has an override keeps that override's entitlements. Any other license gets the entitlements that it has
-    /// or last had, with one exception: if you override an account, a license that is not valid gets what it gave in
-    /// the account's last period of access.
+    /// already has an override keeps that override's entitlements. Otherwise, a valid license keeps its present
+    /// entitlements. A license that is not valid gets the entitlements that it last had or, if you override an account,
+    /// those that it gave in the account's last period of access.
     pub entitlements: Option<Value>,
 }
 
@@ -30,9 +30,10 @@ pub struct OverrideSelection {
     store: String,
     /// Select the licenses that have this `reason` now.
     reason: Option<Reason>,
-    /// Select the licenses of customers who, since this time, have lost their access or all their entitlements, and
-    /// whose store has not given them back. Give a date, or a duration such as `2h` for two hours ago. This leaves out
-    /// losses by the end of grace and, without `reason`, licenses that have an override.
+    /// Select the licenses of customers who have lost their access, or all their entitlements, since this time. Give a
+    /// date, or a duration such as `2h` for two hours ago. A customer is not selected if the store has given back what
+    /// was lost. Customers who lost access because their grace ran out are not selected. Licenses that have an override
+    /// are selected only if `reason` is `override`.
     denied_since: Option<String>,
     /// Select the licenses for which the store last gave this status, such as `expired`.
     store_status: Option<String>,
@@ -87,8 +88,8 @@ pub async fn clear_one(state: web::Data<State>, operations: Operations, Id(id): 
 
 /// Override a store's licenses that have a given reason or store status, or that lost access recently
 ///
-/// A license whose present override lasts longer is skipped. Without `entitlements`, an override normally ends sooner
-/// if the store calls the license valid.
+/// A license is skipped if its present override would outlast the new one. Without `entitlements`, the new override
+/// normally ends early, as soon as the store calls the license valid.
 #[utoipa::path(post, path = "/v1/overrides", operation_id = "set_overrides", params(DryRun), request_body = OverrideSelection, responses(
     (status = 200, description = "The number of licenses that were selected for an override", body = Count),
 ))]

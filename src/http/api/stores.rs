@@ -65,7 +65,7 @@ pub async fn check(
     Ok(web::Json(Count { count }))
 }
 
-/// End the alarm that many of a store's customers have lost access, to confirm that they lost it rightly
+/// End a store's alarm that many customers have lost access, by confirming that those losses are correct
 #[utoipa::path(post, path = "/v1/stores/{store}/acknowledge", operation_id = "acknowledge_losses", params(("store" = String, Path)), responses(
     (status = 200, description = "The number of customers that the alarm counted, or 0 if there was no alarm", body = Count),
 ))]

@@ -24,8 +24,8 @@ struct EventList<'a> {
     menus: [Menu; 3],
     total: String,
     /// What the button that retries failed events needs: a count such as "3 failed events", and the id of the newest
-    /// failed event in the list. `None` hides the button, if the reader is not an admin or no listed event has failed.
-    /// The button does not retry events with a higher id, because they arrived after the page was shown.
+    /// failed event in the list. Events with a higher id arrived after the page was shown, so the button does not retry
+    /// them. If the user is not an admin or no listed event has failed, this field is `None` and the button is hidden.
     failed: Option<(String, OurEventId)>,
     /// The licenses that the listed events name by our id. `target` uses them to say whose license an event checks.
     licenses: Vec<License>,

@@ -19,7 +19,7 @@ const WORST_HOURS: usize = 4;
 #[derive(Template)]
 #[template(path = "losses.html")]
 pub struct LossFilters {
-    /// How many licenses lost access with each store status, with the commonest status first.
+    /// For each store status, how many licenses with that status lost access. The commonest status comes first.
     statuses: Vec<StatusTotal>,
     /// The hours in which the most licenses lost access, newest first. `other_hours` is in the same order.
     worst_hours: Vec<HourTotal>,

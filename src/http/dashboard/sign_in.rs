@@ -26,7 +26,8 @@ pub fn on_the_way_to(page: &str) -> String {
 }
 
 /// Returns whether `address` is one of the dashboard's pages, and so is safe to redirect to after sign-in. Without this
-/// test, a crafted link could send the user to another site, or to a path that is meant only for submitting a form.
+/// test, a crafted link could send the user to another site, or to a path that is meant only for submitting a form. The
+/// result is false for the home page, which is the default destination anyway.
 fn is_page(address: &str) -> bool {
     let path = address.split('?').next().unwrap_or_default();
     address.bytes().all(|byte| byte.is_ascii_graphic())

@@ -1,5 +1,5 @@
-//! Writes the summary at the top of a customer's page. The summary says whether the customer has access and to what,
-//! why that is so, and what support staff can do.
+//! Writes the summary at the top of a customer's page. The summary says whether the customer has access, and what that
+//! access includes. It also gives the reason, and says what support staff can do.
 
 use super::wording;
 use crate::config::Config;
@@ -30,9 +30,9 @@ pub fn most_telling(licenses: &[License], has_access: bool) -> Option<&License> 
     })
 }
 
-/// Returns whether activating the key at the store might turn the store's refusal into a valid verdict. That is so in
-/// two cases: the store has refused the license's new identity, or the store has denied the license with a status that
-/// may mean "not activated".
+/// Returns whether activating the key at the store might turn the store's refusal into a valid verdict. That is so if
+/// the store has refused the license's new identity. It is also so if the store has denied the license, and the
+/// denial's status is missing or may mean "not activated".
 pub fn may_need_activation(license: &License, config: &Config) -> bool {
     let is_denied = license.reason == Reason::Denied || license.store_disagrees;
     config.stores.get(license.store.as_str()).is_some_and(|store| {
