@@ -20,10 +20,11 @@ pub struct Due {
     pub retries: bool,
     pub outgrown: bool,
     pub new_losses: bool,
-    /// True if the table `instances` shows no running instance for over three minutes, as after an outage of Postgres.
+    /// True if there is a gap now: no instance has recorded itself in the table `instances` for over three minutes.
+    /// That happens, for example, after an outage of Postgres.
     pub gap: bool,
-    /// A lower bound on the times of the work that is waiting: expired leases, webhooks not yet recorded on their
-    /// licenses, and licenses whose `review_at` has come. Later queries look for such work only from this time on.
+    /// The time from which later queries search for expired leases, for webhooks not yet recorded on their licenses,
+    /// and for licenses whose `review_at` has come. The poll found no such work from before this time.
     pub low_water: Timestamp,
     pub unpublished: bool,
     pub head: i64,
@@ -74,8 +75,8 @@ impl Db {
     /// follow-up checks are scheduled. Returns the number of webhooks or of licenses that were updated, whichever is
     /// larger.
     pub async fn record_webhooks(&self, limit: i64, low_water: Timestamp, checks: &Checks) -> Result<i64> {
-        // Skip webhooks that are younger than `delay`. The check that a webhook causes has usually saved its verdict by
-        // then, so this statement rarely locks a license that the check is about to write.
+        // Skip webhooks that are younger than `delay`. The check that a webhook causes usually saves its verdict within
+        // `delay`, so this statement rarely locks a license that the check is about to write.
         let delay = Interval(checks.poll_interval());
         self.value(sql!(Unflushed, "inbox/record_webhooks", limit, low_water, delay)).await
     }
@@ -88,10 +89,10 @@ impl Db {
         self.run(sql!(Unflushed, "inbox/record_unmapped", sweep_interval = Interval(checks.sweep_interval))).await
     }
 
-    /// Queues one batch of the checks that follow a webhook that matched no license for certain (an unmapped event).
-    /// Such a webhook may be about any license of its store that lacks a confirmed id of the kind that the webhook
-    /// names. Those licenses are checked, unless they have had a verdict since `settle` after the webhook. Returns the
-    /// store whose checks were queued, or `None` if no such checks are due.
+    /// Queues one batch of the checks that follow an unmapped event. An unmapped event is a webhook that could not be
+    /// matched to a license with certainty. It may be about any license of its store that lacks a confirmed id of the
+    /// kind that the webhook names, so those licenses are checked. A license is skipped if its verdict is at least
+    /// `settle` newer than the event. Returns the store whose checks were queued, or `None` if no such checks are due.
     pub async fn check_for_unmapped(&self, limit: i64, checks: &Checks) -> Result<Option<String>> {
         let [settle, sweep_interval] = [checks.settle, checks.sweep_interval].map(Interval);
         let queued = self.first(sql!(Durable, "inbox/check_for_unmapped", limit, settle, sweep_interval)).await?;

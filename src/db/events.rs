@@ -6,8 +6,8 @@ use crate::model::{AuditEntry, Event, EventFilter, EventStatus, License, OurEven
 use jiff::Timestamp;
 use uuid::Uuid;
 
-/// The conditions for selecting events that cannot go to SQL as the operator typed them. For example, the operator's
-/// `since` is text, and the `since` here is the time that was parsed from that text.
+/// The parsed form of some of the conditions by which an operator selects events. For example, the operator types
+/// `since` as text, and the `since` here is the time that was parsed from that text.
 #[derive(Default)]
 pub struct Scope {
     pub ids: Option<Vec<OurEventId>>,

@@ -29,8 +29,8 @@ struct Gap {
 
 from_row!(Gap { began_at, locks_out });
 
-/// Says whether a call to a store may get a permit from the rate limit even while the store is down (`Outage`), or even
-/// while the store is down or paused (`OutageOrPause`).
+/// Says what a call to a store may ignore when it asks the rate limit for a permit. With `Outage`, the call can get a
+/// permit while the store is down. With `OutageOrPause`, it can also get one while the store is paused.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Bypass {
     Nothing,
@@ -140,8 +140,8 @@ impl Db {
     /// that the caller should log the change. If several instances mark the store at once, only the instance that made
     /// the change gets true, so the change is logged once.
     ///
-    /// The results of `mark_up` and `distrust` mean the same, with one exception: `mark_up` returns false if the store
-    /// had only been asking for fewer calls.
+    /// `mark_up` and `distrust` likewise return true only to the instance that made the change. `mark_up` returns false
+    /// if the store had only been asking for fewer calls.
     pub async fn mark_down(&self, store: &Store, cause: &Fault, checks: &Checks) -> Result<bool> {
         // The pause before the next probe is normally at least `backoff_base`. If the store has sent `Retry-After`, the
         // pause is at least that long instead, even if that is shorter than `backoff_base`.

@@ -27,9 +27,9 @@ pub struct SpentAttempt {
     pub failed: bool,
 }
 
-/// The two values of the inbox's column `deadline` at which `claim` starts to scan a store's waiting rows: the first
-/// for urgent rows, and the second for background rows such as sweeps. Rows are claimed in order of `deadline`, and no
-/// row that was ready at the last poll had an earlier `deadline` than these.
+/// The two values of the inbox's column `deadline` at which `claim` starts to scan a store's waiting rows. The first is
+/// for urgent rows, and the second is for background rows such as sweeps. Rows are claimed in order of `deadline`. The
+/// last poll found no ready row before these values, so the scan can skip that part of the index.
 pub type LowWaters = Vec<Timestamp>;
 
 pub struct DueWork {

@@ -17,10 +17,10 @@ pub(super) struct Migration {
 }
 
 impl Migration {
-    /// Returns the migration's SQL, with a guard inserted before each statement that drops an unused column. The guard
-    /// skips the column if a view that the user's backend has created selects that column. Trying to drop such a column
-    /// would wait for the view's lock, and could deadlock with the view's readers. The guard is inserted here, and not
-    /// in the migration's file, because a released migration must not be edited.
+    /// Returns the migration's SQL, with a guard inserted before each statement that drops an unused column. A user may
+    /// have created a view that selects such a column. An attempt to drop the column would then wait for the view's
+    /// lock, and could deadlock with the view's readers. The guard therefore skips that column. A released migration
+    /// must not be edited, so the guard is inserted here and not in the migration's file.
     fn statements(&self) -> String {
         let drop_column = "EXECUTE format('ALTER TABLE entitled.%I DROP %I', unused.name, unused.column_name);";
         let skip_selected = sql!(Request, "schema/skip_selected_column").sql;

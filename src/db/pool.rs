@@ -61,9 +61,8 @@ pub struct Db {
     refused_login: Arc<OnceLock<DbError>>,
     timeout: Duration,
     schema_known: Arc<AtomicBool>,
-    /// The name of the person or token that is acting (not one of the daemon's actors). The audit trail records this
-    /// name as the author of the entries that this `Db`'s statements add. A statement in `Mode::Alone` is sent without
-    /// the name.
+    /// The name of the person or token that is acting. The audit trail records this name as the author of the entries
+    /// that this `Db`'s statements add. A statement in `Mode::Alone` is sent without the name.
     actor: Option<Arc<str>>,
     searching: Arc<Semaphore>,
 }
@@ -129,8 +128,8 @@ impl Db {
         self.schema_known.load(Ordering::Relaxed)
     }
 
-    /// Returns the error if Postgres has refused the credentials or the database name, when any of the server's pools
-    /// tried to open a connection.
+    /// Returns the first error with which Postgres refused the credentials or the database name, or `None` if there has
+    /// been no such refusal. All of the server's pools share this record.
     pub fn refused_login(&self) -> Option<DbError> {
         self.refused_login.get().cloned()
     }

@@ -208,9 +208,9 @@ impl RationingState {
         self.pools().iter().map(|pool| pool.status().size).sum()
     }
 
-    /// Returns the limit on the total connections of all pools. Returns `None` if no limit is known to be needed:
-    /// Postgres has not lately answered "too many connections", and its limits either have not been read or allow
-    /// enough connections to fill every pool and still leave one free.
+    /// Returns the ration, which limits the total connections of all pools. A ration applies if Postgres has lately
+    /// answered "too many connections". It also applies if `limit` is too low to fill every pool and still leave one
+    /// connection free. Otherwise the result is `None`.
     fn ration(&mut self) -> Option<&Ration> {
         self.refusal = self.refusal.filter(|(_, at)| at.elapsed() < REFUSAL_HOLDS_FOR);
         let wanted: usize = self.pools().iter().map(|pool| pool.status().max_size).sum();

@@ -62,7 +62,7 @@ pub struct Registered {
     pub created: i64,
     pub updated: i64,
     pub not_registered: i64,
-    /// How many licenses will be activated if their check shows that they need an activation.
+    /// How many licenses are to be activated. Each is activated only if its check shows that it may need an activation.
     pub activations: i64,
     pub check_requested_at: Option<Timestamp>,
     pub conflicts: i64,

@@ -1,6 +1,6 @@
 //! Replaces the present data with a backup's data, in one transaction.
 //!
-//! If the database has no schema `entitled`, the backup is loaded unchanged. Otherwise the backup is loaded into a
+//! If the database has none of entitled's tables, the backup is loaded unchanged. Otherwise the backup is loaded into a
 //! second schema, and is migrated there to the current version. The rows of that second schema then replace the rows of
 //! the existing schema.
 

@@ -15,7 +15,7 @@ pub struct CheckRequest {
     /// Whether a bare denial is believed at once, without a probe to confirm that the store works. A forced check is
     /// also made while the store is down, but not while it is paused.
     pub force: bool,
-    /// Whether to activate each license whose check shows that it needs an activation.
+    /// Whether to activate each license whose check shows that it may need an activation.
     pub activate: bool,
 }
 

@@ -44,9 +44,9 @@ struct Reads<K> {
 }
 
 struct Batch<K> {
-    /// The license ids or account names to read. The list is emptied when the statement is sent, and `join` adds
-    /// nothing to an empty list. A read that joined a statement already under way could be given data that is older
-    /// than the read itself.
+    /// The license ids or account names to read. A read must not join a statement that is already under way, because
+    /// the read could then be given data that is older than the read itself. So the list is emptied when the statement
+    /// is sent, and `join` adds nothing to an empty list.
     keys: Arc<Mutex<Vec<K>>>,
     found: WeakShared<BoxFuture<'static, Result<Arc<BatchResult<K>>>>>,
 }
