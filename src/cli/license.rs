@@ -39,7 +39,7 @@ pub enum Command {
     Override(overrides::Options),
     /// Remove a license and its key
     Remove {
-        /// The license's id, as listed
+        /// The license's id, as `license list` shows it in the column ID
         id: OurLicenseId,
     },
 }
@@ -67,11 +67,11 @@ pub struct Add {
     #[arg(long)]
     account: Option<String>,
     /// The domain to send to the store when checking this license, in place of the configured client_domain. A license
-    /// that has ever been valid switches only once the store calls it valid with this domain
+    /// that has ever been valid keeps its old domain until the store calls the license valid with the new one
     #[arg(long)]
     client_domain: Option<String>,
     /// The installation id to send to the store when checking this license, in place of the configured installation_id.
-    /// A license that has ever been valid switches only once the store calls it valid with this id
+    /// A license that has ever been valid keeps its old id until the store calls the license valid with the new one
     #[arg(long)]
     installation_id: Option<String>,
     /// Move the license to --account, even if another account has the license
@@ -81,7 +81,7 @@ pub struct Add {
     /// the new key valid
     #[arg(long)]
     replace_key: bool,
-    /// Activate the key if the store's answer shows that the key needs an activation
+    /// Activate the key if the store's answer shows that the key may need activating
     #[arg(long)]
     activate: bool,
     #[command(flatten)]
@@ -106,7 +106,7 @@ impl Wait {
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true).args(["id", "key_file"])))]
 pub struct Show {
-    /// The license's id, as listed
+    /// The license's id, as `license list` shows it in the column ID
     id: Option<OurLicenseId>,
     /// Find the license by the key in this file; - is standard input
     #[arg(long, value_name = "FILE")]
@@ -121,7 +121,7 @@ pub struct Show {
 #[derive(Args)]
 #[command(group(ArgGroup::new("which").required(true).args(["id", "store"])))]
 pub struct Check {
-    /// The license's id, as listed
+    /// The license's id, as `license list` shows it in the column ID
     id: Option<OurLicenseId>,
     /// Check this store's stale and due licenses, or the licenses that --all, --reason or --store-status selects
     #[arg(long, conflicts_with = "wait")]

@@ -44,7 +44,7 @@ const REPORT_TIMEOUT: Duration = Duration::from_secs(15);
 #[derive(Parser)]
 #[command(name = "entitled", version)]
 struct Cli {
-    /// The configuration [default: entitled.toml here, else in /etc/entitled; init writes it here]
+    /// The configuration file [default: ./entitled.toml, else /etc/entitled/entitled.toml; for init, ./entitled.toml]
     #[arg(long, global = true, env = "ENTITLED_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     #[command(subcommand)]

@@ -7,7 +7,7 @@ use comfy_table::{Table, presets};
 use serde::Serialize;
 use std::io::{self, Write};
 
-/// Prints a line as `println!` does, but returns an error and does not panic if the pipe is closed.
+/// Prints a line as `println!` does. If the pipe is closed, this macro returns an error instead of panicking.
 macro_rules! say {
     ($($text:tt)*) => {
         std::io::Write::write_fmt(&mut std::io::stdout(), format_args!("{}\n", format_args!($($text)*)))

@@ -12,15 +12,16 @@ use serde_json::{Value, json};
 pub struct Options {
     /// The license's id, as `license list` shows it in the column ID
     id: Option<OurLicenseId>,
-    /// Select among this store's licenses; a new override skips those whose present override lasts longer
+    /// Select among this store's licenses. A license is skipped if it already has an override that ends later than the
+    /// new one would
     #[arg(long)]
     store: Option<String>,
     /// Select the licenses whose current reason for having or lacking access is this one, such as grace_expired
     #[arg(long, conflicts_with_all = ["id", "clear"])]
     reason: Option<Reason>,
     /// Select the licenses of customers who have lost access, or all their entitlements, since this time and have not
-    /// got them back; give an age like 2h, or a date. This leaves out losses by the end of grace and, without --reason,
-    /// licenses that have an override
+    /// got them back; give an age like 2h, or a date. Customers who lost access because their grace ran out are not
+    /// selected. Licenses that have an override are selected only if you also give `--reason override`
     #[arg(long, value_name = "TIME", conflicts_with_all = ["id", "clear"])]
     denied_since: Option<String>,
     /// Select the licenses for which the store last gave this status, such as expired
@@ -34,16 +35,17 @@ pub struct Options {
 #[command(group(ArgGroup::new("what").required(true).args(["length", "clear"])))]
 pub struct OverrideChange {
     /// How long the override lasts, such as 7d; at most 366d. If you use `license override --store` without
-    /// --entitlements, each override ends sooner once the store gives the license its access back
+    /// --entitlements, each override normally ends as soon as the store gives the license its access back
     #[arg(long = "for", value_name = "DURATION", requires = "note")]
     length: Option<String>,
     /// The reason for the override, for the audit trail. When --clear is used on a whole store or account, only the
     /// overrides that have this note are cleared
     #[arg(long)]
     note: Option<String>,
-    /// The entitlements to give, as JSON. Without this option, a license that already has an override keeps that
-    /// override's entitlements. Any other license gets the entitlements that it has or last had, with one exception: if
-    /// you override an account, a license that is not valid gets what it gave in the account's last period of access
+    /// The entitlements to give, as JSON. Without this option, each license normally gets the entitlements that it has
+    /// or last had. A license that already has an override keeps that override's entitlements. Otherwise, if you
+    /// override an account, a license that is not valid gets the entitlements that it had in the account's last period
+    /// of access
     #[arg(long, value_name = "JSON", conflicts_with = "clear", value_parser = str::parse::<Value>)]
     entitlements: Option<Value>,
     /// End the override now

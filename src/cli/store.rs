@@ -15,10 +15,12 @@ pub enum Command {
     Pause { store: String },
     /// Resume a store's checks; a store that is down is probed at once
     Resume { store: String },
-    /// End the alarm that many of a store's customers have lost access, once you know that they lost it rightly
+    /// End a store's loss alarm, which warns that many customers have lost access. Use this once you know that the
+    /// losses are correct
     Acknowledge { store: String },
-    /// Call a store once, show how its answer is read, and propose settings if others seem to fit better. An answer
-    /// that shows the store to work ends its outage. Exit 1 if there is no verdict
+    /// Call a store once, and show how its answer is read. Propose other settings if they seem to fit the answer
+    /// better. If the answer shows that the store works, the store is no longer marked down. Exit 1 if there is no
+    /// verdict
     Probe {
         store: String,
         /// The id of the license to ask about [default: a valid one, else any, else a made-up key]

@@ -103,7 +103,7 @@ pub struct Checks {
     pub settle: Duration,
     #[serde(with = "duration")]
     pub sweep_interval: Duration,
-    /// How long a valid license keeps access after a check is due but has given no verdict. `None` means forever.
+    /// How long a valid license keeps access while it is due and gets no new verdict. `None` means forever.
     #[serde(deserialize_with = "duration::or_forever")]
     pub grace: Option<Duration>,
     #[serde(with = "duration")]

@@ -90,8 +90,8 @@ impl Config {
     }
 
     /// Fails if the configuration names a file that is reached through a symbolic link inside `SYSTEM_SECRETS`. systemd
-    /// copies that directory's files for the service but skips links, so the service would lack a file that root can
-    /// read by hand. On a machine without systemd, this function never fails.
+    /// copies that directory's files for the service, but skips links. The service would therefore lack the file, even
+    /// though a command that root runs can read it. On a machine without systemd, this function never fails.
     pub fn check_credentials(&self) -> Result<(), ConfigError> {
         let is_passed_over = |path: &&PathBuf| {
             let below = path.ancestors().take_while(|part| part.starts_with(SYSTEM_SECRETS) && *part != SYSTEM_SECRETS);

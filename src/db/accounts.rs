@@ -74,9 +74,9 @@ impl Db {
             .await
     }
 
-    /// Returns up to `limit` of the licenses that an override of the account would apply to, or fewer if their size
-    /// reaches `PAGE_BYTES`. Those are the licenses that last gave the account access. If the account has no such
-    /// license, one of its other licenses is returned instead.
+    /// Returns the licenses that an override of the account would apply to. These are the licenses that last gave the
+    /// account access. If the account has no such license, one of its other licenses is returned instead. The result
+    /// has up to `limit` licenses, or fewer if their size reaches `PAGE_BYTES`.
     pub async fn last_period(&self, account: &str, limit: i64) -> Result<Vec<LastPeriodLicense>> {
         Ok(self.page(sql!(Request, "accounts/last_period", account, limit)).await?.rows)
     }
