@@ -1,6 +1,6 @@
--- Erases an account's name from the history, the feed, the audit trail and the notes on overrides. If a license once
--- belonged to the account, any override note that was written on it up to the end of that time is erased completely,
--- because the note may describe the customer without naming them.
+-- Erases an account's name from the history, the feed, the audit trail and the notes on overrides. A note may also
+-- describe the customer without naming them. So on each license that once belonged to the account, the notes that were
+-- written before the license left the account are erased completely.
 CREATE OR REPLACE FUNCTION entitled.erase_name(name text) RETURNS void
 LANGUAGE plpgsql
 AS $$

@@ -9,9 +9,9 @@ $$;
 -- Gives each valid license the grace that it had left when the present gap began. In the same transaction, the caller
 -- must write its own row in `instances`, which ends the gap.
 --
--- The function covers all stores, even those that the calling instance is not configured for. Every instance runs
--- `review` on the licenses of all stores. The first instance to start would otherwise report that grace has run out at
--- stores whose own instances have not started yet.
+-- The function covers all stores, even those that the calling instance is not configured for. That is needed because
+-- every instance runs `review` on the licenses of all stores. If only its own stores got their grace back, the first
+-- instance to start would report that grace has run out at the other stores.
 CREATE OR REPLACE FUNCTION entitled.excuse_gap() RETURNS boolean
 LANGUAGE plpgsql SET enable_seqscan = on SET enable_hashjoin = on
 AS $$
@@ -28,8 +28,8 @@ BEGIN
 
     WITH owed AS MATERIALIZED (
         SELECT license, greatest('0', began_at - due_at)
-            -- If the license has had grace given back since its last verdict, this gap uses up to a 24th of its grace.
-            -- Otherwise repeated gaps could put off the end of grace for ever.
+            -- Repeated gaps must not put off the end of grace for ever. So if the license has already had grace given
+            -- back since its last verdict, this gap's length counts as used grace, but at most a 24th of `grace`.
             + CASE WHEN excused_until > verified_at THEN least(grace / 24, now() - began_at) ELSE '0' END AS grace_used
         FROM entitled.access
         WHERE began_at IS NOT NULL AND valid AND (due_at < now() OR license IN (
@@ -40,9 +40,9 @@ BEGIN
             FROM entitled.webhook_inbox, entitled.named_licenses(trusted_store_id, target_kind, target_id) n
             WHERE NOT recorded_on_licenses
         ))
-        -- Give no grace back to a license that the feed already shows as `grace_expired`. That change can fall inside
-        -- the gap, because the gap is counted from an instance's last `seen_at`, and the instance may have run a little
-        -- longer.
+        -- Give no grace back to a license that the feed already shows as `grace_expired`. The gap is counted from an
+        -- instance's last `seen_at`. That instance may have run a little longer, and logged the end of the license's
+        -- grace after the gap began.
         AND NOT EXISTS (
             SELECT FROM entitled.announced n WHERE n.license = access.license AND state ->> 'reason' = 'grace_expired'
         )

@@ -19,8 +19,8 @@ LANGUAGE sql STABLE AS $$
             WHEN v.license = ANY (busy) THEN 'busy'
             WHEN a.verified_at >= v.began THEN 'outrun'
             -- Discard the verdict if the license's identity has changed since the check began. Also discard a denial if
-            -- the license became valid during the check. A check double-checks a denial only if it knows that the
-            -- license is valid, so this denial was not double-checked, and must not take access away.
+            -- the license became valid during the check. A denial is double-checked only if the license was valid when
+            -- the check began. This denial was therefore not double-checked, and must not take access away.
             WHEN a.generation <> v.generation OR a.valid AND NOT v.valid AND NOT v.was_valid THEN 'void'
             ELSE 'stored'
         END AS write_result,

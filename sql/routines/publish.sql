@@ -24,8 +24,8 @@ BEGIN
 
     -- `record_history` applies all of a customer's changes in a batch together, and records only their end result. If a
     -- batch held changes from far apart in time, the periods between those changes would be missing from the history.
-    -- So end the batch before the first change that came over a second after the same customer's first change in the
-    -- batch.
+    -- So one customer's changes in a batch may span at most one second. The batch ends before the first change that
+    -- would break this rule.
     SELECT array_agg(serial ORDER BY serial) FILTER (WHERE in_batch), count(*) = batch OR NOT bool_and(in_batch)
     INTO serials, is_cut
     FROM (

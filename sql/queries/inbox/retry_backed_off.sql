@@ -1,7 +1,7 @@
 -- Ends the backoff of one batch of inbox rows and licenses, so that they are tried again at once. Only stores whose
 -- `retry_wanted_at` is set are covered. A license is included if its last check gave no verdict, or gave a bare denial
--- that may be the store's fault (`denial_doubted`). A license that is only waiting for the store to repeat a denial is
--- left out. If the license's next check fails too, its backoff starts again from the shortest pause.
+-- that may be the store's fault (`denial_doubted`). If its next check fails too, its backoff starts again from the
+-- shortest pause. A license that is only waiting for the store to repeat a denial is left out.
 WITH wanted AS MATERIALIZED (
     SELECT store, retry_wanted_at FROM entitled.stores WHERE retry_wanted_at IS NOT NULL
 ), licenses AS (

@@ -22,9 +22,10 @@ WITH spent AS (
         format('attempt %s: %s', attempts, last_error)
     FROM spent WHERE status = 'failed' OR NOT background
 ), not_asked AS (
-    -- A row can fail because its leases have expired, before the store was asked about all the row's licenses. Such a
-    -- license has recorded no failure that would schedule a retry, so it gets a background check here. The LIMIT keeps
-    -- this statement within its timeout. `schedule` queues any further licenses at most 30 minutes after the webhook.
+    -- If a row fails because its leases kept expiring, some of its licenses may not have been checked at all. These
+    -- licenses have no recorded failure that would schedule a retry, so they get a background check here. The LIMIT
+    -- keeps this statement within its timeout. `schedule` queues any further licenses at most 30 minutes after the
+    -- webhook.
     SELECT DISTINCT t.license
     FROM (
         SELECT trusted_store_id AS store, target_kind AS kind, target_id AS target, max(created_at) AS created_at

@@ -1,7 +1,7 @@
 -- sql/README.md explains the planner hints in this file.
--- Returns licenses to use as probes, with those that a working store is most likely to recognize first. The search
--- starts at a random license id. `suspect` is the license whose answer the probe is meant to verify, or NULL if the
--- probe is to find out whether a store that was down is back.
+-- Returns licenses to use as probes, best first. The best are those that a working store is most likely to recognize.
+-- The search starts at a random license id. `suspect` is the license whose answer the probe is meant to verify, or NULL
+-- if the probe is to find out whether a store that was down is back.
 --
 -- The ranks, from best to worst, are these. Rank 1 is an ordinary valid license. Rank 2 is a valid license whose checks
 -- are failing, so that another failure would prove little. Rank 3 shares the suspect's subscription, and may have been

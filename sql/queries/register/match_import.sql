@@ -21,8 +21,7 @@ WITH given AS (
     JOIN entitled.licenses h ON (h.license_id, h.store) = (w.license_id, w.store) AND h.key_hash <> w.key_hash
     LEFT JOIN given own_row ON (own_row.key_hash, own_row.store) = (h.key_hash, h.store)
     WHERE h.license_id_confirmed AND w.license_id_confirmed
-      -- If `ids_move` is true and the file gives the holder a different id, the holder no longer has a claim to this
-      -- row's id.
+      -- A license does not count as a holder if `ids_move` is true and the file gives that license a different id.
       AND (own_row.license_id_confirmed AND $ids_move) IS NOT TRUE
     ORDER BY w.line, h.account IS DISTINCT FROM w.account, h.id DESC
 ), matched AS (

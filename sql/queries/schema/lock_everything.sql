@@ -9,8 +9,8 @@ DO $$
 DECLARE
     deadlock_timeout interval := current_setting('deadlock_timeout');
     wait_while_holding interval := least(deadlock_timeout / 2, '500 milliseconds');
-    -- The wait for the first lock cannot be part of a deadlock, because the attempt blocks no reader with a lock yet.
-    -- The wait is limited anyway, because new readers queue behind a waiting lock request.
+    -- The wait for the first lock cannot be part of a deadlock, because the attempt does not yet hold any lock that
+    -- blocks a reader. The wait is limited anyway, because new readers queue behind a waiting lock request.
     wait_for_first_lock text := '1200ms';
     most_attempts integer := 40;
     relations regclass[];
@@ -35,8 +35,8 @@ BEGIN
     );
 
     -- Get autovacuum out of the way first. Autovacuum gives up its lock only after another process has waited for
-    -- `deadlock_timeout`, which is longer than the attempts below may wait. So wait for it here, by taking a lock on
-    -- each table that conflicts with autovacuum but blocks no reader.
+    -- `deadlock_timeout`, which is longer than the attempts below may wait. So wait for autovacuum here, by locking
+    -- each table in a mode that conflicts with autovacuum but blocks no reader.
     PERFORM set_config('lock_timeout', ceil(extract(epoch FROM deadlock_timeout) + 1) || 's', true);
     FOR relation IN SELECT oid FROM pg_catalog.pg_class WHERE oid = ANY (relations) AND relkind = 'r' ORDER BY oid LOOP
         EXECUTE format('LOCK TABLE %s IN SHARE UPDATE EXCLUSIVE MODE', relation);

@@ -1,3 +1,3 @@
--- Marks an instance as stopped. The row is not deleted, so that during a restart `status` does not report that no
--- instance handles the instance's stores.
+-- Marks an instance as stopped. The row is kept, because the instance may only be restarting. Without the row, `status`
+-- would report that no instance handles its stores.
 UPDATE entitled.instances SET stopped = true, seen_at = now() WHERE id = $instance
