@@ -46,7 +46,7 @@ pub struct StoreStatus {
     pub licenses: BTreeMap<Reason, i64>,
     /// How many licenses have each `product`, counting only licenses whose last verdict is valid.
     pub products: BTreeMap<String, i64>,
-    /// How many calls a second entitled makes at most, after the store has asked it to slow down. Null while the
+    /// The most calls per second that entitled now makes, because the store has asked it to slow down. Null while the
     /// configured `calls_per_second` applies.
     pub throttled_to: Option<f64>,
     /// The earliest time at which a license that is now in grace will lose access, unless the store answers.
@@ -73,17 +73,17 @@ pub struct StoreStatus {
     /// The alarm that is raised when unusually many customers lose access. The setting `loss_alarm` gives the share of
     /// customers that counts as unusual. Null while there is no alarm.
     pub loss_alarm: Option<Losses>,
-    /// How many customers depend on an override. For each of them, the store either denies the license, or has taken
-    /// all its entitlements away, or has been asked and has given no verdict.
+    /// How many customers depend on an override. For each of them, the store has denied the license, has taken all its
+    /// entitlements away, or has been asked and has never given a verdict.
     pub losses_overridden: i64,
-    /// The earliest time at which a customer counted in `losses_overridden` loses access because their override ends.
+    /// The earliest time at which one of the customers in `losses_overridden` is left without an override.
     #[serde(skip)]
     pub losses_overridden_until: Option<Timestamp>,
-    /// How many of the customers in `losses_overridden` lose access within a day.
+    /// How many of the customers in `losses_overridden` will be left without an override within a day.
     pub overrides_ending: i64,
-    /// How many of the customers in `overrides_ending` got their override from an import or a bulk action (the flag
-    /// `override_until_valid`). Nobody chose these customers individually, so probably nobody is watching for their
-    /// overrides to end.
+    /// How many of the customers in `overrides_ending` have an override with the flag `override_until_valid`. An import
+    /// sets that flag, and so does a bulk override that names no entitlements. Nobody chose these customers
+    /// individually, so probably nobody is watching for their overrides to end.
     #[serde(skip)]
     pub unattended_overrides_ending: i64,
     /// How many licenses still use an old domain or installation id, because the store has refused them under the value
@@ -139,16 +139,17 @@ pub struct Rounds {
     pub longest_delay_seconds: i64,
 }
 
-/// A summary of the customers who have lost their access or all their entitlements, and have not got them back. A loss
-/// by the end of grace does not count, and neither does one that a person caused, for example by removing a license.
+/// A summary of the customers who have lost their access or all their entitlements, and have not got them back.
+/// Customers who lost access because their grace ran out are not counted. A loss that a person caused, for example by
+/// removing a license, is not counted either.
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Losses {
     #[schema(value_type = String, format = DateTime)]
     pub since: Timestamp,
     pub count: i64,
-    /// How many licenses have lost their access or all their entitlements since the time `since`. Licenses that now
-    /// have an override are not counted. To list the counted licenses, filter by this store and pass `since` as
-    /// `denied_since`.
+    /// How many of these customers' licenses have lost their access or all their entitlements since the time `since`.
+    /// Licenses that now have an override are not counted. To list the counted licenses, filter by this store and pass
+    /// `since` as `denied_since`.
     pub licenses: i64,
     /// The commonest store status among the licenses that `licenses` counts.
     pub store_status: Option<String>,

@@ -264,7 +264,7 @@ words! {
     }
 
     /// The state of a key that is to replace a license's present key. `pending` means that the store has said nothing
-    /// about the key yet, and `refused` that the store has not accepted it.
+    /// about the key yet. `refused` means that the store has answered, and has not accepted the key.
     NewKey {
         Pending = "pending",
         Refused = "refused",
@@ -276,7 +276,7 @@ words! {
         /// No activation was attempted, because activating the key would not change the store's verdict.
         NotNeeded = "not_needed",
         /// The activation has not been made yet. It will be made once the store answers, if the answer shows that the
-        /// key needs it.
+        /// key may need activating.
         NotTried = "not_tried",
         OauthRequired = "oauth_required",
         Refused = "refused",
@@ -285,7 +285,7 @@ words! {
         Unclear = "unclear",
     }
 
-    /// What a check does next when the store's answer shows that the key needs an activation.
+    /// What a check does next when the store's answer shows that the key may need activating.
     ActivationStep {
         Call = "call",
         /// Do not call the store to activate the key. No activation is requested any more, or the license's identity

@@ -1,5 +1,5 @@
-//! Exports licenses as CSV that is safe to open in a spreadsheet. `import` can read the file back if it includes the
-//! keys.
+//! Exports licenses as CSV that is safe to open in a spreadsheet. If the file includes the keys, `import` can read it
+//! back.
 
 use super::Operations;
 use super::cells::{self, Content};

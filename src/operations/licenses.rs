@@ -38,11 +38,12 @@ pub struct StoreCheck {
     /// The licenses for which the store last gave this status
     #[arg(long, requires = "store", conflicts_with = "id", value_name = "STATUS")]
     pub store_status: Option<String>,
-    /// Believe a bare denial without first probing the store with other licenses, even while the store is marked down.
-    /// For a store, this goes only with the default selection, the stale and due licenses
+    /// Believe a bare denial without first probing the store with other licenses. The check is made even while the
+    /// store is marked down. When you check a store, this is allowed only for the default selection: the licenses that
+    /// are stale or due
     #[arg(long)]
     pub force: bool,
-    /// Activate a key at the store if the store's answer shows that the key needs an activation
+    /// Activate a key at the store if the store's answer shows that the key may need activating
     #[arg(long)]
     pub activate: bool,
     /// Count the licenses and check none
@@ -65,7 +66,7 @@ pub struct HowToCheck {
     /// Believe a bare denial at once, without first probing the store with other licenses to see whether the store
     /// works.
     pub force: bool,
-    /// Activate the key if the store's answer shows that the key needs an activation.
+    /// Activate the key if the store's answer shows that the key may need activating.
     pub activate: bool,
 }
 

@@ -82,8 +82,9 @@ impl Operations {
         Ok(self.db.last_period(&account, LICENSES_PER_ACCOUNT).await?)
     }
 
-    /// Returns the license together with the entitlements that it gave when it last gave access. For a license that was
-    /// never valid, only the history knows these entitlements, because they came from an override.
+    /// Returns the license together with its former entitlements. These are the entitlements that a verdict took away.
+    /// If no verdict took any away, they come from the history. The history also knows what an override gave to a
+    /// license that was never valid.
     pub async fn with_last_given(&self, license: &License) -> Result<LastPeriodLicense> {
         let entitlements_then = match &license.last_valid_entitlements {
             Some(last_valid) => Some(last_valid.clone()),

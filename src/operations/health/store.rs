@@ -19,13 +19,11 @@ const STALLED_AFTER: Duration = Duration::from_secs(15 * 60);
 /// How many licenses a store must have denied, with no license ever valid, before `NeverValid` is reported. Fewer
 /// denials may just be mistyped keys.
 const MANY: i64 = 20;
-/// The number of customers at which ending overrides become a critical problem. A customer counts if only an override
-/// gives them access and that override ends within a day. If such an override came from an import or a bulk action
-/// (`unattended_overrides_ending`), one customer is enough.
+/// `OverridesEnding` is reported once this many customers depend on an override that ends within a day. One customer is
+/// enough if that customer is counted in `unattended_overrides_ending`.
 const LEAST_FOR_AN_ALARM: i64 = 5;
-/// `WebhooksMissed` is reported once checks have found changes to this many licenses for which no webhook came. A
-/// single change of that kind is not reported, because it may be an edit by the store's admin, for which the store
-/// sends no webhook.
+/// `WebhooksMissed` is reported once this many licenses have had a change that no webhook announced. The store sends no
+/// webhook when its admin edits a license, so a single such change is not reported.
 const LEAST_MISSED_WEBHOOKS: i64 = 2;
 const MOST_PRODUCTS: usize = 20;
 
@@ -75,10 +73,10 @@ fn of_access(status: &StoreStatus, found: &mut Problems) {
         );
     }
     if let Some(until) = status.losses_overridden_until {
-        // These customers have access only through an override, so they lose access when the override ends. Usually
-        // that is only a warning, because a few overrides that support set for individual customers are no reason to
-        // page an operator. The problem is critical if many of the overrides end within a day. It is also critical if
-        // even one override from an import or a bulk action ends within a day.
+        // These customers depend on an override. Usually that is only a warning, because a few overrides that support
+        // set for individual customers are no reason to page an operator. The problem is critical if many of the
+        // overrides end within a day. It is also critical if even one unattended override, such as one from an import,
+        // ends within a day.
         let is_critical = status.unattended_overrides_ending > 0 || status.overrides_ending >= LEAST_FOR_AN_ALARM;
         let (health, kind) = if is_critical {
             (Critical, ProblemKind::OverridesEnding)
@@ -155,9 +153,9 @@ fn of_calls(status: &StoreStatus, config: &Config, found: &mut Problems) {
         );
     }
     // Choose which stale licenses to warn about. While the store keeps giving verdicts, a stale license may just be
-    // waiting in a long queue, as after a large import. In that case count only `overdue`: the stale licenses whose
-    // last verdict was valid, or whose key is known to be real and whose last check gave no verdict. If checks or
-    // verdicts have stopped, count every stale license whose key is known to be real (`stale_known`).
+    // waiting in a long queue, as after a large import. In that case count only `overdue`, which leaves out new or
+    // denied licenses that are only waiting for their turn. If checks or verdicts have stopped, count every stale
+    // license whose key is known to be real (`stale_known`).
     let is_progressing = status.is_running() && status.last_verdict_at.is_some_and(|at| age(at) < STALLED_AFTER);
     if let count @ 1.. = if is_progressing { status.overdue } else { status.stale_known } {
         let why = status

@@ -24,12 +24,12 @@ pub struct ImportOptions {
     /// The store for rows that name no store [default: the only store]
     #[arg(long)]
     store: Option<String>,
-    /// Give access by an override to each license that has neither a verdict nor an override yet, with the entitlements
-    /// from the file. The override ends after this time, such as 7d, and normally sooner if the store calls the license
-    /// valid
+    /// Give an override to each license that has neither a verdict nor an override yet. The override has the
+    /// entitlements from the file, and lasts this long, such as 7d. It normally ends early once the store calls the
+    /// license valid
     #[arg(long, value_name = "DURATION")]
     override_for: Option<String>,
-    /// Activate a key at the store if the store's answer shows that the key needs an activation
+    /// Activate a key at the store if the store's answer shows that the key may need activating
     #[arg(long)]
     activate: bool,
     /// Move licenses to the accounts that the file names, unless a row's transfer column says otherwise
@@ -59,7 +59,8 @@ pub struct Imported {
     pub unchanged: i64,
     /// How many keys `--update-only` left out because they are not registered.
     pub not_registered: i64,
-    /// With `--activate`, how many keys will be activated if the store's answer shows that they need an activation.
+    /// With `--activate`, how many keys an activation is requested for. Each key is activated only if the store's
+    /// answer shows that the key may need activating.
     pub activations: i64,
     pub skipped: BadFile,
     /// The headers of the columns that were not used. They are reported so that a misspelt header is noticed.
@@ -67,8 +68,7 @@ pub struct Imported {
     pub dry_run: bool,
 }
 
-/// The lines of a file that cannot be imported. A line is named by its number and never quoted, because the line may
-/// contain a key.
+/// The lines that cannot be imported. A line may contain a key, so it is named by its number and never quoted.
 #[derive(Debug, Default, Serialize, thiserror::Error)]
 #[error("nothing was imported; correct these lines and run it again:{}", self.list())]
 pub struct BadFile {
@@ -235,8 +235,8 @@ fn registration(row: &SheetRow, default_store: Option<&str>, options: &ImportOpt
     })
 }
 
-/// Marks the row's `license_id` and `subscription_id` as confirmed ids. An id stays unconfirmed if the row has false in
-/// the matching `*_confirmed` column, which a file written by `export` has.
+/// Marks the row's `license_id` and `subscription_id` as confirmed ids. A file written by `export` has a `*_confirmed`
+/// column for each id. If that column says false, the id stays unconfirmed.
 fn confirm_ids(given: ValidRegistration, row: &SheetRow) -> Result<ValidRegistration> {
     let confirms = |column| row.cell(column)?.map_or(Ok(true), |cell| yes_or_no(column, cell));
     Ok(ValidRegistration {
