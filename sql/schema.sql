@@ -27,25 +27,24 @@ CREATE TABLE entitled.access (
     expires_at timestamptz,
     -- The `grace` setting as it was at the last verdict. NULL means that grace never ends.
     grace interval,
-    -- When the store first gave a bare denial of this license while the license was valid. A background check believes
-    -- an unexpected bare denial only if it comes at least one `settle` after this time. Any verdict other than a bare
-    -- denial clears the column.
+    -- When the store first gave a bare denial of this license while the license was valid. A denial does not count if a
+    -- probe then finds that the store is down. A background check believes an unexpected bare denial only if that
+    -- denial comes at least one `settle` after this time. Any verdict other than a bare denial clears the column.
     first_denied_at timestamptz,
     -- When the license was first denied since its last valid verdict, or first denied at all if it was never valid. A
     -- valid verdict clears this column.
     denied_since timestamptz,
     override_until timestamptz,
-    -- If true, the override ends as soon as the store calls the license valid. The exception is a valid verdict with no
-    -- entitlements while the customer is still expected to get some back (see `owed` in `judge_verdicts`). That verdict
-    -- leaves the override in place.
+    -- If true, a valid verdict ends the override. But if the customer is expected to get entitlements back (see `owed`
+    -- in `judge_verdicts`), only a valid verdict with some entitlements ends the override.
     override_until_valid boolean NOT NULL DEFAULT false,
     override_note text,
     override_entitlements jsonb,
     entitlements jsonb NOT NULL DEFAULT '{}'::jsonb,
-    -- The entitlements that the license had before it was denied or lost all its entitlements. If the license's first
-    -- valid verdict has no entitlements, the column holds those of its override with `override_until_valid`, if any.
-    -- The column becomes NULL again once the store calls the license valid and, unless the column is empty, gives it
-    -- some entitlements.
+    -- The entitlements that the customer is expected to get back. Normally these are what the license had before it was
+    -- denied or lost all its entitlements. They can also come from an override with `override_until_valid`, if the
+    -- license's first valid verdict has no entitlements. A valid verdict with some entitlements sets the column to
+    -- NULL. If the column holds `{}`, any valid verdict does so.
     last_valid_entitlements jsonb,
     -- Why the latest check gave no verdict, or NULL if it gave one.
     last_error text,
@@ -54,8 +53,9 @@ CREATE TABLE entitled.access (
     -- If true, the function `review` queues a check of this license as soon as it can. Asking for a check in this way
     -- does not make the license due, so it does not start the license's grace.
     check_wanted boolean NOT NULL DEFAULT false,
-    -- After a check without a verdict, the license is not checked again before this time. There are two exceptions: a
-    -- check that a person has forced, and an inbox row whose `next_attempt_at` is at or after this time.
+    -- After a failed call, this is when the store's `Retry-After` ends, or when the call began if there was no such
+    -- header. The schedule plans no check before this time. An inbox row whose `next_attempt_at` is before this time
+    -- reuses the failure instead of calling the store. A forced check ignores the column.
     retry_at timestamptz,
     -- The domain and installation id that were sent in the call that gave the verdict. The columns of the same names in
     -- `licenses` hold the values that the license is meant to use, which the store may not have accepted yet.
@@ -107,8 +107,9 @@ CREATE TABLE entitled.access (
     -- `due_at`, the start of grace, is never earlier than this time. `excuse_gap` sets the column after a gap, so that
     -- the time in which no instance ran does not use up the license's grace.
     excused_until timestamptz,
-    -- When someone asked for the license to be activated at the store. The column is NULL unless that call to the
-    -- store's `activate` endpoint is still to be made.
+    -- When someone asked for the license to be activated at the store, or NULL if no such request is waiting. The
+    -- column is cleared when the call to the store's `activate` endpoint begins, or when no call turns out to be
+    -- needed.
     activation_wanted_at timestamptz,
     activation_ended_at timestamptz,
     -- The outcome of the last activation, as the API shows it.
@@ -134,8 +135,8 @@ CREATE TABLE entitled.activations (
     identity bytea,
     began_at timestamptz,
     result jsonb,
-    -- The activation token that came with the request to activate. The token is deleted once it has been sent in a
-    -- call, unless the store did not take that call and it must be made again. If no call needs the token, pruning
+    -- The activation token that came with the request to activate. The token is deleted after the call that sent it. If
+    -- the store did not process that call, the token is kept for the next try. If no call needs the token, pruning
     -- deletes it.
     token text,
     -- If the store wants the customer to approve the activation, this says where the customer must go to do so. The
@@ -317,10 +318,11 @@ CREATE TABLE entitled.periods (
     began_at timestamptz NOT NULL,
     -- NULL while the period lasts.
     ended_at timestamptz,
-    -- Equal to `ended_at` if the customer lost access or all entitlements then. NULL if a person ended the period on
-    -- purpose, or if the period ended in any other way.
+    -- Equal to `ended_at` if the period ended in a loss, and otherwise NULL. A loss means that the customer lost access
+    -- or all entitlements. It is not a loss if a person ended the period on purpose.
     lost_at timestamptz,
-    -- True if the period began before products were recorded. Learning the products then starts no new period.
+    -- True if the period began before entitled recorded products, and its products are still not all known. Learning
+    -- those products starts no new period.
     products_unknown boolean NOT NULL DEFAULT false,
     -- The licenses that give the access. `entitlements` and `products` have one element for each of these licenses, in
     -- the same order.
@@ -367,7 +369,7 @@ CREATE TABLE entitled.secret_uses (
     CONSTRAINT secret_uses_pkey PRIMARY KEY (store, secret)
 );
 
--- The state of each store that all instances share, such as its rate limit and its breaker. The store's settings are
+-- Each store's state, such as its rate limit and its breaker. All instances share this state. The store's settings are
 -- not here, but in the configuration file.
 CREATE TABLE entitled.stores (
     store text COLLATE "C" NOT NULL,
@@ -397,8 +399,8 @@ CREATE TABLE entitled.stores (
     -- Until this time, a bare denial takes no access away, unless it was expected, as in a forced check. The column is
     -- set when the store contradicts itself, by calling a license unknown and soon afterwards valid.
     distrusted_until timestamptz,
-    -- When a request was made to retry, at once, all of the store's inbox rows and licenses that are waiting after a
-    -- failed check. The column is cleared once all of those waits have been ended.
+    -- When an immediate retry was requested for this store. The retry ends the backoff of every inbox row and license
+    -- that is waiting after a failed check. The column is cleared once all of those backoffs have been ended.
     retry_wanted_at timestamptz,
     -- True if the breaker is open only because the store has asked for fewer calls.
     throttled boolean NOT NULL DEFAULT false,
@@ -429,12 +431,13 @@ CREATE TABLE entitled.unmapped_events (
     store text COLLATE "C" NOT NULL,
     -- No new round of checks begins before this time. The wait limits how many calls the rounds make to the store.
     rests_until timestamptz NOT NULL,
-    -- When the next round of checks is to begin, or NULL if no unmapped event is waiting for a round.
+    -- When the next round of checks is to begin, or the current round is to continue. NULL if no unmapped event is
+    -- waiting for a round.
     due_at timestamptz,
     -- The id of the last license that the current round has looked at, or 0 between rounds. The round continues after
     -- this id.
     after bigint NOT NULL DEFAULT 0,
-    -- When the latest unmapped event about a license came, and when the latest about a subscription came.
+    -- When a webhook about a license was last found to be unmapped, and the same for a webhook about a subscription.
     license_event_at timestamptz,
     subscription_event_at timestamptz,
     -- True once the latest unmapped event (a webhook that matched no license) has been recorded in
@@ -479,7 +482,8 @@ CREATE TABLE entitled.webhook_inbox (
     -- True for a scheduled check, such as a sweep, and for checks that were requested in bulk. The other rows are
     -- called urgent, and their checks have priority.
     background boolean NOT NULL DEFAULT false,
-    -- 'license' or 'subscription' if `target_id` is the store's id, and 'own' if it is our id of a license.
+    -- Says what `target_id` is: our own id of a license ('own'), the store's id of a license ('license'), or the
+    -- store's id of a subscription ('subscription').
     target_kind text COLLATE "C",
     target_id bigint,
     -- If true, the check is made even while the store is down, and a denial is believed without a probe.
@@ -493,7 +497,8 @@ CREATE TABLE entitled.webhook_inbox (
     -- current token, so a task that has lost its lease can do neither.
     lease_token uuid,
     lease_expires_at timestamptz,
-    -- A store's urgent rows are claimed in this order, and so are its background rows.
+    -- The row's place in its queue, where the earliest is claimed first. Each store has one queue of urgent rows and
+    -- one of background rows.
     deadline timestamptz NOT NULL DEFAULT statement_timestamp(),
     -- True once the webhook has been recorded in `access.webhook_at` of its licenses. A row that is not a webhook
     -- starts as true.

@@ -1,7 +1,7 @@
--- Returns when to ask the store again, if its answer has been expected to change since `since` and it was last asked at
--- `asked_at`. The first check is at `since`, and the second is one `settle` later. After that, each pause is twice the
--- time from `since` to `asked_at`. With a `settle` of 30 seconds, the checks come 0, 30, 90 and 270 seconds after
--- `since`.
+-- Returns when to ask the store again about an answer that is expected to change. `since` is when that expectation
+-- began, and `asked_at` is when the store was last asked. The first check is at `since`, and the second is one `settle`
+-- later. After that, each pause is twice the time from `since` to `asked_at`. With a `settle` of 30 seconds, the checks
+-- come 0, 30, 90 and 270 seconds after `since`.
 CREATE OR REPLACE FUNCTION entitled.follow_up_at(since timestamptz, asked_at timestamptz, settle interval)
 RETURNS timestamptz
 LANGUAGE sql STABLE PARALLEL SAFE AS $$
@@ -60,9 +60,9 @@ DECLARE
     fell_due_at timestamptz;
     grace_ends_at timestamptz;
 BEGIN
-    -- The license is due at the earliest of these times, of which the last is its sweep. The sweep comes up to a
-    -- quarter of the interval early, so that licenses that were checked together drift apart. How early depends on the
-    -- license's id: multiplying the id by 0.619 (close to the fractional part of the golden ratio) and keeping the
+    -- The license is due at the earliest of these four times. The fourth is the time of its sweep. The sweep comes up
+    -- to a quarter of the interval early, so that licenses that were checked together drift apart. How early depends on
+    -- the license's id: multiplying the id by 0.619 (close to the fractional part of the golden ratio) and keeping the
     -- fraction spreads consecutive ids evenly.
     fell_due_at := least(
         a.owed_since, follow_up_at, expiry_at,
@@ -132,8 +132,8 @@ BEGIN
         WHEN waiting_since > now() - longest_pause THEN now() - interval '2 years'
         WHEN asked_at IS NULL THEN now() - interval '1 year'
         WHEN a.valid THEN fell_due_at
-        -- Any other license that is not valid has the lowest priority, so its deadline is one sweep interval away. This
-        -- does not apply if the store's answer is expected to change, for example after a recent webhook.
+        -- From here on, the license is not valid. Its check gets the lowest priority if the check is due and nothing
+        -- recent, such as a webhook, suggests that the store's answer will change.
         WHEN check_at <= now() AND (expected_since > now() - longest_pause) IS NOT TRUE THEN now() + longest_pause
         ELSE now()
     END;

@@ -50,8 +50,8 @@ BEGIN
     WHERE license = own AND generation = of_generation AND refused_at IS NULL;
     UPDATE entitled.access
     SET refused_at = began, settings_refused = by_settings, reviewed_at = NULL,
-        -- Cancel an activation that was requested before the call, unless activating the license may fix the refusal
-        -- (`inactive`). That is so if the store calls the key inactive or unknown, for example.
+        -- `inactive` is true if activating the license may fix the refusal, for example if the store calls the key
+        -- inactive or unknown. If `inactive` is false, cancel any activation that was requested before the call.
         activation_wanted_at = CASE WHEN inactive OR activation_wanted_at > began THEN activation_wanted_at END,
         activation = CASE
             WHEN NOT inactive AND activation_wanted_at <= began THEN '{"outcome": "not_needed"}' ELSE activation

@@ -28,9 +28,9 @@ const WORK_TIMEOUT: Duration = Duration::from_secs(8);
 /// The usual time limit of an SQL statement in a chore, which is one of the scheduler's background jobs. A chore that
 /// exceeds the limit runs again at the scheduler's next poll.
 const CHORE_TIMEOUT: Duration = Duration::from_secs(8);
-/// The time limit of each SQL statement in the scheduler's poll, which asks the database what background jobs are due.
-/// A timeout of that query alone does not mark the database as unavailable. That happens only if the test write in
-/// `check_deliveries` then fails too.
+/// The time limit of each SQL statement in the scheduler's poll. The poll's main query asks what background jobs are
+/// due. If that query times out, `check_deliveries` makes a test write. The database is then marked as unavailable only
+/// if the test write fails too.
 const POLL_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Asks whether an actor is alive. The actor answers without using the database, so it answers even while Postgres is
