@@ -36,8 +36,8 @@ pub enum Command {
         #[command(flatten)]
         wait: Wait,
     },
-    /// Let an account in for a limited time, whatever the store says, with the licenses that last gave it access, or
-    /// else with one of its licenses
+    /// Let an account in for a limited time, whatever the store says. The override applies to the licenses that last
+    /// gave the account access. If the account has no such license, one of its licenses is chosen
     Override {
         account: String,
         #[command(flatten)]

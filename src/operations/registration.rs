@@ -52,7 +52,7 @@ pub struct Registration {
     /// stays in use until the store calls the new key valid.
     #[serde(default)]
     pub replace_key: bool,
-    /// Activate the key at the store, if the store's answer shows that the key needs an activation.
+    /// Activate the key at the store if the store's answer shows that the key may need activating.
     #[serde(default)]
     pub activate: bool,
     /// The token that the store gave the customer when the customer approved an activation.
@@ -132,8 +132,9 @@ impl Operations {
         }
     }
 
-    /// Waits until the license has the verdict that `awaited` describes, or until `wait_limit` ends the wait. Returns
-    /// the license, and whether the verdict came in time.
+    /// Waits until the license has the verdict that `awaited` describes, or until `wait_limit` ends the wait. If the
+    /// request asks for an activation, this waits for the activation's outcome. Returns the license, and whether the
+    /// awaited result came in time.
     pub async fn await_verdict(&self, awaited: Awaited, wait_limit: &mut WaitLimit<'_>) -> Result<(License, bool)> {
         if awaited.activates {
             return self.await_activation(awaited, wait_limit).await;

@@ -17,7 +17,7 @@ const MOST_WORDS: usize = 800;
 /// their exact name, and numbers found in the text.
 const MOST_OF_A_KIND: usize = 10;
 const MOST_WORDS_OF_A_NAME: usize = 5;
-/// The fewest bytes in a search by name. A shorter text would match too many accounts.
+/// The shortest text, in bytes, that is searched for in account names. A shorter text would match too many accounts.
 const SHORTEST_NAME: usize = 2;
 
 pub struct KeyOf {
@@ -38,18 +38,17 @@ impl Operations {
     /// Returns the registered keys that this text contains, within the limits of `possible_keys`.
     async fn keys_in(&self, text: &str) -> Result<Vec<KeyInText>> {
         let mut found = Vec::from_iter(self.db.keys_in(&[text]).await?.into_iter().flatten());
-        // Also look up the whole text as one key, because the lookup above misses some keys. It misses a key that is
-        // shorter than `SHORTEST_KEY_IN_TEXT` or has too many groups. It also misses a key that is stored under the
-        // hash of its exact spelling (`Key::hash_as_typed`), since another license has the same key with different
-        // punctuation.
+        // The lookup above misses some keys, so also look up the whole text as one key. A key is missed if it is
+        // shorter than `SHORTEST_KEY_IN_TEXT` or has too many groups. And if two keys differ only in punctuation, one
+        // of them may be stored under the hash of its exact spelling (`Key::hash_as_typed`). That key is missed too.
         let whole = self.db.license_ids_by_key(None, &Key::new(text)).await?;
         found.extend(whole.into_iter().map(|license| KeyInText { license, known: false, place: 0..text.len() }));
         Ok(found)
     }
 
     /// Masks the registered keys that `keys_in` finds in the text. A key made only of letters and spaces is masked only
-    /// if the store has recognized it or it was imported. Otherwise a customer who pasted "outage" as a key would
-    /// change the notes of other customers' overrides, and `--clear --note outage` would no longer find those
+    /// if the store has recognized it or it was imported. Without this rule, if a customer pasted "outage" as a key,
+    /// that word would be masked in the note of every later override. `--clear --note outage` would then miss those
     /// overrides.
     pub(super) async fn without_keys(&self, text: &str) -> Result<String> {
         let is_plain_words = |key: &KeyInText| text[key.place.clone()].chars().all(|c| c.is_alphabetic() || c == ' ');

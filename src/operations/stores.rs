@@ -43,14 +43,14 @@ pub struct Rejection {
     pub count: i64,
     #[schema(value_type = String, format = DateTime)]
     pub last_at: Timestamp,
-    /// If the deliveries were rejected because their URL named a store that is not configured, the store id in the
-    /// latest such URL. Only deliveries with a signature header and a well-formed store id set this field.
+    /// The store id that the latest delivery to an unconfigured store had in its URL. A delivery counts only if it has
+    /// a signature header and the id is well formed. Null if `reason` is not `unknown store`.
     pub named_store: Option<String>,
 }
 
 #[derive(Serialize)]
 pub struct Status {
-    /// A few sentences for people that say how many licenses have access, and when any will lose access.
+    /// A short summary for people to read. It says how many licenses have access, and when any will lose access.
     pub access: String,
     pub health: Health,
     /// The problems that belong to no single store.

@@ -23,8 +23,9 @@ pub struct Activity {
     /// `SigningSecret::label`.
     pub signers: BTreeSet<(StoreId, Arc<str>)>,
     pub rejections: BTreeMap<(StoreId, &'static str), i64>,
-    /// The store id in the URL of the latest delivery that had a signature header and was addressed to a store that is
-    /// not configured. Such a signature cannot be verified. Text that is not a well-formed store id is ignored.
+    /// The store id that the latest delivery to an unconfigured store had in its URL. A delivery counts only if it has
+    /// a signature header and the id is well formed. The signature is not verified, because there is no secret for such
+    /// a store.
     pub named_store: Option<String>,
 }
 

@@ -21,7 +21,7 @@ const USER_AGENT: &str = concat!("entitled/", env!("CARGO_PKG_VERSION"));
 /// After this time the HTTP client is rebuilt, so that new connections are opened and the store's name is resolved
 /// again. A busy connection would otherwise keep using the store's old IP address forever after a DNS change.
 const CONNECTIONS_LAST: Duration = Duration::from_secs(60);
-/// How much of the body of the store's latest answer about a license is kept with that license.
+/// Each license keeps the start of the store's latest answer. This is how many bytes of the body are kept.
 const KEPT_ANSWER_BYTES: usize = 1024;
 
 pub struct Endpoint {
@@ -89,8 +89,7 @@ impl Identity {
 
 pub struct Client {
     endpoint: Endpoint,
-    /// The HTTP client and when it was built. The client is built at the first call, so that an idle store costs no
-    /// memory.
+    /// The HTTP client and when it was built. To save memory, the client is not built until the first call.
     http: Mutex<Option<(Instant, reqwest::Client)>>,
 }
 

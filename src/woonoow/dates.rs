@@ -17,9 +17,9 @@ pub fn expiry(value: &Value, zone: &TimeZone) -> Option<Timestamp> {
             text.parse().or_else(|_| zone.to_timestamp(text.parse::<DateTime>()?)).ok()?
         }
     };
-    // Treat any time up to the end of 1 January 1970 as no expiry, because PHP writes that day for a date that it
-    // failed to parse. Also drop fractions of a second, because Postgres cannot store nanoseconds, so the stored time
-    // could differ from the parsed time.
+    // PHP writes 1 January 1970 for a date that it failed to parse, so treat any time up to the end of that day as no
+    // expiry. Postgres cannot store nanoseconds, so drop fractions of a second. The stored time then equals the parsed
+    // time.
     Timestamp::from_second(at.as_second()).ok().filter(|at| at.as_second() > 86_400)
 }
 

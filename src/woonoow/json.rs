@@ -105,7 +105,7 @@ pub mod arbitrary {
         ProptestConfig { rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..ProptestConfig::with_cases(500) }
     }
 
-    /// Generates JSON documents that mix the names and words that the parsers look for with random text.
+    /// Generates JSON documents that contain both random text and the names and words that the parsers look for.
     pub fn value() -> impl Strategy<Value = Value> {
         let name = "valid|status|code|error|success|message|data|expires_at|entitlements|license_id|(?s:.{0,4})";
         let leaf = prop_oneof![
