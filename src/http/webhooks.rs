@@ -51,8 +51,8 @@ impl From<Rejected> for Unaccepted {
     }
 }
 
-/// Returns the store id in a webhook's path. A path with a trailing slash is accepted as it is. Redirecting it would
-/// lose the webhook, because WordPress follows a redirect with a GET that has no body.
+/// Returns the store id in a webhook's path. A path with a trailing slash is accepted as it is. Redirecting it could
+/// lose the webhook, because WordPress follows a 302 or 303 with a GET that has no body.
 fn store_in(path: &str) -> Option<&str> {
     let rest = path.strip_prefix("/webhooks/")?;
     Some(rest.strip_suffix('/').unwrap_or(rest)).filter(|store| !store.is_empty() && !store.contains('/'))
