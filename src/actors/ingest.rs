@@ -82,8 +82,8 @@ impl Handler<Deliver> for Ingest {
         self.backlog_bytes += delivery.event.payload.len();
         self.backlog.push_back(delivery);
         if !std::mem::replace(&mut self.committing, true) {
-            // No timer is needed to collect a batch. Actix handles `Commit` only once the mailbox is empty, so the
-            // deliveries that are already in the mailbox join the batch first.
+            // No timer is needed to collect a batch. Actix handles the waiting messages, up to 256 in a row, before it
+            // handles a notification such as `Commit`. The deliveries among those messages join the batch.
             ctx.notify(Commit);
         }
     }

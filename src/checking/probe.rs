@@ -1,6 +1,6 @@
 //! The probe, which asks about other licenses to find out whether a problem affects one key or the whole store.
 //!
-//! One answer cannot show which is the case. When WordPress has a database error, the store says "no such key" about
+//! One answer cannot show which is the case. When WordPress has a database error, the store may say "no such key" about
 //! every key, and a firewall may block one key or all keys. A probe's answers are used only to judge the store, and are
 //! never saved as verdicts.
 

@@ -14,7 +14,7 @@ use std::{fmt, time::Duration};
 const HOUR: u64 = 3600;
 /// The shortest allowed `retention`. Events must be kept for as long as the store may send them again, or a webhook
 /// that is sent again after its event was deleted would count as new. The store retries a webhook for 2 h 36 min. On a
-/// quiet site that takes much longer, because WordPress runs scheduled jobs only when a visitor comes.
+/// quiet site that takes much longer, because by default WordPress runs scheduled jobs only when a visitor comes.
 const MIN_RETENTION: Duration = Duration::from_secs(24 * HOUR);
 
 #[derive(Default, Deserialize)]

@@ -22,8 +22,8 @@ pub fn parse(text: &str) -> Result<File, Wrong> {
 }
 
 fn syntax_problem(line: &str, message: &str) -> String {
-    // Look for a non-ASCII character that may have caused the error. Skip quoted text and comments, because any
-    // character is allowed there.
+    // Look for a non-ASCII character that may have caused the error. Skip quoted text and comments, because such
+    // characters are allowed there.
     let unquoted = String::from_iter(line.split(['"', '\'']).step_by(2));
     let syntax = unquoted.split('#').next().unwrap_or_default();
     let stray = match syntax.chars().find(|character| !character.is_ascii()) {

@@ -59,7 +59,8 @@ struct Signals {
 
 impl Daemon {
     /// Starts the actors and the HTTP servers. The start succeeds even if Postgres is down, and the scheduler then
-    /// migrates the schema once Postgres is back. An embedded Postgres that cannot be started does fail the start.
+    /// migrates the schema once Postgres is back. The start does fail on a database error that will not go away by
+    /// itself, such as a refused login. It also fails if an embedded Postgres cannot be started.
     pub async fn start(config: Config, listeners: Listeners, shop: Option<Arc<Shop>>) -> Result<Self> {
         let signals = Signals {
             terminate: signal(SignalKind::terminate())?,

@@ -1,6 +1,6 @@
 //! Cancels a SQL statement whose caller has stopped waiting for it. The statement's connection keeps its slot in the
-//! pool while the statement is being cancelled. Closing the connection without cancelling would not be enough: a
-//! statement that waits for a lock or a standby goes on waiting in Postgres after its client has gone.
+//! pool while the statement is being cancelled. Closing the connection without cancelling would not be enough: by
+//! default, a statement that waits for a lock or a standby goes on waiting in Postgres after its client has gone.
 
 use super::cancel;
 use super::connect::Connector;

@@ -31,8 +31,10 @@ pub struct MatchingAccount {
 }
 
 /// A license that an override would apply to, with the entitlements that the license gave earlier. If a whole account
-/// is overridden, these come from the account's last period of access, and are empty if the license was not part of
-/// that period. They are `None` if they are not known, for example because there is no history.
+/// is overridden, the entitlements come from the account's last period of access, and are empty if the license was not
+/// part of that period. If a single license is overridden, they are its `last_valid_entitlements`. If that field is
+/// `None`, they come from the customer's latest period that included the license (see `Operations::with_last_given`).
+/// The entitlements are `None` if they are not known, for example because there is no history.
 pub struct LastPeriodLicense {
     pub license: License,
     pub entitlements_then: Option<StoredJson>,

@@ -1,5 +1,5 @@
-//! Opens connections to Postgres. Where the driver, `tokio_postgres`, logs in differently from `psql`, this file adds
-//! the behaviour of `psql`, such as a separate timeout for each address.
+//! Opens connections to Postgres. The driver, `tokio_postgres`, lacks some of the behaviour of `psql` at login. This
+//! file adds the parts that entitled needs, such as a timeout for the whole login at each address.
 
 use super::DbError;
 use deadpool_postgres::Connect;
@@ -27,8 +27,8 @@ type OpenConnection = (Client, JoinHandle<()>);
 pub struct Connector {
     pub tls: MakeRustlsConnect,
     /// The index, among the database URL's hosts, of the host at which the last login to Postgres succeeded. The next
-    /// login tries that host first. If every login began with the URL's first host, as the driver's logins do, then
-    /// after a failover each login would first wait for the dead primary.
+    /// login tries that host first. If every login began with the URL's first host, as the driver's logins do by
+    /// default, then after a failover each login would first wait for the dead primary.
     preferred_host: Arc<AtomicUsize>,
     /// The address of each open connection. The task that reads a connection's socket holds the strong reference to
     /// that connection's entry, so the entry expires when the connection closes.
@@ -69,8 +69,8 @@ impl Connector {
         session
     }
 
-    /// Tries to log in at each address of each host, until a login succeeds or Postgres refuses the credentials or the
-    /// database name. The driver's own loop over hosts is not used, for two reasons. First, the driver's
+    /// Tries to log in at each address of each host, until a login succeeds or fails with `DbError::Login`, as it does
+    /// for a wrong password. The driver's own loop over hosts is not used, for two reasons. First, the driver's
     /// `connect_timeout` covers only the opening of the socket, so a server that accepts the connection and then stays
     /// silent would keep the next host from being tried. Second, the driver goes on to the next host after a refused
     /// login, and reports only the last error. If that next host were down, its error would hide a wrong password.
@@ -106,9 +106,10 @@ impl Connector {
         Err(first_error.unwrap_or_else(timed_out))
     }
 
-    /// Connects and logs in to Postgres at one address. With `sslmode=prefer`, the login is tried again without TLS if
-    /// the handshake fails or `pg_hba.conf` forbids TLS, as `psql` does. The driver by itself goes without TLS only if
-    /// the server offers no TLS at all.
+    /// Connects and logs in to Postgres at one address. With `sslmode=prefer`, the login is tried again without TLS
+    /// after two kinds of error. One is any error without an SQLSTATE, such as a failed handshake. The other is
+    /// SQLSTATE 28000, which Postgres sends when, for example, `pg_hba.conf` forbids TLS. `psql` falls back in much the
+    /// same way. The driver by itself goes without TLS only if the server offers no TLS at all.
     async fn log_in(&self, mut config: Config) -> Result<OpenConnection, Error> {
         let error = match self.open(&config).await {
             Ok(session) => return Ok(session),

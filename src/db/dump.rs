@@ -70,7 +70,7 @@ impl Dump {
                 part.statements += &line;
             } else if let Some(encoding) = line.strip_prefix("SET client_encoding ") {
                 // Of the `SET` statements that open the dump, keep only `client_encoding`, and make it local to the
-                // transaction. The other settings would last for the whole session, so a pooler would pass them on to
+                // transaction. The other settings would last for the whole session, so a pooler could pass them on to
                 // its next client. An older server would also refuse the settings that it does not know.
                 part.statements += &format!("SET LOCAL client_encoding {encoding}");
             }

@@ -7,8 +7,9 @@ pub type Result<T> = std::result::Result<T, DbError>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum DbError {
-    /// Postgres is down, slow or read-only, or has run out of disk, memory or connections. The same statement may work
-    /// later.
+    /// Postgres cannot be used now, for example because it is down, slow or read-only, or has run out of disk, memory
+    /// or connections. The same statement may work later. An error that the driver itself raises while it runs a
+    /// statement, such as a lost connection, also gets this variant.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
     #[error("the database refuses the login: {0}; correct the [database] settings, or create the role and database")]

@@ -20,14 +20,15 @@ const BEGIN_TIMEOUT: Duration = Duration::from_secs(3);
 const PAGE_BYTES: usize = 2 * 1024 * 1024;
 pub(super) const RACE_RETRIES: usize = 3;
 
-/// The SQL that begins each transaction. The settings are repeated in every transaction, because a pooler such as
-/// PgBouncer does not keep a session's settings. If an instance freezes in the middle of a transaction, the idle
-/// timeout makes Postgres end that transaction and free its locks.
+/// The SQL that begins each transaction. The settings are repeated in every transaction, because a pooler in
+/// transaction mode may run each transaction in a different Postgres session. If an instance freezes in the middle of a
+/// transaction, the idle timeout makes Postgres end that transaction and free its locks.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off;
     SET LOCAL idle_in_transaction_session_timeout = '10s';";
 /// Settings that make the planner use plain index scans, for two reasons. First, a queue table such as the inbox
-/// changes so fast that its statistics are usually out of date, and would mislead the planner. Second, only a plain
-/// index scan marks the index entries of dead rows, so that later scans can skip those entries.
+/// changes so fast that its statistics are usually out of date, and would mislead the planner. Second, a plain index
+/// scan marks the index entries of dead rows, so that later scans can skip those entries. A bitmap scan does not mark
+/// them.
 const INDEX_PLANS: &str = "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
     SET LOCAL enable_mergejoin = off; SET LOCAL enable_hashjoin = off;";
 /// Makes the commit wait for the disk, by turning `synchronous_commit` on if it is off. Any other value, such as

@@ -1,6 +1,6 @@
 //! Builds SQL statements, and turns the rows that they return into Rust values. No `Statement` is prepared under a
-//! name, because a pooler in transaction mode does not keep named prepared statements. Each statement is instead sent
-//! in full, along with its parameters' types.
+//! name, because a pooler in transaction mode may not keep named prepared statements. Each statement is instead sent in
+//! full, along with its parameters' types.
 
 use super::types::Parameter;
 use super::{DbError, Result};

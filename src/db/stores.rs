@@ -201,10 +201,9 @@ impl Db {
         self.run(sql!(Request, "stores/remove", store)).await
     }
 
-    /// Tests whether the database accepts writes, by trying a write. Fails if the database is unreachable or read-only,
-    /// if its disk is full, or if its synchronous standby does not answer. Any other error is ignored, because it does
-    /// not show whether the database accepts writes. For example, this role may merely lack the privilege for the test
-    /// write.
+    /// Tests whether the database accepts writes, by trying a write. Fails on every `DbError::Unavailable`, such as a
+    /// timeout, a read-only database or a full disk. The other kinds of `DbError` are ignored, because they do not show
+    /// whether the database accepts writes. For example, this role may merely lack the privilege for the test write.
     pub async fn check_writes(&self) -> Result<()> {
         match self.within(WRITE_WITHIN).attempt(0, sql!(Durable, "schema/check_writes")).await {
             Err(error @ DbError::Unavailable(_)) => Err(error),

@@ -26,7 +26,7 @@ pub async fn hold(request: ServiceRequest, next: Next<BoxBody>) -> actix_web::Re
         );
     };
     // Send the body as a stream of pieces. The stream owns `share`, so the permits are held until the last piece is
-    // sent. If the body were one piece, the connection would copy all of it into a buffer and drop the stream. That
+    // sent. If the body were one piece, the connection could copy all of it into a buffer and drop the stream. That
     // would release the permits while the buffer still used the memory.
     Ok(response.map_body(|_, body| match body.try_into_bytes() {
         Err(body) => body,

@@ -1,5 +1,5 @@
 //! Defines license keys and how they are compared. The comparison ignores letter case, punctuation, spaces and
-//! invisible characters, because a store may ignore them too: WordPress's database ignores case and invisible
+//! invisible characters, because a store may ignore them too: WordPress's database normally ignores case and invisible
 //! characters, and some plugins strip punctuation. If entitled compared keys exactly, `AB-12` and `ab12` could be
 //! registered to two accounts, and both would get access from one purchase.
 
@@ -55,8 +55,9 @@ impl Key {
             Some(Conflict::KeyMasked)
         } else if text.trim_matches(is_ignored).contains([',', ';', '|']) {
             Some(Conflict::SeveralKeys)
-        // Besides characters that are not printable ASCII, refuse `<` and `%`. WordPress strips markup and `%` escapes
-        // from a request, so a store would take `KEY<b>` for `KEY`, while entitled would count them as two keys.
+        // Besides characters that are not printable ASCII, refuse `<` and `%`. WordPress plugins usually clean their
+        // input with `sanitize_text_field`, which strips markup and `%` escapes. A store may therefore take `KEY<b>`
+        // for `KEY`, while entitled would count them as two keys.
         } else if text.chars().all(is_ignored) || text.contains(|c: char| !c.is_ascii_graphic() || "<%".contains(c)) {
             Some(Conflict::KeyNotPlain)
         } else {

@@ -122,7 +122,7 @@ pub struct StoreStatus {
     /// How many licenses in grace lose access within a day unless the store answers.
     pub grace_ending: i64,
     pub grace_expired: i64,
-    /// Always false, because every count in this status is exact.
+    /// Always false. The field remains because the API's replies have always had it, and clients may expect it.
     pub undercounted: bool,
 }
 

@@ -103,8 +103,8 @@ fn is_null(text: &str) -> bool {
     text.eq_ignore_ascii_case("null") || text == "\\N"
 }
 
-/// Returns whether `text` is a spreadsheet's error value. In every language, Excel writes an error as `#` and capitals,
-/// as in `#N/A`, `#WERT!` or `#Н/Д`. LibreOffice also writes numbered errors, such as `Err:502`.
+/// Returns whether `text` is a spreadsheet's error value. Excel translates its errors, but normally writes them as `#`
+/// and capitals, as in `#N/A`, `#WERT!` or `#Н/Д`. LibreOffice also writes numbered errors, such as `Err:502`.
 fn is_error(text: &str) -> bool {
     let numbered = text.split_once(':').is_some_and(|(word, code)| {
         matches!(word.trim_end(), "Err" | "Fehler" | "Fout" | "Błąd" | "Ошибка") && code.parse::<u16>().is_ok()

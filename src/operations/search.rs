@@ -133,8 +133,9 @@ fn addresses_in(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Returns the first few numbers in `text` that may be ids. A number counts if it is the whole text, or if it follows
-/// `#` or "order". It does not count after "key #", or if it looks like the first group of a key, as in `#4821 1377
-/// 2950`. All other numbers are ignored, because they may be dates, sums of money or parts of a key.
+/// `#`, "order", "order no", "order number" or "order id". It does not count after "key #", or if it looks like the
+/// first group of a key, as in `#4821 1377 2950`. All other numbers are ignored, because they may be dates, sums of
+/// money or parts of a key.
 pub fn numbers_in(text: &str) -> Vec<Number> {
     let spaced = text.to_lowercase().replace('#', " # ");
     let words = spaced.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric() && c != '#'));

@@ -39,7 +39,8 @@ impl Certificates {
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
         let key = KeyPair::generate()?;
         let mut certificate = CertificateParams::new(["127.0.0.1".to_owned()])?;
-        // Put the address in the common name too, because `psql` before version 15 looks for an IP address only there.
+        // Put the address in the common name too, because `psql` before version 15 ignores a `subjectAltName` of the
+        // type IP address.
         certificate.distinguished_name.push(DnType::CommonName, "127.0.0.1");
         let certificate = certificate.signed_by(&key, &authority)?;
         Ok(Self { authority: authority.pem(), certificate: certificate.pem(), key: key.serialize_pem() })

@@ -32,7 +32,7 @@ fn journal() -> io::Result<tracing_journald::Layer> {
 }
 
 /// Returns a filter that passes only this crate's log entries, at `level` or more severe. Libraries are silenced
-/// because the Postgres driver would log bound parameters, including license keys.
+/// because nothing masks license keys or other secrets in their entries.
 fn only_ours(level: Level) -> Targets {
     Targets::new().with_target(env!("CARGO_CRATE_NAME"), level)
 }

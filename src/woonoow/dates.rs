@@ -17,9 +17,9 @@ pub fn expiry(value: &Value, zone: &TimeZone) -> Option<Timestamp> {
             text.parse().or_else(|_| zone.to_timestamp(text.parse::<DateTime>()?)).ok()?
         }
     };
-    // PHP writes 1 January 1970 for a date that it failed to parse, so treat any time up to the end of that day as no
-    // expiry. Postgres cannot store nanoseconds, so drop fractions of a second. The stored time then equals the parsed
-    // time.
+    // PHP code often writes 1 January 1970 for a date that it failed to parse, so treat any time up to the end of that
+    // day as no expiry. Postgres cannot store nanoseconds, so drop fractions of a second. The stored time then equals
+    // the parsed time.
     Timestamp::from_second(at.as_second()).ok().filter(|at| at.as_second() > 86_400)
 }
 

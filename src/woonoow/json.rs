@@ -83,8 +83,8 @@ pub fn is_empty(value: &Value) -> bool {
 }
 
 /// The deepest nesting that is accepted in a JSON document. No real document comes near this limit. The limit is also
-/// well below the limits of JSON parsers, so an accepted document can still be parsed after we have nested it inside
-/// our own JSON.
+/// well below the limit of `serde_json`, 128, so an accepted document can still be parsed after we have nested it
+/// inside our own JSON.
 pub const MAX_DEPTH: usize = 64;
 
 pub fn depth(value: &Value) -> usize {

@@ -104,8 +104,8 @@ impl Webhook {
         }
     }
 
-    /// Returns the id to store this event under when a different event already has this event's id. WordPress draws ids
-    /// from a 32-bit seed, so ids do repeat.
+    /// Returns the id to store this event under when a different event already has this event's id. WordPress's
+    /// `wp_generate_uuid4` draws ids from a 32-bit seed, so ids can repeat.
     pub fn substitute_id(&self) -> Uuid {
         let digest = Sha256::new()
             .chain_update(self.id)
@@ -128,7 +128,7 @@ fn free_text(value: &Value) -> Vec<String> {
 
 /// Returns whether `text` is a date or a time, and so cannot be a key. The text's characters and shape are checked
 /// before it is parsed, because jiff's parsers accept too much. They read a numeric key such as `20300102` as a date,
-/// and they allow any text, even a key, in brackets after a time.
+/// and they accept a key such as `AB-12` in brackets after a time, as the name of a time zone.
 fn is_date_or_time(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_digit() || b"-:.+ TZ".contains(&byte))
         && match text.as_bytes() {

@@ -37,7 +37,7 @@ pub struct Answer {
 pub struct Verdict {
     pub valid: bool,
     /// True if the answer is a bare denial, which does not show that the store found the license. A store with a broken
-    /// database gives such a denial for every key.
+    /// database can give such a denial for every key.
     pub bare: bool,
     pub may_need_activation: bool,
     pub store_status: Option<String>,
@@ -101,7 +101,7 @@ impl Reader<'_> {
             }
         };
 
-        // PHP writes 0 for a missing id, so "0" means that no product was named.
+        // PHP code often writes 0 for a missing id, so "0" means that no product was named.
         let product = json::word(field(body, &self.shape.product))
             .filter(|product| product != "0")
             .map(|product| self.word(&product));
