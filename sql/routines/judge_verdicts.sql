@@ -30,10 +30,10 @@ LANGUAGE sql STABLE AS $$
         owed.entitlements AS owed_entitlements,
         back.restores, back.restores AND a.override_until_valid AND a.override_until IS NOT NULL AS ends_override,
         -- If a sweep or an expiry check is the first to find a renewal or a denial, the store's webhook about it was
-        -- probably missed. Two kinds of denial do not count, because the store sends no webhook for them: an expiry,
-        -- and `other_product`, which comes from our own `products` setting. Some stores report an expiry date that
-        -- moves forward with the clock. So for a license that was already valid, a later date counts as a renewal only
-        -- if it has moved over a day further than the clock has.
+        -- probably missed. Two kinds of denial do not count, because no webhook is expected for them: an expiry, and
+        -- `other_product`, which comes from our own `products` setting. A store may report an expiry date that moves
+        -- forward with the clock. So for a license that was already valid, a later date counts as a renewal only if it
+        -- has moved over a day further than the clock has.
         v.cause IN ('sweep', 'expiry') AND CASE
             WHEN v.valid THEN v.expires_at - a.expires_at > v.began - a.verified_at + interval '1 day'
                 OR NOT a.valid AND v.expires_at > a.expires_at

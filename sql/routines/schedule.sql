@@ -45,8 +45,8 @@ DECLARE
         CASE WHEN a.last_valid_entitlements IS NOT NULL OR a.denial_doubted THEN a.denied_since END
     );
     follow_up_at timestamptz := entitled.follow_up_at(expected_since, a.verified_at, a.settle);
-    -- When to check a valid license for its expiry. The store's clock counts whole seconds, so the store calls the
-    -- license expired only one second after `expires_at`.
+    -- When to check a valid license for its expiry. The store may count whole seconds, and so may not call the license
+    -- expired until one second after `expires_at`.
     expiry_at timestamptz := CASE
         WHEN a.valid AND NOT a.expiry_recedes AND a.expires_at > a.verified_at THEN a.expires_at + interval '1 second'
     END;

@@ -36,7 +36,7 @@ UPDATE entitled.unmapped_events u
 SET after = coalesce(p.more_after, 0), round_began_at = p.began_at, round_calls = p.calls, rests_until = rest.ends_at,
     due_at = CASE
         WHEN p.more_after IS NOT NULL THEN now()
-        -- After it sends a webhook, WordPress may take as long as `settle` to save the change. If this round began
+        -- WordPress may save a change after sending its webhook, and is allowed `settle` to do so. If this round began
         -- before the latest event was `settle` old, the round may have read old data, so another round is scheduled.
         WHEN p.settled_at > p.began_at THEN greatest(p.settled_at, rest.ends_at)
     END

@@ -19,8 +19,8 @@ overridden AS (
         SELECT id, 'account_changed' FROM updated_access WHERE detail <> '' AND override_until IS NULL
     ) all_news
 ), written AS (
-    -- The caller never reads `linked` and `announced`, but the statement must return both columns. Postgres does not
-    -- compute a column that nothing selects, so it would skip the calls of `link_subscriptions` and `announce`.
+    -- The caller never reads `linked` and `announced`. The two columns exist to call `link_subscriptions` and
+    -- `announce`. They are part of `written` because Postgres does not run a SELECT in a WITH that nothing reads.
     SELECT (SELECT min(id) FROM created) AS created_id,
         (SELECT count(*) FROM created) AS created, (SELECT count(*) FROM updated) AS updated,
         (SELECT count(*) FROM changed) > (SELECT count(*) FROM created_access) + (SELECT count(*) FROM updated_access)
