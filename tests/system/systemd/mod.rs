@@ -254,6 +254,9 @@ impl Server {
     }
 
     fn follows_systemd_and_debian_policy(&self) {
+        // journald learns a unit's limit from this link.
+        let burst = self.machine.shell("readlink /run/systemd/units/log-rate-limit-burst:entitled.service");
+        assert_eq!(burst.trim(), "1000000");
         self.machine
             .write("/etc/systemd/system/entitled.socket.d/second.conf", "[Socket]\nListenStream=127.0.0.1:8090\n");
         self.machine.shell("systemctl daemon-reload; systemctl stop entitled.socket; systemctl start entitled");
