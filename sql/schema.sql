@@ -270,7 +270,7 @@ CREATE TABLE entitled.licenses (
     -- True if `subscription_id` came only from a renewal webhook. Such an id is uncertain, because a staging copy of
     -- the store can send renewals too. A subscription id from any source may therefore replace it.
     subscription_from_renewal boolean NOT NULL DEFAULT false,
-    -- False for a lifetime license, and NULL if unknown.
+    -- True if the license belongs to a subscription, false for a lifetime license, and NULL if that is unknown.
     has_subscription boolean,
     -- A key that takes the place of `license_key` once the store calls it valid. The key is tried for seven days from
     -- `new_key_at`.
@@ -477,7 +477,7 @@ CREATE TABLE entitled.webhook_inbox (
     created_at timestamptz NOT NULL DEFAULT statement_timestamp(),
     processed_at timestamptz,
     last_error text,
-    -- 'webhook', or why the check was asked for.
+    -- What caused the row: 'webhook', or the reason for a check that was asked for, such as 'sweep' or 'manual'.
     source text NOT NULL DEFAULT 'webhook'::text,
     -- True for a scheduled check, such as a sweep, and for checks that were requested in bulk. The other rows are
     -- called urgent, and their checks have priority.

@@ -151,9 +151,9 @@ impl Ledger {
         Some(Updated { record: self.as_of_now(&record), replaced_key })
     }
 
-    /// Returns a copy of the record as the store would report it now, with the status `expired` if the license has
-    /// expired. That status is not written back to the ledger. Otherwise merely asking about a license would change its
-    /// stored record.
+    /// Returns a copy of the record as the store would report it now. In a ledger made by `Ledger::expiring`, a valid
+    /// license that is past its expiry gets the status `expired`. That status is not written back to the ledger.
+    /// Otherwise merely asking about a license would change its stored record.
     fn as_of_now(&self, record: &Value) -> Value {
         let mut record = record.clone();
         let text = record["expires_at"].as_str().unwrap_or_default();

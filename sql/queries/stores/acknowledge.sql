@@ -3,8 +3,9 @@ WITH acknowledged AS (
     FROM entitled.losses($share) l WHERE s.store = $store AND l.store = $store AND l.alarm
     RETURNING l.count, l.since
 ), audited AS (
-    -- The audit entry records when the first of the alarm's customers lost access. The dashboard parses that time from
-    -- the text after "since", and passes it to the filter `denied_since` to list these customers later.
+    -- The audit entry records when the alarm's losses began, as the function `losses` gives that time. The dashboard
+    -- parses the time from the text after "since", and passes it to the filter `denied_since` to list the alarm's
+    -- customers later.
     INSERT INTO entitled.audit (store, action, detail)
     SELECT $store, 'acknowledged',
         count || ' lost since ' || to_char(since AT TIME ZONE 'UTC', 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')

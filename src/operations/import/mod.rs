@@ -21,7 +21,7 @@ const ROUNDS_WITH_MOVING_IDS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct ImportOptions {
-    /// The store for rows that name no store [default: the only store]
+    /// The store for rows that name no store. If you give it, no row may name another store [default: the only store]
     #[arg(long)]
     store: Option<String>,
     /// Give an override to each license that has neither a verdict nor an override yet. The override has the
