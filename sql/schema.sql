@@ -379,8 +379,8 @@ CREATE TABLE entitled.stores (
     budget double precision NOT NULL DEFAULT 0,
     budget_at timestamptz NOT NULL DEFAULT '1970-01-01 00:00:00+00'::timestamp with time zone,
     last_fault text,
-    -- Set while the breaker is open. Ordinary checks then wait, unless `denials_unconfirmed` is true. The next probe is
-    -- at `probe_at`.
+    -- Set while the breaker is open. Ordinary checks then wait, and the next probe is at `probe_at`. But if
+    -- `denials_unconfirmed` is true, checks go on, because the store still answers.
     down_since timestamptz,
     probe_at timestamptz,
     -- True while the store seems to call every license unknown, because it did so for each license of a probe. Its

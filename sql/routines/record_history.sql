@@ -20,9 +20,9 @@ BEGIN
     WITH judged AS MATERIALIZED (
         SELECT s.customer, s.event_carrier, s.changes, s.store, s.cause, s.matters, s.had_access, s.began_at,
             s.new_licenses AS licenses, s.new_entitlements AS entitlements, s.new_products AS products,
-            -- Give the step a time that is later than both the start and the end of the customer's latest period. A
-            -- change with an earlier time can commit after a change with a later time, and using that earlier time
-            -- would make periods overlap.
+            -- Give the step (this customer's changes, taken together) a time that is later than both the start and the
+            -- end of the customer's latest period. A change with an earlier time can commit after a change with a later
+            -- time, and using that earlier time would make periods overlap.
             greatest(s.at, coalesce(s.ended_at, s.began_at) + interval '1 microsecond') AS at,
             CASE
                 WHEN NOT s.matters THEN NULL

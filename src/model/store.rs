@@ -52,8 +52,8 @@ pub struct StoreStatus {
     /// The earliest time at which a license that is now in grace will lose access, unless the store answers.
     #[schema(value_type = Option<String>, format = DateTime)]
     pub access_until: Option<Timestamp>,
-    /// The earliest time at which a license that is valid and not yet stale would lose access, if the store stopped
-    /// answering.
+    /// The earliest time at which a valid license would run out of grace, if the store stopped answering. A license is
+    /// left out if it has an override, or if it has been due for five minutes or more.
     #[serde(skip)]
     pub first_grace_ends_at: Option<Timestamp>,
     /// How many licenses have had a revocation, cancellation or renewal that a scheduled check found, with no webhook

@@ -47,7 +47,7 @@ merged AS (
     LEFT JOIN entitled.licenses l ON l.id = w.license
     LEFT JOIN entitled.access a ON a.license = l.id,
     -- A replacement key (`new_key`) is tried at the store for seven days. On the last of these days, this statement
-    -- treats the key as absent. Registering the same replacement again then counts as a change, and starts another
+    -- treats `new_key` as absent. Registering the same replacement again then counts as a change, and starts another
     -- seven days.
     LATERAL (SELECT CASE WHEN l.new_key_at > now() - interval '6 days' THEN l.new_key END) offered (key)
 ),

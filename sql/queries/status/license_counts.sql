@@ -1,5 +1,5 @@
 -- Adds up the groups from `license_kinds.sql` into counts for each store (`states`). Those groups leave out valid
--- licenses that need no attention, so `registered` separately counts all of a store's licenses.
+-- licenses that need no attention, so the second step, `registered`, counts all of a store's licenses.
 states AS (
     SELECT store, sum(count) FILTER (WHERE stale) AS stale,
         sum(count) FILTER (WHERE stale AND is_known) AS stale_known,
