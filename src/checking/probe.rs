@@ -67,8 +67,9 @@ pub async fn probe_for_recovery(store: &impl StoreCalls) -> Result<()> {
 }
 
 /// Asks about `licenses` in turn until an answer shows that the store works, normally by finding the license. Marks the
-/// store down if no answer shows that, or if `THROTTLES_IN_A_ROW` calls are throttled first. `throttles` is the number
-/// of calls that were throttled just before this probe.
+/// store down if no answer shows that, or if the count of throttled calls reaches `THROTTLES_IN_A_ROW` first. That
+/// count starts at `throttles`, so a caller passes a higher number to make the probe give up sooner. Returns
+/// `NothingToCompare` if `licenses` is empty.
 async fn ask_about(
     store: &impl StoreCalls,
     licenses: &[LicenseToCheck],

@@ -1,3 +1,4 @@
+-- This file continues `inbox/matching.sql`. It returns one page of the matching events, newest first.
 SELECT id, trusted_store_id AS store, event_id, reused_event_id, event_type, source, status, outcome, attempts,
     created_at, CASE WHEN status = 'pending' THEN next_attempt_at END AS next_attempt_at, processed_at,
     last_error, payload,

@@ -1,3 +1,5 @@
+-- This file continues `licenses/selected.sql`, which selects one page of licenses each time that the statement runs.
+--
 -- Queues a check of each license in `selected`. If `activate` is true, also records that the license is to be activated
 -- at the store. Each check gets an audit entry, except that background checks without `force` share one entry for each
 -- page, so that a request for many licenses does not flood the audit trail.

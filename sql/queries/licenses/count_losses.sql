@@ -1,3 +1,5 @@
+-- This file continues `licenses/filtered.sql`.
+--
 -- Counts the licenses that match a filter, grouped by the hour in which they lost access and by the status that the
 -- store reports for them, such as `cancelled`. The newest group comes first.
 SELECT min(lost_at) AS since, store_status, count(*) AS licenses

@@ -1,3 +1,5 @@
+-- This file continues `licenses/filtered.sql`.
+--
 -- Lists one page of licenses, for a filter that excludes every license whose `reason` is `valid`. Most licenses are
 -- valid, so reading all licenses in order could take the whole table to fill one page. The statement instead reads only
 -- the two indexed sets that can hold a match: the licenses that the view marks as `exceptional`, and the licenses whose

@@ -1,3 +1,5 @@
+-- This file continues `licenses/filtered.sql`.
+--
 -- Returns how many licenses match the filter, counted up to `most`, and the pagination cursor of the previous page. The
 -- current page begins with the first license whose id is greater than `cursor`.
 SELECT (SELECT count(*) FROM (SELECT FROM filtered LIMIT $most) some_) AS total,

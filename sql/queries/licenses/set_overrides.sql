@@ -1,3 +1,5 @@
+-- This file continues `licenses/selected.sql`, which selects one page of licenses each time that the statement runs.
+--
 -- Sets an override on each selected license, or clears the overrides if `length` is NULL. A new override that names no
 -- entitlements keeps the entitlements of the override that it replaces.
 locked AS MATERIALIZED (
