@@ -54,7 +54,8 @@ impl Actors {
         let claimer = claimer_context.address();
         let sizes = config.borrow().connections;
         let (poll_db, chores) = (postgres.pool(1, POLL_TIMEOUT), postgres.pool(sizes.chores, CHORE_TIMEOUT));
-        // The claimer and the scheduler run on this thread, so they can share a pool.
+        // If checks have no connections of their own, the claimer uses the scheduler's pool, `chores`. A pool must stay
+        // on one thread (see `Postgres::pool`), and both actors run on this thread.
         let checks = sizes.checks.map_or_else(|| chores.clone(), |size| postgres.pool(size, WORK_TIMEOUT));
         let scheduler = RetryScheduler::new(poll_db, chores, config.clone(), claimer.clone(), latest_sender).start();
         claimer_context.run(LeaseClaimer::new(checks, config.clone(), scheduler.clone()));

@@ -38,7 +38,7 @@ pub fn is_young(metrics: &Metrics) -> bool {
     metrics.age() < MAX_CONNECTION_AGE
 }
 
-/// The state that all pools of one Postgres server share.
+/// The connection counts and the limit that this process's pools for one Postgres server share.
 #[derive(Default)]
 pub struct Rationing(Mutex<RationingState>);
 

@@ -82,7 +82,7 @@ pub struct StoreStatus {
     /// How many of the customers in `losses_overridden` will be left without an override within a day.
     pub overrides_ending: i64,
     /// How many of the customers in `overrides_ending` have an override with the flag `override_until_valid`. An import
-    /// sets that flag, and so does a bulk override that names no entitlements. Nobody chose these customers
+    /// sets that flag, and so does a new bulk override that names no entitlements. Nobody chose these customers
     /// individually, so probably nobody is watching for their overrides to end.
     #[serde(skip)]
     pub unattended_overrides_ending: i64,

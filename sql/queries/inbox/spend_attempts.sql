@@ -1,8 +1,8 @@
 -- Counts a failed attempt on each given inbox row, and either schedules the row's retry or marks the row `failed`.
 -- The holder of a lease may count an attempt only before the lease expires. An instance that takes back abandoned rows
 -- may count an attempt only after the lease has expired. The two therefore never both count the same attempt.
--- No row is marked `failed` while its store calls every key unknown (`denials_unconfirmed`), because events wait for as
--- long as their whole store is out of order.
+-- No row is marked `failed` while its store calls every key unknown (`denials_unconfirmed`), so that a fault of the
+-- whole store does not make its events fail.
 WITH spent AS (
     UPDATE entitled.webhook_inbox i
     SET status = CASE
