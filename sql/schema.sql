@@ -112,7 +112,7 @@ CREATE TABLE entitled.access (
     -- needed.
     activation_wanted_at timestamptz,
     activation_ended_at timestamptz,
-    -- The outcome of the last activation, as the API shows it.
+    -- The outcome of the last activation, in the API's JSON format.
     activation jsonb,
     CONSTRAINT a_verdict_has_a_time CHECK ((valid IS NULL) = (verified_at IS NULL)),
     CONSTRAINT access_pkey PRIMARY KEY (license)

@@ -42,10 +42,10 @@ pub struct OverrideChange {
     /// overrides that have this note are cleared
     #[arg(long)]
     note: Option<String>,
-    /// The entitlements to give, as JSON. Without this option, each license normally gets the entitlements that it has
-    /// or last had. A license that already has an override keeps that override's entitlements. Otherwise, if you
-    /// override an account, a license that is not valid gets the entitlements that it had in the account's last period
-    /// of access
+    /// The entitlements to give, as JSON. Without this option, the first of these rules that fits a license decides. A
+    /// license that already has an override keeps that override's entitlements. A valid license normally keeps what the
+    /// store gives it. If you override a whole account, a license gets what it had when the account last had access.
+    /// Any other license gets what it last had
     #[arg(long, value_name = "JSON", conflicts_with = "clear", value_parser = str::parse::<Value>)]
     entitlements: Option<Value>,
     /// End the override now

@@ -174,7 +174,7 @@ pub struct Selection<'a> {
 pub struct Grant {
     pub length: std::time::Duration,
     pub note: String,
-    /// The entitlements that the override gives, as JSON.
+    /// The entitlements that the override gives, as JSON. If `None`, `set_overrides.sql` chooses them for each license.
     pub entitlements: Option<String>,
 }
 

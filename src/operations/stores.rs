@@ -158,7 +158,8 @@ impl Operations {
         Ok(self.db.retry_now(vec![store]).await?)
     }
 
-    /// Returns a store's latest few pauses, resumes, probes and acknowledged loss alarms, newest first.
+    /// Returns a store's pauses, resumes, probes and acknowledged loss alarms, newest first. Only the latest
+    /// `HISTORY_PER_ACTION` of each kind are returned.
     pub async fn store_history(&self, store: &str) -> Result<Vec<AuditEntry>> {
         let mut entries = Vec::new();
         for action in [Action::Paused, Action::Resumed, Action::Acknowledged, Action::Probed] {

@@ -17,10 +17,10 @@ pub struct Override {
     /// The reason for the override, which is kept in the audit trail.
     #[schema(min_length = 1, max_length = 1000)]
     pub note: String,
-    /// The entitlements that the override gives. Only an admin may set this field. Without this field, a license that
-    /// already has an override keeps that override's entitlements. Otherwise, a valid license keeps its present
-    /// entitlements. A license that is not valid gets the entitlements that it last had or, if you override an account,
-    /// those that it gave in the account's last period of access.
+    /// The entitlements that the override gives. Only an admin may set this field. Without it, the first of these rules
+    /// that fits a license decides. A license that already has an override keeps that override's entitlements. A valid
+    /// license normally keeps what the store gives it. If you override a whole account, a license gets what it had when
+    /// the account last had access. Any other license gets what it last had.
     pub entitlements: Option<Value>,
 }
 
