@@ -80,7 +80,7 @@ BEGIN
     IF a.failed_at IS NULL THEN
         check_at := least(
             -- If a webhook came after the last verdict, the webhook's own inbox row should make the check. The schedule
-            -- then queues a check only as a fallback, after `time_for_a_row`.
+            -- then queues a check only as a fallback, `time_for_a_row` after the license fell due.
             CASE WHEN a.webhook_at > a.verified_at THEN fell_due_at + time_for_a_row ELSE fell_due_at END,
             -- Make follow-up checks after a key was pasted, and while a requested activation has not been made. After
             -- the activation, go on with them for as long as the store denies the license.

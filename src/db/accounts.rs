@@ -57,8 +57,9 @@ impl Db {
     }
 
     /// Returns a page of up to `limit` accounts whose name contains each word of `name`, in any letter case. The page
-    /// skips the first `before` matches, and at most `most` matches are counted. If an account has none of the newest
-    /// `LICENSES_READ_WHOLE` licenses, text in the middle of a word of its name may not be found.
+    /// skips the first `before` matches, and at most `most` matches are counted. Only the newest licenses are scanned
+    /// in full (see `LICENSES_READ_WHOLE`). An account with only older licenses is found through an index, which
+    /// matches the start of a word: `acm` finds `acme`, but `cme` does not.
     pub async fn accounts_containing(
         &self,
         name: &str,

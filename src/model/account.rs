@@ -17,7 +17,7 @@ pub struct AccountAccess {
     pub entitled_until: Option<Timestamp>,
     /// Whether any of the account's licenses is stale.
     pub stale: bool,
-    /// The entitlements of each license that is entitled.
+    /// One element for each license that gives access: that license's entitlements.
     pub entitlements: Vec<super::StoredJson>,
     /// True if the entitlements total over 8 MiB. The list `entitlements` is then empty, so page through `licenses` and
     /// read each license's entitlements instead.
@@ -61,7 +61,7 @@ pub struct HistoryFilter {
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
     pub after: Option<i64>,
-    /// How many periods at most, up to 1000 [default: 100]
+    /// How many periods to return, from 1 to 1000 [default: 100]
     #[arg(long)]
     #[param(minimum = 1, maximum = 1000)]
     pub limit: Option<i64>,

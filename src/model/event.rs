@@ -88,7 +88,7 @@ pub struct EventFilter {
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
     pub after: Option<OurEventId>,
-    /// How many events at most, up to 1000 [default: 100]
+    /// How many events to return, from 1 to 1000 [default: 100]
     #[arg(long)]
     #[param(minimum = 1, maximum = 1000)]
     pub limit: Option<i64>,

@@ -125,7 +125,7 @@ pub struct LicenseFilter {
     #[arg(long, value_name = "CURSOR")]
     #[param(value_type = Option<String>, pattern = "^[0-9]{1,18}$")]
     pub after: Option<OurLicenseId>,
-    /// How many licenses at most, up to 1000 [default: 100]
+    /// How many licenses to return, from 1 to 1000 [default: 100]
     #[arg(long)]
     #[param(minimum = 1, maximum = 1000)]
     pub limit: Option<i64>,
