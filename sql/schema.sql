@@ -8,7 +8,7 @@ CREATE TABLE entitled.access (
     -- The `id` in `licenses`.
     license bigint NOT NULL,
     -- Goes up by one when a registration asks for a new key, domain or installation id, and when the license switches
-    -- to one. If the number changes while a call to the store is under way, the answer to that call is discarded.
+    -- to one. If the number changes during a check, that check's verdict or error is not stored.
     generation integer NOT NULL DEFAULT 0,
     -- When the license becomes due, which is also when its grace starts. Only the trigger `apply_schedule` writes this
     -- column.

@@ -1,6 +1,6 @@
 -- Returns the start of the present gap, or NULL if there is none. A gap is a time of more than three minutes in which
 -- no instance ran, or no instance could write to Postgres. Each instance updates its `seen_at` every minute. So a quick
--- restart causes no gap, and there is no gap as long as any one instance keeps running.
+-- restart causes no gap, and there is no gap as long as any one instance can still update its `seen_at`.
 CREATE OR REPLACE FUNCTION entitled.gap_began_at() RETURNS timestamptz
 LANGUAGE sql STABLE AS $$
     SELECT max(seen_at) FROM entitled.instances HAVING max(seen_at) < now() - interval '3 minutes'

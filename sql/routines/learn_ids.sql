@@ -1,9 +1,9 @@
 -- sql/README.md explains the planner hints in this file.
 
--- Stores a `license_id` and a `subscription_id` on the license `own`. The ids come from the store's answer, which
--- confirms them, or from a renewal webhook (`by_renewal`), which only claims them. A license that gains an id is
--- checked once more, because it may have missed earlier webhooks that named that id. Returns false, and stores nothing,
--- if another transaction has locked the license.
+-- Stores a `license_id` and a `subscription_id` on the license `own`. Ids from the store's answer are stored as
+-- confirmed. A renewal webhook (`by_renewal`) supplies only a `subscription_id`, which is stored as unconfirmed. A
+-- license that gains an id is checked once more, because it may have missed earlier webhooks that named that id.
+-- Returns false, and stores nothing, if another transaction has locked the license.
 CREATE OR REPLACE FUNCTION entitled.learn_ids(
     own bigint, named_license bigint, named_subscription bigint, by_renewal boolean
 ) RETURNS boolean

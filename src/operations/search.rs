@@ -38,9 +38,10 @@ impl Operations {
     /// Returns the registered keys that this text contains, within the limits of `possible_keys`.
     async fn keys_in(&self, text: &str) -> Result<Vec<KeyInText>> {
         let mut found = Vec::from_iter(self.db.keys_in(&[text]).await?.into_iter().flatten());
-        // The lookup above misses some keys, so also look up the whole text as one key. A key is missed if it is
-        // shorter than `SHORTEST_KEY_IN_TEXT` or has too many groups. And if two keys differ only in punctuation, one
-        // of them may be stored under the hash of its exact spelling (`Key::hash_as_typed`). That key is missed too.
+        // The lookup above misses three kinds of key, so also look up the whole text as one key. It misses a key that
+        // is shorter than `SHORTEST_KEY_IN_TEXT`, and a key with more than `MOST_GROUPS` groups of letters and digits
+        // (`AB12-CD34` has two). It also misses a key that is stored under `Key::hash_as_typed`, which can happen if
+        // two keys differ only in punctuation.
         let whole = self.db.license_ids_by_key(None, &Key::new(text)).await?;
         found.extend(whole.into_iter().map(|license| KeyInText { license, known: false, place: 0..text.len() }));
         Ok(found)

@@ -39,7 +39,7 @@ pub fn measure(plan: Plan) -> Vec<Row> {
         Row::new("Memory when idle", idle, "MiB"),
         Row::new("Peak memory while receiving and checking at full load", loaded, "MiB"),
         Row::new(
-            format!("Peak memory while working through a backlog of {} events", number(backlog as f64)),
+            format!("Peak memory while checking, with {} events waiting", number(backlog as f64)),
             backlogged,
             "MiB",
         ),
