@@ -85,8 +85,8 @@ pub async fn check(store: &impl StoreCalls, license: &LicenseToCheck, row: &Leas
     let Some(Activation { outcome, message, .. }) = store.activate(license, further).await? else { return Ok(finding) };
     match outcome {
         ActivationOutcome::Activated | ActivationOutcome::Unclear => Ok(inquire(store, license, row).await?.finding),
-        // The store did not accept the activation call, so the key still has to be activated. End the check without a
-        // verdict, so that it is tried again.
+        // The activation call was not sent, or the store throttled it, so the key still has to be activated. End the
+        // check without a verdict, so that it is tried again.
         ActivationOutcome::NotTried => Ok(finding.map(|finding| {
             let cause = format!("activation not made: {}", message.unwrap_or_default());
             let no_verdict = NoVerdict { cause, retry_at: Some(finding.began), denied_at: None };

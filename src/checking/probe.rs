@@ -11,7 +11,7 @@ use tokio::time::Instant;
 
 pub const LICENSES_PER_PROBE: i64 = 3;
 /// This many throttled calls, with no successful call between them, show that the whole store is throttling. Two could
-/// be chance.
+/// be chance. Some probes start with a count above zero, and so give up sooner.
 const THROTTLES_IN_A_ROW: usize = 3;
 
 pub enum Probed {

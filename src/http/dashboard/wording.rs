@@ -178,8 +178,8 @@ pub fn result(event: &Event) -> &'static str {
 pub fn detail(entry: &AuditEntry) -> Option<String> {
     let detail = entry.detail.as_deref()?;
     match entry.action {
-        // For a verdict, `detail` reads like "sweep check: the store says expired". Its first word is the `Cause` of
-        // the verdict, which is usually the name of the check's `Source`.
+        // For a verdict, `detail` reads like "sweep check: the store says expired". Its first word names the check's
+        // `Source`, except that a `replacement` check is recorded as `registration`.
         Action::Valid | Action::Denied => {
             let (word, status) = detail.split_once(" check: the store says ")?;
             let check = Source::from_word(word).map_or("Check", source);
