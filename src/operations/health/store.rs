@@ -22,8 +22,8 @@ const MANY: i64 = 20;
 /// `OverridesEnding` is reported once this many customers depend on an override that ends within a day. One customer is
 /// enough if that customer is counted in `unattended_overrides_ending`.
 const LEAST_FOR_AN_ALARM: i64 = 5;
-/// `WebhooksMissed` is reported once this many licenses have had a change that no webhook announced. A store may send no
-/// webhook when its admin edits a license, so a single such change is not reported.
+/// `WebhooksMissed` is reported once this many licenses have had a change that no webhook announced. A store may send
+/// no webhook when its admin edits a license, so a single such change is not reported.
 const LEAST_MISSED_WEBHOOKS: i64 = 2;
 const MOST_PRODUCTS: usize = 20;
 

@@ -38,8 +38,8 @@ pub struct ImportOptions {
     /// Update only the licenses that are already registered, and create no new licenses
     #[arg(long)]
     update_only: bool,
-    /// If a row has a new key, and its license_id is an existing license's confirmed id, replace that license's key once
-    /// the store calls the new key valid. No key is replaced if the file also has the old key, or if the row names
+    /// If a row has a new key, and its license_id is an existing license's confirmed id, replace that license's key
+    /// once the store calls the new key valid. No key is replaced if the file also has the old key, or if the row names
     /// another account or subscription
     #[arg(long)]
     replace_keys: bool,
